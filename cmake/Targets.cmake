@@ -1,0 +1,27 @@
+# Every source folder is one target, so that a dependency against the arrows of
+# docs/architecture.md fails to link.
+
+add_library(parorch_options INTERFACE)
+target_include_directories(parorch_options INTERFACE ${PROJECT_SOURCE_DIR})
+# Designated initialisers leave optional fields out on purpose.
+target_compile_options(parorch_options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
+  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${PARORCH_WERROR}>>:-Werror>")
+
+# parorch_library(NAME FOLDER [LIBRARY...]): the sources in FOLDER as parorch_NAME.
+function(parorch_library name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  add_library(parorch_${name} STATIC ${sources})
+  target_link_libraries(parorch_${name} PUBLIC parorch_options ${ARGN})
+endfunction()
+
+# parorch_tests(FOLDER [LIBRARY...]): the doctest cases in tests/FOLDER as one CTest program.
+# It runs in the source root, and finds the other programs beside itself.
+function(parorch_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(test-${folder} ${sources})
+  target_link_libraries(test-${folder} PRIVATE parorch_test_support ${ARGN})
+  add_test(NAME ${folder} COMMAND test-${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${folder} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
+endfunction()

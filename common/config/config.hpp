@@ -1,0 +1,72 @@
+// One run's settings with every default resolved. docs/configuration.md gives their meaning.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/json.hpp"
+#include "common/base/numbers.hpp"
+
+namespace parorch {
+
+enum class Strategy : std::uint8_t { zero0, zero1, zero2, zero3, megatron };
+enum class Recompute : std::uint8_t { none, full };
+enum class BackendKind : std::uint8_t { cpu, cuda };
+enum class FaultKind : std::uint8_t { oom, segv, kill, hang, comm, nan };
+
+struct Fault {
+  FaultKind kind = FaultKind::oom;
+  int rank = 0;
+  int step = 0;
+};
+
+struct Config {
+  std::string model = "125M";
+  Strategy strategy = Strategy::zero0;
+  int tp = 1;
+  int pp = 1;
+  int ranks = 1;
+  int batch = 4;
+  int global_batch = 4;
+  int micro_batch = 4;
+  int seq = 512;
+  Recompute recompute = Recompute::none;
+  bool sequence_parallel = false;
+  int virtual_stages = 1;
+  bool graph = true;
+  bool overlap = true;
+  double bucket_mb = 25;
+  bool share_gpus = true;
+  BackendKind backend = BackendKind::cpu;
+  DType dtype = DType::fp32;
+  DType grad_dtype = DType::fp32;
+  int threads = 1;
+  int warmup = 5;
+  int steps = 20;
+  int repeat = 1;
+  double lr = 1e-4;
+  double weight_decay = 0.01;
+  double clip = 0;
+  std::uint64_t seed = 0;
+  std::string tokens;                   ///< Empty for random ids.
+  double timeout_s = 600;               ///< 0 for none.
+  double stall_timeout_s = 120;         ///< 0 for none.
+  std::int64_t memory_limit_bytes = 0;  ///< 0 for the device's own size.
+  std::optional<Fault> fault;
+  std::map<std::string, std::string> env;
+  std::vector<std::string> command;
+
+  [[nodiscard]] int dp() const { return ranks / (tp * pp); }
+  /// The samples that one data-parallel replica takes each step.
+  [[nodiscard]] int replica_batch() const { return global_batch / dp(); }
+  [[nodiscard]] int microbatches() const { return replica_batch() / micro_batch; }
+};
+
+/// The record's `config` object, and back.
+void to_json(Json& json, const Config& config);
+void from_json(const Json& json, Config& config);
+
+}  // namespace parorch

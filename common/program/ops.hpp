@@ -1,0 +1,311 @@
+// Every operation of a training step. Each is a plain struct that lists its operands in
+// `operands(read, write)`; an operand changed in place counts as written. Arithmetic is fp32
+// whatever the storage type, and the same inputs give the same bits, which keeps replicas equal.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <variant>
+
+#include "common/program/tensor.hpp"
+
+namespace parorch {
+
+/// The ranks that a collective spans. `embedding` is the first and last pipeline stage.
+enum class Group : std::uint8_t { data, tensor, pipeline, embedding };
+inline constexpr int kGroups = 4;
+
+namespace op {
+
+// ---- Products and element-wise work
+
+/// out[m, n] = a[m, k] · b[k, n] + bias[n] + addend[m, n]. A transposed operand is stored [k, m] or
+/// [n, k]. `addend` may be `out`. With `gelu`, that tensor also gets tanh-GELU(out).
+struct Matmul {
+  static constexpr std::string_view kName = "matmul";
+  Tensor a, b, bias, addend, out, gelu;
+  std::int64_t m = 0, n = 0, k = 0;
+  bool transpose_a = false, transpose_b = false;
+  void operands(auto read, auto write) const { read(a, b, bias, addend), write(out, gelu); }
+};
+
+/// out = a + b + bias, with the optional bias repeated over the rows. `out` may be `a` or `b`.
+struct Add {
+  static constexpr std::string_view kName = "add";
+  Tensor a, b, bias, out;
+  void operands(auto read, auto write) const { read(a, b, bias), write(out); }
+};
+
+struct Zero {
+  static constexpr std::string_view kName = "zero";
+  Tensor out;
+  void operands(auto /*read*/, auto write) const { write(out); }
+};
+
+/// out[columns] = the sum of the rows of x[rows, columns], added to `out` if `accumulate`.
+struct ColumnSum {
+  static constexpr std::string_view kName = "column-sum";
+  Tensor x, out;
+  bool accumulate = false;
+  void operands(auto read, auto write) const { read(x), write(out); }
+};
+
+/// out[0] = scale · the sum of x, all fp32.
+struct Sum {
+  static constexpr std::string_view kName = "sum";
+  Tensor x, out;
+  float scale = 1;
+  void operands(auto read, auto write) const { read(x), write(out); }
+};
+
+/// grad[rows, columns] *= GELU'(x). The rows of the fp32 partial[any, columns] sum to the column
+/// sums of the new grad; a back end spreads them as it likes, and writes every row.
+struct GeluBackward {
+  static constexpr std::string_view kName = "gelu-backward";
+  Tensor x, grad, partial;
+  std::int64_t columns = 0;
+  void operands(auto read, auto write) const { read(x), write(grad, partial); }
+};
+
+/// out[rows, columns] = SiLU(gate) · up, where a row of x[rows, 2 · columns] is gate then up.
+struct Swiglu {
+  static constexpr std::string_view kName = "swiglu";
+  Tensor x, out;
+  std::int64_t columns = 0;
+  void operands(auto read, auto write) const { read(x), write(out); }
+};
+
+/// Replaces x[rows, 2 · columns] with its gradient.
+struct SwigluBackward {
+  static constexpr std::string_view kName = "swiglu-backward";
+  Tensor grad_out, x;
+  std::int64_t columns = 0;
+  void operands(auto read, auto write) const { read(grad_out), write(x); }
+};
+
+// ---- Normalisation
+
+/// LayerNorm of each row of x[rows, weight.count], or RMSNorm if `bias` is absent. The fp32
+/// stats[rows, 2] get the mean (0 for RMSNorm) and the reciprocal standard deviation.
+struct Norm {
+  static constexpr std::string_view kName = "norm";
+  Tensor x, weight, bias, out, stats;
+  float eps = 0;
+  void operands(auto read, auto write) const { read(x, weight, bias), write(out, stats); }
+};
+
+/// grad_x = the norm's gradient + the optional grad_residual. The fp32 partial[any, sums, columns]
+/// sums over its first axis, as GeluBackward's does, to the first `sums` of: the weight's gradient,
+/// the bias's, and the column sums of grad_residual (the gradient of the branch's output bias).
+struct NormBackward {
+  static constexpr std::string_view kName = "norm-backward";
+  Tensor grad_out, x, weight, stats, grad_residual, grad_x, partial;
+  int sums = 1;
+  bool rms = false;
+  void operands(auto read, auto write) const {
+    read(grad_out, x, weight, stats, grad_residual), write(grad_x, partial);
+  }
+};
+
+// ---- Attention
+
+/// A row of qkv[batch · seq, (heads + 2 · kv_heads) · head_dim] is all queries, keys, then values.
+/// Query head h uses key-value head h / (heads / kv_heads).
+struct AttentionShape {
+  int batch = 0, seq = 0, heads = 0, kv_heads = 0, head_dim = 0;
+  auto operator<=>(const AttentionShape&) const = default;
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t rows() const { return std::int64_t{batch} * seq; }
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t out_columns() const {
+    return std::int64_t{heads} * head_dim;
+  }
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t qkv_columns() const {
+    return std::int64_t{heads + 2 * kv_heads} * head_dim;
+  }
+};
+
+/// Turns the pair (i, i + head_dim / 2) of each query and key by the angle whose cosine and sine
+/// are in the fp32 angles[seq, head_dim / 2, 2]. `inverse` turns back, which is the gradient.
+struct Rotary {
+  static constexpr std::string_view kName = "rotary";
+  Tensor angles, qkv;
+  AttentionShape shape;
+  bool inverse = false;
+  void operands(auto read, auto write) const { read(angles), write(qkv); }
+};
+
+/// Causal, scaled by 1 / sqrt(head_dim). The fp32 log_sums[batch, heads, seq] get the logarithm of
+/// each softmax denominator.
+struct Attention {
+  static constexpr std::string_view kName = "attention";
+  Tensor qkv, out, log_sums;
+  AttentionShape shape;
+  void operands(auto read, auto write) const { read(qkv), write(out, log_sums); }
+};
+
+/// `scratch` is fp32, with at least as many elements as `out` and `log_sums` together.
+struct AttentionBackward {
+  static constexpr std::string_view kName = "attention-backward";
+  Tensor qkv, out, log_sums, grad_out, grad_qkv, scratch;
+  AttentionShape shape;
+  void operands(auto read, auto write) const {
+    read(qkv, out, log_sums, grad_out), write(grad_qkv, scratch);
+  }
+};
+
+// ---- Vocabulary. `vocab` is the ids that this rank holds, from row or column 0; it may be empty.
+
+/// out[r] = table[ids[r] - vocab.begin], or 0 for another rank's id, + positions[r % seq] if given.
+struct Embed {
+  static constexpr std::string_view kName = "embed";
+  Tensor ids, table, positions, out;
+  Range vocab;
+  int seq = 0;
+  void operands(auto read, auto write) const { read(ids, table, positions), write(out); }
+};
+
+/// Adds grad_out[r] to grad_table[ids[r] - vocab.begin] for this rank's ids.
+struct EmbedBackward {
+  static constexpr std::string_view kName = "embed-backward";
+  Tensor ids, grad_out, grad_table;
+  Range vocab;
+  void operands(auto read, auto write) const { read(ids, grad_out), write(grad_table); }
+};
+
+/// For each row of logits[targets.count, padded columns], the fp32 stats[rows, 3] get the maximum
+/// (-inf if `vocab` is empty), the sum of exp(logit - maximum), and the target's logit or 0.
+struct LogitStats {
+  static constexpr std::string_view kName = "logit-stats";
+  Tensor logits, targets, stats;
+  Range vocab;
+  void operands(auto read, auto write) const { read(logits, targets), write(stats); }
+};
+
+/// Writes each row's fp32 loss, and replaces the logits with scale · (softmax - one-hot), 0 in the
+/// padding. stats[ranks, rows, 3] is every rank's LogitStats; absent if the vocabulary is whole.
+struct CrossEntropy {
+  static constexpr std::string_view kName = "cross-entropy";
+  Tensor logits, targets, stats, losses;
+  Range vocab;
+  float scale = 1;
+  void operands(auto read, auto write) const { read(targets, stats), write(logits, losses); }
+};
+
+// ---- Parameters. A master weight is `weight` itself in fp32; in bf16 it is join_float of `weight`
+// and the int16 `remainder`.
+
+/// master[i] = mean + deviation · random_normal(key, placement.whole_index(i)); one of the two is
+/// 0.
+struct Initialize {
+  static constexpr std::string_view kName = "initialize";
+  Tensor weight, remainder;
+  Placement placement;
+  std::uint64_t key = 0;
+  float mean = 0, deviation = 0;
+  void operands(auto /*read*/, auto write) const { write(weight, remainder); }
+};
+
+inline constexpr std::int64_t kSquaresChunk = 8192;
+
+/// The fp32 squares[c] = the sum of grad[i]² over the `counted` i in chunk c of kSquaresChunk.
+struct SumSquares {
+  static constexpr std::string_view kName = "sum-squares";
+  Tensor grad, squares;
+  Range counted;
+  void operands(auto read, auto write) const { read(grad), write(squares); }
+};
+
+/// What changes from step to step, as the three fp32 elements of AdamW's `schedule`.
+struct Schedule {
+  float lr = 0;
+  float mean_correction = 0;    ///< 1 / (1 - beta1^t)
+  float square_correction = 0;  ///< 1 / (1 - beta2^t)
+};
+
+/// PyTorch's AdamW, with decay on the `decayed` elements. With `total_squares`, the gradient is
+/// first scaled by min(1, clip / (sqrt(total_squares[0]) + 1e-6)). With `squares`, it also does
+/// SumSquares' work. `grad` is left as it is.
+struct AdamW {
+  static constexpr std::string_view kName = "adamw";
+  static constexpr double kBeta1 = 0.9, kBeta2 = 0.999, kEps = 1e-8;
+  Tensor grad, schedule, total_squares, weight, remainder, mean, square, squares;
+  Range decayed, counted;
+  float weight_decay = 0, clip = 0;
+  void operands(auto read, auto write) const {
+    read(grad, schedule, total_squares), write(weight, remainder, mean, square, squares);
+  }
+};
+
+// ---- Communication. Reductions sum. A `part` is whole.count / group size long, and may be this
+// rank's own part of `whole`. A `peer` is an index into the group.
+
+struct AllReduce {
+  static constexpr std::string_view kName = "all-reduce";
+  Group group = Group::data;
+  Tensor data;
+  void operands(auto /*read*/, auto write) const { write(data); }
+};
+
+struct AllGather {
+  static constexpr std::string_view kName = "all-gather";
+  Group group = Group::data;
+  Tensor part, whole;
+  void operands(auto read, auto write) const { read(part), write(whole); }
+};
+
+/// Leaves the rest of `whole` as it is.
+struct ReduceScatter {
+  static constexpr std::string_view kName = "reduce-scatter";
+  Group group = Group::data;
+  Tensor whole, part;
+  void operands(auto read, auto write) const { read(whole), write(part); }
+};
+
+/// May block until the peer reaches its Receive. `tag` names the message for the deadlock check.
+struct Send {
+  static constexpr std::string_view kName = "send";
+  Group group = Group::pipeline;
+  Tensor data;
+  int peer = 0, tag = 0;
+  void operands(auto read, auto /*write*/) const { read(data); }
+};
+
+struct Receive {
+  static constexpr std::string_view kName = "receive";
+  Group group = Group::pipeline;
+  Tensor data;
+  int peer = 0, tag = 0;
+  void operands(auto /*read*/, auto write) const { write(data); }
+};
+
+/// Does nothing; its instruction's `after` makes the main stream wait.
+struct Join {
+  static constexpr std::string_view kName = "join";
+  void operands(auto /*read*/, auto /*write*/) const {}
+};
+
+template <class T>
+concept Communication = requires(T op) {
+  op.group;
+};
+
+}  // namespace op
+
+using Op =
+    std::variant<op::Join, op::Matmul, op::Add, op::Zero, op::ColumnSum, op::Sum, op::GeluBackward,
+                 op::Swiglu, op::SwigluBackward, op::Norm, op::NormBackward, op::Rotary,
+                 op::Attention, op::AttentionBackward, op::Embed, op::EmbedBackward, op::LogitStats,
+                 op::CrossEntropy, op::Initialize, op::SumSquares, op::AdamW, op::AllReduce,
+                 op::AllGather, op::ReduceScatter, op::Send, op::Receive>;
+
+/// Calls `visit(tensor, written)` for each operand that is present.
+template <class Visit>
+void for_each_operand(const Op& operation, Visit visit) {
+  const auto each = [&](bool written) {
+    return [&visit, written](const auto&... tensors) {
+      ((tensors ? visit(tensors, written) : void()), ...);
+    };
+  };
+  std::visit([&](const auto& body) { body.operands(each(false), each(true)); }, operation);
+}
+
+}  // namespace parorch

@@ -1,0 +1,88 @@
+// One rank's training step as a flat list of instructions. Run in order with blocking
+// communication, the list is a valid execution; streams only say what may overlap.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/program/ops.hpp"
+
+namespace parorch {
+
+/// `gradient` and `update` carry computation, `data` and `pipeline` communication.
+enum class Stream : std::uint8_t { main, gradient, update, data, pipeline };
+inline constexpr int kStreams = 5;
+
+enum class Phase : std::uint8_t { setup, forward, recompute, backward, update };
+
+struct Label {
+  Phase phase = Phase::setup;
+  int microbatch = -1;  ///< -1 where there is none, and likewise `layer`.
+  int layer = -1;
+};
+
+/// An instruction starts after the earlier ones of its own stream, after those that `after` lists,
+/// and, if it is on a side stream, after the earlier ones of the main stream. A list ends with the
+/// main stream having waited for all the others.
+struct Instruction {
+  Op op;
+  Stream stream = Stream::main;
+  Label label;
+  std::vector<int> after;
+};
+
+/// The part of one model tensor that this rank updates. Several ranks may hold the same part.
+struct Piece {
+  std::string name;       ///< As Hugging Face has it, without a leading "transformer." or "model.".
+  std::int64_t rows = 0;  ///< Of the whole tensor as [outputs, inputs]; a vector is one column.
+  bool transposed = false;  ///< Checkpoints store it as [inputs, outputs].
+  Placement placement;
+  Tensor weight, remainder;
+  Tensor grad;  ///< After a step: the whole batch's gradient, before clipping.
+};
+
+/// Values that the host writes once.
+struct Constant {
+  Tensor tensor;
+  std::vector<float> values;
+};
+
+struct Program {
+  int rank = 0;
+  /// The ranks of each of this rank's groups, in group order; empty where the group is unused.
+  std::array<std::vector<int>, kGroups> groups;
+  std::vector<Buffer> buffers;
+  std::vector<Constant> constants;
+  std::vector<Piece> pieces;
+  std::vector<Instruction> initialize;  ///< Random weights; not for a model that has its own.
+  std::vector<Instruction> step;
+
+  /// This rank's samples within a step's global batch.
+  Range samples;
+  Tensor tokens;    ///< In, int32 [2, samples, seq]: the inputs, then the targets.
+  Tensor schedule;  ///< In: an op::Schedule.
+  Tensor totals;  ///< Out, fp32 [2], alike on all ranks: the mean loss, the squared gradient norm.
+
+  [[nodiscard]] const std::vector<int>& members(Group group) const {
+    return groups.at(static_cast<std::size_t>(group));
+  }
+};
+
+std::string_view name_of(const Op& operation);
+std::string_view name_of(Group group);
+std::string_view name_of(Stream stream);
+std::string_view name_of(MemoryKind kind);
+
+/// The group of a communication, else nothing.
+std::optional<Group> group_of(const Op& operation);
+
+/// For a person: "all-reduce (data), backward layer 3, microbatch 1".
+std::string describe(const Instruction& instruction);
+
+/// The step as text, an instruction a line.
+std::string dump(const Program& program);
+
+}  // namespace parorch

@@ -1,0 +1,70 @@
+// Buffers, and the views of them that operations read and write.
+#pragma once
+
+#include <cstdint>
+
+#include "common/base/numbers.hpp"
+
+namespace parorch {
+
+enum class MemoryKind : std::uint8_t { weights, gradients, optimizer_states, activations, buffers };
+inline constexpr int kMemoryKinds = 5;
+
+struct Buffer {
+  std::int64_t bytes = 0;
+  MemoryKind kind = MemoryKind::activations;
+  bool persistent = false;  ///< Kept between steps, and zero at the start. Else it holds garbage.
+};
+
+/// A contiguous run of elements. Shapes are row-major and belong to the operation.
+struct Tensor {
+  std::int32_t buffer = -1;  ///< -1 for an optional operand that is absent.
+  DType type = DType::fp32;
+  std::int64_t offset = 0;  ///< In elements.
+  std::int64_t count = 0;
+
+  explicit operator bool() const { return buffer >= 0; }
+  bool operator==(const Tensor&) const = default;
+
+  [[nodiscard]] std::int64_t offset_bytes() const { return offset * size_of(type); }
+  [[nodiscard]] std::int64_t bytes() const { return count * size_of(type); }
+
+  /// A slice of an absent tensor is absent.
+  [[nodiscard]] Tensor slice(std::int64_t first, std::int64_t length) const {
+    return *this ? Tensor{buffer, type, offset + first, length} : Tensor{};
+  }
+  /// Part `index` of `parts` equal ones.
+  [[nodiscard]] Tensor part(std::int64_t index, std::int64_t parts) const {
+    return slice(index * (count / parts), count / parts);
+  }
+};
+
+/// The indices from `begin` up to, but without, `end`.
+struct Range {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t size() const { return end - begin; }
+  [[nodiscard]] PARORCH_PORTABLE bool contains(std::int64_t i) const {
+    return i >= begin && i < end;
+  }
+};
+
+/// Where a rank's elements lie in a whole, unpadded tensor of `columns` columns. The rank's
+/// tensor-parallel block is `block_columns` wide and starts at (`row`, `column`); ZeRO then gives
+/// the rank that block's elements from `first` on.
+struct Placement {
+  std::int64_t columns = 1;
+  std::int64_t row = 0;
+  std::int64_t column = 0;
+  std::int64_t block_columns = 1;
+  std::int64_t first = 0;
+
+  /// The row-major index in the whole tensor of the rank's element `i`.
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t whole_index(std::int64_t i) const {
+    const std::int64_t j = first + i;
+    return (row + j / block_columns) * columns + column + j % block_columns;
+  }
+};
+
+}  // namespace parorch

@@ -1,0 +1,71 @@
+// Runs one group of ranks to its end and says what happened. Nothing of the group outlives it.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/protocol/messages.hpp"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace parorch {
+
+struct GroupSpec {
+  std::vector<std::string> command;  ///< Started `ranks` times under torchrun's contract.
+  int ranks = 1;
+  std::map<std::string, std::string> env;  ///< Over the inherited environment.
+  Json job;                                ///< Stored under protocol::kJobKey.
+  double timeout_s = 0;                    ///< 0 for none, and likewise the next.
+  double stall_timeout_s = 0;
+  std::filesystem::path log_dir;  ///< Exists; gets rank<N>.log.
+  /// Called as the slowest rank's phase or step changes.
+  std::function<void(const std::string& phase, int step)> on_progress;
+};
+
+/// The record's `failure`.
+struct Failure {
+  std::optional<int> rank;
+  std::optional<std::string> host;
+  std::optional<std::string> phase;
+  std::optional<int> step;
+  std::vector<std::string> evidence;
+  std::string hint;
+};
+
+/// What one rank said before it ended.
+struct RankReport {
+  std::string host;
+  std::vector<protocol::Step> steps;
+  Json figures = Json::object();
+};
+
+struct GroupOutcome {
+  bool interrupted = false;  ///< Stopped from outside: there is no verdict to record.
+  Status status = Status::ok;
+  std::string error;  ///< One line for a person; empty if ok.
+  std::optional<Failure> failure;
+  std::vector<RankReport> ranks;
+  std::vector<int> survivors;  ///< Processes that could not be killed, and may hold their GPUs.
+  double wall_s = 0;
+};
+
+class RunningGroup {
+ public:
+  virtual ~RunningGroup() = default;
+  /// Ends the group within 3 s; its outcome is `interrupted`.
+  virtual void interrupt() = 0;
+};
+
+/// Calls `on_done` once, from `io`, when no process of the group is left. Several groups may run at
+/// once. Throws InputError, with nothing started, if the command cannot be found or executed.
+std::shared_ptr<RunningGroup> start_group(boost::asio::io_context& io, GroupSpec spec,
+                                          std::function<void(GroupOutcome)> on_done);
+
+}  // namespace parorch

@@ -1,0 +1,3 @@
+find_package(doctest REQUIRED)
+
+parorch_library(test_support support doctest::doctest parorch_base)
