@@ -1,3 +1,7 @@
 parorch_library(base base fmt::fmt nlohmann_json::nlohmann_json)
 
 parorch_library(protocol protocol parorch_base)
+
+parorch_library(program program parorch_base)
+parorch_library(train train parorch_program)
+parorch_library(analysis analysis parorch_program)

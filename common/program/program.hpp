@@ -16,6 +16,8 @@ namespace parorch {
 enum class Stream : std::uint8_t { main, gradient, update, data, pipeline };
 inline constexpr int kStreams = 5;
 
+constexpr std::size_t index_of(Stream stream) { return static_cast<std::size_t>(stream); }
+
 enum class Phase : std::uint8_t { setup, forward, recompute, backward, update };
 
 struct Label {

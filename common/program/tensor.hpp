@@ -1,6 +1,7 @@
 // Buffers, and the views of them that operations read and write.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "common/base/numbers.hpp"
@@ -47,6 +48,11 @@ struct Range {
   [[nodiscard]] PARORCH_PORTABLE std::int64_t size() const { return end - begin; }
   [[nodiscard]] PARORCH_PORTABLE bool contains(std::int64_t i) const {
     return i >= begin && i < end;
+  }
+  /// The part that lies in `window`, counted from the window's start; it may be empty.
+  [[nodiscard]] Range within(Range window) const {
+    const std::int64_t first = std::clamp(begin, window.begin, window.end);
+    return {first - window.begin, std::clamp(end, first, window.end) - window.begin};
   }
 };
 

@@ -1,0 +1,32 @@
+#include "common/program/order.hpp"
+
+#include <algorithm>
+
+namespace parorch {
+
+Order::Order() {
+  for (Clock& clock : current_) clock.fill(-1);
+}
+
+void Order::append(const Instruction& instruction) {
+  const std::size_t stream = index_of(instruction.stream);
+  Clock& clock = current_[stream];
+  const auto learn = [&](const Clock& other) {
+    for (std::size_t s = 0; s < kStreams; ++s) clock[s] = std::max(clock[s], other[s]);
+  };
+  learn(current_[index_of(Stream::main)]);
+  for (const int earlier : instruction.after) learn(clocks_[earlier]);
+  clock[stream] = static_cast<int>(clocks_.size());
+  streams_.push_back(instruction.stream);
+  clocks_.push_back(clock);
+}
+
+bool Order::precedes(int earlier, Stream stream) const {
+  const std::size_t home = index_of(streams_[earlier]);
+  return earlier <=
+         std::max(current_[index_of(stream)][home], current_[index_of(Stream::main)][home]);
+}
+
+int Order::latest(Stream stream) const { return current_[index_of(stream)][index_of(stream)]; }
+
+}  // namespace parorch

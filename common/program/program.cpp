@@ -1,0 +1,70 @@
+#include "common/program/program.hpp"
+
+#include <fmt/core.h>
+
+namespace parorch {
+namespace {
+
+template <class Enum, std::size_t N>
+std::string_view pick_name(Enum value, const std::array<std::string_view, N>& names) {
+  return names.at(static_cast<std::size_t>(value));
+}
+
+std::string_view phase_name(Phase phase) {
+  return pick_name<Phase, 5>(phase, {"set-up", "forward", "recompute", "backward", "update"});
+}
+
+}  // namespace
+
+std::string_view name_of(const Op& operation) {
+  return std::visit([](const auto& body) { return body.kName; }, operation);
+}
+
+std::string_view name_of(Group group) {
+  return pick_name<Group, kGroups>(group, {"data", "tensor", "pipeline", "embedding"});
+}
+
+std::string_view name_of(Stream stream) {
+  return pick_name<Stream, kStreams>(stream, {"main", "gradient", "update", "data", "pipeline"});
+}
+
+std::string_view name_of(MemoryKind kind) {
+  return pick_name<MemoryKind, kMemoryKinds>(
+      kind, {"weights", "gradients", "optimizer_states", "activations", "buffers"});
+}
+
+std::optional<Group> group_of(const Op& operation) {
+  return std::visit(
+      []<class Body>(const Body& body) -> std::optional<Group> {
+        if constexpr (op::Communication<Body>) return body.group;
+        return std::nullopt;
+      },
+      operation);
+}
+
+std::string describe(const Instruction& instruction) {
+  const Label& label = instruction.label;
+  std::string text(name_of(instruction.op));
+  if (const auto group = group_of(instruction.op)) text += fmt::format(" ({})", name_of(*group));
+  text += fmt::format(", {}", phase_name(label.phase));
+  if (label.layer >= 0) text += fmt::format(" layer {}", label.layer);
+  if (label.microbatch >= 0) text += fmt::format(", microbatch {}", label.microbatch);
+  return text;
+}
+
+std::string dump(const Program& program) {
+  std::string text;
+  for (std::size_t i = 0; i < program.step.size(); ++i) {
+    const Instruction& instruction = program.step[i];
+    text += fmt::format("{:5} {:8} {}:", i, name_of(instruction.stream), describe(instruction));
+    for_each_operand(instruction.op, [&](const Tensor& tensor, bool written) {
+      text += fmt::format(" {}#{}[{}+{}]", written ? ">" : "", tensor.buffer, tensor.offset,
+                          tensor.count);
+    });
+    for (const int earlier : instruction.after) text += fmt::format(" after {}", earlier);
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace parorch

@@ -1,0 +1,72 @@
+#include "common/train/bucket.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace parorch {
+namespace {
+
+/// In elements: 128 bytes of bf16, for the matrix units' loads.
+constexpr std::int64_t kParameterAlignment = 64;
+
+Bucket lay_out(std::vector<Parameter> parameters, int dp) {
+  std::ranges::stable_sort(parameters, {}, &Parameter::region);
+  Bucket bucket;
+  for (Parameter& parameter : parameters) {
+    const std::int64_t offset = bucket.count;
+    bucket.count += round_up(parameter.count, kParameterAlignment);
+    bucket.entries.push_back({std::move(parameter), offset});
+  }
+  bucket.count = round_up(bucket.count, kParameterAlignment * dp);
+  return bucket;
+}
+
+void extend(std::vector<Parameter>& parameters, std::vector<Parameter> more) {
+  std::ranges::move(more, std::back_inserter(parameters));
+}
+
+}  // namespace
+
+Range Bucket::regions(Region first, Region last) const {
+  Range range{count, count};
+  for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
+    if (entry->parameter.region >= first) range.begin = entry->offset;
+    if (entry->parameter.region > last) range.end = entry->offset;
+  }
+  return range;
+}
+
+std::vector<Bucket> make_buckets(const Config& config, const ModelSpec& model, const Mesh& mesh,
+                                 const std::vector<Chunk>& chunks) {
+  std::vector<Bucket> buckets;
+  const auto close = [&](std::vector<Parameter> parameters) {
+    buckets.push_back(lay_out(std::move(parameters), mesh.data.size));
+  };
+
+  if (!model.tied) {
+    if (mesh.first_stage()) close(embedding_parameters(model, mesh.tensor));
+    if (mesh.last_stage()) close(head_parameters(model, mesh.tensor));
+  } else if (mesh.first_stage() || mesh.last_stage()) {
+    std::vector<Parameter> ends = embedding_parameters(model, mesh.tensor);
+    extend(ends, head_parameters(model, mesh.tensor));
+    close(std::move(ends));
+    buckets.back().on_both_ends = mesh.pipeline.size > 1;
+  }
+
+  const double full_bytes = config.strategy == Strategy::zero3 ? 0 : config.bucket_mb * 1e6;
+  for (std::size_t c = mesh.pipeline.index; c < chunks.size(); c += mesh.pipeline.size) {
+    const int end = chunks[c].first_layer + chunks[c].layers;
+    std::vector<Parameter> open;
+    for (int layer = chunks[c].first_layer; layer < end; ++layer) {
+      extend(open, block_parameters(model, mesh.tensor, layer));
+      std::int64_t bytes = 0;
+      for (const Parameter& parameter : open) bytes += parameter.count * size_of(config.grad_dtype);
+      if (static_cast<double>(bytes) >= full_bytes || layer == end - 1) {
+        close(std::exchange(open, {}));
+      }
+    }
+  }
+  return buckets;
+}
+
+}  // namespace parorch

@@ -1,0 +1,190 @@
+#include "common/train/parameter_store.hpp"
+
+#include <stdexcept>
+
+namespace parorch {
+namespace {
+
+int zero_stage(const Config& config) {
+  if (config.dp() == 1) return 0;
+  switch (config.strategy) {
+    case Strategy::zero1:
+      return 1;
+    case Strategy::zero2:
+      return 2;
+    case Strategy::zero3:
+      return 3;
+    default:
+      return 0;
+  }
+}
+
+Tensor cut_out(const Tensor& whole, Range range) { return whole.slice(range.begin, range.size()); }
+
+Tensor cut_out(const Tensor& whole, const Bucket::Entry& entry) {
+  return whole.slice(entry.offset, entry.parameter.count);
+}
+
+}  // namespace
+
+ParameterStore::ParameterStore(Builder& builder, const Config& config, const Mesh& mesh,
+                               std::vector<Bucket> buckets)
+    : builder_(builder),
+      config_(config),
+      mesh_(mesh),
+      stage_(zero_stage(config)),
+      optimizer_(builder, config, mesh) {
+  for (Bucket& bucket : buckets) allocate(std::move(bucket));
+}
+
+void ParameterStore::allocate(Bucket bucket) {
+  for (std::size_t entry = 0; entry < bucket.entries.size(); ++entry) {
+    const Parameter& parameter = bucket.entries[entry].parameter;
+    places_[{parameter.layer, parameter.role}] = {states_.size(), entry};
+  }
+  const Axis owners = stage_ == 0 ? Axis{} : mesh_.data;
+  const std::int64_t share = bucket.count / owners.size;
+  State state{.gathered = stage_ == 0, .written = std::vector<bool>(bucket.entries.size())};
+  state.shard.window = {owners.index * share, (owners.index + 1) * share};
+  // Returns the shard, which is part of `whole` unless the stage keeps only the shard.
+  const auto keep = [&](MemoryKind kind, DType type, bool only_shard, Tensor& whole) {
+    if (only_shard) return builder_.persistent(kind, type, share);
+    whole = builder_.persistent(kind, type, bucket.count);
+    return cut_out(whole, state.shard.window);
+  };
+  state.shard.weight = keep(MemoryKind::weights, config_.dtype, stage_ >= 3, state.weights);
+  state.shard.grad = keep(MemoryKind::gradients, config_.grad_dtype, stage_ >= 2, state.grads);
+  optimizer_.add(bucket, state.shard);
+  state.bucket = std::move(bucket);
+  states_.push_back(std::move(state));
+}
+
+int ParameterStore::bucket_of(Role role, int layer) const {
+  return places_.at({layer, role}).first;
+}
+
+void ParameterStore::expect(int bucket) {
+  if (uses_.empty() || uses_.back() != bucket) uses_.push_back(bucket);
+}
+
+void ParameterStore::acquire(int bucket) {
+  const int previous = next_use_ > 0 ? uses_[next_use_ - 1] : -1;
+  if (bucket == previous) return;
+  if (uses_.at(next_use_++) != bucket) throw std::logic_error("a bucket is used out of turn");
+  const int next = next_use_ < uses_.size() ? uses_[next_use_] : -1;
+  if (stage_ == 3 && previous >= 0 && previous != next) {
+    states_[previous].weights = {};
+    states_[previous].gathered = false;
+  }
+  gather(bucket);
+  if (next >= 0) gather(next);
+}
+
+void ParameterStore::gather(int bucket) {
+  State& state = states_[bucket];
+  if (state.gathered) return;
+  if (!state.weights) {
+    state.weights = builder_.temporary(config_.dtype, state.bucket.count, MemoryKind::buffers);
+  }
+  builder_.emit(op::AllGather{Group::data, state.shard.weight, state.weights}, Stream::data);
+  state.gathered = true;
+}
+
+Tensor ParameterStore::weight(Role role, int layer) const {
+  const auto place = places_.find({layer, role});
+  if (place == places_.end()) return {};
+  const State& state = states_[place->second.first];
+  if (!state.gathered) throw std::logic_error("a weight is used before it is gathered");
+  return cut_out(state.weights, state.bucket.entries[place->second.second]);
+}
+
+Gradient ParameterStore::gradient(Role role, int layer) {
+  const auto [bucket, entry] = places_.at({layer, role});
+  State& state = states_[bucket];
+  if (!state.grads) open_gradients(state);
+  const bool accumulate = state.written[entry];
+  state.written[entry] = true;
+  return {cut_out(state.grads, state.bucket.entries[entry]), accumulate};
+}
+
+void ParameterStore::open_gradients(State& state) {
+  state.grads = builder_.temporary(config_.grad_dtype, state.bucket.count, MemoryKind::buffers);
+  const std::vector<Bucket::Entry>& entries = state.bucket.entries;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    const Range padding{entries[i].offset + entries[i].parameter.count,
+                        i + 1 < entries.size() ? entries[i + 1].offset : state.bucket.count};
+    if (padding.size() > 0) {
+      builder_.emit(op::Zero{cut_out(state.grads, padding)}, Stream::gradient);
+    }
+  }
+}
+
+void ParameterStore::complete_gradients(State& state) {
+  // One end of a pipeline has no gradient for what only the other end uses.
+  for (std::size_t entry = 0; entry < state.written.size(); ++entry) {
+    if (state.written[entry]) continue;
+    builder_.emit(op::Zero{cut_out(state.grads, state.bucket.entries[entry])}, Stream::gradient);
+  }
+  state.written.assign(state.written.size(), false);
+  // Each sequence-parallel rank saw only its own tokens pass the norms.
+  const Range vectors =
+      state.bucket.regions(Region::replicated_vectors, Region::replicated_vectors);
+  if (config_.sequence_parallel && vectors.size() > 0) {
+    builder_.emit(op::AllReduce{Group::tensor, cut_out(state.grads, vectors)});
+  }
+}
+
+void ParameterStore::gradients_ready(int bucket) {
+  State& state = states_[bucket];
+  if (++state.microbatches < config_.microbatches() && stage_ < 2) return;
+  complete_gradients(state);
+  const Reduction reduction = reduce(bucket);
+  settle();
+  in_flight_ = reduction;
+  if (mesh_.data.size == 1) settle();
+}
+
+ParameterStore::Reduction ParameterStore::reduce(int bucket) {
+  State& state = states_[bucket];
+  Reduction reduction{bucket, -1, {}, state.microbatches == config_.microbatches()};
+  if (mesh_.data.size == 1) return reduction;
+  if (stage_ == 0) {
+    builder_.emit(op::AllReduce{Group::data, state.grads}, Stream::data);
+  } else if (stage_ == 1) {
+    builder_.emit(op::ReduceScatter{Group::data, state.grads, state.shard.grad}, Stream::data);
+  } else {
+    if (state.microbatches > 1) reduction.addend = cut_out(state.grads, state.shard.window);
+    const Tensor target = reduction.addend ? reduction.addend : state.shard.grad;
+    reduction.instruction =
+        builder_.emit(op::ReduceScatter{Group::data, state.grads, target}, Stream::data);
+    state.grads = {};
+  }
+  return reduction;
+}
+
+void ParameterStore::settle() {
+  if (!in_flight_) return;
+  const Reduction reduction = *in_flight_;
+  in_flight_.reset();
+  const State& state = states_[reduction.bucket];
+  builder_.join(reduction.instruction);
+  if (reduction.addend) {
+    builder_.emit(op::Add{.a = state.shard.grad, .b = reduction.addend, .out = state.shard.grad});
+  }
+  if (reduction.last && !state.bucket.on_both_ends) optimizer_.gradient_final(reduction.bucket);
+}
+
+void ParameterStore::finish() {
+  builder_.label = {Phase::update};
+  settle();
+  // Only now: the two ends of the pipeline meet after all its messages, so none is held up.
+  for (int bucket = 0; bucket < static_cast<int>(states_.size()); ++bucket) {
+    if (!states_[bucket].bucket.on_both_ends) continue;
+    const Group ends = mesh_.pipeline.size == 2 ? Group::pipeline : Group::embedding;
+    builder_.emit(op::AllReduce{ends, states_[bucket].shard.grad}, Stream::pipeline);
+    optimizer_.gradient_final(bucket);
+  }
+  optimizer_.finish();
+}
+
+}  // namespace parorch

@@ -1,0 +1,85 @@
+// Hands the model its weights and takes its gradients. All of ZeRO is in here:
+//
+//   stage  weights                        gradients
+//   0      whole                          whole; all-reduced after the last microbatch
+//   1      whole; gathered once a step    whole; reduce-scattered after the last microbatch
+//   2      whole; gathered once a step    a shard; reduce-scattered after every microbatch
+//   3      a shard; gathered for each use a shard; reduce-scattered after every microbatch
+//
+// Gathers run one bucket ahead of the computation, and reductions one bucket behind it.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "common/program/builder.hpp"
+#include "common/train/bucket.hpp"
+#include "common/train/optimizer.hpp"
+
+namespace parorch {
+
+/// Where a gradient goes; with `accumulate`, it is added to what is there.
+struct Gradient {
+  Tensor tensor;
+  bool accumulate = false;
+};
+
+class ParameterStore {
+ public:
+  ParameterStore(Builder& builder, const Config& config, const Mesh& mesh,
+                 std::vector<Bucket> buckets);
+
+  [[nodiscard]] int bucket_of(Role role, int layer) const;
+
+  /// Announces, before the first `acquire`, the buckets that the step will acquire, in order.
+  void expect(int bucket);
+  /// Makes the bucket's weights available until the next one is acquired.
+  void acquire(int bucket);
+
+  /// Absent if the model has no such parameter.
+  [[nodiscard]] Tensor weight(Role role, int layer = kNoLayer) const;
+  Gradient gradient(Role role, int layer = kNoLayer);
+
+  /// This rank has added one microbatch to all the bucket's gradients.
+  void gradients_ready(int bucket);
+
+  /// Ends the reductions and updates every weight.
+  void finish();
+
+ private:
+  struct State {
+    Bucket bucket;
+    Shard shard;
+    Tensor weights, grads;  ///< Of the whole bucket, while it is here.
+    bool gathered = false;
+    std::vector<bool> written;  ///< By entry, since `grads` was last reduced.
+    int microbatches = 0;
+  };
+  struct Reduction {
+    int bucket;
+    int instruction;
+    Tensor addend;  ///< A later microbatch's share, still to be added to the shard's gradient.
+    bool last;
+  };
+
+  void allocate(Bucket bucket);
+  void gather(int bucket);
+  void open_gradients(State& state);
+  void complete_gradients(State& state);
+  Reduction reduce(int bucket);
+  void settle();
+
+  Builder& builder_;
+  const Config& config_;
+  const Mesh& mesh_;
+  int stage_;
+  Optimizer optimizer_;
+  std::vector<State> states_;
+  std::map<std::pair<int, Role>, std::pair<int, int>> places_;  ///< To bucket and entry.
+  std::vector<int> uses_;
+  std::size_t next_use_ = 0;
+  std::optional<Reduction> in_flight_;
+};
+
+}  // namespace parorch

@@ -1,0 +1,160 @@
+#include "common/train/step.hpp"
+
+#include <map>
+#include <utility>
+
+#include "common/train/block.hpp"
+#include "common/train/ends.hpp"
+#include "common/train/pipeline.hpp"
+
+namespace parorch {
+namespace {
+
+/// Walks one stage's schedule, and has the model emit each task.
+class StepWriter {
+ public:
+  StepWriter(Program& program, const Config& config, const ModelSpec& model, const Mesh& mesh)
+      : config_(config),
+        chunks_(split_layers(config, model)),
+        actions_(schedule_stage(chunks_, config.pp, config.microbatches(), mesh.pipeline.index)),
+        builder_(program, config.overlap),
+        store_(builder_, config, mesh, make_buckets(config, model, mesh, chunks_)),
+        layers_{builder_, store_, config, model, mesh},
+        blocks_(layers_),
+        ends_(layers_) {}
+
+  void write() {
+    for (const Action& action : actions_) {
+      if (action.kind == Action::Kind::compute) announce(action.task);
+    }
+    for (const Action& action : actions_) act(action);
+    builder_.label = {Phase::update};
+    ends_.total_loss();
+    store_.finish();
+  }
+
+ private:
+  [[nodiscard]] bool is_last(int chunk) const { return chunk + 1 == std::ssize(chunks_); }
+  [[nodiscard]] int block_bucket(int layer) const { return store_.bucket_of(Role::qkv, layer); }
+  [[nodiscard]] int table_bucket() const { return store_.bucket_of(Role::table, kNoLayer); }
+  [[nodiscard]] int head_bucket() const { return store_.bucket_of(Role::final_norm, kNoLayer); }
+
+  /// The layers of a task, in the order that it passes them.
+  [[nodiscard]] std::vector<int> layers_of(const Task& task) const {
+    const Chunk& chunk = chunks_[task.chunk];
+    std::vector<int> layers(chunk.layers);
+    for (int i = 0; i < chunk.layers; ++i) {
+      layers[i] = chunk.first_layer + (task.backward ? chunk.layers - 1 - i : i);
+    }
+    return layers;
+  }
+
+  void announce(const Task& task) {
+    if (!task.backward && task.chunk == 0) store_.expect(table_bucket());
+    if (task.backward && is_last(task.chunk)) store_.expect(head_bucket());
+    for (const int layer : layers_of(task)) store_.expect(block_bucket(layer));
+  }
+
+  void act(const Action& action) {
+    const Task& task = action.task;
+    builder_.label = {task.backward ? Phase::backward : Phase::forward, task.microbatch};
+    // A microbatch is in one place at a time, so one tensor a microbatch is all that is in passing.
+    Tensor& passing = passing_[task.microbatch];
+    switch (action.kind) {
+      case Action::Kind::receive:
+        passing = layers_.activation(layers_.residual_count());
+        builder_.emit(op::Receive{Group::pipeline, passing, action.peer, action.tag},
+                      Stream::pipeline);
+        break;
+      case Action::Kind::compute:
+        passing = task.backward ? backward(task, passing) : forward(task, passing);
+        break;
+      case Action::Kind::send:
+        builder_.emit(op::Send{Group::pipeline, passing, action.peer, action.tag},
+                      Stream::pipeline);
+        break;
+    }
+  }
+
+  Tensor forward(const Task& task, Tensor x) {
+    if (task.chunk == 0) {
+      store_.acquire(table_bucket());
+      x = ends_.embed(task.microbatch);
+    }
+    for (const int layer : layers_of(task)) {
+      builder_.label.layer = layer;
+      store_.acquire(block_bucket(layer));
+      const BlockActivations saved = blocks_.activations(x, layer);
+      saved_[{task.microbatch, layer}] = saved;
+      x = blocks_.output(saved, layer);
+    }
+    return x;
+  }
+
+  /// The last chunk takes its own forward output in place of a gradient.
+  Tensor backward(const Task& task, Tensor grad) {
+    if (is_last(task.chunk)) {
+      store_.acquire(head_bucket());
+      grad = ends_.head(grad, task.microbatch);
+      const bool embedding_follows = layers_.model.tied && config_.pp == 1;
+      if (!embedding_follows) store_.gradients_ready(head_bucket());
+      bound_gradient_stream();
+    }
+    const int first_layer = chunks_[task.chunk].first_layer;
+    for (const int layer : layers_of(task)) {
+      store_.acquire(block_bucket(layer));
+      BlockActivations saved = saved_.extract({task.microbatch, layer}).mapped();
+      if (config_.recompute == Recompute::full) {
+        builder_.label = {Phase::recompute, task.microbatch, layer};
+        saved = blocks_.activations(saved.attention.normed.input, layer);
+      }
+      builder_.label = {Phase::backward, task.microbatch, layer};
+      grad = blocks_.backward(saved, grad, layer);
+      if (layer == first_layer || block_bucket(layer - 1) != block_bucket(layer)) {
+        store_.gradients_ready(block_bucket(layer));
+      }
+      bound_gradient_stream();
+    }
+    builder_.label.layer = kNoLayer;
+    if (task.chunk == 0) {
+      ends_.embed_backward(grad, task.microbatch);
+      store_.gradients_ready(table_bucket());
+    }
+    return grad;
+  }
+
+  /// Weight gradients may trail by one block; any further, and they would hold its activations.
+  void bound_gradient_stream() {
+    builder_.join(std::exchange(trailing_, builder_.latest(Stream::gradient)));
+  }
+
+  const Config& config_;
+  std::vector<Chunk> chunks_;
+  std::vector<Action> actions_;
+  Builder builder_;
+  ParameterStore store_;
+  Layers layers_;
+  Blocks blocks_;
+  Ends ends_;
+  std::map<int, Tensor> passing_;
+  std::map<std::pair<int, int>, BlockActivations> saved_;
+  int trailing_ = -1;
+};
+
+}  // namespace
+
+Program build_step(const Config& config, const ModelSpec& model, int rank) {
+  const Mesh mesh(config, rank);
+  Program program;
+  program.rank = rank;
+  StepWriter(program, config, model, mesh).write();
+  for (const Instruction& instruction : program.step) {
+    const std::optional<Group> group = group_of(instruction.op);
+    if (group && program.members(*group).empty()) {
+      program.groups.at(static_cast<std::size_t>(*group)) = mesh.members(*group);
+    }
+  }
+  return program;
+}
+
+}  // namespace parorch
