@@ -1,0 +1,88 @@
+#include "common/analysis/deadlock.hpp"
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+
+#include "tests/program/layouts.hpp"
+
+namespace parorch::test {
+namespace {
+
+template <class Body>
+auto first_of(std::vector<Instruction>& step) {
+  return std::ranges::find_if(step,
+                              [](const auto& i) { return std::holds_alternative<Body>(i.op); });
+}
+
+void check_no_deadlock(const Layout& layout) {
+  const auto problem = find_deadlock(layout.programs());
+  REQUIRE_MESSAGE(!problem, layout.name(), ": ", problem.value_or(""));
+}
+
+void check_variants(int dp, int tp, int pp) {
+  for (const Strategy strategy :
+       {Strategy::zero0, Strategy::zero1, Strategy::zero2, Strategy::zero3}) {
+    if (dp == 1 && strategy != Strategy::zero0) break;  // Alone, every stage is the same program.
+    for (int virtual_stages = 1; virtual_stages <= std::min(pp, 2); ++virtual_stages) {
+      Layout layout = small_layout(strategy, dp, tp, pp, 2, virtual_stages);
+      check_no_deadlock(layout);
+      layout.config.sequence_parallel = true;
+      if (tp > 1) check_no_deadlock(layout);
+    }
+  }
+}
+
+TEST_CASE("no layout of up to 64 ranks can deadlock") {
+  for (int dp = 1; dp <= 64; ++dp) {
+    for (int tp = 1; dp * tp <= 64; ++tp) {
+      for (int pp = 1; dp * tp * pp <= 64; ++pp) check_variants(dp, tp, pp);
+    }
+  }
+}
+
+TEST_CASE("no count of microbatches can deadlock a pipeline") {
+  for (const int pp : {2, 3, 4, 5, 8}) {
+    for (int virtual_stages = 1; virtual_stages <= 3; ++virtual_stages) {
+      for (int microbatches = 1; microbatches <= 3 * pp + 1; ++microbatches) {
+        check_no_deadlock(small_layout(Strategy::zero0, 1, 1, pp, microbatches, virtual_stages));
+      }
+    }
+  }
+}
+
+TEST_CASE("random layouts cannot deadlock") {
+  std::mt19937 random(1);
+  for (int i = 0; i < 200; ++i) check_no_deadlock(random_layout(random));
+}
+
+TEST_CASE("the check catches broken programs") {
+  std::vector<Program> programs = small_layout(Strategy::zero0, 2, 1, 2, 2).programs();
+  std::vector<Instruction>& step = programs[0].step;
+  std::string expected;
+  SUBCASE("a receive before the send that it depends on") {
+    std::iter_swap(first_of<op::Send>(step), first_of<op::Receive>(step));
+    expected = "deadlock of 4 of 4 ranks; rank 0 is at receive (pipeline), backward";
+  }
+  SUBCASE("a collective of another size") {
+    --std::get<op::AllReduce>(first_of<op::AllReduce>(step)->op).data.count;
+    expected = "the ranks disagree";
+  }
+  SUBCASE("two messages of one size, swapped") {
+    std::get<op::Send>(first_of<op::Send>(step)->op).tag += 4;
+    expected = "the ranks disagree";
+  }
+  SUBCASE("a rank that leaves early") {
+    step.pop_back();
+    expected = "deadlock of 1 of 4 ranks; rank 2 is at all-reduce (pipeline)";
+  }
+  SUBCASE("a group that differs") {
+    programs[0].groups[0] = {0, 2};
+    expected = "disagree on who is in their data group";
+  }
+  const std::string problem = find_deadlock(programs).value_or("none");
+  CHECK_MESSAGE(problem.find(expected) != std::string::npos, problem);
+}
+
+}  // namespace
+}  // namespace parorch::test

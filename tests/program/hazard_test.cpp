@@ -1,0 +1,136 @@
+// Checks streams and the memory plan together, by brute force on the arena's addresses.
+#include <doctest/doctest.h>
+
+#include <algorithm>
+
+#include "common/program/memory_plan.hpp"
+#include "tests/program/layouts.hpp"
+
+namespace parorch::test {
+namespace {
+
+struct Touch {
+  int instruction;
+  int buffer;
+  Range bytes;
+  bool written;
+};
+
+std::vector<Touch> touches_of(const Program& program, const MemoryPlan& plan) {
+  std::vector<Touch> touches;
+  for (int i = 0; i < std::ssize(program.step); ++i) {
+    for_each_operand(program.step[i].op, [&](const Tensor& tensor, bool written) {
+      const std::int64_t begin = plan.offset_of(tensor);
+      touches.push_back({i, tensor.buffer, {begin, begin + tensor.bytes()}, written});
+    });
+  }
+  return touches;
+}
+
+/// ordered[j][i]: i is sure to end before j starts, by Instruction's own rules.
+std::vector<std::vector<char>> ordering_of(const std::vector<Instruction>& step) {
+  std::vector<std::vector<char>> ordered(step.size(), std::vector<char>(step.size()));
+  std::array<int, kStreams> latest{};
+  latest.fill(-1);
+  for (int j = 0; j < std::ssize(step); ++j) {
+    std::vector<int> waits = step[j].after;
+    waits.insert(waits.end(), {latest[0], latest[index_of(step[j].stream)]});
+    std::erase(waits, -1);
+    for (const int i : waits) {
+      std::ranges::transform(ordered[j], ordered[i], ordered[j].begin(), std::bit_or());
+      ordered[j][i] = 1;
+    }
+    latest[index_of(step[j].stream)] = j;
+  }
+  return ordered;
+}
+
+/// The first race, or the first temporary that is overwritten while still needed.
+std::string find_hazard(const Program& program, const MemoryPlan& plan) {
+  const std::vector<Touch> touches = touches_of(program, plan);
+  const auto ordered = ordering_of(program.step);
+  std::vector<int> last_use(program.buffers.size());
+  for (const Touch& touch : touches) last_use[touch.buffer] = touch.instruction;
+  for (auto late = touches.begin(); late != touches.end(); ++late) {
+    if (late->bytes.end > plan.arena_bytes) return "outside the arena";
+    for (auto early = touches.begin(); early != late; ++early) {
+      if (early->bytes.end <= late->bytes.begin || late->bytes.end <= early->bytes.begin) continue;
+      const bool clobbers =
+          early->buffer != late->buffer && last_use[early->buffer] >= late->instruction;
+      const bool races = (early->written || late->written) &&
+                         early->instruction != late->instruction &&
+                         ordered[late->instruction][early->instruction] == 0;
+      if (clobbers || races) {
+        return describe(program.step[early->instruction]) + " and " +
+               describe(program.step[late->instruction]);
+      }
+    }
+  }
+  const std::vector<char>& before_end = ordered.back();
+  const bool joined = program.step.back().stream == Stream::main &&
+                      std::ranges::count(before_end, 1) + 1 == std::ssize(before_end);
+  return joined ? "" : "a stream is left running";
+}
+
+TEST_CASE("no two instructions race for memory, and no live buffer is reused") {
+  std::mt19937 random(2);
+  for (int i = 0; i < 150; ++i) {
+    const Layout layout = random_layout(random);
+    const auto rank = static_cast<int>(random() % layout.config.ranks);
+    const Program program = build_step(layout.config, layout.model, rank);
+    INFO(layout.name(), " rank ", rank);
+    REQUIRE(find_hazard(program, plan_memory(program)) == "");
+  }
+}
+
+TEST_CASE("the search for races sees a wait that is left out") {
+  const Layout layout = small_layout(Strategy::zero3, 2, 1, 1, 1);
+  Program program = build_step(layout.config, layout.model, 0);
+  const MemoryPlan plan = plan_memory(program);
+  std::ranges::find_if(program.step, [](const auto& i) { return !i.after.empty(); })->after = {};
+  CHECK(find_hazard(program, plan) ==
+        "all-gather (data), forward, microbatch 0 and embed, "
+        "forward, microbatch 0");
+}
+
+TEST_CASE("without overlap there is one stream") {
+  Layout layout = small_layout(Strategy::zero3, 2, 2, 2, 3);
+  layout.config.overlap = false;
+  const auto step = build_step(layout.config, layout.model, 0).step;
+  CHECK(std::ranges::all_of(step, [](const auto& i) { return i.stream == Stream::main; }));
+}
+
+/// Whether the main stream computes something that the instruction at `index` does not hold up.
+bool has_cover(const std::vector<Instruction>& step, const std::vector<std::vector<char>>& ordered,
+               int index) {
+  for (int j = index + 1; j < std::ssize(step); ++j) {
+    const bool computes = !group_of(step[j].op) && !std::holds_alternative<op::Join>(step[j].op) &&
+                          !std::holds_alternative<op::Zero>(step[j].op);
+    if (computes && step[j].stream == Stream::main && ordered[j][index] == 0) return true;
+  }
+  return false;
+}
+
+TEST_CASE("each data-parallel collective but the first and last has computation to hide behind") {
+  for (const Strategy strategy :
+       {Strategy::zero0, Strategy::zero1, Strategy::zero2, Strategy::zero3}) {
+    for (const int microbatches : {1, 2}) {
+      Layout layout = large_layout(strategy, 4);
+      layout.config.micro_batch /= microbatches;
+      const auto step = build_step(layout.config, layout.model, 1).step;
+      const auto ordered = ordering_of(step);
+      std::vector<int> collectives;
+      for (int i = 0; i < std::ssize(step); ++i) {
+        if (step[i].stream == Stream::data) collectives.push_back(i);
+      }
+      REQUIRE(collectives.size() >= 25);
+      for (std::size_t c = 1; c + 1 < collectives.size(); ++c) {
+        INFO(layout.name(), ": ", describe(step[collectives[c]]));
+        CHECK(has_cover(step, ordered, collectives[c]));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace parorch::test

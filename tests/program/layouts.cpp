@@ -1,0 +1,82 @@
+#include "tests/program/layouts.hpp"
+
+#include <fmt/core.h>
+
+namespace parorch::test {
+namespace {
+
+ModelSpec gpt2_shape(int layers, int heads, int head_dim, int vocab, int positions) {
+  return {.layers = layers,
+          .heads = heads,
+          .kv_heads = heads,
+          .head_dim = head_dim,
+          .width = heads * head_dim,
+          .mlp_width = 4 * heads * head_dim,
+          .vocab = vocab,
+          .positions = positions};
+}
+
+}  // namespace
+
+std::vector<Program> Layout::programs() const {
+  std::vector<Program> all(config.ranks);
+  for (int rank = 0; rank < config.ranks; ++rank) all[rank] = build_step(config, model, rank);
+  return all;
+}
+
+std::string Layout::name() const {
+  return fmt::format("strategy {} dp {} tp {} pp {} virtual {} microbatches {} sp {} layers {}",
+                     static_cast<int>(config.strategy), config.dp(), config.tp, config.pp,
+                     config.virtual_stages, config.microbatches(), config.sequence_parallel,
+                     model.layers);
+}
+
+Layout small_layout(Strategy strategy, int dp, int tp, int pp, int microbatches,
+                    int virtual_stages) {
+  return {{.strategy = strategy,
+           .tp = tp,
+           .pp = pp,
+           .ranks = dp * tp * pp,
+           .global_batch = dp * microbatches,
+           .micro_batch = 1,
+           .seq = 2 * tp,
+           .virtual_stages = virtual_stages,
+           .bucket_mb = 0},
+          gpt2_shape(pp * virtual_stages, tp, 6, 50, 2 * tp + 1)};
+}
+
+Layout large_layout(Strategy strategy, int dp, int tp, int pp) {
+  return {{.strategy = strategy,
+           .tp = tp,
+           .pp = pp,
+           .ranks = dp * tp * pp,
+           .global_batch = 4 * dp * tp * pp,
+           .backend = BackendKind::cuda,
+           .dtype = DType::bf16,
+           .grad_dtype = DType::bf16},
+          gpt2_shape(24, 16, 128, 50257, 512)};
+}
+
+Layout random_layout(std::mt19937& random) {
+  const auto upto = [&](unsigned most) { return 1 + static_cast<int>(random() % most); };
+  const auto coin = [&] { return upto(2) == 1; };
+  const auto strategy = static_cast<Strategy>(upto(5) - 1);
+  const int dp = upto(3);
+  const int tp = upto(3);
+  const int pp = upto(4);
+  const int microbatches = upto(5);
+  Layout layout = small_layout(strategy, dp, tp, pp, microbatches, pp > 1 ? upto(2) : 1);
+  Config& config = layout.config;
+  config.sequence_parallel = tp > 1 && coin();
+  config.recompute = coin() ? Recompute::full : Recompute::none;
+  config.clip = coin() ? 1 : 0;
+  config.bucket_mb = coin() ? 25 : 0;
+  config.dtype = coin() ? DType::bf16 : DType::fp32;
+  config.grad_dtype = coin() ? config.dtype : DType::fp32;
+  layout.model.layers += upto(4) - 1;
+  layout.model.family = coin() ? Family::llama : Family::gpt2;
+  layout.model.tied = coin();
+  return layout;
+}
+
+}  // namespace parorch::test
