@@ -5,3 +5,5 @@ parorch_library(protocol protocol parorch_base)
 parorch_library(program program parorch_base)
 parorch_library(train train parorch_program)
 parorch_library(analysis analysis parorch_program)
+
+parorch_library(config config parorch_base)

@@ -3,3 +3,5 @@ find_package(doctest REQUIRED)
 parorch_library(test_support support doctest::doctest parorch_base)
 
 parorch_tests(program parorch_train parorch_analysis)
+
+parorch_tests(config parorch_config)

@@ -29,6 +29,7 @@ struct Config {
   int tp = 1;
   int pp = 1;
   int ranks = 1;
+  int nodes = 1;
   int batch = 4;
   int global_batch = 4;
   int micro_batch = 4;
@@ -47,6 +48,7 @@ struct Config {
   int warmup = 5;
   int steps = 20;
   int repeat = 1;
+  int copies = 1;
   double lr = 1e-4;
   double weight_decay = 0.01;
   double clip = 0;
@@ -58,12 +60,16 @@ struct Config {
   std::optional<Fault> fault;
   std::map<std::string, std::string> env;
   std::vector<std::string> command;
+  std::map<std::string, std::string> params;  ///< Further placeholders for `command`.
 
   [[nodiscard]] int dp() const { return ranks / (tp * pp); }
   /// The samples that one data-parallel replica takes each step.
   [[nodiscard]] int replica_batch() const { return global_batch / dp(); }
   [[nodiscard]] int microbatches() const { return replica_batch() / micro_batch; }
 };
+
+/// "zero3", "megatron_tp2_pp2", "zero1_tp2_pp1".
+std::string strategy_label(const Config& config);
 
 /// The record's `config` object, and back.
 void to_json(Json& json, const Config& config);

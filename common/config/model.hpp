@@ -40,6 +40,9 @@ struct ModelSpec {
   std::vector<std::string> weight_files;  ///< Absolute safetensors paths; none for random weights.
 };
 
+/// In any letter case. A GPT-2 preset's `positions` is its default seq; resolving a config sets it.
+std::optional<ModelSpec> find_preset(const std::string& name);
+
 /// A preset in any letter case, a folder, or a config.json. Throws InputError.
 ModelSpec load_model(const std::string& name_or_path);
 

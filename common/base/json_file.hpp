@@ -1,0 +1,15 @@
+// Reads the JSON files that people write or hand over.
+#pragma once
+
+#include <filesystem>
+
+#include "common/base/json.hpp"
+
+namespace parorch {
+
+/// Takes comments, a byte-order mark, and the NaN and Infinity that Python writes (as null). Throws
+/// InputError with the file, line and column; a key given twice is an error, not the last one's
+/// win.
+Json read_json_file(const std::filesystem::path& path);
+
+}  // namespace parorch

@@ -1,0 +1,60 @@
+#include "common/base/spelling.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <numeric>
+
+namespace parorch {
+namespace {
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j <= b.size(); ++j) {
+      const std::size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return lower;
+}
+
+std::string joined(const std::vector<std::string>& words, std::string_view separator) {
+  std::string text;
+  for (const std::string& word : words) {
+    if (&word != words.data()) text += separator;
+    text += word;
+  }
+  return text;
+}
+
+std::string nearest_word(std::string_view word, const std::vector<std::string>& choices) {
+  const std::string typed = lower_case(word);
+  return *std::ranges::min_element(choices, {}, [&](const std::string& choice) {
+    // People cut names short ("seq_parallel") or add to them ("micro_batch_size").
+    const std::string known = lower_case(choice);
+    const auto shared = std::ranges::mismatch(typed, known).in1 - typed.begin();
+    return 2 * static_cast<std::ptrdiff_t>(edit_distance(typed, known)) - shared;
+  });
+}
+
+std::string suggestion(std::string_view word, const std::vector<std::string>& choices) {
+  constexpr std::size_t kFew = 12;
+  std::string text = "did you mean " + nearest_word(word, choices) + "?";
+  if (choices.size() <= kFew) text += " The choices are " + joined(choices);
+  return text;
+}
+
+}  // namespace parorch

@@ -1,0 +1,97 @@
+// What follows from the table of keys: look-up, checking, and JSON in both directions.
+#include "common/config/config.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "common/base/error.hpp"
+#include "common/base/spelling.hpp"
+#include "common/config/keys.hpp"
+#include "common/config/values.hpp"
+
+namespace parorch {
+namespace {
+
+const Key& known_key(const std::string& name) {
+  if (const Key* key = find_key(name)) return *key;
+  std::vector<std::string> names;
+  for (const Key& key : config_keys()) names.push_back(key.name);
+  throw InputError(fmt::format("unknown key \"{}\"; {}", name, suggestion(name, names)));
+}
+
+Json normalize_value(const Key& key, const Json& value) {
+  if (value.is_null() || (key.set_default != nullptr && value == "auto")) return nullptr;
+  Config scratch;
+  try {
+    key.codec.read(value, scratch);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{} {}", key.name, error.what()));
+  }
+  if (const auto preset = find_preset(scratch.model)) scratch.model = preset->name;
+  return key.codec.write(scratch);
+}
+
+}  // namespace
+
+const Key* find_key(std::string name) {
+  std::ranges::replace(name, '-', '_');
+  for (const Key& key : config_keys()) {
+    if (name == key.name || (!name.empty() && name == key.alias)) return &key;
+  }
+  return nullptr;
+}
+
+Json normalize_keys(const Json& keys) {
+  Json normal = Json::object();
+  if (keys.is_null()) return normal;
+  if (!keys.is_object()) {
+    throw InputError(fmt::format("must be an object of config keys, not {}", plain_text(keys)));
+  }
+  for (const auto& item : keys.items()) {
+    const std::size_t dot = item.key().find('.');
+    const Key* owner = find_key(item.key().substr(0, dot));
+    const bool is_member = dot != std::string::npos && owner != nullptr && owner->codec.merges;
+    const Key& key = is_member ? *owner : known_key(item.key());
+    if (normal.contains(key.name) && !key.codec.merges) {
+      throw InputError(fmt::format("{} is given twice, once as {}", key.name, item.key()));
+    }
+    const Json value =
+        is_member ? Json::object({{item.key().substr(dot + 1), item.value()}}) : item.value();
+    overlay_keys(normal, Json::object({{key.name, normalize_value(key, value)}}));
+  }
+  return normal;
+}
+
+void overlay_keys(Json& base, const Json& keys) {
+  for (const auto& item : keys.items()) {
+    Json& value = base[item.key()];
+    if (value.is_object() && item.value().is_object()) {
+      value.update(item.value());
+    } else {
+      value = item.value();
+    }
+  }
+}
+
+std::string strategy_label(const Config& config) {
+  std::string name = known_key("strategy").codec.write(config);
+  if (config.strategy != Strategy::megatron && config.tp * config.pp == 1) return name;
+  return fmt::format("{}_tp{}_pp{}", name, config.tp, config.pp);
+}
+
+void to_json(Json& json, const Config& config) {
+  json = Json::object();
+  for (const Key& key : config_keys()) json[key.name] = key.codec.write(config);
+}
+
+void from_json(const Json& json, Config& config) {
+  config = Config();
+  for (const Key& key : config_keys()) {
+    const auto found = json.find(key.name);
+    if (found != json.end() && !found->is_null()) key.codec.read(*found, config);
+  }
+}
+
+}  // namespace parorch

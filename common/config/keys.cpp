@@ -1,0 +1,227 @@
+#include "common/config/keys.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "common/base/error.hpp"
+#include "common/base/spelling.hpp"
+#include "common/config/values.hpp"
+
+namespace parorch {
+namespace {
+
+constexpr int kMostRanks = 1 << 15;  // So that tp × pp is an int.
+constexpr int kMostCount = 1'000'000'000;
+constexpr int kMostLength = 1 << 24;
+
+template <class Value, class Reader>
+Codec member(Value Config::*field, std::string placeholder, Reader reader) {
+  return {
+      std::move(placeholder),
+      [=](const Json& value, Config& config) { config.*field = static_cast<Value>(reader(value)); },
+      [=](const Config& config) { return Json(config.*field); }};
+}
+
+template <class Value>
+Codec integer(Value Config::*field, std::uint64_t least, std::uint64_t most) {
+  return member(field, "N", [=](const Json& value) { return read_integer(value, least, most); });
+}
+
+Codec number(double Config::*field, double least = 0) {
+  return member(field, "X", [=](const Json& value) { return read_number(value, least); });
+}
+
+Codec boolean(bool Config::*field) { return member(field, "", read_boolean); }
+
+Codec seconds(double Config::*field) {
+  return member(field, "SECONDS", [](const Json& value) {
+    constexpr double kLongest = 1e9;  // A timer's nanoseconds still fit 64 bits.
+    return value == "off" || value == "none" ? 0 : std::min(read_number(value, 0), kLongest);
+  });
+}
+
+template <class Enum>
+Codec choice(Enum Config::*field, const std::vector<std::string>& names) {
+  Codec codec = member(field, joined(names, "|"),
+                       [=](const Json& value) { return read_choice(value, names); });
+  codec.write = [=](const Config& config) {
+    return Json(names.at(static_cast<std::size_t>(config.*field)));
+  };
+  return codec;
+}
+
+/// A value that is null in JSON, and "none" as a flag, while it is not set.
+template <class Value, class Reader>
+Codec optional(Value Config::*field, std::string placeholder, Reader reader) {
+  Codec codec = member(field, std::move(placeholder), [=](const Json& value) {
+    return value == "none" ? Value() : reader(value);
+  });
+  codec.write = [=](const Config& config) {
+    return config.*field == Value() ? Json() : Json(config.*field);
+  };
+  return codec;
+}
+
+Codec assignments(std::map<std::string, std::string> Config::*field) {
+  Codec codec = member(field, "NAME=VALUE", read_assignments);
+  codec.merges = true;
+  return codec;
+}
+
+Codec fault() {
+  const std::vector<std::string> kinds = {"oom", "segv", "kill", "hang", "comm", "nan"};
+  const auto read = [=](const Json& value, Config& config) {
+    config.fault.reset();
+    const std::string text = plain_text(value);
+    if (text == "none") return;
+    const std::size_t at = text.find('@');
+    const std::size_t colon = text.find(':', at);
+    if (colon == std::string::npos) {
+      throw InputError("must be KIND@RANK:STEP, such as segv@1:3, not \"" + text + "\"");
+    }
+    config.fault = {
+        static_cast<FaultKind>(read_choice(text.substr(0, at), kinds)),
+        static_cast<int>(read_integer(text.substr(at + 1, colon - at - 1), 0, kMostRanks)),
+        static_cast<int>(read_integer(text.substr(colon + 1), 0, kMostCount))};
+  };
+  const auto write = [=](const Config& config) -> Json {
+    if (!config.fault) return nullptr;
+    return kinds.at(static_cast<std::size_t>(config.fault->kind)) + "@" +
+           std::to_string(config.fault->rank) + ":" + std::to_string(config.fault->step);
+  };
+  return {"KIND@RANK:STEP", read, write};
+}
+
+/// What a replica takes each step; 0 where the layout is impossible.
+int share(const Config& config) { return config.dp() > 0 ? config.replica_batch() : 0; }
+
+void default_ranks(Config& config, const Basis& basis) {
+  const int devices = config.backend == BackendKind::cuda ? std::max(basis.site.gpus, 1) : 1;
+  config.ranks = config.tp * config.pp > 1 ? config.tp * config.pp : devices * config.nodes;
+}
+
+void default_global_batch(Config& config, const Basis& /*basis*/) {
+  const std::int64_t samples = std::int64_t{config.batch} * config.ranks;
+  if (samples > kMostCount) throw InputError("batch × ranks must be at most 1,000,000,000");
+  config.global_batch = static_cast<int>(samples);
+}
+
+void default_micro_batch(Config& config, const Basis& /*basis*/) {
+  config.micro_batch = config.batch;
+  while (share(config) % config.micro_batch != 0) --config.micro_batch;
+}
+
+std::vector<Key> declare_keys() {
+  using C = Config;
+  const std::vector<std::string> types = {"fp32", "bf16"};
+  // Stored ids leave out a key that is at its default, so a default that changes work stays put.
+  return {
+      {.name = "model",
+       .codec = member(&C::model, "NAME|PATH", read_text),
+       .help = "A preset, or a Hugging Face folder or config.json",
+       .alias = "model_size"},
+      {.name = "command",
+       .codec = optional(&C::command, "LIST", read_words),
+       .help = "An outside program in place of the built-in worker, with {key} placeholders"},
+      {"params", assignments(&C::params), "Further placeholders for the command"},
+      {"env", assignments(&C::env), "Extra environment of the ranks"},
+      {"backend", choice(&C::backend, {"cpu", "cuda"}), "Where the step runs",
+       [](C& c, const Basis& b) {
+         c.backend = b.site.gpus > 0 ? BackendKind::cuda : BackendKind::cpu;
+       },
+       "auto: cuda where there is a GPU", InId::always},
+      {"dtype", choice(&C::dtype, types), "The type of weights and activations",
+       [](C& c, const Basis&) {
+         c.dtype = c.backend == BackendKind::cuda ? DType::bf16 : DType::fp32;
+       },
+       "bf16 on CUDA, fp32 on the CPU", InId::always},
+      {.name = "tp",
+       .codec = integer(&C::tp, 1, kMostRanks),
+       .help = "Tensor-parallel degree",
+       .alias = "tp_size"},
+      {.name = "pp",
+       .codec = integer(&C::pp, 1, kMostRanks),
+       .help = "Pipeline-parallel degree",
+       .alias = "pp_size"},
+      {"strategy", choice(&C::strategy, {"zero0", "zero1", "zero2", "zero3", "megatron"}),
+       "What is sharded over data-parallel ranks",
+       [](C& c, const Basis&) {
+         c.strategy = c.tp * c.pp > 1 ? Strategy::megatron : Strategy::zero0;
+       },
+       "megatron if tp × pp > 1, else zero0"},
+      {"nodes", integer(&C::nodes, 1, kMostRanks), "Nodes of the Slurm allocation to spread over"},
+      {"ranks", integer(&C::ranks, 1, kMostRanks), "Processes in all", default_ranks,
+       "tp × pp if above 1, else every visible GPU, else 1", InId::always, "nproc_per_node"},
+      {.name = "batch",
+       .codec = integer(&C::batch, 1, kMostCount),
+       .help = "Samples per rank per step",
+       .alias = "batch_size"},
+      {"global_batch", integer(&C::global_batch, 1, kMostCount), "Samples per step; sets batch",
+       default_global_batch, "batch × ranks"},
+      {"micro_batch", integer(&C::micro_batch, 1, kMostCount), "Samples per forward pass",
+       default_micro_batch, "batch, or the largest smaller divisor of a replica's share"},
+      {.name = "seq",
+       .codec = integer(&C::seq, 1, kMostLength),
+       .help = "Tokens per sample",
+       .set_default = [](C& c, const Basis& b) { c.seq = std::min(C().seq, b.model.positions); },
+       .default_help = "512, or the model's limit if lower",
+       .alias = "seq_len"},
+      {"recompute", choice(&C::recompute, {"none", "full"}),
+       "Run each block's forward again in backward"},
+      {"sequence_parallel", boolean(&C::sequence_parallel), "Megatron's sequence parallelism"},
+      {"virtual_stages", integer(&C::virtual_stages, 1, kMostRanks),
+       "Model chunks per pipeline rank, for interleaved 1F1B"},
+      {"grad_dtype", choice(&C::grad_dtype, types), "The type in which gradients are summed",
+       [](C& c, const Basis&) {
+         c.grad_dtype = share(c) / c.micro_batch > 8 ? DType::fp32 : c.dtype;
+       },
+       "dtype, but fp32 beyond 8 microbatches"},
+      {"graph", boolean(&C::graph), "Replay the step as a CUDA graph"},
+      {"overlap", boolean(&C::overlap), "Communicate beside computation"},
+      {"bucket_mb", number(&C::bucket_mb, 1e-6), "Size of a gradient bucket"},
+      {"share_gpus", boolean(&C::share_gpus), "Let ranks share a GPU when there are too few",
+       [](C& c, const Basis& b) { c.share_gpus = !b.site.in_allocation; },
+       "true, but false inside a Slurm allocation", InId::never},
+      {"copies", integer(&C::copies, 1, 1024), "Identical groups at once on the same devices"},
+      {"threads", integer(&C::threads, 1, 4096), "CPU threads per rank",
+       [](C& c, const Basis& b) {
+         c.threads = std::max<int>(1, b.site.cores / c.copies / ceil_div(c.ranks, c.nodes));
+       },
+       "the usable cores, shared out among the ranks", InId::if_given},
+      {"warmup", integer(&C::warmup, 0, kMostCount), "Untimed steps"},
+      {"steps", integer(&C::steps, 1, kMostCount), "Timed steps"},
+      {"repeat", integer(&C::repeat, 1, 10'000), "Fresh groups per config"},
+      {"lr", number(&C::lr), "AdamW's learning rate"},
+      {"weight_decay", number(&C::weight_decay), "AdamW's decay, on matrices only"},
+      {"clip", number(&C::clip), "Largest global gradient norm; 0 for no clipping"},
+      {"seed", integer(&C::seed, 0, std::numeric_limits<std::uint64_t>::max()),
+       "Of random weights and tokens"},
+      {.name = "tokens",
+       .codec = optional(&C::tokens, "FILE", read_text),
+       .help = "A .npy array of integers, or raw little-endian uint16 ids",
+       .default_help = "random ids"},
+      {.name = "timeout",
+       .codec = seconds(&C::timeout_s),
+       .help = "Longest run of one group; 0 for no limit",
+       .in_id = InId::never},
+      {"stall_timeout", seconds(&C::stall_timeout_s),
+       "Longest time without progress; 0 for no limit",
+       [](C& c, const Basis&) { c.stall_timeout_s = c.command.empty() ? C().stall_timeout_s : 0; },
+       "120, but 0 for a command", InId::never},
+      {.name = "memory_limit",
+       .codec = optional(&C::memory_limit_bytes, "SIZE", read_bytes),
+       .help = "Treat each device as having this much, such as 45GB",
+       .default_help = "the device's"},
+      {"fault", fault(), "A real fault in that step: oom, segv, kill, hang, comm or nan"},
+  };
+}
+
+}  // namespace
+
+const std::vector<Key>& config_keys() {
+  static const std::vector<Key> keys = declare_keys();
+  return keys;
+}
+
+}  // namespace parorch

@@ -1,0 +1,68 @@
+// The config keys. Each is declared once, in keys.cpp; its flag, help, JSON, validation, default
+// and part in the record's id follow from that declaration.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "common/config/config.hpp"
+#include "common/config/model.hpp"
+
+namespace parorch {
+
+/// What defaults depend on, of the place where a config is to run.
+struct Site {
+  int gpus = 0;   ///< Visible, on each node.
+  int cores = 1;  ///< Usable, on each node.
+  bool in_allocation = false;
+};
+
+/// What a default may follow from. It may read only keys that are declared before its own.
+struct Basis {
+  const Json& given;
+  const ModelSpec& model;
+  const Site& site;
+};
+
+enum class InId : std::uint8_t {
+  never,        ///< It does not change the work.
+  off_default,  ///< So that a new key changes no id.
+  if_given,     ///< Its default follows the machine, and ids must not.
+  always,
+};
+
+/// How a value goes between JSON, or a flag's text, and its member of Config.
+struct Codec {
+  std::string placeholder;  ///< For help: "N", "none|full"; empty for a boolean.
+  std::function<void(const Json&, Config&)> read;
+  std::function<Json(const Config&)> write;
+  bool merges = false;  ///< An object whose members add up from flags and a sweep's parts.
+};
+
+struct Key {
+  std::string name;
+  Codec codec;
+  std::string help;
+  /// Sets a default that is not Config's own; `default_help` then puts it in words.
+  void (*set_default)(Config&, const Basis&) = nullptr;
+  std::string default_help;
+  InId in_id = InId::off_default;
+  std::string alias;  ///< parallelism-benchmark's name.
+};
+
+/// In the order of resolution.
+const std::vector<Key>& config_keys();
+
+/// By name or alias, with "-" for "_" or not; null if there is none.
+const Key* find_key(std::string name);
+
+/// Checks an object of keys and gives each its own name and the value as a record has it.
+/// "env.NAME" sets one member. Null, or "auto" where a default is derived, stays as null: the
+/// default. Throws InputError.
+Json normalize_keys(const Json& keys);
+
+/// Lays normalized `keys` over `base`.
+void overlay_keys(Json& base, const Json& keys);
+
+}  // namespace parorch

@@ -1,0 +1,136 @@
+// The rules that the step builder relies on, each with the nearest choice that keeps it.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "common/config/resolve.hpp"
+
+namespace parorch {
+namespace {
+
+using Problem = std::optional<std::string>;
+
+/// The smaller of two that are equally near.
+std::int64_t nearest_divisor(std::int64_t whole, std::int64_t wanted) {
+  std::int64_t best = 1;
+  for (std::int64_t small = 1; small * small <= whole; ++small) {
+    if (whole % small != 0) continue;
+    for (const std::int64_t divisor : {small, whole / small}) {
+      if (std::pair(std::abs(divisor - wanted), divisor) <
+          std::pair(std::abs(best - wanted), best)) {
+        best = divisor;
+      }
+    }
+  }
+  return best;
+}
+
+std::int64_t nearest_multiple(std::int64_t unit, std::int64_t wanted) {
+  return std::max(unit, (wanted + unit / 2) / unit * unit);
+}
+
+Problem model_problem(const Config& config, const ModelSpec& model) {
+  const int widest = std::gcd(std::gcd(model.heads, model.kv_heads), model.mlp_width);
+  for (const auto& [count, what] :
+       {std::pair(model.heads, "heads"), std::pair(model.kv_heads, "key-value heads"),
+        std::pair(model.mlp_width, "MLP columns")}) {
+    if (count % config.tp == 0) continue;
+    return fmt::format("tp {} does not divide the {} {} of {}; the nearest valid choice is tp {}",
+                       config.tp, count, what, model.name, nearest_divisor(widest, config.tp));
+  }
+  if (config.pp > model.layers) {
+    return fmt::format(
+        "pp {0} is more than the {1} layers of {2}; the nearest valid choice is pp {1}", config.pp,
+        model.layers, model.name);
+  }
+  if (config.virtual_stages > 1 && config.pp == 1) {
+    return fmt::format(
+        "virtual_stages {} interleaves a pipeline, and pp is 1; use pp 2 or more, or "
+        "virtual_stages 1",
+        config.virtual_stages);
+  }
+  if (config.pp * config.virtual_stages > model.layers) {
+    return fmt::format(
+        "pp {} × virtual_stages {} is more than the {} layers of {}; the nearest valid "
+        "choice is virtual_stages {}",
+        config.pp, config.virtual_stages, model.layers, model.name, model.layers / config.pp);
+  }
+  if (config.seq > model.positions) {
+    return fmt::format(
+        "seq {0} is more than the {1} positions of {2}; the nearest valid choice is seq {1}",
+        config.seq, model.positions, model.name);
+  }
+  return std::nullopt;
+}
+
+Problem group_problem(const Config& config) {
+  const int replica = config.tp * config.pp;
+  if (config.ranks % replica != 0) {
+    return fmt::format(
+        "ranks {} is no multiple of tp {} × pp {}; the nearest valid choice is ranks {}",
+        config.ranks, config.tp, config.pp, nearest_multiple(replica, config.ranks));
+  }
+  if (config.ranks % config.nodes != 0) {
+    return fmt::format(
+        "{} ranks do not spread evenly over {} nodes; the nearest valid choice is nodes {}",
+        config.ranks, config.nodes, nearest_divisor(config.ranks, config.nodes));
+  }
+  if (config.global_batch % config.dp() != 0) {
+    return fmt::format(
+        "global_batch {} does not divide among {} data-parallel replicas; the nearest "
+        "valid choice is global_batch {}",
+        config.global_batch, config.dp(), nearest_multiple(config.dp(), config.global_batch));
+  }
+  if (config.replica_batch() % config.micro_batch != 0) {
+    return fmt::format(
+        "micro_batch {} does not divide the {} samples that a replica takes each step; "
+        "the nearest valid choice is micro_batch {}",
+        config.micro_batch, config.replica_batch(),
+        nearest_divisor(config.replica_batch(), config.micro_batch));
+  }
+  if (config.sequence_parallel && config.tp == 1) {
+    return "sequence_parallel splits tokens over tensor-parallel ranks, and tp is 1; use tp 2 or "
+           "more, or leave it off";
+  }
+  if (config.sequence_parallel && std::int64_t{config.micro_batch} * config.seq % config.tp != 0) {
+    const int unit = config.tp / std::gcd(config.tp, config.micro_batch);
+    return fmt::format(
+        "sequence_parallel needs micro_batch {} × seq {} to be a multiple of tp {}; the "
+        "nearest valid choice is seq {}",
+        config.micro_batch, config.seq, config.tp, std::max(unit, config.seq / unit * unit));
+  }
+  return std::nullopt;
+}
+
+Problem worker_problem(const Config& config) {
+  if (!config.command.empty()) {
+    if (config.fault) return "fault is made by the built-in worker; leave it out with a command";
+    return std::nullopt;
+  }
+  if (config.dtype == DType::bf16 && config.backend == BackendKind::cpu) {
+    return "dtype bf16 needs backend cuda; on the CPU use dtype fp32";
+  }
+  if (config.grad_dtype == DType::bf16 && config.dtype != DType::bf16) {
+    return "grad_dtype bf16 needs dtype bf16; use grad_dtype fp32";
+  }
+  if (config.fault && config.fault->rank >= config.ranks) {
+    return fmt::format("fault names rank {}, and the ranks are 0 to {}", config.fault->rank,
+                       config.ranks - 1);
+  }
+  if (config.fault && config.fault->step >= config.warmup + config.steps) {
+    return fmt::format("fault names step {}, and the steps, warm-up included, are 0 to {}",
+                       config.fault->step, config.warmup + config.steps - 1);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Problem layout_problem(const Config& config, const ModelSpec& model) {
+  if (Problem problem = model_problem(config, model)) return problem;
+  if (Problem problem = group_problem(config)) return problem;
+  return worker_problem(config);
+}
+
+}  // namespace parorch

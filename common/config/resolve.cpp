@@ -1,0 +1,81 @@
+#include "common/config/resolve.hpp"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "common/base/error.hpp"
+#include "common/base/text.hpp"
+#include "common/config/values.hpp"
+
+namespace parorch {
+namespace {
+
+std::string absolute_path(const std::string& path) {
+  std::string text = std::filesystem::absolute(path).lexically_normal();
+  if (text.size() > 1 && text.ends_with('/')) text.pop_back();
+  return text;
+}
+
+bool counts_in_id(const Key& key, const Config& config, const Basis& basis) {
+  if (key.in_id == InId::if_given) return basis.given.contains(key.name);
+  if (key.in_id != InId::off_default) return key.in_id == InId::always;
+  Config usual = key.set_default == nullptr ? Config() : config;
+  if (key.set_default != nullptr) key.set_default(usual, basis);
+  return key.codec.write(usual) != key.codec.write(config);
+}
+
+/// Hashes lines sorted by name, so that the order of declaration is free to change.
+std::string config_id(const Config& config, const Basis& basis) {
+  std::map<std::string, std::string> parts;
+  for (const Key& key : config_keys()) {
+    if (!counts_in_id(key, config, basis)) continue;
+    const Json value = key.codec.write(config);
+    parts[key.name] =
+        value.is_number_float() ? fmt::format("{}", value.get<double>()) : plain_text(value);
+  }
+  if (const ModelSpec& model = basis.model; !find_preset(config.model)) {
+    // An edited config.json is another model.
+    parts["model"] +=
+        fmt::format(" {} {} {} {}", model.layers, model.heads, model.width, parameter_count(model));
+  }
+  std::string text;
+  for (const auto& [name, value] : parts) text += fmt::format("{}={}\n", name, value);
+  return fmt::format("{:016x}", stable_hash(text));
+}
+
+}  // namespace
+
+Resolved resolve_defaults(const Json& keys, const Site& site) {
+  Resolved run{.given = Json::object()};
+  const Json normal = normalize_keys(keys);
+  for (const auto& item : normal.items()) {
+    if (!item.value().is_null()) run.given[item.key()] = item.value();
+  }
+  Config& config = run.config;
+  from_json(run.given, config);
+  run.model = load_model(config.model);
+  const bool is_preset = find_preset(config.model).has_value();
+  if (!is_preset) config.model = absolute_path(config.model);
+  if (!config.tokens.empty()) config.tokens = absolute_path(config.tokens);
+
+  const Basis basis{run.given, run.model, site};
+  for (const Key& key : config_keys()) {
+    if (key.name == "batch" && run.given.contains("global_batch")) {
+      config.batch = static_cast<int>(ceil_div(config.global_batch, config.ranks));
+    } else if (key.set_default != nullptr && !run.given.contains(key.name)) {
+      key.set_default(config, basis);
+    }
+  }
+  run.id = config_id(config, basis);
+  if (is_preset && run.model.family == Family::gpt2) run.model.positions = config.seq;
+  return run;
+}
+
+Resolved resolve_config(const Json& keys, const Site& site) {
+  Resolved run = resolve_defaults(keys, site);
+  if (const auto problem = layout_problem(run.config, run.model)) throw InputError(*problem);
+  return run;
+}
+
+}  // namespace parorch

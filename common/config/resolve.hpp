@@ -1,0 +1,30 @@
+// From the keys that a user gave to a config that can run:
+//   const Resolved run = resolve_config({{"model", "tiny"}, {"tp", 2}, {"ranks", 4}});
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+
+#include "common/config/keys.hpp"
+
+namespace parorch {
+
+struct Resolved {
+  Config config;
+  ModelSpec model;
+  std::string id;  ///< The record's: 16 hexadecimal digits.
+  Json given;      ///< The keys that were not left to their defaults, normalized.
+};
+
+/// Fills in every default, even of an impossible layout. Throws InputError for an unknown key or
+/// model, or a bad value. Paths become absolute.
+Resolved resolve_defaults(const Json& keys, const Site& site = {});
+
+/// Why the layout cannot exist, with the nearest one that can; nothing if it is legal.
+std::optional<std::string> layout_problem(const Config& config, const ModelSpec& model);
+
+/// resolve_defaults, and an InputError for an impossible layout.
+Resolved resolve_config(const Json& keys, const Site& site = {});
+
+}  // namespace parorch

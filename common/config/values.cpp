@@ -1,0 +1,143 @@
+#include "common/config/values.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "common/base/error.hpp"
+#include "common/base/spelling.hpp"
+
+namespace parorch {
+namespace {
+
+[[noreturn]] void refuse(const Json& value, const std::string& wanted) {
+  throw InputError(fmt::format("must be {}, not {}", wanted,
+                               value.dump(-1, ' ', false, Json::error_handler_t::replace)));
+}
+
+/// Takes a number off the front of `text`.
+template <class Number>
+bool take_number(std::string_view& text, Number& number) {
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
+  text.remove_prefix(static_cast<std::size_t>(result.ptr - text.data()));
+  return result.ec == std::errc();
+}
+
+std::string read_word(const Json& value) {
+  if (value.is_structured() || value.is_null()) refuse(value, "text or a number");
+  std::string word = plain_text(value);
+  if (word.find('\0') != std::string::npos) refuse(value, "text without a NUL character");
+  return word;
+}
+
+}  // namespace
+
+std::string plain_text(const Json& value) {
+  return value.is_string() ? value.get<std::string>()
+                           : value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::uint64_t read_integer(const Json& value, std::uint64_t least, std::uint64_t most) {
+  const std::string text = plain_text(value);
+  std::string_view rest = text;
+  std::uint64_t number = 0;
+  if (!take_number(rest, number) || (!rest.empty() && rest != ".0") || number < least ||
+      number > most) {
+    refuse(value, fmt::format("a whole number from {} to {}", least, most));
+  }
+  return number;
+}
+
+double read_number(const Json& value, double least) {
+  const std::string text = plain_text(value);
+  std::string_view rest = text;
+  double number = 0;
+  if (!take_number(rest, number) || !rest.empty() || std::isnan(number) || std::isinf(number) ||
+      number < least) {
+    refuse(value, fmt::format("a number, {} or more", least));
+  }
+  return number == 0 ? 0 : number;
+}
+
+bool read_boolean(const Json& value) {
+  const std::string text = lower_case(plain_text(value));
+  if (text == "true" || text == "yes" || text == "on" || text == "1") return true;
+  if (text == "false" || text == "no" || text == "off" || text == "0") return false;
+  refuse(value, "true or false");
+}
+
+std::string read_text(const Json& value) {
+  if (!value.is_string() || value.get_ref<const std::string&>().empty()) refuse(value, "text");
+  return read_word(value);
+}
+
+std::size_t read_choice(const Json& value, const std::vector<std::string>& choices) {
+  const std::string text = plain_text(value);
+  for (std::size_t i = 0; i < choices.size(); ++i) {
+    if (lower_case(text) == lower_case(choices[i])) return i;
+  }
+  throw InputError(fmt::format("cannot be \"{}\"; {}", text, suggestion(text, choices)));
+}
+
+std::int64_t read_bytes(const Json& value) {
+  const std::string text = lower_case(plain_text(value));
+  std::string_view unit = text;
+  double bytes = 0;
+  const bool has_number = take_number(unit, bytes);
+  if (unit.starts_with(' ')) unit.remove_prefix(1);
+  const std::size_t power = unit.empty() ? std::string::npos : std::string("kmgt").find(unit[0]);
+  if (power != std::string::npos) {
+    unit.remove_prefix(1);
+    const bool binary = unit.starts_with('i');
+    if (binary) unit.remove_prefix(1);
+    bytes *= std::pow(binary ? 1024.0 : 1000.0, static_cast<double>(power + 1));
+  }
+  // A bare 45 surely means gigabytes, but guessing would be worse than asking.
+  const bool plausible = bytes >= 1e3 && bytes < 1e18;
+  if (!has_number || (!unit.empty() && unit != "b") || !plausible) {
+    refuse(value, "a size with its unit, such as 45GB");
+  }
+  return std::llround(bytes);
+}
+
+std::map<std::string, std::string> read_assignments(const Json& value) {
+  std::map<std::string, std::string> pairs;
+  if (value.is_object()) {
+    for (const auto& item : value.items()) pairs[item.key()] = read_word(item.value());
+  } else {
+    for (const Json& item : value.is_array() ? value : Json::array({value})) {
+      const std::string text = read_word(item);
+      const std::size_t equals = text.find('=');
+      if (equals == std::string::npos) refuse(item, "NAME=VALUE");
+      pairs[text.substr(0, equals)] = text.substr(equals + 1);
+    }
+  }
+  for (const auto& pair : pairs) {
+    if (pair.first.empty() || pair.first.find_first_of({'=', '\0'}) != std::string::npos) {
+      refuse(pair.first, "named, without \"=\"");
+    }
+  }
+  return pairs;
+}
+
+std::vector<std::string> read_words(const Json& value) {
+  Json list = value;
+  if (value.is_string()) {
+    const std::string text = read_text(value);
+    if (text.starts_with('[')) {
+      list = Json::parse(text, nullptr, false);
+    } else if (text.find(' ') == std::string::npos) {
+      list = Json::array({text});
+    }
+  }
+  if (!list.is_array()) {
+    refuse(value, R"(a list of words such as ["python", "train.py"], since no shell splits it)");
+  }
+  std::vector<std::string> words;
+  for (const Json& word : list) words.push_back(read_word(word));
+  return words;
+}
+
+}  // namespace parorch
