@@ -7,3 +7,4 @@ parorch_library(train train parorch_program)
 parorch_library(analysis analysis parorch_program)
 
 parorch_library(config config parorch_base)
+parorch_library(data data parorch_train)

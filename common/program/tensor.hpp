@@ -71,6 +71,10 @@ struct Placement {
     const std::int64_t j = first + i;
     return (row + j / block_columns) * columns + column + j % block_columns;
   }
+  /// How many elements from `i` on are in one row, and so neighbours in the whole tensor too.
+  [[nodiscard]] std::int64_t run_from(std::int64_t i) const {
+    return block_columns - (first + i) % block_columns;
+  }
 };
 
 }  // namespace parorch

@@ -1,0 +1,173 @@
+#include "common/data/checkpoint.hpp"
+
+#include <fmt/core.h>
+
+#include <bit>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "common/base/error.hpp"
+
+namespace parorch {
+namespace {
+
+constexpr const char* kHead = "lm_head.weight";
+
+float from_bf16(const char* at) { return join_float({load<std::uint16_t>(at), 0}); }
+
+float from_fp16(const char* at) {
+  const std::uint32_t bits = load<std::uint16_t>(at);
+  const std::uint32_t magnitude = (bits & 0x7fffU) << 13U;
+  // The product moves the exponent's bias from 15 to 127, and is exact for subnormals too.
+  const float value = (bits & 0x7c00U) == 0x7c00U ? std::bit_cast<float>(magnitude | 0x7f800000U)
+                                                  : std::bit_cast<float>(magnitude) * 0x1p112F;
+  return (bits & 0x8000U) != 0 ? -value : value;
+}
+
+template <float (*Convert)(const char*)>
+void convert(const char* from, std::int64_t stride_bytes, std::span<float> values) {
+  for (float& value : values) {
+    value = Convert(from);
+    from += stride_bytes;
+  }
+}
+
+struct Encoding {
+  std::string_view name;
+  std::int64_t bytes;
+  void (*read)(const char*, std::int64_t, std::span<float>);
+};
+constexpr std::array kEncodings = {Encoding{"F32", 4, convert<load<float>>},
+                                   Encoding{"BF16", 2, convert<from_bf16>},
+                                   Encoding{"F16", 2, convert<from_fp16>}};
+
+const Encoding* encoding_of(std::string_view type) {
+  const auto* found = std::ranges::find(kEncodings, type, &Encoding::name);
+  return found == kEncodings.end() ? nullptr : found;
+}
+
+std::string short_name(const std::string& name) {
+  for (const std::string_view prefix : {"transformer.", "model."}) {
+    if (name.starts_with(prefix)) return name.substr(prefix.size());
+  }
+  return name;
+}
+
+/// Older checkpoints store the causal mask and the rotary frequencies, which follow from the
+/// config.
+bool is_derived(std::string_view name) {
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+         name.ends_with("rotary_emb.inv_freq");
+}
+
+std::string shown(const std::vector<std::int64_t>& shape) { return Json(shape).dump(); }
+
+}  // namespace
+
+Checkpoint::Checkpoint(const ModelSpec& model) : tied_(model.tied) {
+  for (const std::string& path : model.weight_files) add_file(path);
+  // Of two tied tensors a file keeps one, and it may be the head.
+  if (const auto head = entries_.find(kHead); tied_ && head != entries_.end()) {
+    entries_.emplace(model.family == Family::gpt2 ? "wte.weight" : "embed_tokens.weight",
+                     head->second);
+  }
+}
+
+void Checkpoint::add_file(const std::string& path) {
+  const std::string_view bytes = files_.emplace_back(path).bytes();
+  const auto damaged = [&](const std::string& what) {
+    return InputError(fmt::format("{} {}; download or copy it again", path, what));
+  };
+  if (bytes.starts_with("version https://git-lfs")) {
+    throw InputError(path + " is a Git LFS pointer, not the weights; run `git lfs pull` there");
+  }
+  // The header's length, the header in JSON, and then the tensors.
+  constexpr std::size_t kPrefix = sizeof(std::uint64_t);
+  if (bytes.size() < kPrefix || load<std::uint64_t>(bytes.data()) > bytes.size() - kPrefix) {
+    throw damaged("is cut short or is no safetensors file");
+  }
+  const std::string_view text = bytes.substr(kPrefix, load<std::uint64_t>(bytes.data()));
+  const std::string_view data = bytes.substr(kPrefix + text.size());
+  try {
+    const Json header = Json::parse(text);
+    for (const auto& item : header.items()) {
+      if (item.key() == "__metadata__") continue;
+      const Json& about = item.value();
+      const auto begin = about.at("data_offsets").at(0).get<std::size_t>();
+      const auto end = about.at("data_offsets").at(1).get<std::size_t>();
+      if (begin > end || end > data.size()) {
+        throw damaged(fmt::format("is cut short: {} ends at byte {} of the data, which has {}",
+                                  item.key(), end, data.size()));
+      }
+      const Entry entry{item.key(), about.at("dtype").get<std::string>(),
+                        about.at("shape").get<std::vector<std::int64_t>>(), files_.size() - 1,
+                        data.substr(begin, end - begin)};
+      if (const auto [other, added] = entries_.emplace(short_name(item.key()), entry); !added) {
+        throw InputError(fmt::format("{} is in both {} and {}; keep one checkpoint in a folder",
+                                     item.key(), files_[other->second.file].path(), path));
+      }
+    }
+  } catch (const Json::exception& error) {
+    throw damaged(fmt::format("has a damaged header ({})", error.what()));
+  }
+}
+
+const Checkpoint::Entry& Checkpoint::find(const Piece& piece) const {
+  const auto found = entries_.find(piece.name);
+  if (found == entries_.end()) {
+    throw InputError(fmt::format(
+        "the weights in {} have no tensor {}; check that they belong to this config.json",
+        std::filesystem::path(files_.front().path()).parent_path().string(), piece.name));
+  }
+  const Entry& entry = found->second;
+  const auto refusal = [&](const std::string& what) {
+    return InputError(fmt::format("{}: {} {}", files_[entry.file].path(), entry.name, what));
+  };
+  const Encoding* encoding = encoding_of(entry.type);
+  if (encoding == nullptr) {
+    throw refusal(fmt::format("is {}; save the weights as F32, BF16 or F16", entry.type));
+  }
+  std::vector<std::int64_t> shape = {piece.rows, piece.placement.columns};
+  if (piece.transposed) std::swap(shape[0], shape[1]);
+  if (piece.placement.columns == 1 && entry.shape != shape) shape = {piece.rows};
+  if (entry.shape != shape) {
+    throw refusal(
+        fmt::format("has shape {}, and config.json gives {}", shown(entry.shape), shown(shape)));
+  }
+  if (std::ssize(entry.bytes) != piece.rows * piece.placement.columns * encoding->bytes) {
+    throw refusal(fmt::format("has {} bytes, which is not {} {}", entry.bytes.size(), shown(shape),
+                              entry.type));
+  }
+  return entry;
+}
+
+void Checkpoint::check_whole(std::span<const Piece> pieces) const {
+  std::set<const Entry*> used;
+  for (const Piece& piece : pieces) used.insert(&find(piece));
+  for (const auto& [name, entry] : entries_) {
+    if (used.contains(&entry) || is_derived(name) || (tied_ && name == kHead)) continue;
+    throw InputError(fmt::format(
+        "{}: {} is no part of the model that config.json describes, and would be ignored; check "
+        "that the two belong together",
+        files_[entry.file].path(), entry.name));
+  }
+}
+
+void Checkpoint::read(const Piece& piece, std::int64_t first, std::span<float> values) const {
+  const Entry& entry = find(piece);
+  const Encoding& encoding = *encoding_of(entry.type);
+  const Placement& place = piece.placement;
+  for (std::int64_t i = 0; i < std::ssize(values);) {
+    const std::int64_t count = std::min(std::ssize(values) - i, place.run_from(first + i));
+    const std::int64_t index = place.whole_index(first + i);
+    const std::int64_t stored =
+        piece.transposed ? index % place.columns * piece.rows + index / place.columns : index;
+    encoding.read(entry.bytes.data() + stored * encoding.bytes,
+                  (piece.transposed ? piece.rows : 1) * encoding.bytes, values.subspan(i, count));
+    i += count;
+  }
+  files_[entry.file].release_pages();
+}
+
+}  // namespace parorch

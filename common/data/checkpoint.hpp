@@ -1,0 +1,44 @@
+// A model's weights in safetensors files. Everything here throws InputError.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/config/model.hpp"
+#include "common/data/mapped_file.hpp"
+#include "common/program/program.hpp"
+
+namespace parorch {
+
+class Checkpoint {
+ public:
+  /// Reads the headers, and checks that the files hold all that those promise.
+  explicit Checkpoint(const ModelSpec& model);
+
+  /// Checks that these are the files' tensors: none missing, none of another shape or of a type
+  /// that is not read, and none left over that would change what the model computes.
+  void check_whole(std::span<const Piece> pieces) const;
+
+  /// The piece's elements from `first` on.
+  void read(const Piece& piece, std::int64_t first, std::span<float> values) const;
+
+ private:
+  struct Entry {
+    std::string name;  ///< As stored.
+    std::string type;
+    std::vector<std::int64_t> shape;
+    std::size_t file = 0;
+    std::string_view bytes;
+  };
+
+  void add_file(const std::string& path);
+  [[nodiscard]] const Entry& find(const Piece& piece) const;
+
+  bool tied_;
+  std::vector<MappedFile> files_;
+  std::map<std::string, Entry> entries_;  ///< By Piece::name.
+};
+
+}  // namespace parorch

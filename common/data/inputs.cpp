@@ -1,0 +1,16 @@
+#include "common/data/inputs.hpp"
+
+#include "common/data/checkpoint.hpp"
+#include "common/data/tokens.hpp"
+#include "common/train/step.hpp"
+
+namespace parorch {
+
+void check_inputs(const Config& config, const ModelSpec& model) {
+  TokenSource(config, model.vocab).check_ids();
+  if (model.weight_files.empty()) return;
+  // A rank on its own has a piece of every tensor.
+  Checkpoint(model).check_whole(build_step({.seq = 1}, model, 0).pieces);
+}
+
+}  // namespace parorch

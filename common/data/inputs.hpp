@@ -1,0 +1,13 @@
+// Refuses bad data before any process starts.
+#pragma once
+
+#include "common/config/config.hpp"
+#include "common/config/model.hpp"
+
+namespace parorch {
+
+/// Throws InputError if the built-in worker could not train on the config's tokens or load the
+/// model's weights. It reads no weights, only their headers. The layout does not matter.
+void check_inputs(const Config& config, const ModelSpec& model);
+
+}  // namespace parorch

@@ -1,0 +1,58 @@
+// The token ids that a run trains on. A sample depends only on its number in the whole run, so
+// every layout sees the same data.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "common/config/config.hpp"
+#include "common/data/mapped_file.hpp"
+#include "common/program/tensor.hpp"
+
+namespace parorch {
+
+/// A .npy array of any integer type, or raw little-endian uint16. Throws InputError.
+class TokenFile {
+ public:
+  explicit TokenFile(const std::string& path);
+
+  [[nodiscard]] std::int64_t size() const { return size_; }
+  /// Refuses an id that is not below `vocab`.
+  [[nodiscard]] std::int32_t at(std::int64_t index, int vocab) const;
+
+ private:
+  void read_npy_header();
+
+  MappedFile file_;
+  std::size_t start_ = 0;
+  std::int64_t size_ = 0;
+  int item_bytes_ = 2;
+  bool is_signed_ = false;
+  bool big_endian_ = false;
+};
+
+/// The config's `tokens` file, or else ids drawn from its seed. Throws InputError.
+class TokenSource {
+ public:
+  TokenSource(const Config& config, int vocab);
+
+  /// int32 [2, samples, seq], the inputs and then the targets, for part of a step's global batch.
+  [[nodiscard]] std::vector<std::int32_t> batch(int step, Range samples) const;
+
+  /// Looks at every id that the run will read, and at least at the file's first 2^24.
+  void check_ids() const;
+
+ private:
+  [[nodiscard]] std::int32_t id(std::int64_t sample, std::int64_t position) const;
+
+  std::optional<TokenFile> file_;
+  std::uint64_t key_;
+  int vocab_;
+  std::int64_t seq_;
+  std::int64_t global_batch_;
+  std::int64_t steps_;
+};
+
+}  // namespace parorch
