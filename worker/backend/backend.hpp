@@ -51,6 +51,8 @@ struct MemoryPool {
   std::int64_t free_bytes = 0;
   std::int64_t total_bytes = 0;
   std::int64_t reserve_bytes = 0;  ///< What this rank's libraries will yet take beside the arena.
+  /// What `memory_limit` counts beside the arena: a GPU rank's context and libraries, taken or not.
+  std::int64_t context_bytes = 0;
 };
 
 struct StepInput {

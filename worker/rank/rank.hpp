@@ -1,0 +1,23 @@
+// What the parts of a rank's life share.
+#pragma once
+
+#include "common/config/config.hpp"
+#include "common/config/model.hpp"
+#include "worker/rank/peers.hpp"
+
+namespace parorch {
+
+struct Rank {
+  Seat seat;
+  Link& link;
+  Heartbeat& heartbeat;
+  Peers& peers;
+  Json job;
+  Config config;
+  ModelSpec model;
+  Program program;
+  MemoryPlan plan;
+  std::unique_ptr<Backend> backend;
+};
+
+}  // namespace parorch

@@ -1,0 +1,60 @@
+#include "worker/rank/steps.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "common/data/tokens.hpp"
+#include "worker/rank/fault.hpp"
+
+namespace parorch {
+namespace {
+
+op::Schedule schedule_of(const Config& config, int step) {
+  const auto correction = [&](double beta) {
+    return static_cast<float>(1 / (1 - std::pow(beta, step + 1)));
+  };
+  return {static_cast<float>(config.lr), correction(op::AdamW::kBeta1),
+          correction(op::AdamW::kBeta2)};
+}
+
+void report_step(Rank& rank, int step, const StepResult& result) {
+  const double norm = std::sqrt(static_cast<double>(result.grad_squares));
+  rank.link.send(protocol::Step{step, result.ms, result.loss, norm});
+  if (std::isfinite(result.loss) && std::isfinite(norm)) return;
+  // Every rank has these totals. One that left first would cut off those still receiving them.
+  rank.peers.barrier("the end");
+  rank.link.fail(
+      {.status = Status::diverged,
+       .message = fmt::format("the loss is {:.4g} and the gradient norm {:.4g} in step {}",
+                              std::abs(result.loss), std::abs(norm), step),
+       .hint = "lower --lr or set --clip; if one rank trains where this layout does not, "
+               "run `parorch verify` with the same keys",
+       .shared = true});
+}
+
+}  // namespace
+
+void run_steps(Rank& rank) {
+  const Config& config = rank.config;
+  Backend& backend = *rank.backend;
+  const TokenSource tokens(config, rank.model.vocab);
+  const auto input = [&](int step) {
+    return StepInput{tokens.batch(step, rank.program.samples), schedule_of(config, step)};
+  };
+  const int steps = config.warmup + config.steps;
+  const int faulty = config.fault ? config.fault->step : -1;
+  int queued = 0;  // The first step that has not been launched.
+  for (int step = 0; step < steps; ++step) {
+    rank.heartbeat.enter(step < config.warmup ? "warmup" : "train", step);
+    if (step == faulty) {
+      ++queued;
+      report_step(rank, step, run_faulty_step(rank, input(step)));
+      continue;
+    }
+    while (queued < std::min(step + 2, steps) && queued != faulty) backend.launch(input(queued++));
+    report_step(rank, step, backend.collect());
+  }
+}
+
+}  // namespace parorch

@@ -1,0 +1,52 @@
+#include "worker/rank/weights.hpp"
+
+#include "common/data/checkpoint.hpp"
+
+namespace parorch {
+namespace {
+
+constexpr std::int64_t kChunk = 1 << 20;
+
+void write_masters(Backend& backend, const Tensor& weight, const Tensor& remainder,
+                   const std::vector<float>& masters) {
+  if (weight.type == DType::fp32) {
+    backend.write(weight, masters.data());
+    return;
+  }
+  std::vector<std::uint16_t> rounded(masters.size());
+  std::vector<std::int16_t> remainders(masters.size());
+  for (std::size_t i = 0; i < masters.size(); ++i) {
+    const SplitFloat parts = split_float(masters[i]);
+    rounded[i] = parts.bf16;
+    remainders[i] = parts.remainder;
+  }
+  backend.write(weight, rounded.data());
+  if (remainder) backend.write(remainder, remainders.data());
+}
+
+}  // namespace
+
+void load_weights(Rank& rank) {
+  Backend& backend = *rank.backend;
+  for (const Constant& constant : rank.program.constants) {
+    write_masters(backend, constant.tensor, {}, constant.values);
+  }
+  if (rank.model.weight_files.empty()) {
+    backend.run(rank.program.initialize);
+    return;
+  }
+  const Checkpoint checkpoint(rank.model);
+  std::vector<float> masters;
+  for (const Piece& piece : rank.program.pieces) {
+    for (std::int64_t first = 0; first < piece.weight.count; first += kChunk) {
+      const std::int64_t count = std::min(kChunk, piece.weight.count - first);
+      masters.resize(count);
+      checkpoint.read(piece, first, masters);
+      write_masters(backend, piece.weight.slice(first, count), piece.remainder.slice(first, count),
+                    masters);
+      rank.heartbeat.tick();
+    }
+  }
+}
+
+}  // namespace parorch
