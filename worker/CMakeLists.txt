@@ -1,1 +1,4 @@
+parorch_library(rank rank
+  parorch_config parorch_data parorch_protocol parorch_train Threads::Threads)
 
+add_subdirectory(cpu)

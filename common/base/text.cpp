@@ -6,6 +6,8 @@ namespace parorch {
 
 std::string format_bytes(std::int64_t bytes) {
   const auto value = static_cast<double>(bytes);
+  if (value >= 1e18) return fmt::format("{:.1f} EB", value / 1e18);
+  if (value >= 1e15) return fmt::format("{:.1f} PB", value / 1e15);
   if (value >= 1e12) return fmt::format("{:.1f} TB", value / 1e12);
   if (value >= 1e9) return fmt::format("{:.1f} GB", value / 1e9);
   if (value >= 1e6) return fmt::format("{:.1f} MB", value / 1e6);

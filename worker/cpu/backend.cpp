@@ -1,0 +1,162 @@
+#include "worker/cpu/backend.hpp"
+
+#include <sys/resource.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstring>
+#include <deque>
+#include <nlohmann/json.hpp>
+
+#include "worker/cpu/arena.hpp"
+#include "worker/cpu/communicator.hpp"
+#include "worker/cpu/host_memory.hpp"
+#include "worker/cpu/kernels/blas.hpp"
+#include "worker/cpu/streams.hpp"
+
+namespace parorch::cpu {
+namespace {
+
+// Beside the arena: sockets and staging for a rank, and OpenBLAS's packing space for each thread.
+constexpr std::int64_t kRankReserveBytes = 32'000'000;
+constexpr std::int64_t kThreadReserveBytes = 32'000'000;
+
+Json versions() { return {{"openblas", blas_version()}, {"gloo", gloo_version()}}; }
+
+/// Each collective's place among those of its group, on which the group's ranks agree.
+std::vector<std::uint32_t> number_collectives(const std::vector<Instruction>& step) {
+  std::array<std::uint32_t, kGroups> counts{};
+  std::vector<std::uint32_t> turns;
+  for (const Instruction& instruction : step) {
+    const std::optional<Group> group = group_of(instruction.op);
+    const bool message = std::holds_alternative<op::Send>(instruction.op) ||
+                         std::holds_alternative<op::Receive>(instruction.op);
+    turns.push_back(group && !message ? ++counts.at(static_cast<std::size_t>(*group)) : 0);
+  }
+  return turns;
+}
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const BackendOptions& options) : options_(options) {}
+
+  MemoryPool memory() override {
+    const HostMemory host = host_memory();
+    return {.id = "host",
+            .name = host.cgroup ? "host's cgroup" : "host",
+            .free_bytes = host.free_bytes,
+            .total_bytes = host.total_bytes,
+            .reserve_bytes = kRankReserveBytes + options_.threads * kThreadReserveBytes};
+  }
+
+  [[nodiscard]] Position position() const override {
+    const int own = blocked_in_;
+    return {ticks_, own < 0 && allocated_ ? streams_->waiting_in() : own};
+  }
+
+  void connect(const Program& program, Rendezvous& rendezvous) override {
+    communicator_.connect(program, rendezvous, options_.nodes);
+  }
+
+  void allocate(const Program& program, const MemoryPlan& plan) override {
+    program_ = &program;
+    arena_bytes_ = plan.arena_bytes;
+    arena_ = std::make_unique<Arena>(plan.arena_bytes);
+    arena_->fill(plan.persistent_bytes, [this] { ++ticks_; });
+    address_ = [&plan, base = arena_->data()](const Tensor& tensor) -> void* {
+      return base + plan.offset_of(tensor);
+    };
+    turns_ = number_collectives(program.step);
+    streams_ = std::make_unique<Streams>(program.step, [this](int index) {
+      const Instruction& instruction = program_->step[index];
+      perform(instruction, index, instruction.stream == Stream::main);
+    });
+    allocated_ = true;
+  }
+
+  void write(const Tensor& tensor, const void* host) override {
+    std::memcpy(address_(tensor), host, tensor.bytes());
+  }
+
+  void read(const Tensor& tensor, void* host) override {
+    std::memcpy(host, address_(tensor), tensor.bytes());
+  }
+
+  void run(std::span<const Instruction> instructions) override {
+    const std::vector<Instruction>& step = program_->step;
+    for (const Instruction& instruction : instructions) {
+      const bool in_step = !std::less()(&instruction, step.data()) &&
+                           std::less()(&instruction, step.data() + step.size());
+      perform(instruction, in_step ? static_cast<int>(&instruction - step.data()) : -1, true);
+    }
+  }
+
+  // The processor that would queue a step is the one that runs it, so the work waits for collect.
+  void launch(const StepInput& input) override { queued_.push_back(input); }
+
+  StepResult collect() override {
+    const auto start = std::chrono::steady_clock::now();
+    if (program_->tokens) write(program_->tokens, queued_.front().tokens.data());
+    write(program_->schedule, &queued_.front().schedule);
+    queued_.pop_front();
+    streams_->run_step();
+    std::array<float, 2> totals{};
+    read(program_->totals, totals.data());
+    const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
+    return {totals[0], totals[1], took.count()};
+  }
+
+  // More than any processor can address, so that it fails however the kernel overcommits.
+  void exhaust_memory() override { const Arena vast(std::int64_t{1} << 60U); }
+
+  void break_connections() override { communicator_.break_connections(); }
+
+  void report(Json& figures) override {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    figures["peak_bytes"] = arena_bytes_;
+    figures["device_bytes"] = std::int64_t{usage.ru_maxrss} * 1024;
+    figures["attention"] = "openblas";
+    figures["machine"] = {{"versions", versions()}, {"blas_core", blas_core()}};
+  }
+
+ private:
+  /// `index` is the instruction's in the step, or -1. With `blocking`, the rank does nothing else.
+  void perform(const Instruction& instruction, int index, bool blocking) {
+    if (group_of(instruction.op)) {
+      if (blocking) blocked_in_ = index;
+      communicator_.run(instruction, index < 0 ? 0 : turns_[index], address_);
+      if (blocking) blocked_in_ = -1;
+    } else {
+      execute(instruction.op, address_, options_.threads);
+    }
+    ++ticks_;
+  }
+
+  BackendOptions options_;
+  Communicator communicator_;
+  const Program* program_ = nullptr;
+  std::int64_t arena_bytes_ = 0;
+  std::unique_ptr<Arena> arena_;
+  Address address_;
+  std::vector<std::uint32_t> turns_;
+  std::deque<StepInput> queued_;
+  std::atomic<std::int64_t> ticks_ = 0;
+  std::atomic<int> blocked_in_ = -1;
+  std::atomic<bool> allocated_ = false;
+  std::unique_ptr<Streams> streams_;
+};
+
+}  // namespace
+
+BackendFactory backend_factory() {
+  return {.describe =
+              [] {
+                return Json{{"devices", Json::array()}, {"versions", versions()}};
+              },
+          .create = [](const BackendOptions& options) -> std::unique_ptr<Backend> {
+            return std::make_unique<CpuBackend>(options);
+          }};
+}
+
+}  // namespace parorch::cpu

@@ -1,0 +1,10 @@
+// The CPU back end: fp32 on OpenBLAS and Gloo.
+#pragma once
+
+#include "worker/rank/worker.hpp"
+
+namespace parorch::cpu {
+
+BackendFactory backend_factory();
+
+}  // namespace parorch::cpu

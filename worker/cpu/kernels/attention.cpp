@@ -1,0 +1,189 @@
+// Attention in blocks of scores that stay in the cache, with the softmax kept as a running maximum
+// and sum, so that no seq × seq matrix exists.
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "worker/cpu/kernels/blas.hpp"
+#include "worker/cpu/kernels/host.hpp"
+#include "worker/cpu/kernels/vectors.hpp"
+
+namespace parorch::cpu {
+namespace {
+
+constexpr std::int64_t kQueries = 64;
+constexpr std::int64_t kKeys = 256;  // A multiple of kQueries, so every query sees a key per block.
+using Block = std::array<float, kQueries * kKeys>;
+using PerQuery = std::array<float, kQueries>;
+
+/// Where one query head of one sample lies in qkv, in out and in log_sums, and their gradients.
+struct Head {
+  Head(const op::AttentionShape& shape, std::int64_t sample, std::int64_t head)
+      : dim(shape.head_dim),
+        stride(shape.qkv_columns()),
+        out_stride(shape.out_columns()),
+        scale(1 / std::sqrt(static_cast<float>(dim))),
+        query(sample * shape.seq * stride + head * dim),
+        key(sample * shape.seq * stride + out_stride + head / (shape.heads / shape.kv_heads) * dim),
+        value(key + shape.kv_heads * dim),
+        out(sample * shape.seq * out_stride + head * dim),
+        log_sums((sample * shape.heads + head) * shape.seq) {}
+
+  std::int64_t dim, stride, out_stride;
+  float scale;
+  std::int64_t query, key, value, out, log_sums;
+
+  /// scores[queries, keys] = scale · q · kᵀ, not yet masked.
+  void score(const float* qkv, Range queries, Range keys, Block& scores) const {
+    gemm(queries.size(), keys.size(), dim, scale, {qkv + query + queries.begin * stride, stride},
+         {qkv + key + keys.begin * stride, stride, true}, 0, scores.data(), kKeys);
+  }
+};
+
+Range keys_from(std::int64_t first, Range queries) {
+  return {first, std::min(first + kKeys, queries.end)};
+}
+
+/// Zeroes what comes after the query in its row of a block, and returns how much is left.
+std::int64_t mask(float* row, std::int64_t query, Range keys) {
+  const std::int64_t seen = std::min(query + 1, keys.end) - keys.begin;
+  std::fill(row + seen, row + keys.size(), 0.F);
+  return seen;
+}
+
+void attend(const Head& head, Range queries, const float* qkv, float* out, float* log_sums) {
+  alignas(64) Block scores;
+  PerQuery largest;
+  PerQuery sums{};
+  largest.fill(-std::numeric_limits<float>::infinity());
+  float* rows = out + head.out + queries.begin * head.out_stride;
+  for (std::int64_t first = 0; first < queries.end; first += kKeys) {
+    const Range keys = keys_from(first, queries);
+    head.score(qkv, queries, keys, scores);
+    for (std::int64_t i = 0; i < queries.size(); ++i) {
+      float* row = &scores[i * kKeys];
+      const std::int64_t seen = mask(row, queries.begin + i, keys);
+      const float top = std::max(largest[i], maximum(row, seen));
+      const float kept = exponential(largest[i] - top);
+      sums[i] = sums[i] * kept + exponentiate(row, top, 1, seen);
+      largest[i] = top;
+      if (first > 0) multiply(rows + i * head.out_stride, kept, head.dim);
+    }
+    gemm(queries.size(), head.dim, keys.size(), 1, {scores.data(), kKeys},
+         {qkv + head.value + first * head.stride, head.stride}, first > 0 ? 1 : 0, rows,
+         head.out_stride);
+  }
+  for (std::int64_t i = 0; i < queries.size(); ++i) {
+    multiply(rows + i * head.out_stride, 1 / sums[i], head.dim);
+    log_sums[head.log_sums + queries.begin + i] = largest[i] + std::log(sums[i]);
+  }
+}
+
+/// Turns the gradient of a row of probabilities into that of its scores.
+PARORCH_VECTORISED void softmax_backward(const float* probabilities, float expected, float* grad,
+                                         std::int64_t count) {
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) grad[i] = probabilities[i] * (grad[i] - expected);
+}
+
+struct Backward {
+  const float* qkv;
+  const float* out;
+  const float* log_sums;
+  const float* grad_out;
+  float* grad_qkv;
+};
+
+/// Writes the queries' gradient, and adds to that of the keys and values.
+void attend_backward(const Head& head, Range queries, const Backward& data) {
+  alignas(64) Block probabilities;
+  alignas(64) Block grad;
+  const std::int64_t count = queries.size();
+  const std::int64_t out_at = head.out + queries.begin * head.out_stride;
+  const std::int64_t query_at = head.query + queries.begin * head.stride;
+  const Matrix grad_out{data.grad_out + out_at, head.out_stride};
+  for (std::int64_t first = 0; first < queries.end; first += kKeys) {
+    const Range keys = keys_from(first, queries);
+    const std::int64_t key_at = head.key + first * head.stride;
+    const std::int64_t value_at = head.value + first * head.stride;
+    head.score(data.qkv, queries, keys, probabilities);
+    gemm(count, keys.size(), head.dim, 1, grad_out, {data.qkv + value_at, head.stride, true}, 0,
+         grad.data(), kKeys);
+    for (std::int64_t i = 0; i < count; ++i) {
+      float* row = &probabilities[i * kKeys];
+      const std::int64_t query = queries.begin + i;
+      const std::int64_t at = out_at + i * head.out_stride;
+      exponentiate(row, data.log_sums[head.log_sums + query], 1, mask(row, query, keys));
+      softmax_backward(row, dot(data.grad_out + at, data.out + at, head.dim), &grad[i * kKeys],
+                       keys.size());
+    }
+    gemm(keys.size(), head.dim, count, 1, {probabilities.data(), kKeys, true}, grad_out, 1,
+         data.grad_qkv + value_at, head.stride);
+    gemm(keys.size(), head.dim, count, head.scale, {grad.data(), kKeys, true},
+         {data.qkv + query_at, head.stride}, 1, data.grad_qkv + key_at, head.stride);
+    gemm(count, head.dim, keys.size(), head.scale, {grad.data(), kKeys},
+         {data.qkv + key_at, head.stride}, first > 0 ? 1 : 0, data.grad_qkv + query_at,
+         head.stride);
+  }
+}
+
+PARORCH_VECTORISED void turn(const float* angles, float direction, float* x, std::int64_t pairs) {
+#pragma omp simd
+  for (std::int64_t i = 0; i < pairs; ++i) {
+    const float cosine = angles[2 * i];
+    const float sine = direction * angles[2 * i + 1];
+    const float low = x[i];
+    const float high = x[i + pairs];
+    x[i] = low * cosine - high * sine;
+    x[i + pairs] = high * cosine + low * sine;
+  }
+}
+
+}  // namespace
+
+void run(const op::Rotary& op, const Host& host) {
+  const float* angles = host.floats(op.angles);
+  float* qkv = host.floats(op.qkv);
+  const op::AttentionShape& shape = op.shape;
+  host.parallel(shape.rows(), op.qkv.count, [&](std::int64_t r) {
+    for (std::int64_t h = 0; h < shape.heads + shape.kv_heads; ++h) {
+      turn(angles + r % shape.seq * shape.head_dim, op.inverse ? -1 : 1,
+           qkv + r * shape.qkv_columns() + h * shape.head_dim, shape.head_dim / 2);
+    }
+  });
+}
+
+void run(const op::Attention& op, const Host& host) {
+  const float* qkv = host.floats(op.qkv);
+  float* out = host.floats(op.out);
+  float* log_sums = host.floats(op.log_sums);
+  const op::AttentionShape& shape = op.shape;
+  const std::int64_t blocks = ceil_div(shape.seq, kQueries);
+  host.parallel(blocks * shape.batch * shape.heads, op.qkv.count, [&](std::int64_t task) {
+    const Head head(shape, task / blocks / shape.heads, task / blocks % shape.heads);
+    const std::int64_t first = task % blocks * kQueries;
+    attend(head, {first, std::min<std::int64_t>(first + kQueries, shape.seq)}, qkv, out, log_sums);
+  });
+}
+
+void run(const op::AttentionBackward& op, const Host& host) {
+  const Backward data{host.floats(op.qkv), host.floats(op.out), host.floats(op.log_sums),
+                      host.floats(op.grad_out), host.floats(op.grad_qkv)};
+  const op::AttentionShape& shape = op.shape;
+  // One thread takes all the queries of a key-value head, since they add to the same gradient.
+  host.parallel(std::int64_t{shape.batch} * shape.kv_heads, op.qkv.count, [&](std::int64_t task) {
+    const Range heads = share(shape.heads, task % shape.kv_heads, shape.kv_heads);
+    for (std::int64_t h = heads.begin; h < heads.end; ++h) {
+      const Head head(shape, task / shape.kv_heads, h);
+      for (std::int64_t t = 0; h == heads.begin && t < shape.seq; ++t) {
+        std::fill_n(data.grad_qkv + head.key + t * head.stride, head.dim, 0.F);
+        std::fill_n(data.grad_qkv + head.value + t * head.stride, head.dim, 0.F);
+      }
+      for (std::int64_t first = 0; first < shape.seq; first += kQueries) {
+        attend_backward(head, {first, std::min<std::int64_t>(first + kQueries, shape.seq)}, data);
+      }
+    }
+  });
+}
+
+}  // namespace parorch::cpu

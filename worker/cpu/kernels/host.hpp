@@ -1,0 +1,79 @@
+// What the kernels share: their operands' addresses, the threads, and their own declarations.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "worker/cpu/kernels.hpp"
+
+namespace parorch::cpu {
+
+struct Host {
+  const Address& address;
+  int threads;
+
+  /// Null for an absent tensor, and likewise the next.
+  [[nodiscard]] float* floats(const Tensor& tensor) const {
+    return tensor ? static_cast<float*>(address(tensor)) : nullptr;
+  }
+  [[nodiscard]] const std::int32_t* ids(const Tensor& tensor) const {
+    return tensor ? static_cast<const std::int32_t*>(address(tensor)) : nullptr;
+  }
+
+  /// Calls `task(i)` for each i below `tasks`, which together touch about `elements` numbers.
+  template <class Task>
+  void parallel(std::int64_t tasks, std::int64_t elements, Task task) const {
+    if (threads == 1 || tasks == 1 || elements < kWorthWaking) {
+      for (std::int64_t i = 0; i < tasks; ++i) task(i);
+      return;
+    }
+    // The team keeps one size, since OpenMP would otherwise end and restart threads.
+#pragma omp parallel for num_threads(threads) schedule(guided)
+    for (std::int64_t i = 0; i < tasks; ++i) task(i);
+  }
+
+  /// Calls `task(range)` for consecutive ranges of `length` that cover `count`.
+  template <class Task>
+  void in_chunks(std::int64_t count, std::int64_t length, std::int64_t elements, Task task) const {
+    parallel(ceil_div(count, length), elements, [&](std::int64_t i) {
+      task(Range{i * length, std::min(count, (i + 1) * length)});
+    });
+  }
+
+  /// Below this many elements, waking the other threads takes longer than the work.
+  static constexpr std::int64_t kWorthWaking = 1 << 16;
+};
+
+/// Part `index` of `parts` nearly equal ranges that cover `count`.
+inline Range share(std::int64_t count, std::int64_t index, std::int64_t parts) {
+  return {count * index / parts, count * (index + 1) / parts};
+}
+
+/// An optional operand's address, moved on.
+template <class T>
+T* advanced(T* data, std::int64_t elements) {
+  return data == nullptr ? nullptr : data + elements;
+}
+
+void run(const op::Matmul& op, const Host& host);
+void run(const op::Add& op, const Host& host);
+void run(const op::Zero& op, const Host& host);
+void run(const op::ColumnSum& op, const Host& host);
+void run(const op::Sum& op, const Host& host);
+void run(const op::GeluBackward& op, const Host& host);
+void run(const op::Swiglu& op, const Host& host);
+void run(const op::SwigluBackward& op, const Host& host);
+void run(const op::Norm& op, const Host& host);
+void run(const op::NormBackward& op, const Host& host);
+void run(const op::Rotary& op, const Host& host);
+void run(const op::Attention& op, const Host& host);
+void run(const op::AttentionBackward& op, const Host& host);
+void run(const op::Embed& op, const Host& host);
+void run(const op::EmbedBackward& op, const Host& host);
+void run(const op::LogitStats& op, const Host& host);
+void run(const op::CrossEntropy& op, const Host& host);
+void run(const op::Initialize& op, const Host& host);
+void run(const op::SumSquares& op, const Host& host);
+void run(const op::AdamW& op, const Host& host);
+
+}  // namespace parorch::cpu
