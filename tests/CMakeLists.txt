@@ -5,3 +5,5 @@ parorch_library(test_support support doctest::doctest parorch_base)
 parorch_tests(program parorch_train parorch_analysis)
 
 parorch_tests(config parorch_config)
+
+parorch_tests(group parorch_group parorch_keeper)

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/protocol/messages.hpp"
+#include "orchestrator/classify/verdict.hpp"
 
 namespace boost::asio {
 class io_context;
@@ -27,16 +28,12 @@ struct GroupSpec {
   std::filesystem::path log_dir;  ///< Exists; gets rank<N>.log.
   /// Called as the slowest rank's phase or step changes.
   std::function<void(const std::string& phase, int step)> on_progress;
-};
-
-/// The record's `failure`.
-struct Failure {
-  std::optional<int> rank;
-  std::optional<std::string> host;
-  std::optional<std::string> phase;
-  std::optional<int> step;
-  std::vector<std::string> evidence;
-  std::string hint;
+  /// Above 1, srun spreads the ranks evenly over the first nodes of this Slurm allocation.
+  int nodes = 1;
+  /// Ranks outnumber their GPUs: each then poses as a host of its own, which NCCL accepts.
+  bool share_gpus = false;
+  double kill_timeout_s = 30;  ///< A process that outlasts SIGKILL for this long is a survivor.
+  double node_timeout_s = 30;  ///< A node that is silent for this long is lost.
 };
 
 /// What one rank said before it ended.

@@ -1,0 +1,213 @@
+#include "orchestrator/classify/account.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+namespace parorch {
+namespace {
+
+constexpr std::size_t kMaxQuotedLines = 5;
+constexpr std::size_t kMaxMessageBytes = 1000;
+/// How long a living rank may go on printing after an error and still be stuck on it.
+constexpr double kLastWordsS = 10;
+
+struct SignalMeaning {
+  int number;
+  std::string_view name;
+  Weight weight;
+  std::string_view hint;
+};
+
+constexpr std::string_view kFromOutside = "something outside parorch signalled it";
+constexpr auto kSignals = std::to_array<SignalMeaning>({
+    {SIGSEGV, "SIGSEGV", Weight::likely,
+     "a bad memory access in native code: rerun with core dumps on (ulimit -c unlimited), or "
+     "PYTHONFAULTHANDLER=1"},
+    {SIGKILL, "SIGKILL", Weight::likely,
+     "the kernel counted no OOM kill, so a person, a scheduler or a watchdog sent it: check dmesg"},
+    {SIGBUS, "SIGBUS", Weight::likely, "/dev/shm may be full, or a mapped file has changed"},
+    {SIGILL, "SIGILL", Weight::likely, "the program was built for a newer processor"},
+    {SIGFPE, "SIGFPE", Weight::likely, "an integer division by zero: look for an empty shape"},
+    {SIGXCPU, "SIGXCPU", Weight::likely, "it passed the limit on CPU time (ulimit -t)"},
+    {SIGXFSZ, "SIGXFSZ", Weight::likely, "it passed the limit on file size (ulimit -f)"},
+    {SIGABRT, "SIGABRT", Weight::unexplained, "it aborted itself: read the end of its log"},
+    {SIGTERM, "SIGTERM", Weight::unexplained, kFromOutside},
+    {SIGINT, "SIGINT", Weight::unexplained, kFromOutside},
+    {SIGHUP, "SIGHUP", Weight::unexplained, kFromOutside},
+    {SIGPIPE, "SIGPIPE", Weight::connection, "it wrote to a connection that had been closed"},
+});
+
+const SignalMeaning* meaning_of(int signal) {
+  const auto* found = std::ranges::find(kSignals, signal, &SignalMeaning::number);
+  return found == kSignals.end() ? nullptr : &*found;
+}
+
+std::string describe(const RankExit& exit) {
+  const SignalMeaning* meaning = meaning_of(fatal_signal(exit));
+  if (exit.signal == 0) {
+    return fmt::format("exited with code {}{}", exit.code,
+                       meaning != nullptr ? fmt::format(" ({})", meaning->name) : "");
+  }
+  return meaning != nullptr ? fmt::format("was killed by {}", meaning->name)
+                            : fmt::format("was killed by signal {}", exit.signal);
+}
+
+std::pair<Weight, Status> weigh(Clue clue) {
+  switch (clue) {
+    case Clue::device_fault:
+      return {Weight::proven, Status::crash};
+    case Clue::oom:
+      return {Weight::proven, Status::oom};
+    case Clue::diverged:
+      return {Weight::proven, Status::diverged};
+    case Clue::exception:
+      return {Weight::likely, Status::crash};
+    case Clue::comm_own:
+      return {Weight::likely, Status::nccl_crash};
+    case Clue::comm_link:
+    case Clue::comm_vague:
+      return {Weight::connection, Status::nccl_crash};
+    case Clue::peer_lost:
+      return {Weight::peer_lost, Status::nccl_crash};
+    case Clue::waited:
+      return {Weight::waited, Status::timeout};
+    default:
+      return {Weight::unexplained, Status::crash};
+  }
+}
+
+Account from_error(const RankEvidence& rank, const protocol::Error& error) {
+  Account account{.status = error.status == Status::ok ? Status::crash : error.status,
+                  .at_s = rank.error_s,
+                  .hint = quotable(error.hint, kMaxMessageBytes),
+                  .blames_rank = !error.shared,
+                  .lines = {quotable(error.message, kMaxMessageBytes)}};
+  account.summary = ": " + account.lines.front();
+  if (error.victim) {
+    account.weight = error.status == Status::timeout ? Weight::waited : Weight::peer_lost;
+  } else if (error.status == Status::nccl_crash || error.status == Status::timeout) {
+    account.weight = Weight::connection;
+  }
+  // The table may know a remedy for the library message that it quotes.
+  std::string lower = error.message.substr(0, kMaxMessageBytes);
+  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
+  const Signature* signature = match_signature(lower);
+  if (account.hint.empty() && signature != nullptr) account.hint = signature->hint;
+  return account;
+}
+
+Account from_finding(const OutputReader& output, const Finding& root) {
+  const auto [weight, status] = weigh(root.clue);
+  Account account{.weight = weight, .status = status, .at_s = root.at_s};
+  account.summary = ": " + root.line;
+  account.kind = root.line.substr(0, root.line.find(':'));
+  if (root.signature != nullptr) {
+    account.kind = root.signature->patterns;
+    account.hint = root.signature->hint;
+    account.blames_rank = root.signature->blames_rank;
+  }
+  account.lines = {root.line};
+  for (const Finding& finding : output.findings()) {
+    if (account.lines.size() < kMaxQuotedLines && finding.traceback >= root.traceback &&
+        std::ranges::find(account.lines, finding.line) == account.lines.end()) {
+      account.lines.push_back(finding.line);
+    }
+  }
+  return account;
+}
+
+Account from_exit(const RankEvidence& rank, const RankExit& exit) {
+  Account account{.weight = Weight::unexplained, .at_s = exit.at_s};
+  account.summary = " " + describe(exit);
+  account.kind = account.summary;
+  account.lines = rank.output.last_lines();
+  if (const SignalMeaning* meaning = meaning_of(fatal_signal(exit))) {
+    account.weight = meaning->weight;
+    account.hint = meaning->hint;
+  } else if (!account.lines.empty()) {
+    account.summary += " after: " + account.lines.back();
+  }
+  return account;
+}
+
+/// SIGKILL alone proves nothing. With the kernel's count or Slurm's word it is the OOM killer's.
+std::optional<Account> from_oom_killer(const GroupEvidence& group, const RankEvidence& rank) {
+  if (!rank.exit || rank.exit->clean()) return std::nullopt;
+  const Finding* root = rank.output.root_finding();
+  const bool killed = fatal_signal(*rank.exit) == SIGKILL;
+  const bool child_killed =
+      root != nullptr && root->line.find("DataLoader worker") != std::string::npos;
+  const Finding* notice = find_anywhere(group, Clue::oom_killer);
+  if (!(killed || child_killed) || (!rank.oom_killed && notice == nullptr)) return std::nullopt;
+  return Account{
+      .status = Status::oom,
+      .at_s = rank.exit->at_s,
+      .summary = killed ? " was killed by the kernel: the host ran out of memory"
+                        : " lost a data loader worker: the host ran out of memory",
+      .hint = std::string(match_signature("oom_kill event")->hint),
+      .kind = "oom killer",
+      .lines = {notice != nullptr ? notice->line : "the kernel's oom_kill count has risen"}};
+}
+
+/// Whether a rank that has not failed outright is still in the trouble that it printed.
+bool still_stands(const RankEvidence& rank, const Finding& root) {
+  if (rank.failed() || rank.output.uncaught()) return true;
+  if (weigh(root.clue).first >= Weight::connection) return true;
+  // Programs print exceptions that they handle, and go on.
+  if (rank.exit && root.signature == nullptr) return false;
+  return rank.output.last_output_s() - root.at_s < kLastWordsS;
+}
+
+std::optional<Account> choose_account(const GroupEvidence& group, const RankEvidence& rank) {
+  if (rank.error) return from_error(rank, *rank.error);
+  if (auto account = from_oom_killer(group, rank)) return account;
+  std::optional<Account> printed;
+  const Finding* root = rank.output.root_finding();
+  if (root != nullptr && still_stands(rank, *root)) printed = from_finding(rank.output, *root);
+  if (!rank.exit || rank.exit->clean()) return printed;
+  // Libraries abort or fault on their way out of an error, but none sends itself SIGKILL.
+  if (printed && (!printed->victim() || fatal_signal(*rank.exit) != SIGKILL)) return printed;
+  return from_exit(rank, *rank.exit);
+}
+
+}  // namespace
+
+std::optional<Account> account_of(const GroupEvidence& group, int rank) {
+  const RankEvidence& evidence = group.ranks.at(static_cast<std::size_t>(rank));
+  std::optional<Account> account = choose_account(group, evidence);
+  if (!account) return std::nullopt;
+  account->rank = rank;
+  for (std::string& line : account->lines) line = fmt::format("rank {}: {}", rank, line);
+  if (evidence.exit) {
+    account->lines.push_back(fmt::format("rank {} {}", rank, describe(*evidence.exit)));
+  }
+  return account;
+}
+
+const Finding* find_anywhere(const GroupEvidence& group, Clue clue) {
+  for (const RankEvidence& rank : group.ranks) {
+    if (const Finding* finding = rank.output.first(clue)) return finding;
+  }
+  return group.launcher.first(clue);
+}
+
+int fatal_signal(const RankExit& exit) {
+  constexpr int kShellOffset = 128;
+  if (exit.signal != 0) return exit.signal;
+  return meaning_of(exit.code - kShellOffset) != nullptr ? exit.code - kShellOffset : 0;
+}
+
+std::string name_ranks(const std::vector<int>& ascending) {
+  std::string text = ascending.size() == 1 ? "rank " : "ranks ";
+  for (std::size_t first = 0, last = 0; first < ascending.size(); first = ++last) {
+    while (last + 1 < ascending.size() && ascending[last + 1] == ascending[last] + 1) ++last;
+    text += fmt::format("{}{}", first > 0 ? ", " : "", ascending[first]);
+    if (last > first) text += fmt::format("-{}", ascending[last]);
+  }
+  return text;
+}
+
+}  // namespace parorch

@@ -1,0 +1,60 @@
+// All that is known of a group when it is judged. Times are seconds on the orchestrator's clock, so
+// nodes need not agree on theirs.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/protocol/messages.hpp"
+#include "orchestrator/classify/output_reader.hpp"
+
+namespace parorch {
+
+/// An end that the rank came to by itself, not by being stopped.
+struct RankExit {
+  int code = 0;
+  int signal = 0;
+  double at_s = 0;
+
+  [[nodiscard]] bool clean() const { return code == 0 && signal == 0; }
+};
+
+struct RankEvidence {
+  std::string host;
+  OutputReader output;
+  std::optional<protocol::Error> error;
+  double error_s = 0;
+  std::optional<RankExit> exit;
+  bool oom_killed = false;  ///< The kernel had killed something beside it for memory by its end.
+  bool frozen = false;      ///< By SIGSTOP or a debugger.
+
+  protocol::Progress progress;
+  int steps_done = 0;
+  std::optional<int> bad_loss_step;
+  std::optional<double> heartbeat_s;  ///< The last one.
+  double moved_s = 0;
+
+  [[nodiscard]] bool failed() const { return error || (exit && !exit->clean()); }
+};
+
+/// A failure of a node or its keeper, and of no rank.
+struct NodeTrouble {
+  std::string host;
+  std::string message;
+  std::string hint;
+  double at_s = 0;
+};
+
+enum class Deadline : std::uint8_t { none, timeout, stall };
+
+struct GroupEvidence {
+  std::vector<RankEvidence> ranks;
+  OutputReader launcher;  ///< What srun and the keepers printed.
+  std::optional<NodeTrouble> trouble;
+  Deadline deadline = Deadline::none;
+  double limit_s = 0;  ///< Of the deadline that passed.
+  double now_s = 0;    ///< Stands still once the group is being stopped.
+};
+
+}  // namespace parorch

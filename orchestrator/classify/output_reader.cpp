@@ -1,0 +1,220 @@
+#include "orchestrator/classify/output_reader.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace parorch {
+namespace {
+
+constexpr std::size_t kMaxFindings = 32;
+constexpr std::size_t kRecentLineBytes = 401;  // One more than is quoted, so that a cut shows.
+constexpr double kForgetAfterS = 60;
+constexpr auto npos = std::string_view::npos;
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+bool is_name_character(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || is_digit(c) || c == '_' || c == '.';
+}
+
+std::string_view leading_name(std::string_view line) {
+  const auto length = std::ranges::find_if_not(line, is_name_character) - line.begin();
+  return line.substr(0, static_cast<std::size_t>(length));
+}
+
+/// Removes "[rank3]:" and the like. True if it is the "[rank3]: " of PyTorch's sys.excepthook.
+bool strip_rank_prefix(std::string_view& line) {
+  if (!line.starts_with('[')) return false;
+  const std::string_view name = leading_name(line.substr(1));
+  if (!line.substr(name.size() + 1).starts_with("]:")) return false;
+  line.remove_prefix(name.size() + 3);
+  if (!line.starts_with(' ')) return false;
+  line.remove_prefix(1);
+  return name.starts_with("rank");
+}
+
+/// The length of a tqdm bar at the start of the line. An error is printed right after it.
+std::size_t progress_bar_length(std::string_view line) {
+  const std::size_t bar = line.find("%|");
+  if (bar == npos) return 0;
+  const std::size_t end = line.find(']', bar);
+  return end == npos ? 0 : end + 1;
+}
+
+/// "KeyError: 'x'", or what C++, Rust and C's assert() print in its place.
+bool names_exception(std::string_view line) {
+  const std::string_view name = leading_name(line);
+  if (name.size() > 5 && (name.ends_with("Error") || name.ends_with("Exception"))) {
+    return name.size() == line.size() || line[name.size()] == ':';
+  }
+  return line.starts_with("  what():") || line.ends_with("' failed.") ||
+         (line.starts_with("thread '") && line.find("panicked at") != npos);
+}
+
+/// "step 12 ...", "Epoch: 3 ...", " iteration  100/ 200 ...".
+bool counts_steps(std::string_view lower) {
+  lower.remove_prefix(std::min(lower.size(), lower.find_first_not_of(" [")));
+  for (const std::string_view word : {"step", "iteration", "iter", "epoch"}) {
+    if (!lower.starts_with(word)) continue;
+    const std::size_t next = lower.find_first_not_of(" :=", word.size());
+    return next != npos && is_digit(lower[next]) && lower.find("fail") == npos &&
+           lower.find("error") == npos;
+  }
+  return false;
+}
+
+bool is_one_of(Clue clue, std::initializer_list<Clue> clues) {
+  return std::ranges::find(clues, clue) != clues.end();
+}
+
+}  // namespace
+
+void OutputReader::feed(OutputStream stream, std::string_view bytes, double now_s) {
+  now_s_ = now_s;
+  if (!uncaught_) survived(now_s - kForgetAfterS);
+  streams_.at(static_cast<std::size_t>(stream)).splitter.feed(bytes, [&](std::string_view line) {
+    read_line(stream, line);
+  });
+}
+
+void OutputReader::flush() {
+  for (const OutputStream stream : {OutputStream::out, OutputStream::err}) {
+    streams_.at(static_cast<std::size_t>(stream)).splitter.flush([&](std::string_view line) {
+      read_line(stream, line);
+    });
+  }
+}
+
+void OutputReader::survived(double until_s) {
+  std::erase_if(findings_, [&](const Finding& finding) { return finding.at_s < until_s; });
+  if (findings_.empty()) uncaught_ = false;
+}
+
+void OutputReader::read_line(OutputStream stream, std::string_view line) {
+  StreamState& state = streams_.at(static_cast<std::size_t>(stream));
+  lower_.resize(line.size());
+  std::ranges::transform(line, lower_.begin(), [](char c) {
+    return c >= 'A' && c <= 'Z' ? static_cast<char>(c + 32) : c;
+  });
+  const std::size_t bar = progress_bar_length(line);
+  if (bar > 0) note_loss(stream, line, read_loss(std::string_view(lower_).substr(0, bar)));
+  line.remove_prefix(bar);
+  const bool from_excepthook = strip_rank_prefix(line);
+  if (line.find_first_not_of(" \t") == npos) return;
+  const std::string_view lower = std::string_view(lower_).substr(lower_.size() - line.size());
+
+  std::rotate(state.recent.begin(), state.recent.begin() + 1, state.recent.end());
+  state.recent.back().assign(line.substr(0, kRecentLineBytes));
+  if (follow_traceback(state, line, from_excepthook)) return;
+
+  const bool raised =
+      names_exception(line) ||
+      (state.in_traceback && line.substr(leading_name(line).size()).starts_with(':'));
+  if (raised) state.in_traceback = false;
+  const bool refines = state.refinable_lines > 0 && !line.starts_with('[');
+  state.refinable_lines = refines ? state.refinable_lines - 1 : 0;
+  if (raised && std::exchange(state.ignored, false)) return;
+
+  const Signature* signature = match_signature(lower);
+  if (signature != nullptr && signature->clue != Clue::harmless) {
+    // The general exception just before was only the first line of this message.
+    if (refines && !findings_.empty() && findings_.back().signature == nullptr)
+      findings_.pop_back();
+    return add(stream, signature->clue, signature, line);
+  }
+  const LossReading loss = signature == nullptr ? read_loss(lower) : LossReading::none;
+  if (raised) {
+    if (lower.find("runtimeerror") != npos || lower.starts_with("torch."))
+      state.refinable_lines = 3;
+    return add(stream, loss == LossReading::not_finite ? Clue::diverged : Clue::exception, nullptr,
+               line);
+  }
+  note_loss(stream, line, loss);
+  // Only on the same stream: a buffered standard output arrives after the error that ended it.
+  if (!findings_.empty() && !uncaught_ && (loss == LossReading::finite || counts_steps(lower))) {
+    std::erase_if(findings_, [&](const Finding& finding) {
+      return finding.stream == stream && finding.clue != Clue::device_fault;
+    });
+  }
+}
+
+/// True for the lines around an exception, whose quoted source code proves nothing.
+bool OutputReader::follow_traceback(StreamState& state, std::string_view line,
+                                    bool from_excepthook) {
+  if (line.ends_with("Traceback (most recent call last):")) {
+    const bool continues = std::exchange(state.chained, false) || line.starts_with("Original");
+    if (!continues && !state.ignored) ++tracebacks_;
+    uncaught_ = uncaught_ || from_excepthook;
+    state.in_traceback = true;
+  } else if (line.starts_with("During handling of the above exception") ||
+             line.starts_with("The above exception was the direct cause")) {
+    state.chained = true;
+  } else if (line.starts_with("Exception ignored") || line.starts_with("Error in atexit")) {
+    state.ignored = true;
+  } else {
+    if (state.in_traceback && line.starts_with("  ")) return true;
+    // A line of another thread, or an exception without a message.
+    if (leading_name(line).size() == line.size() && !names_exception(line)) {
+      state.in_traceback = false;
+    }
+    return false;
+  }
+  return true;
+}
+
+void OutputReader::note_loss(OutputStream stream, std::string_view line, LossReading loss) {
+  if (loss == LossReading::finite) bad_loss_.reset();
+  if (loss == LossReading::not_finite && !bad_loss_) {
+    bad_loss_ = Finding{Clue::diverged, nullptr, quotable(line), now_s_, stream};
+  }
+}
+
+void OutputReader::add(OutputStream stream, Clue clue, const Signature* signature,
+                       std::string_view line) {
+  // Of a known error a few wordings are worth quoting, since the last often holds the detail.
+  const auto alike = std::ranges::count_if(findings_, [&](const Finding& finding) {
+    return finding.signature == signature && finding.clue == clue &&
+           finding.traceback == tracebacks_;
+  });
+  if (alike >= 3) return;
+  if (findings_.size() == kMaxFindings) findings_.erase(findings_.begin() + kMaxFindings / 2);
+  findings_.push_back({clue, signature, quotable(line), now_s_, stream, tracebacks_});
+}
+
+const Finding* OutputReader::first(Clue clue) const {
+  const auto found = std::ranges::find(findings_, clue, &Finding::clue);
+  return found == findings_.end() ? nullptr : &*found;
+}
+
+const Finding* OutputReader::root_finding() const {
+  const auto earliest = [&](std::initializer_list<Clue> clues, int traceback) -> const Finding* {
+    const auto found = std::ranges::find_if(findings_, [&](const Finding& finding) {
+      return finding.traceback >= traceback && is_one_of(finding.clue, clues);
+    });
+    return found == findings_.end() ? nullptr : &*found;
+  };
+  if (const Finding* fault = first(Clue::device_fault)) return fault;
+  if (const Finding* last = earliest({Clue::oom, Clue::diverged}, tracebacks_)) return last;
+  // An exception of the program's own shows that it had got over what came before, unless the
+  // collective library had failed by then.
+  const Finding* own = earliest({Clue::exception}, tracebacks_);
+  const Finding* comm = earliest(
+      {Clue::comm_own, Clue::comm_link, Clue::comm_vague, Clue::peer_lost, Clue::waited}, 0);
+  if (own != nullptr && (comm == nullptr || own < comm)) return own;
+  for (const Finding* finding :
+       {earliest({Clue::oom, Clue::diverged}, 0), first(Clue::comm_own), first(Clue::comm_link),
+        earliest({Clue::peer_lost, Clue::waited}, 0), comm, first(Clue::exception)}) {
+    if (finding != nullptr) return finding;
+  }
+  return first(Clue::vague_crash);
+}
+
+std::vector<std::string> OutputReader::last_lines() const {
+  std::vector<std::string> lines;
+  for (const std::string& line : streams_.at(streams_[1].recent.back().empty() ? 0 : 1).recent) {
+    if (!line.empty()) lines.push_back(quotable(line));
+  }
+  return lines;
+}
+
+}  // namespace parorch

@@ -1,0 +1,226 @@
+#include "orchestrator/classify/verdict.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "orchestrator/classify/account.hpp"
+#include "orchestrator/classify/stall.hpp"
+
+namespace parorch {
+namespace {
+
+using Accounts = std::vector<Account>;
+
+/// How long the others get after the first failure. The longest leaves time to end them within 3 s.
+constexpr double kSettleCertainS = 0.1;
+constexpr double kSettleLikelyS = 0.75;
+constexpr double kSettleUnknownS = 1.8;
+/// How long a rank may sit silent after an uncaught exception.
+constexpr double kTeardownS = 10;
+/// How much earlier a failure must be to outweigh one that is one grade more telling.
+constexpr double kHeadStartS = 0.5;
+
+constexpr std::string_view kDivergedHint = "lower lr, set clip, or use a wider dtype";
+
+Accounts gather(const GroupEvidence& group) {
+  Accounts accounts;
+  for (int rank = 0; rank < std::ssize(group.ranks); ++rank) {
+    if (auto account = account_of(group, rank)) accounts.push_back(std::move(*account));
+  }
+  return accounts;
+}
+
+const RankEvidence& rank_of(const GroupEvidence& group, const Account& account) {
+  return group.ranks.at(static_cast<std::size_t>(account.rank));
+}
+
+const Account* find_cause(const GroupEvidence& group, const Accounts& accounts) {
+  const auto lateness = [&](const Account& account) {
+    // An exception that a living rank printed may be one that it handled.
+    const RankEvidence& rank = rank_of(group, account);
+    const bool doubtful =
+        !rank.failed() && !rank.output.uncaught() && account.weight != Weight::proven;
+    return std::pair(doubtful, account.at_s + kHeadStartS * static_cast<int>(account.weight));
+  };
+  const Account* cause = nullptr;
+  for (const Account& account : accounts) {
+    if (!account.victim() && (cause == nullptr || lateness(account) < lateness(*cause))) {
+      cause = &account;
+    }
+  }
+  return cause;
+}
+
+std::vector<int> victims_among(const Accounts& accounts) {
+  std::vector<int> ranks;
+  for (const Account& account : accounts) {
+    if (account.victim()) ranks.push_back(account.rank);
+  }
+  return ranks;
+}
+
+Verdict blame(const GroupEvidence& group, const Accounts& accounts, const Account& cause) {
+  const auto alike = std::ranges::count(accounts, cause.kind, &Account::kind);
+  const bool everyone = !cause.kind.empty() && alike > 1 && alike == std::ssize(group.ranks);
+  Verdict verdict{cause.status, "", {.evidence = cause.lines, .hint = cause.hint}};
+  if (everyone) {
+    verdict.error = "every rank" + cause.summary;
+  } else if (cause.summary.starts_with(": rank ") || !cause.blames_rank) {
+    verdict.error = cause.summary.substr(2);
+  } else {
+    verdict.error = fmt::format("rank {}{}", cause.rank, cause.summary);
+  }
+  if (cause.blames_rank && !everyone) verdict.failure.rank = cause.rank;
+  if (verdict.failure.hint.empty())
+    verdict.failure.hint = fmt::format("read rank{}.log", cause.rank);
+  if (const std::vector<int> victims = victims_among(accounts); !victims.empty()) {
+    verdict.failure.evidence.push_back(name_ranks(victims) + " only lost a peer or waited for one");
+  }
+  return verdict;
+}
+
+/// Every account is a victim's, so the cause left no word.
+Verdict explain_victims(const GroupEvidence& group, const Accounts& accounts) {
+  const Account& first = *std::ranges::min_element(accounts, {}, &Account::at_s);
+  const std::vector<int> victims = victims_among(accounts);
+  // A rank that gives up waiting takes its connections with it, at nearly the same moment.
+  const auto waiter = std::ranges::find_if(accounts, [&](const Account& account) {
+    return account.weight == Weight::waited && account.at_s < first.at_s + kHeadStartS / 2;
+  });
+  if (waiter != accounts.end()) {
+    Verdict verdict = explain_stall(group, victims);
+    verdict.failure.evidence.push_back(waiter->lines.front());
+    return verdict;
+  }
+  std::vector<int> left;
+  for (int number = 0; number < std::ssize(group.ranks); ++number) {
+    const auto& exit = group.ranks.at(static_cast<std::size_t>(number)).exit;
+    if (exit && exit->at_s < first.at_s + kHeadStartS &&
+        !std::ranges::binary_search(victims, number)) {
+      left.push_back(number);
+    }
+  }
+  Verdict verdict{Status::nccl_crash, "", {.evidence = first.lines}};
+  if (left.empty()) {
+    verdict.error = fmt::format("{} lost a connection, and no rank shows a cause{}",
+                                name_ranks(victims), first.summary);
+    verdict.failure.hint = "that leaves the network: retry, and if it recurs set NCCL_DEBUG=INFO";
+    return verdict;
+  }
+  verdict.status = Status::crash;
+  verdict.error = name_ranks(left) + " exited with code 0 while others still needed it";
+  if (left.size() == 1) verdict.failure.rank = left.front();
+  verdict.failure.hint = "every rank must make the same collective calls, and end with a barrier";
+  return verdict;
+}
+
+/// Losses are averaged over ranks, or logged by one, so this names no rank.
+std::optional<Verdict> from_loss(const GroupEvidence& group) {
+  Verdict verdict{Status::diverged, "", {.hint = std::string(kDivergedHint)}};
+  for (std::size_t number = 0; number < group.ranks.size(); ++number) {
+    const RankEvidence& rank = group.ranks[number];
+    const auto& printed = rank.output.bad_loss();
+    if (rank.bad_loss_step) {
+      verdict.error = fmt::format("the loss is not finite at step {}", *rank.bad_loss_step);
+      verdict.failure.step = rank.bad_loss_step;
+    } else if (printed) {
+      verdict.error = "the loss is not finite: " + printed->line;
+    } else {
+      continue;
+    }
+    verdict.failure.evidence = {fmt::format("rank {}: {}", number, verdict.error)};
+    return verdict;
+  }
+  return std::nullopt;
+}
+
+/// What was done to the job as a whole. The ranks' deaths then follow from it.
+std::optional<Verdict> from_outside(const GroupEvidence& group) {
+  const auto quoting = [](Status status, const Finding& notice) {
+    return Verdict{status,
+                   notice.line,
+                   {.evidence = {notice.line}, .hint = std::string(notice.signature->hint)}};
+  };
+  if (const Finding* notice = find_anywhere(group, Clue::time_limit)) {
+    return quoting(Status::timeout, *notice);
+  }
+  std::optional<Verdict> verdict;
+  if (const Finding* notice = find_anywhere(group, Clue::oom_killer)) {
+    verdict = quoting(Status::oom, *notice);
+  } else if (group.trouble) {
+    verdict = Verdict{Status::crash,
+                      group.trouble->message,
+                      {.evidence = group.launcher.last_lines(), .hint = group.trouble->hint}};
+    verdict->failure.evidence.push_back(group.trouble->message);
+  } else if (const Finding* cancel = find_anywhere(group, Clue::cancelled)) {
+    verdict = quoting(Status::crash, *cancel);
+  }
+  if (verdict && group.trouble && !group.trouble->host.empty())
+    verdict->failure.host = group.trouble->host;
+  return verdict;
+}
+
+Verdict decide(const GroupEvidence& group) {
+  const bool all_clean = std::ranges::all_of(group.ranks, [](const RankEvidence& rank) {
+    return rank.exit && !rank.failed() && !rank.output.uncaught();
+  });
+  const std::optional<Verdict> diverged = from_loss(group);
+  if (all_clean) return diverged.value_or(Verdict{});
+
+  const Accounts accounts = gather(group);
+  const Account* cause = find_cause(group, accounts);
+  if (auto verdict = from_outside(group)) {
+    const bool own_cause = cause != nullptr && (cause->weight == Weight::proven ||
+                                                (group.trouble && cause->weight == Weight::likely &&
+                                                 cause->at_s < group.trouble->at_s - kHeadStartS));
+    if (!own_cause) return *verdict;
+  }
+  if (diverged && (cause == nullptr || cause->weight == Weight::unexplained)) return *diverged;
+  if (cause != nullptr) return blame(group, accounts, *cause);
+  return accounts.empty() ? explain_stall(group, {}) : explain_victims(group, accounts);
+}
+
+double patience_s(const GroupEvidence& group) {
+  const Accounts accounts = gather(group);
+  const Account* cause = find_cause(group, accounts);
+  if (cause == nullptr) return kSettleUnknownS;
+  const RankEvidence& rank = rank_of(group, *cause);
+  const bool confirmed = std::ranges::any_of(
+      group.ranks, [](const RankEvidence& other) { return other.error && other.error->victim; });
+  if (cause->weight == Weight::proven && rank.error) return kSettleCertainS;
+  if (confirmed && (rank.error || cause->weight <= Weight::likely)) return kSettleCertainS;
+  return rank.error || cause->weight <= Weight::likely ? kSettleLikelyS : kSettleUnknownS;
+}
+
+}  // namespace
+
+Verdict judge(const GroupEvidence& group) {
+  Verdict verdict = decide(group);
+  if (verdict.status == Status::ok) return verdict;
+  Failure& failure = verdict.failure;
+  const auto step_of = [](const RankEvidence& rank) { return rank.progress.step; };
+  const RankEvidence& rank = failure.rank ? group.ranks.at(static_cast<std::size_t>(*failure.rank))
+                                          : *std::ranges::min_element(group.ranks, {}, step_of);
+  if (failure.rank) failure.host = rank.host;
+  if (!rank.progress.phase.empty()) failure.phase = rank.progress.phase;
+  if (!failure.step && rank.progress.step >= 0) failure.step = rank.progress.step;
+  return verdict;
+}
+
+std::optional<double> settled_at_s(const GroupEvidence& group) {
+  std::optional<double> failed_s;
+  std::optional<double> stuck_s;
+  const auto keep_earliest = [](std::optional<double>& kept, double time_s) {
+    kept = std::min(kept.value_or(time_s), time_s);
+  };
+  if (group.trouble) keep_earliest(failed_s, group.trouble->at_s);
+  for (const RankEvidence& rank : group.ranks) {
+    if (rank.error) keep_earliest(failed_s, rank.error_s);
+    if (rank.exit && !rank.exit->clean()) keep_earliest(failed_s, rank.exit->at_s);
+    if (rank.output.uncaught()) keep_earliest(stuck_s, rank.output.last_output_s() + kTeardownS);
+  }
+  return failed_s ? *failed_s + patience_s(group) : stuck_s;
+}
+
+}  // namespace parorch

@@ -1,0 +1,119 @@
+#include "orchestrator/group/allocation.hpp"
+
+#include <fmt/core.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <charconv>
+#include <iterator>
+#include <sstream>
+
+#include "common/base/error.hpp"
+#include "orchestrator/process/descriptor.hpp"
+
+namespace parorch {
+namespace {
+
+/// The words that scontrol prints.
+std::vector<std::string> scontrol(const std::vector<std::string>& arguments, const Variables& env) {
+  DescriptorPair output = make_pipe();
+  const Descriptor nothing(checked(open("/dev/null", O_RDONLY | O_CLOEXEC), "/dev/null"));
+  const pid_t pid = spawn({find_program("scontrol", env), arguments, env, nothing.get(),
+                           output.child.get(), output.child.get()});
+  close(output.child.release());
+  std::string text;
+  std::array<char, 4096> buffer{};
+  for (ssize_t count = 0; (count = read(output.parent.get(), buffer.data(), buffer.size())) != 0;) {
+    if (count > 0) text.append(buffer.data(), static_cast<std::size_t>(count));
+    if (count < 0 && errno != EINTR) break;
+  }
+  int status = 0;
+  while (waitpid(pid, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (status != 0) {
+    throw InputError(fmt::format("cannot ask Slurm about {}: {}", arguments.back(),
+                                 text.substr(0, text.find('\n'))));
+  }
+  std::istringstream stream(text);
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+/// Of "gpu:2(IDX:0-1)", "gpu:a100:1(IDX:0),gpu:v100:1(IDX:1)" or "nic:1".
+int count_gpus(std::string gres) {
+  for (std::size_t open = 0; (open = gres.find('(')) != std::string::npos;) {
+    gres.erase(open, gres.find(')', open) - open + 1);
+  }
+  int total = 0;
+  std::istringstream entries(gres);
+  for (std::string entry; std::getline(entries, entry, ',');) {
+    int count = 0;
+    std::from_chars(entry.data() + entry.rfind(':') + 1, entry.data() + entry.size(), count);
+    if (entry.starts_with("gpu:")) total += count;
+  }
+  return total;
+}
+
+/// srun reads its defaults from these, and they describe the job's tasks, not one keeper.
+bool shapes_step(std::string_view name) {
+  constexpr auto kPrefixes = std::to_array<std::string_view>(
+      {"SLURM_NTASKS",       "SLURM_NPROCS",       "SLURM_NNODES",    "SLURM_GPUS",
+       "SLURM_GPU_BIND",     "SLURM_GRES",         "SLURM_TRES_",     "SLURM_CPUS_PER_",
+       "SRUN_CPUS_PER_TASK", "SLURM_CPU_BIND",     "SLURM_MEM_BIND",  "SLURM_MEM_PER_",
+       "SLURM_DISTRIBUTION", "SLURM_EXACT",        "SLURM_EXCLUSIVE", "SLURM_HOSTFILE",
+       "SLURM_LABELIO",      "SLURM_UNBUFFEREDIO", "SLURM_STDINMODE", "SLURM_STDOUTMODE",
+       "SLURM_STDERRMODE",   "SRUN_INPUT",         "SRUN_OUTPUT",     "SRUN_ERROR"});
+  return std::ranges::any_of(kPrefixes, [&](auto prefix) { return name.starts_with(prefix); });
+}
+
+}  // namespace
+
+std::vector<AllocatedNode> allocated_nodes(int count, const Variables& env) {
+  const auto job = env.find("SLURM_JOB_ID");
+  if (job == env.end()) {
+    throw InputError(fmt::format(
+        "nodes is {0}, and this is no Slurm allocation: run inside `salloc --nodes {0}`, or use "
+        "`parorch submit`",
+        count));
+  }
+  // A line for each run of like nodes: "Nodes=n[1-2] CPU_IDs=0-7 Mem=64000 GRES=gpu:2(IDX:0-1)".
+  std::vector<AllocatedNode> nodes;
+  const std::vector<std::string> words = scontrol({"--details", "show", "job", job->second}, env);
+  for (std::size_t i = 0; i + 1 < words.size(); ++i) {
+    if (!words[i].starts_with("Nodes=") || !words[i + 1].starts_with("CPU_IDs=")) continue;
+    const bool has_gres = i + 3 < words.size() && words[i + 3].starts_with("GRES=");
+    const int gpus = has_gres ? count_gpus(words[i + 3].substr(5)) : 0;
+    for (const std::string& name : scontrol({"show", "hostnames", words[i].substr(6)}, env)) {
+      nodes.push_back({name, gpus});
+    }
+  }
+  if (std::ssize(nodes) < count) {
+    throw InputError(fmt::format("nodes is {}, and Slurm job {} has {}: ask for more with --nodes",
+                                 count, job->second, nodes.size()));
+  }
+  nodes.resize(static_cast<std::size_t>(count));
+  return nodes;
+}
+
+std::string node_address(const std::string& name, const Variables& env) {
+  constexpr std::string_view kField = "NodeAddr=";
+  for (const std::string& word : scontrol({"show", "node", name}, env)) {
+    if (word.starts_with(kField)) return word.substr(kField.size());
+  }
+  return name;
+}
+
+SpawnRequest through_srun(const SpawnRequest& request, const AllocatedNode& node) {
+  SpawnRequest srun = request;
+  srun.program = find_program("srun", request.env);
+  std::erase_if(srun.env, [](const auto& entry) { return shapes_step(entry.first); });
+  // With --mem=0 and --overlap the step shares all that the job holds there with the orchestrator.
+  srun.arguments = {"--nodes=1",  "--ntasks=1",   "--nodelist=" + node.name,
+                    "--overlap",  "--mem=0",      "--cpu-bind=none",
+                    "--mpi=none", "--export=ALL", "--job-name=parorch-keeper"};
+  if (node.gpus > 0) srun.arguments.push_back(fmt::format("--gres=gpu:{}", node.gpus));
+  srun.arguments.push_back(request.program);
+  srun.arguments.insert(srun.arguments.end(), request.arguments.begin(), request.arguments.end());
+  return srun;
+}
+
+}  // namespace parorch

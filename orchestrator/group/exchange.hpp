@@ -1,0 +1,62 @@
+// The orchestrator's side of the ranks' socket: cuts connections into messages, serves the group's
+// key-value store, and keeps what each rank reports. Garbage costs bounded memory.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "orchestrator/classify/evidence.hpp"
+#include "orchestrator/group/group.hpp"
+
+namespace parorch {
+
+struct ConnectionId {
+  int node = 0;
+  int number = 0;
+  auto operator<=>(const ConnectionId&) const = default;
+};
+
+class Exchange {
+ public:
+  using Line = std::shared_ptr<const std::string>;
+
+  /// Writes what the ranks say into `evidence`, at its `now_s`.
+  Exchange(GroupEvidence& evidence, const Json& job,
+           std::function<void(ConnectionId, const Line&)> reply);
+
+  void receive(ConnectionId id, std::string_view bytes);
+  void close(ConnectionId id);
+
+  /// Whether any rank has sent a heartbeat or a step.
+  [[nodiscard]] bool reports_progress() const { return reports_progress_; }
+  std::vector<RankReport> take_reports();
+
+ private:
+  struct Connection {
+    std::optional<std::size_t> rank;
+    std::string partial;
+    bool overlong = false;  ///< The rest of this line is skipped.
+    std::set<std::string> wanted;
+  };
+
+  void handle(ConnectionId id, Connection& connection, std::string_view line);
+  void put(const protocol::Put& entry);
+  void note(RankEvidence& rank, protocol::Progress progress);
+  void note(std::size_t number, const protocol::Step& step);
+  void note(std::size_t number, const protocol::Report& report, std::size_t line_bytes);
+
+  GroupEvidence& evidence_;
+  std::function<void(ConnectionId, const Line&)> reply_;
+  std::map<ConnectionId, Connection> connections_;
+  std::map<std::string, Line> store_;
+  std::size_t store_bytes_ = 0;
+  std::vector<RankReport> reports_;
+  std::vector<std::size_t> figure_bytes_;
+  bool reports_progress_ = false;
+};
+
+}  // namespace parorch

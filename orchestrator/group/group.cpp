@@ -1,0 +1,335 @@
+#include "orchestrator/group/group.hpp"
+
+#include <fmt/core.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+
+#include "orchestrator/classify/account.hpp"
+#include "orchestrator/group/exchange.hpp"
+#include "orchestrator/group/keeper_link.hpp"
+#include "orchestrator/group/placement.hpp"
+#include "orchestrator/group/rank_log.hpp"
+
+namespace parorch {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr double kTickS = 0.05;
+constexpr double kLogPeriodS = 0.5;
+constexpr double kFailureGraceS = 0.3;  // From SIGTERM to SIGKILL.
+constexpr double kInterruptGraceS = 1;
+constexpr double kInterruptPatienceS = 2.2;
+constexpr double kKeeperMarginS = 0.5;  // For a keeper to answer after its own patience is spent.
+constexpr double kSlowStartFactor = 4;  // srun waits for prologs and a busy controller.
+/// A scheduler signals the ranks a moment before the orchestrator, and that is no outcome.
+constexpr double kAwaitInterruptS = 1.8;
+
+/// Seconds since the start, less any time for which this process was suspended: after Ctrl-Z the
+/// ranks' heartbeats are unread, not missing.
+class GroupClock {
+ public:
+  double now_s() {
+    const Clock::time_point previous = std::exchange(last_, Clock::now());
+    return elapsed_s_ += std::min(1.0, std::chrono::duration<double>(last_ - previous).count());
+  }
+  [[nodiscard]] double wall_s() const {
+    return std::chrono::duration<double>(Clock::now() - start_).count();
+  }
+
+ private:
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point last_ = start_;
+  double elapsed_s_ = 0;
+};
+
+class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
+ public:
+  Group(EventLoop& loop, GroupSpec spec, std::function<void(GroupOutcome)> on_done)
+      : loop_(loop),
+        spec_(std::move(spec)),
+        on_done_(std::move(on_done)),
+        placement_(place_group(spec_)),
+        evidence_{.ranks = std::vector<RankEvidence>(static_cast<std::size_t>(spec_.ranks))},
+        exchange_(evidence_, spec_.job,
+                  [this](ConnectionId id, const Exchange::Line& line) {
+                    nodes_.at(id.node).link->send({FrameKind::data, id.number, *line});
+                  }),
+        nodes_(placement_.nodes.size()) {}
+
+  void start() {
+    for (int rank = 0; rank < spec_.ranks; ++rank) {
+      logs_.emplace_back(spec_.log_dir / fmt::format("rank{}.log", rank));
+    }
+    for (std::size_t index = 0; index < nodes_.size(); ++index) {
+      nodes_[index].host = placement_.nodes[index].name;
+      nodes_[index].link = std::make_unique<KeeperLink>(
+          loop_, placement_.nodes[index].keeper,
+          KeeperLink::Callbacks{[this, index](const Frame& frame) { on_frame(index, frame); },
+                                [this](std::string_view bytes) {
+                                  evidence_.launcher.feed(OutputStream::err, bytes, now_s_);
+                                },
+                                [this, index] { on_link_end(nodes_[index]); }});
+    }
+    // The timer owns the group, which so runs to its end whether or not the caller keeps it.
+    ticker_ = every(loop_, kTickS, [self = shared_from_this()] { self->tick(); });
+  }
+
+  void interrupt() override {
+    if (!ticker_) return;
+    advance_clock();
+    outcome_.interrupted = outcome_.interrupted || !all_exited() || signalled_s_ ||
+                           std::ranges::any_of(evidence_.ranks, &RankEvidence::failed);
+    stop(kInterruptGraceS, kInterruptPatienceS);
+  }
+
+ private:
+  struct Node {
+    std::unique_ptr<KeeperLink> link;
+    std::string host;
+    std::string socket;  ///< Empty until the keeper is ready.
+    int port = 0;
+    double heard_s = 0;
+    bool stopping = false;
+    bool done = false;
+  };
+
+  void advance_clock() {
+    now_s_ = clock_.now_s();
+    if (!give_up_s_) evidence_.now_s = now_s_;
+  }
+
+  [[nodiscard]] bool all_exited() const { return exits_ == spec_.ranks; }
+
+  void on_frame(std::size_t index, const Frame& frame) {
+    advance_clock();
+    Node& node = nodes_[index];
+    node.heard_s = now_s_;
+    const ConnectionId connection{static_cast<int>(index), frame.channel};
+    switch (frame.kind) {
+      case FrameKind::ready:
+        return on_ready(index, Json::parse(frame.payload));
+      case FrameKind::out:
+      case FrameKind::err:
+        return on_output(node, frame);
+      case FrameKind::data:
+        if (!node.stopping) exchange_.receive(connection, frame.payload);
+        return show_progress();
+      case FrameKind::closed:
+        if (!node.stopping) exchange_.close(connection);
+        return;
+      case FrameKind::exited:
+        return on_exit(evidence_.ranks.at(frame.channel), Json::parse(frame.payload));
+      case FrameKind::signalled:
+        if (frame.channel == SIGTERM) signalled_s_ = signalled_s_.value_or(now_s_);
+        return;
+      case FrameKind::stopping:
+        node.stopping = true;
+        return;
+      case FrameKind::trouble:
+        note_trouble(node,
+                     fmt::format("cannot run ranks on {}: {}", node.host, quotable(frame.payload)),
+                     "the command and parorch must be at the same paths on every node");
+        return stop(0, spec_.kill_timeout_s);
+      case FrameKind::done:
+        node.done = true;
+        for (const Json news = Json::parse(frame.payload); const int pid : news.at("survivors")) {
+          outcome_.survivors.push_back(pid);
+        }
+        return;
+      default:
+        return;
+    }
+  }
+
+  void on_ready(std::size_t index, const Json& news) {
+    Node& node = nodes_[index];
+    if (node.host.empty()) node.host = news.at("host");
+    node.socket = news.at("socket");
+    node.port = news.at("port");
+    const NodePlan& plan = placement_.nodes[index];
+    for (int local = 0; local < plan.ranks; ++local) {
+      evidence_.ranks.at(plan.first_rank + local).host = node.host;
+    }
+    if (give_up_s_ || std::ranges::count(nodes_, 0, &Node::port) > 0) return;
+    launched_s_ = now_s_;
+    for (std::size_t each = 0; each < nodes_.size(); ++each) {
+      const std::string order = launch_order(spec_, placement_, each, nodes_.front().port);
+      nodes_[each].link->send({FrameKind::launch, 0, order});
+    }
+  }
+
+  void on_output(const Node& node, const Frame& frame) {
+    logs_.at(frame.channel).append(frame.payload);
+    if (node.stopping) return;
+    RankEvidence& rank = evidence_.ranks.at(frame.channel);
+    rank.output.feed(frame.kind == FrameKind::out ? OutputStream::out : OutputStream::err,
+                     frame.payload, evidence_.now_s);
+    if (!exchange_.reports_progress()) rank.moved_s = evidence_.now_s;
+  }
+
+  void on_exit(RankEvidence& rank, const Json& news) {
+    ++exits_;
+    rank.frozen = news.at("frozen");
+    if (news.at("stopped")) return;
+    const int status = news.at("wait_status");
+    rank.exit = {.code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+                 .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
+                 .at_s = evidence_.now_s};
+    rank.oom_killed = news.at("oom_kills") > 0;
+    rank.output.flush();
+    if (fatal_signal(*rank.exit) == SIGTERM) signalled_s_ = signalled_s_.value_or(now_s_);
+    if (all_exited()) check_ranks();
+  }
+
+  void on_link_end(const Node& node) {
+    advance_clock();
+    if (!node.done && !give_up_s_) {
+      evidence_.launcher.flush();
+      const std::vector<std::string> said = evidence_.launcher.last_lines();
+      note_trouble(
+          node,
+          fmt::format(fmt::runtime(node.socket.empty() ? "the keeper did not start on {}{}"
+                                                       : "lost node {}: its keeper ended{}"),
+                      node.host.empty() ? "this host" : node.host,
+                      said.empty() ? "" : " (" + said.back() + ")"),
+          "the node failed, or something killed parorch-keeper there: check sinfo -R and "
+          "dmesg");
+    }
+    finish_if_clean();
+  }
+
+  void note_trouble(const Node& node, std::string message, std::string hint) {
+    if (evidence_.trouble) return;
+    evidence_.trouble = {node.host, std::move(message), std::move(hint), evidence_.now_s};
+  }
+
+  void show_progress() {
+    if (!spec_.on_progress) return;
+    const protocol::Progress* slowest = nullptr;
+    for (const RankEvidence& rank : evidence_.ranks) {
+      const bool reports = rank.heartbeat_s || rank.steps_done > 0;
+      if (reports && (slowest == nullptr || rank.progress.step < slowest->step)) {
+        slowest = &rank.progress;
+      }
+    }
+    if (slowest == nullptr || (slowest->phase == shown_.phase && slowest->step == shown_.step))
+      return;
+    shown_ = *slowest;
+    spec_.on_progress(shown_.phase, shown_.step);
+  }
+
+  void tick() {
+    advance_clock();
+    if (now_s_ >= logs_flushed_s_ + kLogPeriodS) flush_logs();
+    for (Node& node : nodes_) {
+      const double limit_s = spec_.node_timeout_s * (node.socket.empty() ? kSlowStartFactor : 1);
+      const bool silent = !node.link->ended() && now_s_ - node.heard_s > limit_s;
+      if (silent && !give_up_s_) {
+        note_trouble(node,
+                     fmt::format("lost node {}: no word from it for {:g} s", node.host, limit_s),
+                     "the node or its network failed: check sinfo -R, and exclude it");
+      }
+      // A keeper that srun has not started yet has no ranks, and may never come.
+      const bool unborn = node.socket.empty() && nodes_.size() > 1;
+      if (silent || (give_up_s_ && (unborn || now_s_ > *give_up_s_))) node.link->abandon();
+    }
+    check_ranks();
+    finish_if_clean();
+  }
+
+  void check_ranks() {
+    if (give_up_s_ || (signalled_s_ && now_s_ < *signalled_s_ + kAwaitInterruptS)) return;
+    const std::optional<double> settled_s = settled_at_s(evidence_);
+    const double moved_s =
+        std::ranges::max_element(evidence_.ranks, {}, &RankEvidence::moved_s)->moved_s;
+    if (all_exited() || (settled_s && now_s_ >= *settled_s)) {
+      evidence_.deadline = Deadline::none;
+    } else if (spec_.timeout_s > 0 && now_s_ >= spec_.timeout_s) {
+      evidence_.deadline = Deadline::timeout;
+      evidence_.limit_s = spec_.timeout_s;
+    } else if (spec_.stall_timeout_s > 0 && launched_s_ &&
+               now_s_ >= std::max(moved_s, *launched_s_) + spec_.stall_timeout_s) {
+      evidence_.deadline = Deadline::stall;
+      evidence_.limit_s = spec_.stall_timeout_s;
+    } else {
+      return;
+    }
+    stop(kFailureGraceS, kFailureGraceS + spec_.kill_timeout_s);
+  }
+
+  void stop(double grace_s, double patience_s) {
+    const double give_up_s = now_s_ + patience_s + kKeeperMarginS;
+    give_up_s_ = std::min(give_up_s_.value_or(give_up_s), give_up_s);
+    const std::string order = Json{{"grace_s", grace_s}, {"patience_s", patience_s}}.dump();
+    for (Node& node : nodes_) node.link->send({FrameKind::stop, 0, order});
+  }
+
+  void flush_logs() {
+    logs_flushed_s_ = now_s_;
+    for (RankLog& log : logs_) log.flush();
+  }
+
+  void finish_if_clean() {
+    if (!ticker_ ||
+        !std::ranges::all_of(nodes_, [](const Node& node) { return node.link->ended(); })) {
+      return;
+    }
+    if (const Node& node = nodes_.front();
+        nodes_.size() == 1 && !node.done && !node.socket.empty()) {
+      const std::vector<pid_t> strays = kill_strays(node.socket);
+      if (!give_up_s_ || (!strays.empty() && now_s_ < *give_up_s_)) return;
+      outcome_.survivors = strays;
+    }
+    flush_logs();
+    if (!outcome_.interrupted) record_verdict();
+    outcome_.ranks = exchange_.take_reports();
+    outcome_.wall_s = clock_.wall_s();
+    defer(loop_, [self = shared_from_this()] {
+      std::exchange(self->on_done_, nullptr)(std::move(self->outcome_));
+    });
+    ticker_.reset();
+  }
+
+  void record_verdict() {
+    for (RankEvidence& rank : evidence_.ranks) rank.output.flush();
+    evidence_.launcher.flush();
+    Verdict verdict = judge(evidence_);
+    outcome_.status = verdict.status;
+    outcome_.error = std::move(verdict.error);
+    if (verdict.status != Status::ok) outcome_.failure = std::move(verdict.failure);
+  }
+
+  EventLoop& loop_;
+  GroupSpec spec_;
+  std::function<void(GroupOutcome)> on_done_;
+  GroupClock clock_;
+  Placement placement_;
+  GroupEvidence evidence_;
+  Exchange exchange_;
+  std::vector<Node> nodes_;
+  std::vector<RankLog> logs_;
+  std::unique_ptr<Watch> ticker_;  ///< Null once the outcome is on its way.
+  GroupOutcome outcome_;
+  protocol::Progress shown_;
+  int exits_ = 0;
+  double now_s_ = 0;
+  double logs_flushed_s_ = 0;
+  std::optional<double> launched_s_;
+  std::optional<double> signalled_s_;
+  std::optional<double> give_up_s_;  ///< Set once the group is being stopped.
+};
+
+}  // namespace
+
+std::shared_ptr<RunningGroup> start_group(boost::asio::io_context& io, GroupSpec spec,
+                                          std::function<void(GroupOutcome)> on_done) {
+  auto group = std::make_shared<Group>(io, std::move(spec), std::move(on_done));
+  group->start();
+  return group;
+}
+
+}  // namespace parorch

@@ -1,0 +1,92 @@
+#include "orchestrator/group/placement.hpp"
+
+#include <fmt/core.h>
+
+#include "common/base/error.hpp"
+#include "orchestrator/group/allocation.hpp"
+
+namespace parorch {
+namespace {
+
+std::filesystem::path keeper_program() {
+  auto path = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "parorch-keeper";
+  if (!std::filesystem::exists(path)) {
+    throw InputError(fmt::format("{} is missing: build or install parorch again", path.string()));
+  }
+  return path;
+}
+
+/// What the user's own environment may overrule.
+Variables defaults(const GroupSpec& spec) {
+  // Else a Python rank that is killed takes its last lines with it.
+  Variables env = {{"PYTHONUNBUFFERED", "1"}};
+  if (spec.ranks > spec.nodes) env["OMP_NUM_THREADS"] = "1";
+  // Groups that share a node would clash on the fixed port of NCCL's diagnostic service.
+  if (spec.share_gpus || !spec.job.is_null()) env["NCCL_RAS_ENABLE"] = "0";
+  const Variables inherited = inherited_environment();
+  std::erase_if(env, [&](const auto& entry) { return inherited.contains(entry.first); });
+  if (spec.share_gpus) env["NCCL_IB_DISABLE"] = "1";
+  if (spec.share_gpus && spec.nodes == 1) env["NCCL_SOCKET_IFNAME"] = "lo";
+  return env;
+}
+
+}  // namespace
+
+Placement place_group(const GroupSpec& spec) {
+  if (spec.command.empty()) throw InputError("the command is empty");
+  if (spec.ranks < 1 || spec.nodes < 1 || spec.ranks % spec.nodes != 0) {
+    throw InputError(
+        fmt::format("{} ranks do not spread evenly over {} nodes", spec.ranks, spec.nodes));
+  }
+  const Variables inherited = inherited_environment();
+  Variables env = spec.env;
+  env.insert(inherited.begin(), inherited.end());
+  find_program(spec.command.front(), env);
+
+  const SpawnRequest keeper{.program = keeper_program(),
+                            .arguments = {"--serve"},
+                            .env = inherited,
+                            .isolation = Isolation::session};
+  if (spec.nodes == 1) return {.nodes = {{.keeper = keeper, .ranks = spec.ranks}}};
+
+  const std::vector<AllocatedNode> nodes = allocated_nodes(spec.nodes, inherited);
+  Placement placement{.master_address = node_address(nodes.front().name, inherited)};
+  const int each = spec.ranks / spec.nodes;
+  for (const AllocatedNode& node : nodes) {
+    placement.nodes.push_back({node.name, through_srun(keeper, node),
+                               each * static_cast<int>(placement.nodes.size()), each});
+  }
+  return placement;
+}
+
+std::string launch_order(const GroupSpec& spec, const Placement& placement, std::size_t node,
+                         int master_port) {
+  const NodePlan& plan = placement.nodes.at(node);
+  Variables env = {{"WORLD_SIZE", std::to_string(spec.ranks)},
+                   {"ROLE_WORLD_SIZE", std::to_string(spec.ranks)},
+                   {"LOCAL_WORLD_SIZE", std::to_string(plan.ranks)},
+                   {"GROUP_RANK", std::to_string(node)},
+                   {"GROUP_WORLD_SIZE", std::to_string(spec.nodes)},
+                   {"ROLE_NAME", "default"},
+                   {"MASTER_ADDR", placement.master_address},
+                   {"MASTER_PORT", std::to_string(master_port)},
+                   {"TORCHELASTIC_RUN_ID", fmt::format("parorch-{}", master_port)},
+                   {"TORCHELASTIC_RESTART_COUNT", "0"},
+                   {"TORCHELASTIC_MAX_RESTARTS", "0"}};
+  env.insert(spec.env.begin(), spec.env.end());
+  env.merge(defaults(spec));
+  Json order = {{"command", spec.command}, {"env", env}, {"ranks", Json::array()}};
+  for (int local = 0; local < plan.ranks; ++local) {
+    const int rank = plan.first_rank + local;
+    Variables own = {{"RANK", std::to_string(rank)},
+                     {"ROLE_RANK", std::to_string(rank)},
+                     {"LOCAL_RANK", std::to_string(local)}};
+    if (spec.share_gpus) own["NCCL_HOSTID"] = fmt::format("parorch-rank-{}", rank);
+    order["ranks"].push_back({{"rank", rank}, {"env", own}});
+  }
+  std::string bytes;
+  Json::to_cbor(order, bytes);
+  return bytes;
+}
+
+}  // namespace parorch
