@@ -1,12 +1,12 @@
 #include "worker/cpu/communicator.hpp"
 
 #include <fmt/core.h>
-#include <gloo/allgather.h>
 #include <gloo/allreduce.h>
 #include <gloo/config.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/transport/tcp/device.h>
 #include <gloo/types.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <span>
@@ -21,9 +21,11 @@ using Context = std::shared_ptr<gloo::Context>;
 
 // Gloo must have a timeout, but stalls are for the orchestrator to judge: it sees every rank.
 constexpr std::chrono::hours kTimeout{24};
-constexpr std::int64_t kInboxFloats = 1 << 18;
+constexpr std::size_t kInboxFloats = 1U << 20U;
+/// A longer all-reduce goes round Gloo's ring, which sends fewer bytes.
+constexpr std::size_t kMostForEveryRank = 1U << 16U;
 // Slots start with a byte that names their use; Gloo's own collectives count from 1.
-constexpr std::uint8_t kScatterSlots = 0x70;
+constexpr std::uint8_t kCollectiveSlots = 0x70;
 constexpr std::uint8_t kMessageSlots = 0x71;
 
 class Store : public gloo::rendezvous::Store {
@@ -65,6 +67,14 @@ std::shared_ptr<gloo::transport::Device> open_device(const std::string& interfac
   return gloo::transport::tcp::CreateDevice(attributes);
 }
 
+/// Gloo's socket thread spins while another thread holds a connection's lock. Where ranks share
+/// cores, a thread that wakes would preempt the holder, and the spin would last a time slice: small
+/// collectives then take four times as long. Threads started from now on inherit this.
+void never_preempt_on_waking() {
+  const sched_param priority{};
+  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &priority);
+}
+
 /// Runs `work`, and turns Gloo's two kinds of exception into ours.
 template <class Work>
 void guarded(Work work) {
@@ -82,50 +92,83 @@ void guarded(Work work) {
   }
 }
 
-void all_reduce(const Context& group, std::span<float> data, std::uint32_t turn) {
-  gloo::AllreduceOptions options(group);
-  options.setOutput(data.data(), data.size());
-  options.setReduceFunction([](void* out, const void* a, const void* b, std::size_t count) {
-    add(static_cast<const float*>(a), static_cast<const float*>(b), static_cast<float*>(out),
-        static_cast<std::int64_t>(count));
-  });
-  options.setTag(turn);
-  gloo::allreduce(options);
-}
+using Floats = std::span<float>;
 
-void all_gather(const Context& group, std::span<const float> part, std::span<float> whole,
-                std::uint32_t turn) {
-  add(part.data(), nullptr, whole.data() + group->rank * part.size(), std::ssize(part));
-  gloo::AllgatherOptions options(group);
-  options.setOutput(whole.data(), whole.size());
-  options.setTag(turn);
-  gloo::allgather(options);
-}
+/// One collective. Gloo's own pass data round a ring, and each hop waits for a process to be
+/// scheduled, so these send to every rank at once. That also avoids Gloo's reduce-scatter, which
+/// shrinks the sockets' buffers and so slows every later collective a hundredfold.
+class Collective {
+ public:
+  Collective(const Context& group, std::uint32_t turn, std::vector<float>& inbox)
+      : group_(group), turn_(turn), inbox_(inbox), room_(kInboxFloats / group->size) {}
 
-/// Each rank sends every other its part directly. Gloo's own reduce-scatter would overwrite
-/// `whole`, and shrinks the sockets' buffers, which slows every later collective a hundredfold.
-void reduce_scatter(const Context& group, std::span<float> whole, std::span<float> part,
-                    std::uint32_t turn, std::vector<float>& inbox) {
-  const auto slot = gloo::Slot::build(kScatterSlots, turn);
-  inbox.resize(kInboxFloats);
-  const auto outgoing = group->createUnboundBuffer(whole.data(), whole.size_bytes());
-  const auto incoming = group->createUnboundBuffer(inbox.data(), inbox.size() * sizeof(float));
-  add(whole.data() + group->rank * part.size(), nullptr, part.data(), std::ssize(part));
-  for (int distance = 1; distance < group->size; ++distance) {
-    const int to = (group->rank + distance) % group->size;
-    const int from = (group->rank + group->size - distance) % group->size;
-    for (std::size_t at = 0; at < part.size(); at += inbox.size()) {
-      const std::span<float> sums = part.subspan(at, std::min(inbox.size(), part.size() - at));
-      incoming->recv(from, slot, 0, sums.size_bytes());
-      outgoing->send(to, slot, (to * part.size() + at) * sizeof(float), sums.size_bytes());
-      incoming->waitRecv();
-      add(sums.data(), inbox.data(), sums.data(), std::ssize(sums));
-      outgoing->waitSend();
+  void all_reduce(Floats data) const {
+    if (data.size() <= std::min(room_, kMostForEveryRank)) {
+      sum_into(data, [&](int /*rank*/) { return data; });
+      return;
+    }
+    gloo::AllreduceOptions options(group_);
+    options.setOutput(data.data(), data.size());
+    options.setReduceFunction([](void* out, const void* a, const void* b, std::size_t count) {
+      add(static_cast<const float*>(a), static_cast<const float*>(b), static_cast<float*>(out),
+          static_cast<std::int64_t>(count));
+    });
+    options.setTag(turn_);
+    gloo::allreduce(options);
+  }
+
+  void all_gather(Floats part, Floats whole) const {
+    exchange([&](int /*rank*/) { return part; },
+             [&](int rank) { return whole.subspan(rank * part.size(), part.size()); });
+  }
+
+  void reduce_scatter(Floats whole, Floats part) const {
+    for (std::size_t at = 0; at < part.size(); at += room_) {
+      const std::size_t count = std::min(room_, part.size() - at);
+      sum_into(part.subspan(at, count),
+               [&](int rank) { return whole.subspan(rank * part.size() + at, count); });
     }
   }
-}
 
-void pass_message(const Context& group, std::span<float> data, int peer, int tag, bool sending) {
+ private:
+  using ByRank = std::function<Floats(int)>;
+
+  /// Sends each rank, this one too, `outgoing(rank)`, and takes what it sends in `incoming(rank)`.
+  void exchange(const ByRank& outgoing, const ByRank& incoming) const {
+    const auto slot = gloo::Slot::build(kCollectiveSlots, turn_);
+    const auto buffer_of = [&](Floats data) {
+      return group_->createUnboundBuffer(data.data(), data.size_bytes());
+    };
+    std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> sends;
+    std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> receives;
+    for (int distance = 1; distance < group_->size; ++distance) {
+      const int peer = (group_->rank + distance) % group_->size;
+      receives.emplace_back(buffer_of(incoming(peer)))->recv(peer, slot);
+      sends.emplace_back(buffer_of(outgoing(peer)))->send(peer, slot);
+    }
+    const Floats own = outgoing(group_->rank);
+    add(own.data(), nullptr, incoming(group_->rank).data(), std::ssize(own));
+    for (const auto& receive : receives) receive->waitRecv();
+    for (const auto& send : sends) send->waitSend();
+  }
+
+  /// Adds in the order of the ranks, so that all who sum the same values get the same bits.
+  void sum_into(Floats sums, const ByRank& outgoing) const {
+    inbox_.resize(std::max(inbox_.size(), group_->size * sums.size()));
+    const auto from = [&](int rank) { return inbox_.data() + rank * sums.size(); };
+    exchange(outgoing, [&](int rank) { return Floats(from(rank), sums.size()); });
+    for (int rank = 0; rank < group_->size; ++rank) {
+      add(rank > 0 ? sums.data() : nullptr, from(rank), sums.data(), std::ssize(sums));
+    }
+  }
+
+  const Context& group_;
+  std::uint32_t turn_;
+  std::vector<float>& inbox_;
+  std::size_t room_;  ///< In the inbox, for each rank.
+};
+
+void pass_message(const Context& group, Floats data, int peer, int tag, bool sending) {
   const auto slot = gloo::Slot::build(kMessageSlots, static_cast<std::uint32_t>(tag));
   const auto buffer = group->createUnboundBuffer(data.data(), data.size_bytes());
   if (sending) {
@@ -137,9 +180,9 @@ void pass_message(const Context& group, std::span<float> data, int peer, int tag
   }
 }
 
-void greet(const Context& group) {
+void greet(const Context& group, std::vector<float>& inbox) {
   std::array<float, 1> count = {1};
-  all_reduce(group, count, 0);
+  Collective(group, 0, inbox).all_reduce(count);
   if (count[0] != static_cast<float>(group->size)) {
     throw CommunicationError(fmt::format("Gloo summed {} ones to {}", group->size, count[0]),
                              false);
@@ -149,6 +192,7 @@ void greet(const Context& group) {
 }  // namespace
 
 void Communicator::connect(const Program& program, Rendezvous& rendezvous, int nodes) {
+  never_preempt_on_waking();
   guarded([&] {
     std::shared_ptr<gloo::transport::Device> device;
     for (int g = 0; g < kGroups; ++g) {
@@ -162,7 +206,7 @@ void Communicator::connect(const Program& program, Rendezvous& rendezvous, int n
       const std::string prefix = fmt::format("gloo/{}/{}/", g, members.front());
       connect_mesh(*mesh, std::make_shared<Store>(rendezvous, prefix), device);
       groups_.at(g) = mesh;
-      greet(mesh);
+      greet(mesh, inboxes_.front());
     }
   });
 }
@@ -173,14 +217,14 @@ void Communicator::run(const Instruction& instruction, std::uint32_t turn, const
   const auto floats = [&](const Tensor& tensor) {
     return std::span(static_cast<float*>(address(tensor)), static_cast<std::size_t>(tensor.count));
   };
+  const Collective collective(group, turn, inboxes_.at(index_of(instruction.stream)));
   guarded([&] {
     if (const auto* reduce = std::get_if<op::AllReduce>(&operation)) {
-      all_reduce(group, floats(reduce->data), turn);
+      collective.all_reduce(floats(reduce->data));
     } else if (const auto* gather = std::get_if<op::AllGather>(&operation)) {
-      all_gather(group, floats(gather->part), floats(gather->whole), turn);
+      collective.all_gather(floats(gather->part), floats(gather->whole));
     } else if (const auto* scatter = std::get_if<op::ReduceScatter>(&operation)) {
-      reduce_scatter(group, floats(scatter->whole), floats(scatter->part), turn,
-                     inboxes_.at(index_of(instruction.stream)));
+      collective.reduce_scatter(floats(scatter->whole), floats(scatter->part));
     } else if (const auto* send = std::get_if<op::Send>(&operation)) {
       pass_message(group, floats(send->data), send->peer, send->tag, true);
     } else {
@@ -197,7 +241,7 @@ void Communicator::break_connections() {
         if (group) group->closeConnections();
       }
       for (const Context& group : groups_) {
-        if (group) greet(group);
+        if (group) greet(group, inboxes_.front());
       }
       // A rank on its own has no connection, so it loses its network instead.
       open_device("unplugged");

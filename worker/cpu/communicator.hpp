@@ -29,7 +29,7 @@ class Communicator {
 
  private:
   std::array<std::shared_ptr<gloo::Context>, kGroups> groups_;
-  std::array<std::vector<float>, kStreams> inboxes_;  ///< For reduce-scatter.
+  std::array<std::vector<float>, kStreams> inboxes_;  ///< For the values that a reduction adds up.
 };
 
 std::string gloo_version();
