@@ -7,3 +7,5 @@ parorch_tests(program parorch_train parorch_analysis)
 parorch_tests(config parorch_config)
 
 parorch_tests(group parorch_group parorch_keeper)
+
+parorch_tests(slurm)
