@@ -16,6 +16,14 @@ std::string_view phase_name(Phase phase) {
 
 }  // namespace
 
+std::optional<int> index_in(const std::vector<Instruction>& list, const Instruction& instruction) {
+  const std::less<> before;
+  if (before(&instruction, list.data()) || !before(&instruction, list.data() + list.size())) {
+    return std::nullopt;
+  }
+  return static_cast<int>(&instruction - list.data());
+}
+
 std::string_view name_of(const Op& operation) {
   return std::visit([](const auto& body) { return body.kName; }, operation);
 }

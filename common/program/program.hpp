@@ -73,6 +73,15 @@ struct Program {
   }
 };
 
+/// When an instruction ran, counted from the start of its step.
+struct Span {
+  double start_ms = 0;
+  double end_ms = 0;
+};
+
+/// Where `instruction` is in `list`, if it is that very object.
+std::optional<int> index_in(const std::vector<Instruction>& list, const Instruction& instruction);
+
 std::string_view name_of(const Op& operation);
 std::string_view name_of(Group group);
 std::string_view name_of(Stream stream);

@@ -97,6 +97,9 @@ class Backend {
   virtual void launch(const StepInput& input) = 0;
   /// Waits for the oldest queued step.
   virtual StepResult collect() = 0;
+  /// When each instruction of a step ran. Where clocks would disturb a step, it trains further
+  /// ones on `input` for this. Call it after a step, with none uncollected.
+  virtual std::vector<Span> time_step(const StepInput& input) = 0;
 
   /// For `fault`: asks for more memory than there is; breaks this rank's connections and uses them.
   /// Each throws what the library's failure gives.

@@ -67,9 +67,12 @@ class CpuBackend final : public Backend {
       return base + plan.offset_of(tensor);
     };
     turns_ = number_collectives(program.step);
+    spans_.resize(program.step.size());
     streams_ = std::make_unique<Streams>(program.step, [this](int index) {
       const Instruction& instruction = program_->step[index];
+      const double start_ms = step_ms();
       perform(instruction, index, instruction.stream == Stream::main);
+      spans_[index] = {start_ms, step_ms()};
     });
     allocated_ = true;
   }
@@ -83,11 +86,8 @@ class CpuBackend final : public Backend {
   }
 
   void run(std::span<const Instruction> instructions) override {
-    const std::vector<Instruction>& step = program_->step;
     for (const Instruction& instruction : instructions) {
-      const bool in_step = !std::less()(&instruction, step.data()) &&
-                           std::less()(&instruction, step.data() + step.size());
-      perform(instruction, in_step ? static_cast<int>(&instruction - step.data()) : -1, true);
+      perform(instruction, index_in(program_->step, instruction).value_or(-1), true);
     }
   }
 
@@ -95,16 +95,18 @@ class CpuBackend final : public Backend {
   void launch(const StepInput& input) override { queued_.push_back(input); }
 
   StepResult collect() override {
-    const auto start = std::chrono::steady_clock::now();
+    step_start_ = std::chrono::steady_clock::now();
     if (program_->tokens) write(program_->tokens, queued_.front().tokens.data());
     write(program_->schedule, &queued_.front().schedule);
     queued_.pop_front();
     streams_->run_step();
     std::array<float, 2> totals{};
     read(program_->totals, totals.data());
-    const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
-    return {totals[0], totals[1], took.count()};
+    return {totals[0], totals[1], step_ms()};
   }
+
+  // Reading the clock costs nothing here, so the last step's times serve as they are.
+  std::vector<Span> time_step(const StepInput& /*input*/) override { return spans_; }
 
   // More than any processor can address, so that it fails however the kernel overcommits.
   void exhaust_memory() override { const Arena vast(std::int64_t{1} << 60U); }
@@ -121,6 +123,11 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  [[nodiscard]] double step_ms() const {
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - step_start_)
+        .count();
+  }
+
   /// `index` is the instruction's in the step, or -1. With `blocking`, the rank does nothing else.
   void perform(const Instruction& instruction, int index, bool blocking) {
     if (group_of(instruction.op)) {
@@ -141,6 +148,8 @@ class CpuBackend final : public Backend {
   Address address_;
   std::vector<std::uint32_t> turns_;
   std::deque<StepInput> queued_;
+  std::chrono::steady_clock::time_point step_start_;
+  std::vector<Span> spans_;
   std::atomic<std::int64_t> ticks_ = 0;
   std::atomic<int> blocked_in_ = -1;
   std::atomic<bool> allocated_ = false;
