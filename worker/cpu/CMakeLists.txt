@@ -17,3 +17,4 @@ target_include_directories(parorch_cpu SYSTEM PRIVATE ${GLOO_INCLUDE_DIR})
 
 add_executable(parorch-worker-cpu main.cpp)
 target_link_libraries(parorch-worker-cpu PRIVATE parorch_cpu parorch_rank)
+install(TARGETS parorch-worker-cpu)

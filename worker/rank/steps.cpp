@@ -6,6 +6,7 @@
 
 #include "common/data/tokens.hpp"
 #include "worker/rank/fault.hpp"
+#include "worker/rank/inspection.hpp"
 
 namespace parorch {
 namespace {
@@ -43,18 +44,28 @@ void run_steps(Rank& rank) {
     return StepInput{tokens.batch(step, rank.program.samples), schedule_of(config, step)};
   };
   const int steps = config.warmup + config.steps;
-  const int faulty = config.fault ? config.fault->step : -1;
-  int queued = 0;  // The first step that has not been launched.
+  const auto faulty = [&](int step) { return config.fault && config.fault->step == step; };
+  const bool verifying = rank.job.contains(protocol::kDigestsKey);
+  const auto inspected = [&](int step) { return verifying && (step == 0 || step == steps - 1); };
+  const auto queueable = [&](int step) {
+    return step < steps && !faulty(step) && !inspected(step);
+  };
+
+  std::vector<protocol::Digest> digests;
+  int next = 0;  // The first step that has not been started.
   for (int step = 0; step < steps; ++step) {
     rank.heartbeat.enter(step < config.warmup ? "warmup" : "train", step);
-    if (step == faulty) {
-      ++queued;
-      report_step(rank, step, run_faulty_step(rank, input(step)));
-      continue;
+    if (faulty(step)) {
+      report_step(rank, step, run_faulty_step(rank, input(next++)));
+    } else if (inspected(step)) {
+      digests.push_back({step});
+      report_step(rank, step, run_inspected_step(rank, input(next++), digests.back()));
+    } else {
+      while (next < step + 2 && queueable(next)) backend.launch(input(next++));
+      report_step(rank, step, backend.collect());
     }
-    while (queued < std::min(step + 2, steps) && queued != faulty) backend.launch(input(queued++));
-    report_step(rank, step, backend.collect());
   }
+  if (verifying) rank.link.send(protocol::Report{{{protocol::kDigestsKey, digests}}});
 }
 
 }  // namespace parorch
