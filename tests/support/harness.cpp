@@ -7,6 +7,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <iterator>
 #include <nlohmann/json.hpp>
 #include <sstream>
 #include <system_error>
@@ -75,6 +76,15 @@ Finished parorch_cli(Words arguments, const Environment& env) {
 Words operator+(Words a, const Words& b) {
   a.insert(a.end(), b.begin(), b.end());
   return a;
+}
+
+Words words_of(const std::string& text) {
+  std::istringstream stream(text);
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+bool says(const Json& text, const std::string& words) {
+  return text.is_string() && text.get<std::string>().find(words) != std::string::npos;
 }
 
 std::string read_text(const std::filesystem::path& path) {

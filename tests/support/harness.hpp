@@ -62,6 +62,12 @@ Finished parorch_cli(Words arguments, const Environment& env = {});
 
 Words operator+(Words a, const Words& b);
 
+/// Splits at spaces.
+Words words_of(const std::string& text);
+
+/// Whether a JSON string holds these words.
+bool says(const Json& text, const std::string& words);
+
 std::string read_text(const std::filesystem::path& path);
 void write_text(const std::filesystem::path& path, const std::string& text);
 
