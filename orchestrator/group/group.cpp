@@ -307,7 +307,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
   GroupSpec spec_;
   std::function<void(GroupOutcome)> on_done_;
   GroupClock clock_;
-  Placement placement_;
+  GroupPlacement placement_;
   GroupEvidence evidence_;
   Exchange exchange_;
   std::vector<Node> nodes_;

@@ -34,8 +34,8 @@ class KeeperLink {
   Callbacks callbacks_;
   FrameReader frames_;
   pid_t pid_ = -1;
-  std::unique_ptr<Stream> link_;
-  std::unique_ptr<Stream> stderr_;
+  std::unique_ptr<ByteStream> link_;
+  std::unique_ptr<ByteStream> stderr_;
 };
 
 /// Kills what a killed keeper of this host left behind, known by the socket in its environment, and

@@ -32,7 +32,7 @@ Variables defaults(const GroupSpec& spec) {
 
 }  // namespace
 
-Placement place_group(const GroupSpec& spec) {
+GroupPlacement place_group(const GroupSpec& spec) {
   if (spec.command.empty()) throw InputError("the command is empty");
   if (spec.ranks < 1 || spec.nodes < 1 || spec.ranks % spec.nodes != 0) {
     throw InputError(
@@ -50,7 +50,7 @@ Placement place_group(const GroupSpec& spec) {
   if (spec.nodes == 1) return {.nodes = {{.keeper = keeper, .ranks = spec.ranks}}};
 
   const std::vector<AllocatedNode> nodes = allocated_nodes(spec.nodes, inherited);
-  Placement placement{.master_address = node_address(nodes.front().name, inherited)};
+  GroupPlacement placement{.master_address = node_address(nodes.front().name, inherited)};
   const int each = spec.ranks / spec.nodes;
   for (const AllocatedNode& node : nodes) {
     placement.nodes.push_back({node.name, through_srun(keeper, node),
@@ -59,7 +59,7 @@ Placement place_group(const GroupSpec& spec) {
   return placement;
 }
 
-std::string launch_order(const GroupSpec& spec, const Placement& placement, std::size_t node,
+std::string launch_order(const GroupSpec& spec, const GroupPlacement& placement, std::size_t node,
                          int master_port) {
   const NodePlan& plan = placement.nodes.at(node);
   Variables env = {{"WORLD_SIZE", std::to_string(spec.ranks)},

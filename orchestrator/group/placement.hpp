@@ -16,16 +16,16 @@ struct NodePlan {
   int ranks = 0;
 };
 
-struct Placement {
+struct GroupPlacement {
   std::vector<NodePlan> nodes;
   std::string master_address = "127.0.0.1";
 };
 
 /// Throws InputError if the group cannot start.
-Placement place_group(const GroupSpec& spec);
+GroupPlacement place_group(const GroupSpec& spec);
 
 /// The payload of the frame that makes one node's keeper start its ranks.
-std::string launch_order(const GroupSpec& spec, const Placement& placement, std::size_t node,
+std::string launch_order(const GroupSpec& spec, const GroupPlacement& placement, std::size_t node,
                          int master_port);
 
 }  // namespace parorch

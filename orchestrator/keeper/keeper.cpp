@@ -82,8 +82,8 @@ class Keeper {
  private:
   struct Rank {
     int number = 0;
-    std::unique_ptr<Stream> out;
-    std::unique_ptr<Stream> err;
+    std::unique_ptr<ByteStream> out;
+    std::unique_ptr<ByteStream> err;
     bool running = true;
     bool stopped = false;  ///< It was alive and well when the keeper signalled it.
     bool frozen = false;
@@ -131,7 +131,7 @@ class Keeper {
     }
   }
 
-  std::unique_ptr<Stream> relay(
+  std::unique_ptr<ByteStream> relay(
       Descriptor fd, FrameKind kind, int channel, std::function<void()> on_end = [] {}) {
     return open_stream(
         loop_, std::move(fd), [=](std::string_view bytes) { send(kind, channel, bytes); },
@@ -248,10 +248,10 @@ class Keeper {
   PortClaim port_;
   OomKills oom_kills_;
   FrameReader frames_;
-  std::unique_ptr<Stream> link_;
+  std::unique_ptr<ByteStream> link_;
   std::vector<std::unique_ptr<Watch>> watches_;
   std::map<pid_t, Rank> ranks_;
-  std::map<int, std::unique_ptr<Stream>> connections_;
+  std::map<int, std::unique_ptr<ByteStream>> connections_;
   int next_connection_ = 0;
   bool ending_ = false;
   bool killed_ = false;

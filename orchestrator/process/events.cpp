@@ -134,7 +134,7 @@ class StreamState : public Waiter<AsioDescriptor>,
   std::size_t offset_ = 0;
 };
 
-class StreamHandle : public Stream {
+class StreamHandle : public ByteStream {
  public:
   explicit StreamHandle(std::shared_ptr<StreamState> state) : state_(std::move(state)) {
     state_->await_data();
@@ -201,9 +201,9 @@ std::unique_ptr<Watch> watch_readable(EventLoop& loop, int fd, std::function<voi
   return watch;
 }
 
-std::unique_ptr<Stream> open_stream(EventLoop& loop, Descriptor fd,
-                                    std::function<void(std::string_view)> on_data,
-                                    std::function<void()> on_end) {
+std::unique_ptr<ByteStream> open_stream(EventLoop& loop, Descriptor fd,
+                                        std::function<void(std::string_view)> on_data,
+                                        std::function<void()> on_end) {
   return std::make_unique<StreamHandle>(
       std::make_shared<StreamState>(loop, std::move(fd), std::move(on_data), std::move(on_end)));
 }

@@ -40,9 +40,9 @@ std::unique_ptr<Watch> watch_signals(EventLoop& loop, const std::vector<int>& si
 std::unique_ptr<Watch> watch_readable(EventLoop& loop, int fd, std::function<void()> on_ready);
 
 /// A pipe or socket that is read as bytes come. Only sockets can be written.
-class Stream {
+class ByteStream {
  public:
-  virtual ~Stream() = default;
+  virtual ~ByteStream() = default;
   /// Delivers now what has already arrived, up to a bound that an endless writer cannot stretch.
   virtual void drain() = 0;
   /// Never blocks. Bytes for a peer that has gone are dropped.
@@ -51,8 +51,8 @@ class Stream {
 };
 
 /// `on_end` comes once, after the last `on_data`.
-std::unique_ptr<Stream> open_stream(EventLoop& loop, Descriptor fd,
-                                    std::function<void(std::string_view)> on_data,
-                                    std::function<void()> on_end);
+std::unique_ptr<ByteStream> open_stream(EventLoop& loop, Descriptor fd,
+                                        std::function<void(std::string_view)> on_data,
+                                        std::function<void()> on_end);
 
 }  // namespace parorch
