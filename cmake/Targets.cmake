@@ -8,6 +8,9 @@ target_compile_options(parorch_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${PARORCH_WERROR}>>:-Werror>")
 
+# Records name the build that made them by this id.
+target_link_options(parorch_options INTERFACE LINKER:--build-id)
+
 # parorch_library(NAME FOLDER [LIBRARY...]): the sources in FOLDER as parorch_NAME.
 function(parorch_library name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <chrono>
 #include <climits>
 #include <cmath>
 #include <tuple>
@@ -124,8 +125,11 @@ void Exchange::note(std::size_t number, const protocol::Step& step) {
   if (!rank.heartbeat_s && step.step < INT_MAX) rank.progress.step = step.step + 1;
   if (step.loss && !std::isfinite(*step.loss) && !rank.bad_loss_step)
     rank.bad_loss_step = step.step;
-  std::vector<protocol::Step>& steps = reports_.at(number).steps;
-  if (steps.size() < kMaxSteps) steps.push_back(step);
+  RankReport& report = reports_.at(number);
+  if (report.steps.size() == kMaxSteps) return;
+  report.steps.push_back(step);
+  const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
+  report.step_ends_s.push_back(now.count());
 }
 
 void Exchange::note(std::size_t number, const protocol::Report& report, std::size_t line_bytes) {

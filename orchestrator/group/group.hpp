@@ -41,6 +41,7 @@ struct RankReport {
   std::string host;
   std::vector<protocol::Step> steps;
   Json figures = Json::object();
+  std::vector<double> step_ends_s;  ///< When each of `steps` came in, on a clock that groups share.
 };
 
 struct GroupOutcome {

@@ -1,0 +1,48 @@
+// parorch merge: result files and folders into one array.
+#include <fmt/core.h>
+
+#include "orchestrator/cli/running.hpp"
+#include "orchestrator/record/table.hpp"
+
+namespace parorch {
+namespace {
+
+int merge(Session& session, const Arguments& arguments) {
+  const Warn warn = session.console.warnings();
+  const std::vector<std::string> paths = arguments.all("PATH");
+  Records records;
+  for (const std::filesystem::path& file : json_files({paths.begin(), paths.end()})) {
+    std::ranges::move(read_records(file, warn), std::back_inserter(records));
+  }
+  records = merge_records(std::move(records));
+  if (records.empty()) warn("found no records");
+
+  const auto output = output_of(arguments);
+  if (arguments.has("--out")) {
+    const Store store(arguments.text("--out"), warn);
+    store.create();
+    store.write_results(records);
+  }
+  if (output) output->add(records);
+  if (arguments.has("--json") || (!output && !arguments.has("--out"))) {
+    print(array_text(records));
+  } else {
+    print(fmt::format("{}{} records\n", format_table(records), records.size()));
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command merge_command() {
+  return {"merge",
+          "Merge result files and folders into one JSON array",
+          "parorch merge results/full old/h100.json --output all.json",
+          {{"PATH", "...", "Files and folders, ours and parallelism-benchmark's"},
+           {"--out", "DIR", "Merge the records into this folder's results.json"},
+           output_option()},
+          false,
+          merge};
+}
+
+}  // namespace parorch

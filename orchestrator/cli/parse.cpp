@@ -1,0 +1,168 @@
+// Turns Commands and the table of keys into CLI11's parser.
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "common/base/error.hpp"
+#include "common/base/spelling.hpp"
+#include "common/config/values.hpp"
+#include "orchestrator/cli/command.hpp"
+#include "orchestrator/host/environment.hpp"
+
+namespace parorch {
+namespace {
+
+using Words = std::vector<std::string>;
+
+std::string flag_of(std::string name) {
+  std::ranges::replace(name, '_', '-');
+  return "--" + name;
+}
+
+std::string first_name(const Option& option) {
+  return option.name.substr(0, option.name.find(','));
+}
+
+std::vector<Option> options_of(const Command& command) {
+  std::vector<Option> options = command.options;
+  options.push_back(
+      {"--json", "", "Print one JSON document, and nothing else, on standard output"});
+  return options;
+}
+
+CLI::Option* add_option(CLI::App& app, const Option& option) {
+  const bool positional = !option.name.starts_with('-');
+  if (!positional && option.placeholder.empty()) return app.add_flag(option.name, option.help);
+  CLI::Option* added = app.add_option(option.name, CLI::callback_t(), option.help);
+  if (positional) return added->required()->expected(1, option.placeholder == "..." ? -1 : 1);
+  return added->type_name(option.placeholder)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+void add_key(CLI::App& app, const Key& key) {
+  const Json usual = key.codec.write(Config());
+  const std::string usual_text = !key.default_help.empty() ? key.default_help
+                                 : usual.empty()           ? "none"
+                                                           : plain_text(usual);
+  add_option(
+      app, {flag_of(key.name), key.codec.placeholder, fmt::format("{} [{}]", key.help, usual_text)})
+      ->group("Config keys");
+}
+
+/// Gives each spelling of a key's flag, aliases included, the one that the parser knows.
+void respell_keys(Words& words) {
+  for (std::string& word : words) {
+    if (word == "--") return;
+    if (!word.starts_with("--")) continue;
+    const std::size_t end = std::min(word.find('='), word.size());
+    if (const Key* key = find_key(word.substr(2, end - 2)))
+      word.replace(0, end, flag_of(key->name));
+  }
+}
+
+[[noreturn]] void refuse_word(const Command& command, const std::string& word) {
+  if (!word.starts_with('-')) {
+    const char* advice = command.rest == Rest::after_dashes  ? "put -- before the program"
+                         : word == "true" || word == "false" ? "a switch is set as --NAME=false"
+                                                             : "see --help";
+    throw InputError(fmt::format("{} does not expect \"{}\"; {}", command.name, word, advice));
+  }
+  Words flags;
+  for (const Option& option : options_of(command)) {
+    if (option.name.starts_with('-')) flags.push_back(first_name(option));
+  }
+  if (command.takes_keys) {
+    for (const Key& key : config_keys()) flags.push_back(flag_of(key.name));
+  }
+  const std::string flag = word.substr(0, word.find('='));
+  throw InputError(
+      fmt::format("{} has no option {}; {}", command.name, flag, suggestion(flag, flags)));
+}
+
+void collect(const Command& command, const CLI::App& app, Arguments& arguments) {
+  for (const Option& option : options_of(command)) {
+    const std::string name = first_name(option);
+    const Words& values = app.get_option(name)->results();
+    if (values.empty()) continue;
+    const bool is_switch = name.starts_with('-') && option.placeholder.empty();
+    try {
+      if (!is_switch || read_boolean(values.back())) arguments.options[name] = values;
+    } catch (const InputError& error) {
+      throw InputError(name + " " + error.what());
+    }
+    if (values.back().empty()) throw InputError(name + " is empty");
+  }
+  if (!command.takes_keys) return;
+  for (const Key& key : config_keys()) {
+    const Words& values = app.get_option(flag_of(key.name))->results();
+    if (!values.empty())
+      arguments.keys[key.name] = key.codec.merges ? Json(values) : Json(values.back());
+  }
+  arguments.keys = normalize_keys(arguments.keys);
+}
+
+int run(const Command& command, Words words) {
+  Arguments arguments;
+  if (const auto dashes = std::ranges::find(words, "--");
+      command.rest != Rest::nothing && dashes != words.end()) {
+    arguments.rest.assign(dashes + 1, words.end());
+    words.erase(dashes, words.end());
+  }
+  CLI::App app(command.summary, "parorch " + command.name);
+  app.allow_extras()->footer("Example:\n  " + command.example);
+  for (const Option& option : options_of(command)) add_option(app, option);
+  if (command.takes_keys) {
+    for (const Key& key : config_keys()) add_key(app, key);
+    respell_keys(words);
+  }
+  std::ranges::reverse(words);
+  try {
+    app.parse(words);
+  } catch (const CLI::CallForHelp&) {
+    print(app.help());
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    throw InputError(fmt::format("{}; see parorch {} --help", error.what(), command.name));
+  }
+  const Words unknown = app.remaining();
+  if (!unknown.empty() && command.rest != Rest::unknown) refuse_word(command, unknown.front());
+  arguments.rest.insert(arguments.rest.begin(), unknown.begin(), unknown.end());
+  collect(command, app, arguments);
+  Session session;
+  return command.run(session, arguments);
+}
+
+std::string overview(const std::vector<Command>& commands) {
+  std::string text =
+      "Finds which way of splitting a transformer's training is fastest, and which fail.\n\n"
+      "Usage: parorch COMMAND [OPTIONS]\n\n";
+  for (const Command& command : commands)
+    text += fmt::format("  {:8}{}\n", command.name, command.summary);
+  return text + "\nparorch COMMAND --help lists a command's options.\n\nExample:\n  " +
+         commands.front().example + "\n";
+}
+
+}  // namespace
+
+int dispatch(const std::vector<Command>& commands, Words words) {
+  if (words.empty()) throw InputError("name a command.\n\n" + overview(commands));
+  const std::string name = words.front();
+  words.erase(words.begin());
+  if (name == "--help" || name == "-h" || name == "help") {
+    if (!words.empty()) return dispatch(commands, {words.front(), "--help"});
+    print(overview(commands));
+    return 0;
+  }
+  if (name == "--version") {
+    print(fmt::format("parorch {} (build {})\n", PARORCH_VERSION, build_id(own_program())));
+    return 0;
+  }
+  Words names;
+  for (const Command& command : commands) {
+    if (command.name == name) return run(command, std::move(words));
+    names.push_back(command.name);
+  }
+  throw InputError(fmt::format("unknown command \"{}\"; {}", name, suggestion(name, names)));
+}
+
+}  // namespace parorch

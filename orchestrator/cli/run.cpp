@@ -1,0 +1,82 @@
+// parorch run and parorch exec: one config, one record.
+#include <fmt/core.h>
+
+#include "common/base/error.hpp"
+#include "orchestrator/cli/running.hpp"
+#include "orchestrator/record/table.hpp"
+#include "orchestrator/sweep/expand.hpp"
+
+namespace parorch {
+namespace {
+
+Option out_option() { return {"--out", "DIR", "The results folder [a new one under results/]"}; }
+
+int run_one(Session& session, const Arguments& arguments, const RunTask& task,
+            const std::string& kind) {
+  const RunPolicy policy = policy_of(arguments);
+  const std::vector<RunTask> tasks = {task};
+  check_runnable(session, tasks,
+                 "Run it on a node with a GPU or queue it with parorch submit, try the layout with "
+                 "--dry-run, or pass --backend cpu");
+  require_startable(session, task);
+  const auto output = output_of(arguments);
+  const Store store(arguments.has("--out") ? std::filesystem::path(arguments.text("--out"))
+                                           : new_results_folder(kind),
+                    session.console.warnings());
+  store.create();
+
+  const RunResult result = run_tasks(session, tasks, store, policy);
+  for (const Json& record : result.records) {
+    std::string text = task_names(tasks).front() + ": " + format_record(record);
+    if (!result.error)
+      text += fmt::format("    record and logs: {}\n",
+                          (store.folder() / text_field(record, "logs")).string());
+    print_result(arguments, json_text(record, 1) + "\n", text);
+    if (output) output->add(result.records);
+  }
+  if (result.error) std::rethrow_exception(result.error);
+  return has_status(result.records.at(0), Status::ok) ? 0 : 1;
+}
+
+int run(Session& session, const Arguments& arguments) {
+  RunTask task = resolve_task(session, arguments.keys);
+  if (arguments.has("--dry-run"))
+    task = resolve_task(session, dry_run_keys(task.run, arguments.keys));
+  return run_one(session, arguments, task, "run");
+}
+
+int exec(Session& session, const Arguments& arguments) {
+  if (arguments.rest.empty() || arguments.keys.contains("command")) {
+    throw InputError(
+        "exec takes its program after --, as in: parorch exec --ranks 2 -- python train.py");
+  }
+  Json keys = {{"timeout", 0}, {"command", arguments.rest}};
+  overlay_keys(keys, arguments.keys);
+  // The words are the user's own, so braces in them are not placeholders.
+  const RunTask task{.run = resolve_config(keys, session.host.site(keys)),
+                     .command = arguments.rest};
+  return run_one(session, arguments, task, "exec");
+}
+
+}  // namespace
+
+Command run_command() {
+  return {"run",
+          "Run one config in a fresh worker group",
+          "parorch run --model tiny --tp 2 --pp 2",
+          {out_option(), output_option(), retries_option(), dry_run_option()},
+          true,
+          run};
+}
+
+Command exec_command() {
+  return {"exec",
+          "Run your own program as the worker group, with torchrun's environment",
+          "parorch exec --ranks 2 -- python train.py --epochs 1",
+          {out_option(), output_option(), retries_option()},
+          true,
+          exec,
+          Rest::after_dashes};
+}
+
+}  // namespace parorch

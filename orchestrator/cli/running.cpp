@@ -1,0 +1,57 @@
+#include "orchestrator/cli/running.hpp"
+
+#include <fmt/core.h>
+
+#include "common/base/error.hpp"
+#include "common/base/spelling.hpp"
+#include "orchestrator/host/environment.hpp"
+
+namespace parorch {
+
+Option output_option() {
+  return {"--output", "FILE", "Add the records to the JSON array in this file"};
+}
+
+Option retries_option() {
+  return {"--retries", "N", "Try again at once after NCCL-crash or timeout, up to N times"};
+}
+
+Option retry_option() {
+  return {"--retry", "STATUS,...", "Run again the configs that ended so, such as OOM,timeout"};
+}
+
+Option jobs_option() {
+  return {"--jobs", "N", "Run up to N configs side by side, on their own GPUs and cores"};
+}
+
+Option dry_run_option() {
+  return {"--dry-run,--dry_run", "", "Run each layout for a few steps on the tiny model"};
+}
+
+RunPolicy policy_of(const Arguments& arguments) {
+  RunPolicy policy{.retries = arguments.count("--retries", 0, 0),
+                   .jobs = arguments.count("--jobs", 1, 1)};
+  for (const std::string& name : split(joined(arguments.all("--retry"), ","), ',')) {
+    if (const auto status = parse_status(name)) {
+      policy.retry.insert(*status);
+      continue;
+    }
+    std::vector<std::string> names;
+    for (int i = 0; i <= static_cast<int>(Status::invalid); ++i)
+      names.emplace_back(status_name(static_cast<Status>(i)));
+    throw InputError(
+        fmt::format("--retry has the unknown status \"{}\"; {}", name, suggestion(name, names)));
+  }
+  return policy;
+}
+
+std::optional<OutputFile> output_of(const Arguments& arguments) {
+  if (!arguments.has("--output")) return std::nullopt;
+  return OutputFile(arguments.text("--output"));
+}
+
+std::filesystem::path sweep_folder(const Arguments& arguments, const std::string& name) {
+  return arguments.text("--out", "results/" + safe_file_name(name));
+}
+
+}  // namespace parorch

@@ -1,0 +1,26 @@
+// The options that the commands which run configs have in common.
+#pragma once
+
+#include <optional>
+
+#include "orchestrator/cli/command.hpp"
+#include "orchestrator/run/runner.hpp"
+
+namespace parorch {
+
+Option output_option();
+Option retries_option();
+Option retry_option();
+Option jobs_option();
+Option dry_run_option();
+
+/// From --retry, --retries and --jobs. Throws InputError.
+RunPolicy policy_of(const Arguments& arguments);
+
+/// --output, checked before anything starts. Throws InputError.
+std::optional<OutputFile> output_of(const Arguments& arguments);
+
+/// --out, or else results/NAME.
+std::filesystem::path sweep_folder(const Arguments& arguments, const std::string& name);
+
+}  // namespace parorch

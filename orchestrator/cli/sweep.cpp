@@ -1,0 +1,105 @@
+// parorch sweep: every config of a sweep file.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/base/spelling.hpp"
+#include "orchestrator/cli/running.hpp"
+#include "orchestrator/record/table.hpp"
+#include "orchestrator/sweep/expand.hpp"
+
+namespace parorch {
+namespace {
+
+void list(const Arguments& arguments, const std::vector<RunTask>& tasks) {
+  if (arguments.has("--json")) {
+    Records configs;
+    for (const RunTask& task : tasks) configs.emplace_back(task.run.config);
+    return print(array_text(configs));
+  }
+  const std::vector<std::string> names = task_names(tasks);
+  std::vector<std::vector<std::string>> rows = {
+      {"id", "config", "backend", "ranks", "global batch", "seq", ""}};
+  for (std::size_t i = 0; i < tasks.size(); ++i) {
+    const Config& config = tasks[i].run.config;
+    rows.push_back({tasks[i].run.id, names[i], config.backend == BackendKind::cuda ? "cuda" : "cpu",
+                    std::to_string(config.ranks), std::to_string(config.global_batch),
+                    std::to_string(config.seq),
+                    tasks[i].problem.empty() ? "" : "invalid: " + tasks[i].problem});
+  }
+  print(format_columns(rows, "lllrrrl") + fmt::format("{} configs\n", tasks.size()));
+}
+
+std::string tally(const Records& records, std::size_t configs, const Store& store) {
+  std::map<std::string, int, std::greater<>> counts;
+  for (const Json& record : records) ++counts[text_field(record, "status")];
+  std::vector<std::string> parts;
+  parts.reserve(counts.size() + 1);
+  for (const auto& [status, count] : counts) parts.push_back(fmt::format("{} {}", count, status));
+  if (records.size() < configs)
+    parts.push_back(fmt::format("{} left for the same command to run", configs - records.size()));
+  return fmt::format("{} configs: {}. Records: {}\n", configs, joined(parts),
+                     store.results_file().string());
+}
+
+int sweep(Session& session, const Arguments& arguments) {
+  const bool dry_run = arguments.has("--dry-run");
+  RunPolicy policy = policy_of(arguments);
+  policy.sweep = true;
+  policy.fresh = dry_run;
+  const SiteOf site_of = [&](const Json& keys) {
+    Site site = session.host.site(keys);
+    site.cores = std::max(1, site.cores / policy.jobs);
+    return site;
+  };
+  const SweepFile file = read_sweep_file(arguments.text("FILE"));
+  std::vector<RunTask> all = expand_sweep(file, arguments.keys, site_of);
+  if (dry_run) all = dry_run_tasks(all, arguments.keys, site_of);
+  const std::vector<RunTask> tasks = shard_of(all, arguments.text("--shard", "0/1"));
+  if (arguments.has("--list")) {
+    list(arguments, tasks);
+    return 0;
+  }
+
+  check_runnable(
+      session, tasks,
+      "--list shows the configs, --dry-run tries each layout on the tiny model, parorch submit "
+      "queues the sweep on Slurm, and --backend cpu runs it here");
+  const auto output = output_of(arguments);
+  const Store store(sweep_folder(arguments, file.name + (dry_run ? "-dry-run" : "")),
+                    session.console.warnings());
+  store.create();
+  const RunResult result = run_tasks(session, tasks, store, policy);
+
+  const std::string table =
+      result.records.empty() ? "" : "\n" + format_table(result.records) + "\n";
+  print_result(arguments, array_text(result.records),
+               table + tally(result.records, tasks.size(), store));
+  if (output) output->add(result.records);
+  if (result.error) std::rethrow_exception(result.error);
+  const bool all_ok = std::ranges::all_of(
+      result.records, [](const Json& record) { return has_status(record, Status::ok); });
+  return all_ok || !arguments.has("--strict") ? 0 : 1;
+}
+
+}  // namespace
+
+Command sweep_command() {
+  return {"sweep",
+          "Run every config of a sweep file; the same command resumes",
+          "parorch sweep sweeps/full.json --model 1.3B --steps 50",
+          {{"FILE", "", "The sweep file. A config key given as a flag replaces its values"},
+           {"--list", "", "Print the configs and run none"},
+           dry_run_option(),
+           {"--strict", "", "Exit with 1 unless every config ends ok"},
+           {"--out", "DIR", "The results folder [results/ and the sweep's name]"},
+           output_option(),
+           retry_option(),
+           retries_option(),
+           jobs_option(),
+           {"--shard", "I/N", "Run only every Nth config, from the Ith on; I counts from 0"}},
+          true,
+          sweep};
+}
+
+}  // namespace parorch

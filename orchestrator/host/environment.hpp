@@ -1,0 +1,27 @@
+// Where this process finds itself.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace parorch {
+
+std::optional<std::string> variable(const char* name);
+
+bool in_slurm_allocation();
+
+/// Slurm's name for this node, else the host's.
+std::string node_name();
+
+std::filesystem::path own_program();
+
+/// The linker's hash of a program, which tells two builds of one version apart; empty if the file
+/// is not there.
+std::string build_id(const std::filesystem::path& program);
+
+/// The parts of `text` between separators, without the empty ones.
+std::vector<std::string> split(const std::string& text, char separator);
+
+}  // namespace parorch

@@ -1,0 +1,40 @@
+// Looks into records, which may come from another release or from parallelism-benchmark and so
+// may lack any field or hold another type in it.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/base/json.hpp"
+#include "common/protocol/status.hpp"
+
+namespace parorch {
+
+using Records = std::vector<Json>;
+
+/// `path` is like "step_ms.median". Null if there is no such field.
+const Json& field(const Json& record, std::string_view path);
+
+/// Empty if the field is null.
+std::string text_field(const Json& record, std::string_view path);
+
+std::optional<double> number_field(const Json& record, std::string_view path);
+
+bool has_status(const Json& record, Status status);
+
+/// Equal for records from machines with equal hardware and software.
+std::string machine_kind(const Json& record);
+
+/// For a person: the GPU's name, or the processor's.
+std::string machine_name(const Json& record);
+
+/// Invalid UTF-8, which logs and paths may hold, is replaced.
+std::string json_text(const Json& json, int indent = -1);
+
+/// A JSON array with a record on each line.
+std::string array_text(const Records& records);
+
+}  // namespace parorch

@@ -1,0 +1,93 @@
+#include "orchestrator/record/files.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <random>
+
+#include "common/base/error.hpp"
+#include "orchestrator/process/descriptor.hpp"
+
+namespace parorch {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Process ids repeat from node to node, so they cannot tell writers apart.
+fs::path scratch_file(const fs::path& folder) {
+  std::random_device random;
+  return folder / fmt::format(".{:08x}{:08x}.tmp", random(), random());
+}
+
+Descriptor write_new(const fs::path& path, std::string_view text) {
+  Descriptor file(
+      checked(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666), "open"));
+  while (!text.empty()) {
+    const ssize_t count = write(file.get(), text.data(), text.size());
+    if (count < 0 && errno != EINTR) checked(-1, "write");
+    text.remove_prefix(static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
+  }
+  return file;
+}
+
+}  // namespace
+
+WriteError::WriteError(const fs::path& path, const std::error_code& cause)
+    : std::runtime_error(fmt::format("cannot write {}: {}. What was already saved is intact; mend "
+                                     "that and run the same command again",
+                                     path.string(), cause.message())) {}
+
+void replace_file(const fs::path& path, std::string_view text) {
+  const fs::path scratch = scratch_file(path.parent_path());
+  try {
+    const Descriptor file = write_new(scratch, text);
+    if (struct stat old{}; stat(path.c_str(), &old) == 0) fchmod(file.get(), old.st_mode);
+    checked(fsync(file.get()), "fsync");
+    fs::rename(scratch, path);
+  } catch (const std::system_error& error) {
+    unlink(scratch.c_str());
+    throw WriteError(path, error.code());
+  }
+}
+
+void require_writable(const fs::path& folder) {
+  const fs::path scratch = scratch_file(folder);
+  try {
+    fs::create_directories(folder);
+    write_new(scratch, "\n");
+    unlink(scratch.c_str());
+  } catch (const std::system_error& error) {
+    unlink(scratch.c_str());
+    throw InputError(fmt::format("cannot write in the folder {}: {}; choose another",
+                                 folder.string(), error.code().message()));
+  }
+}
+
+fs::path claim_numbered(const fs::path& folder) {
+  try {
+    fs::create_directories(folder);
+    const std::vector<fs::path> earlier = numbered_folders(folder);
+    for (long number = earlier.empty() ? 1 : std::stol(earlier.back().filename()) + 1;; ++number) {
+      fs::path path = folder / std::to_string(number);
+      if (fs::create_directory(path)) return path;
+    }
+  } catch (const std::system_error& error) {
+    throw WriteError(folder, error.code());
+  }
+}
+
+std::vector<fs::path> numbered_folders(const fs::path& folder) {
+  constexpr std::size_t kMostDigits = 9;
+  std::vector<fs::path> found;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
+    const std::string name = entry.path().filename();
+    if (name.size() <= kMostDigits && name.find_first_not_of("0123456789") == std::string::npos)
+      found.push_back(entry);
+  }
+  std::ranges::sort(found, {}, [](const fs::path& path) { return std::stol(path.filename()); });
+  return found;
+}
+
+}  // namespace parorch

@@ -1,0 +1,145 @@
+#include "orchestrator/record/merge.hpp"
+
+#include <fmt/core.h>
+#include <sys/file.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <unordered_set>
+
+#include "common/base/error.hpp"
+#include "common/base/json_file.hpp"
+#include "orchestrator/process/descriptor.hpp"
+#include "orchestrator/record/files.hpp"
+
+namespace parorch {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_record(const Json& json) {
+  return field(json, "status").is_string() && field(json, "strategy").is_string() &&
+         json.contains("model_size");
+}
+
+Records elements(Json json) {
+  if (json.is_array()) return std::move(json.get_ref<Json::array_t&>());
+  Records one;
+  one.push_back(std::move(json));
+  return one;
+}
+
+/// Equal for records that differ only in the order of their fields.
+std::string canonical_text(const Json& record) {
+  return nlohmann::json(record).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+/// Of records that sort alike, which is rare unless they are the same.
+void add_distinct(const std::vector<Json*>& alike, Records& merged) {
+  if (std::ranges::all_of(alike, [&](const Json* record) { return *record == *alike.front(); })) {
+    merged.push_back(std::move(*alike.front()));
+    return;
+  }
+  std::map<std::string, Json*> distinct;
+  for (Json* record : alike) {
+    const auto [place, is_new] = distinct.emplace(canonical_text(*record), record);
+    if (!is_new && json_text(*record) < json_text(*place->second)) place->second = record;
+  }
+  for (const auto& item : distinct) merged.push_back(std::move(*item.second));
+}
+
+}  // namespace
+
+Records read_records(const fs::path& file, const Warn& warn) {
+  Records records;
+  try {
+    records = elements(read_json_file(file));
+  } catch (const InputError& error) {
+    warn(fmt::format("skipped a file: {}", error.what()));
+  }
+  const std::size_t foreign =
+      std::erase_if(records, [](const Json& json) { return !is_record(json); });
+  if (foreign > 0 && records.empty()) {
+    warn(fmt::format("skipped {}: it holds no records", file.string()));
+  } else if (foreign > 0) {
+    warn(fmt::format("skipped {} of the entries in {}: they are not records", foreign,
+                     file.string()));
+  }
+  return records;
+}
+
+std::vector<fs::path> json_files(const std::vector<fs::path>& paths) {
+  std::vector<fs::path> files;
+  for (const fs::path& path : paths) {
+    std::error_code error;
+    if (!fs::exists(path, error))
+      throw InputError(fmt::format("there is no file or folder {}", path.string()));
+    if (!fs::is_directory(path)) {
+      files.push_back(path);
+      continue;
+    }
+    for (const auto& entry :
+         fs::recursive_directory_iterator(path, fs::directory_options::skip_permission_denied)) {
+      if (entry.path().extension() == ".json" && entry.is_regular_file(error))
+        files.push_back(entry);
+    }
+  }
+  std::ranges::sort(files, {}, &fs::path::native);
+  return files;
+}
+
+Records merge_records(Records records) {
+  std::set<std::pair<std::string, std::string>> replaced;
+  for (const Json& record : records) {
+    for (const Json& attempt : field(record, "attempts")) {
+      replaced.emplace(text_field(record, "id"), text_field(attempt, "started"));
+    }
+  }
+  std::map<std::tuple<std::string, double, std::string>, std::vector<Json*>> sorted;
+  for (Json& record : records) {
+    const std::pair run(text_field(record, "id"), text_field(record, "started"));
+    if (!run.first.empty() && replaced.contains(run)) continue;
+    const std::string rest = fmt::format("{}\n{}\n{}\n{}", text_field(record, "model_size"),
+                                         text_field(record, "strategy"), run.first, run.second);
+    sorted[{machine_kind(record), number_field(record, "parameters").value_or(0), rest}].push_back(
+        &record);
+  }
+  Records merged;
+  for (const auto& item : sorted) add_distinct(item.second, merged);
+  return merged;
+}
+
+OutputFile::OutputFile(const fs::path& path) : path_(fs::weakly_canonical(fs::absolute(path))) {
+  if (fs::exists(path_) && (!fs::is_regular_file(path_) || access(path_.c_str(), W_OK) != 0)) {
+    throw InputError(fmt::format("--output {} is not a file that can be written; choose another",
+                                 path.string()));
+  }
+  static_cast<void>(contents());
+  require_writable(path_.parent_path());
+}
+
+Records OutputFile::contents() const {
+  if (!fs::exists(path_) || fs::is_empty(path_)) return {};
+  Json json = read_json_file(path_);
+  if (!json.is_array() && !is_record(json)) {
+    throw InputError(fmt::format("--output {} holds no JSON array to add to; choose another file",
+                                 path_.string()));
+  }
+  return elements(std::move(json));
+}
+
+void OutputFile::add(const Records& records) const {
+  // The file is replaced, so the lock is on its folder. It orders the writers of one host.
+  const Descriptor folder(open(path_.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
+  flock(folder.get(), LOCK_EX);
+  Records all = contents();
+  std::unordered_set<std::string> known;
+  for (const Json& record : all) known.insert(canonical_text(record));
+  for (const Json& record : records) {
+    if (known.insert(canonical_text(record)).second) all.push_back(record);
+  }
+  replace_file(path_, array_text(all));
+}
+
+}  // namespace parorch

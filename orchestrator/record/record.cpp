@@ -1,0 +1,269 @@
+#include "orchestrator/record/record.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <ctime>
+#include <set>
+
+#include "orchestrator/record/fields.hpp"
+#include "orchestrator/record/mfu.hpp"
+
+namespace parorch {
+namespace {
+
+constexpr int kSchema = 1;
+
+template <class Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json finite_or_null(const std::optional<double>& value) {
+  return value && std::isfinite(*value) ? Json(*value) : Json();
+}
+
+Json gigabytes(const Json& bytes) {
+  return bytes.is_number() ? Json(bytes.get<double>() / 1e9) : Json();
+}
+
+/// A key's default says nothing of an outside program, unless the program is handed that key.
+bool applies(const Resolved& run, const std::string& key) {
+  const auto mentions = [&](const std::string& word) {
+    return word.find("{" + key + "}") != std::string::npos;
+  };
+  return run.config.command.empty() || run.given.contains(key) ||
+         std::ranges::any_of(run.config.command, mentions);
+}
+
+bool batch_applies(const Resolved& run) {
+  return applies(run, "batch") || applies(run, "global_batch");
+}
+
+/// The lowest rank's, of those that gave one.
+const Json& first_figure(const GroupOutcome& group, std::string_view name) {
+  static const Json missing;
+  for (const RankReport& rank : group.ranks) {
+    if (const Json& value = field(rank.figures, name); !value.is_null()) return value;
+  }
+  return missing;
+}
+
+Json by_rank(const GroupOutcome& group, const std::string& name) {
+  Json values = Json::array();
+  for (const RankReport& rank : group.ranks) values.push_back(rank.figures.value(name, Json()));
+  return values;
+}
+
+const GroupOutcome& deciding_group(const std::vector<Round>& rounds) {
+  for (const Round& round : rounds) {
+    if (round.alone && round.alone->status != Status::ok) return *round.alone;
+    for (const GroupOutcome& copy : round.copies) {
+      if (copy.status != Status::ok) return copy;
+    }
+  }
+  return rounds.front().copies.front();
+}
+
+void add_verdict(Json& record, const GroupOutcome& group) {
+  record["status"] = status_name(group.status);
+  if (!group.error.empty()) record["error"] = group.error;
+  if (const auto& failure = group.failure) {
+    record["failure"] = {{"rank", or_null(failure->rank)},   {"host", or_null(failure->host)},
+                         {"phase", or_null(failure->phase)}, {"step", or_null(failure->step)},
+                         {"evidence", failure->evidence},    {"hint", failure->hint}};
+  }
+}
+
+void add_losses(Json& record, const GroupOutcome& group) {
+  for (const auto& [number, step] : group_steps(group)) {
+    if (step.loss) record["loss"].push_back(finite_or_null(step.loss));
+    if (step.grad_norm) record["grad_norm"].push_back(finite_or_null(step.grad_norm));
+  }
+}
+
+void add_memory(Json& record, const GroupOutcome& group) {
+  if (!first_figure(group, "arena_bytes").is_null())
+    record["arena_bytes"] = by_rank(group, "arena_bytes");
+  const auto fullest = std::ranges::max_element(group.ranks, {}, [](const RankReport& rank) {
+    return std::pair(number_field(rank.figures, "peak_bytes"),
+                     number_field(rank.figures, "arena_bytes"));
+  });
+  if (fullest == group.ranks.end()) return;
+  record["peak_gpu_mem_gb"] = gigabytes(field(fullest->figures, "peak_bytes"));
+  record["device_gb"] = gigabytes(field(fullest->figures, "device_bytes"));
+  if (const Json& memory = field(fullest->figures, "memory"); memory.is_object()) {
+    for (const auto& part : memory.items())
+      record["mem_profile"][part.key() + "_gb"] = gigabytes(part.value());
+  }
+}
+
+void add_once(Json& list, const Json& value) {
+  if (std::find(list.begin(), list.end(), value) == list.end()) list.push_back(value);
+}
+
+void add_machine(Json& machine, const GroupOutcome& group) {
+  Json hosts = Json::array();
+  for (const RankReport& rank : group.ranks) {
+    if (!rank.host.empty()) add_once(hosts, rank.host);
+  }
+  if (!hosts.empty()) machine["hosts"] = hosts;
+  const Json& reported = first_figure(group, "machine");
+  if (!reported.is_object()) return;
+  for (const auto& item : reported.items()) {
+    // What tells machines apart must not depend on how far a run came.
+    Json& known = machine[item.key()];
+    if (known.is_null()) known = item.value();
+    if (item.key() == "versions" && item.value().is_object()) known.update(item.value());
+  }
+}
+
+void add_figures(Json& record, const GroupOutcome& group, bool outside) {
+  std::set<std::string> placed = {"arena_bytes", "peak_bytes", "device_bytes", "memory",
+                                  "machine",     "notes",      "global_batch"};
+  for (const char* name : {"engine", "attention"}) {
+    placed.insert(name);
+    if (const Json& value = first_figure(group, name); value.is_string()) record[name] = value;
+  }
+  for (const char* name : {"parameters", "seq_len"}) {
+    placed.insert(name);
+    if (const Json& value = first_figure(group, name); value.is_number_unsigned())
+      record[name] = value;
+  }
+  for (const RankReport& rank : group.ranks) {
+    for (const Json& note : field(rank.figures, "notes")) {
+      if (note.is_string()) add_once(record["notes"], note);
+    }
+    for (const auto& item : rank.figures.items()) {
+      if (!placed.insert(item.key()).second) continue;
+      (outside || record.contains(item.key()) ? record["figures"] : record)[item.key()] =
+          by_rank(group, item.key());
+    }
+  }
+}
+
+void add_rates(Json& record, const Resolved& run) {
+  const auto samples_per_s = number_field(record, "throughput_samples_per_sec");
+  const auto seq = number_field(record, "seq_len");
+  if (!samples_per_s || !seq) return;
+  const double tokens_per_s = *samples_per_s * *seq;
+  record["tokens_per_sec"] = tokens_per_s;
+  const auto peak = peak_flops(text_field(record, "gpu"), run.config.dtype);
+  if (!peak || record["timing"] != "measured" || !applies(run, "model")) return;
+  record["mfu"] = tokens_per_s * flops_per_token(run.model, static_cast<int>(*seq)) /
+                  (*peak * run.config.ranks);
+}
+
+}  // namespace
+
+std::string timestamp() {
+  using std::chrono::system_clock;
+  const auto now = system_clock::now();
+  const std::time_t seconds = system_clock::to_time_t(now);
+  std::tm utc{};
+  gmtime_r(&seconds, &utc);
+  const auto micros = std::chrono::duration_cast<std::chrono::microseconds>(
+      now - system_clock::from_time_t(seconds));
+  return fmt::format("{}-{:02}-{:02}T{:02}:{:02}:{:02}.{:06}Z", utc.tm_year + 1900, utc.tm_mon + 1,
+                     utc.tm_mday, utc.tm_hour, utc.tm_min, utc.tm_sec, micros.count());
+}
+
+Json blank_record(const Resolved& run, const Json& machine, bool shared) {
+  const Config& config = run.config;
+  Json record = {{"schema", kSchema}, {"id", run.id}, {"engine", "parorch"}};
+  for (const char* name : {"status",
+                           "error",
+                           "failure",
+                           "strategy",
+                           "model_size",
+                           "num_gpus",
+                           "batch_size",
+                           "seq_len",
+                           "tp_size",
+                           "pp_size",
+                           "num_microbatches",
+                           "gpu",
+                           "throughput_samples_per_sec",
+                           "tokens_per_sec",
+                           "mfu",
+                           "step_ms",
+                           "timing",
+                           "repeats",
+                           "concurrency",
+                           "neighbours",
+                           "peak_gpu_mem_gb",
+                           "device_gb",
+                           "mem_profile",
+                           "arena_bytes",
+                           "loss",
+                           "grad_norm",
+                           "parameters",
+                           "attention",
+                           "notes",
+                           "figures",
+                           "config",
+                           "machine",
+                           "started",
+                           "wall_s",
+                           "logs",
+                           "attempts"}) {
+    record[name] = nullptr;
+  }
+  if (!config.command.empty())
+    record["engine"] = std::filesystem::path(config.command.front()).filename().string();
+  record["strategy"] = strategy_label(config);
+  record["num_gpus"] = config.ranks;
+  record["tp_size"] = config.tp;
+  record["pp_size"] = config.pp;
+  if (applies(run, "model")) {
+    record["model_size"] = run.model.name;
+    record["parameters"] = parameter_count(run.model);
+  }
+  if (applies(run, "seq")) record["seq_len"] = config.seq;
+  if (batch_applies(run)) {
+    record["batch_size"] = config.batch;
+    if (!layout_problem(config, run.model)) record["num_microbatches"] = config.microbatches();
+  }
+  if (const Json& devices = field(machine, "devices"); !devices.empty())
+    record["gpu"] = devices[0]["name"];
+  if (!machine.is_null()) record["timing"] = shared ? "shared" : "measured";
+  record["notes"] = record["attempts"] = Json::array();
+  record["config"] = config;
+  record["machine"] = machine;
+  record["started"] = timestamp();
+  return record;
+}
+
+void complete_record(Json& record, const Resolved& run, const std::vector<Round>& rounds) {
+  const GroupOutcome& group = deciding_group(rounds);
+  add_verdict(record, group);
+  add_losses(record, group);
+  add_memory(record, group);
+  add_machine(record["machine"], group);
+  add_figures(record, group, !run.config.command.empty());
+  if (group.status != Status::ok) return;
+
+  std::optional<double> samples;
+  if (batch_applies(run)) samples = run.config.global_batch;
+  if (const Json& said = first_figure(group, "global_batch"); said.is_number_unsigned() && said > 0)
+    samples = said.get<double>();
+  add_speed(record, rounds, run.config.warmup, samples);
+  add_rates(record, run);
+  const auto steps = group_steps(group);
+  if (!steps.empty() && steps.rbegin()->first < run.config.warmup) {
+    record["notes"].push_back(
+        fmt::format("all {} steps counted as warm-up, so none was timed; lower warmup from {}",
+                    steps.size(), run.config.warmup));
+  }
+}
+
+Json invalid_record(const Resolved& run, const std::string& reason) {
+  Json record = blank_record(run, nullptr, false);
+  record["status"] = status_name(Status::invalid);
+  record["error"] = reason;
+  return record;
+}
+
+}  // namespace parorch

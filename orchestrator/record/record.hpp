@@ -1,0 +1,28 @@
+// Writes a config's record. docs/results.md describes each field; none is ever renamed or removed.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/config/resolve.hpp"
+#include "orchestrator/record/speed.hpp"
+
+namespace parorch {
+
+/// The record before the config runs: every field, with null for what only the run can tell.
+/// `machine` is Host::machine() with the devices that the config gets.
+Json blank_record(const Resolved& run, const Json& machine, bool shared);
+
+/// Fills in what happened. The first group that did not end ok gives the status.
+///
+/// A figure that ranks report and that has no field here is kept as an array by rank: the built-in
+/// worker's as a field of that name, an outside program's inside `figures`.
+void complete_record(Json& record, const Resolved& run, const std::vector<Round>& rounds);
+
+/// For a config that cannot exist, or cannot be started here.
+Json invalid_record(const Resolved& run, const std::string& reason);
+
+/// UTC to the microsecond, as in a record's `started`.
+std::string timestamp();
+
+}  // namespace parorch

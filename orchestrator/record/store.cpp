@@ -1,0 +1,153 @@
+#include "orchestrator/record/store.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "common/base/error.hpp"
+#include "orchestrator/record/files.hpp"
+#include "orchestrator/record/record.hpp"
+
+namespace parorch {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kRuns = "runs";
+constexpr const char* kRecordFile = "record.json";
+
+void append(Records& records, Records more) {
+  std::ranges::move(more, std::back_inserter(records));
+}
+
+}  // namespace
+
+std::string safe_file_name(std::string name) {
+  constexpr std::size_t kLongest = 80;
+  name.resize(std::min(name.size(), kLongest));
+  for (char& letter : name) {
+    if (std::isalnum(static_cast<unsigned char>(letter)) == 0 && letter != '.' && letter != '-')
+      letter = '_';
+  }
+  if (name.empty() || name.front() == '.') return '_' + name;
+  return name;
+}
+
+std::string run_name(const Resolved& run) {
+  return fmt::format("{}-{}-{}", safe_file_name(run.model.name), strategy_label(run.config),
+                     run.id);
+}
+
+fs::path new_results_folder(const std::string& what) {
+  require_writable("results");
+  std::string time = timestamp().substr(0, std::string_view("2000-01-01T00:00:00").size());
+  std::erase(time, ':');
+  const std::string stem = fmt::format("results/{}-{}", what, time);
+  for (int number = 1;; ++number) {
+    fs::path folder = number == 1 ? stem : fmt::format("{}-{}", stem, number);
+    if (fs::create_directory(folder)) return folder;
+  }
+}
+
+void Store::create() const {
+  require_writable(folder_);
+  require_writable(folder_ / kRuns);
+}
+
+Records Store::attempts(const std::string& name) const {
+  Records records;
+  for (const fs::path& attempt : numbered_folders(folder_ / kRuns / name)) {
+    if (fs::exists(attempt / kRecordFile))
+      append(records, read_records(attempt / kRecordFile, warn_));
+  }
+  return records;
+}
+
+bool Store::has_open_attempt(const std::string& name) const {
+  const std::vector<fs::path> begun = numbered_folders(folder_ / kRuns / name);
+  return !begun.empty() && !fs::exists(begun.back() / kRecordFile);
+}
+
+fs::path Store::begin_attempt(const std::string& name) const {
+  return claim_numbered(folder_ / kRuns / name);
+}
+
+void Store::save(const fs::path& attempt, Json& record) const {
+  const fs::path name = attempt.parent_path().filename();
+  record["logs"] = (kRuns / name / attempt.filename()).string();
+  for (const Json& old : attempts(name)) {
+    if (!has_status(old, Status::invalid) && machine_kind(old) != machine_kind(record)) continue;
+    Json summary;
+    for (const char* key : {"status", "error", "failure", "throughput_samples_per_sec", "timing",
+                            "started", "wall_s", "logs"}) {
+      summary[key] = field(old, key);
+    }
+    record["attempts"].push_back(summary);
+  }
+  replace_file(attempt / kRecordFile, json_text(record, 1) + "\n");
+}
+
+Json Store::save_invalid(const std::string& name, Json record) const {
+  const Records earlier = attempts(name);
+  if (!earlier.empty() && has_status(earlier.back(), Status::invalid) &&
+      text_field(earlier.back(), "error") == record["error"]) {
+    return earlier.back();
+  }
+  save(begin_attempt(name), record);
+  return record;
+}
+
+std::vector<fs::path> Store::record_files() const {
+  std::vector<fs::path> files;
+  std::error_code absent;
+  for (const fs::directory_entry& run : fs::directory_iterator(folder_ / kRuns, absent)) {
+    for (const fs::path& attempt : numbered_folders(run)) {
+      if (fs::exists(attempt / kRecordFile)) files.push_back(attempt / kRecordFile);
+    }
+  }
+  std::ranges::sort(files, {}, &fs::path::native);
+  return files;
+}
+
+Records Store::read_results() const {
+  if (!fs::exists(results_file())) return {};
+  bool whole = true;
+  Records records =
+      read_records(results_file(), [&](const std::string& /*problem*/) { whole = false; });
+  if (!whole) {
+    const fs::path aside =
+        folder_ / fmt::format("results.json.{}.kept", safe_file_name(timestamp()));
+    std::error_code moved_by_another;
+    fs::rename(results_file(), aside, moved_by_another);
+    warn_(fmt::format("{} held something other than records, and is kept as {}",
+                      results_file().string(), aside.string()));
+  }
+  return records;
+}
+
+Records Store::write_results(const Records& more) const {
+  // Of several writers the last to rename wins, so each looks again afterwards.
+  for (std::vector<fs::path> files = record_files();;) {
+    Records own;
+    for (const fs::path& file : files) append(own, read_records(file, warn_));
+    // It may hold records that were merged in from elsewhere. Those stay, unless the config has
+    // been run here on the same kind of machine.
+    Records all = read_results();
+    std::set<std::pair<std::string, std::string>> renewed;
+    for (const Json& record : own) renewed.emplace(text_field(record, "id"), machine_kind(record));
+    std::erase_if(all, [&](const Json& record) {
+      return renewed.contains({text_field(record, "id"), machine_kind(record)});
+    });
+    append(all, std::move(own));
+    append(all, more);
+    all = merge_records(std::move(all));
+    replace_file(results_file(), array_text(all));
+
+    std::vector<fs::path> now = record_files();
+    if (now == files) return all;
+    files = std::move(now);
+  }
+}
+
+}  // namespace parorch

@@ -1,0 +1,94 @@
+#include "orchestrator/run/placeholders.hpp"
+
+#include <fmt/core.h>
+
+#include <functional>
+
+#include "common/base/error.hpp"
+#include "common/base/spelling.hpp"
+#include "common/config/values.hpp"
+
+namespace parorch {
+namespace {
+
+/// The length of "{name}" at the start of `text`, or 0.
+std::size_t placeholder_length(std::string_view text) {
+  constexpr std::string_view kLetters =
+      "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  if (text.size() < 3 || text[0] != '{' || std::isdigit(static_cast<unsigned char>(text[1])) != 0)
+    return 0;
+  const std::size_t end = text.find_first_not_of(kLetters, 1);
+  return end != std::string_view::npos && end > 1 && text[end] == '}' ? end + 1 : 0;
+}
+
+std::string fill(std::string_view word, bool unescape,
+                 const std::function<std::string(const std::string&)>& value_of) {
+  std::string filled;
+  while (!word.empty()) {
+    const std::size_t inner = placeholder_length(word.substr(1));
+    std::size_t length = placeholder_length(word);
+    if (length > 0) {
+      filled += value_of(std::string(word.substr(1, length - 2)));
+    } else if (inner > 0 && word[0] == '{' && word.substr(inner + 1).starts_with('}')) {
+      length = inner + 2;
+      filled += unescape ? word.substr(1, inner) : word.substr(0, length);
+    } else {
+      length = word[0] == '$' ? 1 + inner : 1;
+      filled += word.substr(0, length);
+    }
+    word.remove_prefix(length);
+  }
+  return filled;
+}
+
+std::map<std::string, std::string> placeholder_values(const Resolved& run) {
+  std::map<std::string, std::string> values = {
+      {"id", run.id},
+      {"label", strategy_label(run.config)},
+      {"dp", std::to_string(run.config.dp())},
+      {"microbatches", std::to_string(run.config.microbatches())}};
+  for (const Json& object : {Json(run.config), Json(run.model)}) {
+    for (const auto& item : object.items()) {
+      if (!item.value().is_structured())
+        values[item.key()] = item.value().is_null() ? "none" : plain_text(item.value());
+    }
+  }
+  for (const auto& [name, value] : run.config.params) {
+    if (find_key(name) != nullptr) {
+      throw InputError(
+          fmt::format("params has \"{}\", which is a config key; set the key itself", name));
+    }
+    values[name] = value;
+  }
+  return values;
+}
+
+}  // namespace
+
+std::string fill_placeholder(const std::string& word, const std::string& name,
+                             const std::string& value) {
+  return fill(word, false,
+              [&](const std::string& found) { return found == name ? value : "{" + found + "}"; });
+}
+
+std::vector<std::string> filled_command(const Resolved& run) {
+  const auto values = placeholder_values(run);
+  const auto value_of = [&](const std::string& name) {
+    const Key* key = find_key(name);
+    if (const auto found = values.find(key != nullptr ? key->name : name); found != values.end())
+      return found->second;
+    std::vector<std::string> names;
+    names.reserve(values.size());
+    for (const auto& value : values) names.push_back(value.first);
+    throw InputError(
+        fmt::format("the command has {{{0}}}, which is no key and not in params; {1} For the "
+                    "text itself, write {{{{{0}}}}}",
+                    name, suggestion(name, names)));
+  };
+  std::vector<std::string> words;
+  words.reserve(run.config.command.size());
+  for (const std::string& word : run.config.command) words.push_back(fill(word, true, value_of));
+  return words;
+}
+
+}  // namespace parorch

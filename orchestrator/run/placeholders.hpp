@@ -1,0 +1,21 @@
+// Fills {name} in the words of a command. {{name}} stands for the text {name}. Any other brace,
+// the shell's ${name} included, is plain text.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/config/resolve.hpp"
+
+namespace parorch {
+
+/// Fills one name, and leaves the rest for later.
+std::string fill_placeholder(const std::string& word, const std::string& name,
+                             const std::string& value);
+
+/// The config's command with its keys, `params` and the model's shape filled in. Throws InputError
+/// for a name that is none of those.
+std::vector<std::string> filled_command(const Resolved& run);
+
+}  // namespace parorch

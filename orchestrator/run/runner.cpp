@@ -1,0 +1,323 @@
+#include "orchestrator/run/runner.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <csignal>
+#include <list>
+
+#include "common/base/error.hpp"
+#include "orchestrator/process/events.hpp"
+#include "orchestrator/process/spawn.hpp"
+#include "orchestrator/record/record.hpp"
+#include "orchestrator/record/table.hpp"
+#include "orchestrator/run/trial.hpp"
+
+namespace parorch {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+bool on_gpu(const RunTask& task) {
+  return task.problem.empty() && task.run.config.backend == BackendKind::cuda;
+}
+
+Resources node_resources(Host& host, bool with_gpus, int jobs) {
+  return {with_gpus ? host.gpus() : std::vector<Gpu>(), host.cores(), jobs};
+}
+
+bool is_shared(Host& host, const RunTask& task) {
+  return timing_is_shared(task.run.config, on_gpu(task) ? host.gpus().size() : 0,
+                          host.cores().size());
+}
+
+void notice_sharing(Session& session, const RunTask& task, const Grant& grant) {
+  const Config& config = task.run.config;
+  if (on_gpu(task) && ranks_per_node(config) > std::ssize(grant.gpus)) {
+    session.console.notice(
+        fmt::format("{} ranks share {} GPU{}: the results are right, but the times say nothing "
+                    "of real speed (timing: shared)",
+                    ranks_per_node(config), grant.gpus.size(), grant.gpus.size() == 1 ? "" : "s"));
+  } else if (config.copies == 1 && is_shared(session.host, task)) {
+    session.console.notice(
+        fmt::format("{} ranks outnumber the {} cores, so they slow each other (timing: shared)",
+                    ranks_per_node(config), session.host.cores().size()));
+  }
+}
+
+Json machine_of(Host& host, const RunTask& task, const Grant& grant) {
+  Json machine = host.machine(task.run.config.backend);
+  for (const Gpu& gpu : grant.gpus) {
+    machine["devices"].push_back(
+        {{"name", gpu.name.empty() ? Json() : Json(gpu.name)},
+         {"memory_bytes", gpu.name.empty() ? Json() : Json(gpu.memory_bytes)},
+         {"handle", gpu.handle}});
+  }
+  Json& settings = machine["nccl_settings"] = Json::object();
+  for (const Variables& env : {inherited_environment(), task.run.config.env}) {
+    for (const auto& [name, value] : env) {
+      if (name.starts_with("NCCL_")) settings[name] = value;
+    }
+  }
+  return machine;
+}
+
+class Runner {
+ public:
+  Runner(Session& session, const std::vector<RunTask>& tasks, const Store& store,
+         const RunPolicy& policy)
+      : session_(session),
+        tasks_(tasks),
+        store_(store),
+        policy_(policy),
+        names_(task_names(tasks)),
+        resources_(node_resources(session.host, std::ranges::any_of(tasks, on_gpu), policy.jobs)),
+        records_(tasks.size()),
+        retried_(tasks.size()) {}
+
+  RunResult run() {
+    signals_ = watch_signals(*loop_, {SIGINT, SIGTERM}, [this](int signal) {
+      stop(std::make_exception_ptr(Interrupted(signal)));
+    });
+    advance([this] { sort_out_done(); });
+    run_until_idle(*loop_);
+    session_.console.clear_progress();
+    guarded([this] { store_.write_results(); });
+    std::erase(records_, Json());
+    return {std::move(records_), error_};
+  }
+
+ private:
+  struct Running {
+    std::size_t index = 0;
+    std::filesystem::path folder;
+    Json record;
+    Clock::time_point began = Clock::now();
+    std::size_t neighbours = 0;
+    std::unique_ptr<Trial> trial;
+  };
+
+  void guarded(const std::function<void()>& action) {
+    try {
+      action();
+    } catch (const std::exception&) {
+      stop(std::current_exception());
+    }
+  }
+
+  /// Does `action`, then starts whatever can start.
+  void advance(const std::function<void()>& action) {
+    guarded(action);
+    guarded([this] { start_waiting(); });
+    if (running_.empty()) signals_.reset();
+  }
+
+  void stop(const std::exception_ptr& cause) {
+    if (!error_) error_ = cause;
+    waiting_.clear();
+    for (Running& running : running_) running.trial->interrupt();
+  }
+
+  /// Null unless a record from this kind of machine and timing stands.
+  Json standing_record(const RunTask& task) {
+    if (!policy_.sweep || policy_.fresh || !task.problem.empty()) return nullptr;
+    Records earlier = store_.attempts(run_name(task.run));
+    std::erase_if(earlier, [](const Json& record) { return has_status(record, Status::invalid); });
+    if (earlier.empty()) return nullptr;
+    const Json kind = session_.host.machine(task.run.config.backend)["kind"];
+    const std::string timing = is_shared(session_.host, task) ? "shared" : "measured";
+    std::erase_if(earlier,
+                  [&](const Json& record) { return field(record, "machine.kind") != kind; });
+    if (earlier.empty() || field(earlier.back(), "timing") != timing) {
+      session_.console.notice(
+          fmt::format("{} has records from other hardware, other libraries or another build of "
+                      "parorch; they are kept, and their configs are run again here",
+                      store_.folder().string()));
+      return nullptr;
+    }
+    const auto status = parse_status(text_field(earlier.back(), "status"));
+    return status && !policy_.retry.contains(*status) ? earlier.back() : Json();
+  }
+
+  void sort_out_done() {
+    for (std::size_t index = 0; index < tasks_.size(); ++index) {
+      records_[index] = standing_record(tasks_[index]);
+      if (records_[index].is_null()) waiting_.push_back(index);
+    }
+    if (const std::size_t done = tasks_.size() - waiting_.size(); done > 0) {
+      session_.console.line(fmt::format("{} of {} configs are already done in {}", done,
+                                        tasks_.size(), store_.folder().string()));
+    }
+  }
+
+  void start_waiting() {
+    for (auto next = waiting_.begin();
+         next != waiting_.end() && std::ssize(running_) < policy_.jobs;) {
+      next = try_start(*next) ? waiting_.erase(next) : std::next(next);
+    }
+  }
+
+  /// False if the task has to wait for GPUs or cores.
+  bool try_start(std::size_t index) {
+    const RunTask& task = tasks_[index];
+    if (const std::string problem =
+            task.problem.empty() ? resources_.shortfall(task.run.config) : task.problem;
+        !problem.empty()) {
+      refuse(index, problem);
+      return true;
+    }
+    const std::optional<Grant> grant = resources_.take(task.run.config);
+    if (!grant) return false;
+    notice_sharing(session_, task, *grant);
+    Running starting{.index = index,
+                     .folder = store_.begin_attempt(run_name(task.run)),
+                     .record = blank_record(task.run, machine_of(session_.host, task, *grant),
+                                            is_shared(session_.host, task))};
+    const auto place = running_.insert(running_.end(), std::move(starting));
+    for (Running& running : running_)
+      running.neighbours = std::max(running.neighbours, running_.size() - 1);
+    place->trial = std::make_unique<Trial>(
+        *loop_, task, *grant, place->folder, [this] { show_progress(); },
+        [this, place] { advance([&] { finish(place); }); });
+    place->trial->start();
+    return true;
+  }
+
+  void refuse(std::size_t index, const std::string& problem) {
+    if (!policy_.sweep) throw InputError(problem);
+    const Resolved& run = tasks_[index].run;
+    records_[index] = store_.save_invalid(run_name(run), invalid_record(run, problem));
+    show_outcome(index, records_[index]);
+  }
+
+  void finish(std::list<Running>::iterator place) {
+    Running done = std::move(*place);
+    running_.erase(place);
+    const Trial& trial = *done.trial;
+    resources_.give_back(trial.grant(), trial.survivors());
+    try {
+      if (trial.error()) std::rethrow_exception(trial.error());
+    } catch (const InputError& error) {
+      std::error_code has_logs;
+      std::filesystem::remove(done.folder, has_logs);
+      return refuse(done.index, error.what());
+    }
+    for (const int pid : trial.survivors()) {
+      done.record["notes"].push_back(fmt::format(
+          "process {} could not be killed, so its GPUs are not used again in this sweep", pid));
+    }
+    if (!trial.interrupted()) complete_record(done.record, tasks_[done.index].run, trial.rounds());
+    for (const Json& note : done.record["notes"]) session_.console.notice(note);
+    if (!trial.interrupted()) keep(done);
+  }
+
+  void keep(Running& done) {
+    done.record["wall_s"] = seconds_since(done.began);
+    done.record["neighbours"] = done.neighbours;
+    Json& record = records_[done.index] = std::move(done.record);
+    show_outcome(done.index, record);
+    store_.save(done.folder, record);
+    ++finished_;
+    const bool transient =
+        has_status(record, Status::nccl_crash) || has_status(record, Status::timeout);
+    if (transient && !error_ && retried_[done.index] < policy_.retries) {
+      session_.console.line(fmt::format("{}: retry {} of {}", names_[done.index],
+                                        ++retried_[done.index], policy_.retries));
+      waiting_.push_front(done.index);
+    }
+    // Merging takes longer as the folder grows, so it is held to a twentieth of the time.
+    if (waiting_.empty() || error_ || seconds_since(merged_) < 20 * merge_s_) return;
+    merged_ = Clock::now();
+    store_.write_results();
+    merge_s_ = seconds_since(merged_);
+  }
+
+  [[nodiscard]] std::string title(std::size_t index) const {
+    return policy_.sweep ? fmt::format("[{}/{}] {}", index + 1, tasks_.size(), names_[index])
+                         : names_[index];
+  }
+
+  void show_outcome(std::size_t index, const Json& record) {
+    if (policy_.sweep) session_.console.line(title(index) + ": " + outcome_line(record));
+  }
+
+  void show_progress() {
+    const Running& first = running_.front();
+    std::string text = title(first.index) + ": " + first.trial->progress();
+    if (running_.size() > 1) text += fmt::format(" (and {} more)", running_.size() - 1);
+    if (finished_ > 0 && !waiting_.empty()) {
+      const auto left = static_cast<double>(waiting_.size() + running_.size());
+      text += fmt::format("; about {} for the sweep",
+                          format_duration(seconds_since(began_) / finished_ * left));
+    }
+    session_.console.progress(text);
+  }
+
+  Session& session_;
+  const std::vector<RunTask>& tasks_;
+  const Store& store_;
+  const RunPolicy& policy_;
+  std::vector<std::string> names_;
+  Resources resources_;
+  Records records_;
+  std::vector<int> retried_;
+
+  std::shared_ptr<EventLoop> loop_ = make_event_loop();
+  std::unique_ptr<Watch> signals_;
+  std::list<std::size_t> waiting_;
+  std::list<Running> running_;
+  std::exception_ptr error_;
+  int finished_ = 0;
+  Clock::time_point began_ = Clock::now();
+  Clock::time_point merged_ = began_;
+  double merge_s_ = 0;
+};
+
+}  // namespace
+
+RunResult run_tasks(Session& session, const std::vector<RunTask>& tasks, const Store& store,
+                    const RunPolicy& policy) {
+  return Runner(session, tasks, store, policy).run();
+}
+
+void require_startable(Session& session, const RunTask& task) {
+  const std::string problem =
+      node_resources(session.host, on_gpu(task), 1).shortfall(task.run.config);
+  if (!problem.empty()) throw InputError(problem);
+  if (task.command.empty()) return;
+  Variables env = task.run.config.env;
+  env.merge(inherited_environment());
+  find_program(task.command.front(), env);
+}
+
+GroupOutcome run_group(Session& session, const RunTask& task,
+                       const std::filesystem::path& log_dir) {
+  require_startable(session, task);
+  RunTask single = task;
+  single.run.config.repeat = single.run.config.copies = 1;
+  const Grant grant =
+      node_resources(session.host, on_gpu(task), 1).take(single.run.config).value_or(Grant());
+  const std::string name = task_names({task}).front();
+  const auto loop = make_event_loop();
+  std::unique_ptr<Watch> signals;
+  Trial trial(
+      *loop, single, grant, log_dir,
+      [&] { session.console.progress(name + ": " + trial.progress()); }, [&] { signals.reset(); });
+  int caught = 0;
+  signals = watch_signals(*loop, {SIGINT, SIGTERM}, [&](int signal) {
+    caught = signal;
+    trial.interrupt();
+  });
+  trial.start();
+  run_until_idle(*loop);
+  session.console.clear_progress();
+  if (caught != 0) throw Interrupted(caught);
+  if (trial.error()) std::rethrow_exception(trial.error());
+  return trial.rounds().front().copies.front();
+}
+
+}  // namespace parorch

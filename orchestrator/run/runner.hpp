@@ -1,0 +1,47 @@
+// Runs tasks to their records: the one path behind run, exec, sweep and verify.
+#pragma once
+
+#include <set>
+#include <stdexcept>
+
+#include "orchestrator/group/group.hpp"
+#include "orchestrator/record/store.hpp"
+#include "orchestrator/run/task.hpp"
+
+namespace parorch {
+
+/// SIGINT or SIGTERM came, and every group has been stopped: exit code 128 + `signal`.
+class Interrupted : public std::runtime_error {
+ public:
+  explicit Interrupted(int number) : std::runtime_error("interrupted"), signal(number) {}
+  int signal;
+};
+
+struct RunPolicy {
+  /// A config with a record from this kind of machine is done, and one that cannot start here gets
+  /// an `invalid` record. Otherwise the first is run again and the second is an InputError.
+  bool sweep = false;
+  bool fresh = false;      ///< Even in a sweep, no earlier record counts.
+  std::set<Status> retry;  ///< Earlier outcomes that do not count as done.
+  int retries = 0;         ///< Further attempts, at once, after NCCL-crash or timeout.
+  int jobs = 1;
+};
+
+struct RunResult {
+  Records records;  ///< In the tasks' order; only of those that got one.
+  /// Interrupted, WriteError or InputError, if one ended the run early.
+  std::exception_ptr error;
+};
+
+/// Saves each record as soon as it exists, and keeps the store's results.json up to date.
+RunResult run_tasks(Session& session, const std::vector<RunTask>& tasks, const Store& store,
+                    const RunPolicy& policy = {});
+
+/// One task as one group, without a record. `log_dir` is made if need be. Throws Interrupted, and
+/// InputError if the group cannot start here.
+GroupOutcome run_group(Session& session, const RunTask& task, const std::filesystem::path& log_dir);
+
+/// Throws InputError if the task could not start on this machine: too few GPUs, or no such program.
+void require_startable(Session& session, const RunTask& task);
+
+}  // namespace parorch

@@ -1,0 +1,101 @@
+#include "orchestrator/run/task.hpp"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "common/base/error.hpp"
+#include "common/data/inputs.hpp"
+#include "orchestrator/record/table.hpp"
+#include "orchestrator/run/placeholders.hpp"
+
+namespace parorch {
+namespace {
+
+void check_backend(Session& session, const RunTask& task, const std::string& other_ways) {
+  constexpr std::int64_t kMostParametersOnCpu = 200'000'000;
+  const BackendKind backend = task.run.config.backend;
+  const bool on_gpu = backend == BackendKind::cuda;
+  const bool built_in = task.command.empty();
+  if (built_in && !session.host.worker_problem(backend).empty()) {
+    throw InputError(session.host.worker_problem(backend) +
+                     (on_gpu ? ". To train on the CPU, pass --backend cpu" : ""));
+  }
+  if (on_gpu && session.host.gpus().empty()) {
+    throw InputError("backend cuda needs a GPU, and none is visible here. " + other_ways);
+  }
+  if (on_gpu || !built_in || task.run.given.contains("backend")) return;
+  if (const std::int64_t parameters = parameter_count(task.run.model);
+      parameters > kMostParametersOnCpu) {
+    throw InputError(
+        fmt::format("there is no GPU here, and {} has {:.2f} billion parameters: too many to "
+                    "take the CPU unasked, since this may be a login node. {}",
+                    task.run.model.name, static_cast<double>(parameters) / 1e9, other_ways));
+  }
+}
+
+}  // namespace
+
+RunTask make_task(Resolved run) {
+  RunTask task{.run = std::move(run)};
+  task.problem = layout_problem(task.run.config, task.run.model).value_or("");
+  if (task.problem.empty() && !task.run.config.command.empty())
+    task.command = filled_command(task.run);
+  return task;
+}
+
+RunTask resolve_task(Session& session, const Json& keys) {
+  return make_task(resolve_config(keys, session.host.site(keys)));
+}
+
+std::vector<std::string> task_names(const std::vector<RunTask>& tasks) {
+  std::vector<std::string> names;
+  std::map<std::string, std::vector<std::size_t>> namesakes;
+  for (const RunTask& task : tasks) {
+    const Config& config = task.run.config;
+    std::string name = task.run.model.name + " " + strategy_label(config);
+    if (!config.command.empty()) {
+      const std::string program = std::filesystem::path(config.command.front()).filename();
+      name = task.run.given.contains("model") ? fmt::format("{} ({})", name, program) : program;
+    }
+    namesakes[name].push_back(names.size());
+    names.push_back(name);
+  }
+  for (const auto& [name, indices] : namesakes) {
+    Records configs;
+    for (const std::size_t index : indices) configs.emplace_back(tasks[index].run.config);
+    const std::vector<std::string> keys = distinguishing_keys(configs);
+    for (std::size_t i = 0; i < indices.size(); ++i) {
+      if (!keys[i].empty()) names[indices[i]] += " " + keys[i];
+    }
+  }
+  return names;
+}
+
+void check_files(const std::vector<RunTask>& tasks) {
+  std::set<std::string> checked;
+  for (const RunTask& task : tasks) {
+    if (!task.problem.empty() || !task.command.empty()) continue;
+    const Config& config = task.run.config;
+    const std::string reads = fmt::format("{} {} {} {} {}", config.model, config.tokens, config.seq,
+                                          config.global_batch, config.warmup + config.steps);
+    if (checked.insert(reads).second) check_inputs(config, task.run.model);
+  }
+}
+
+void check_runnable(Session& session, const std::vector<RunTask>& tasks,
+                    const std::string& other_ways) {
+  bool cpu_by_default = false;
+  for (const RunTask& task : tasks) {
+    if (!task.problem.empty()) continue;
+    check_backend(session, task, other_ways);
+    cpu_by_default =
+        cpu_by_default || (task.command.empty() && !task.run.given.contains("backend") &&
+                           task.run.config.backend == BackendKind::cpu);
+  }
+  check_files(tasks);
+  if (cpu_by_default)
+    session.console.notice("no GPU is visible, so this trains on the CPU, in fp32");
+}
+
+}  // namespace parorch

@@ -1,0 +1,43 @@
+// A config on its way to a worker group, and the checks that come before anything starts.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/config/resolve.hpp"
+#include "orchestrator/host/host.hpp"
+#include "orchestrator/run/console.hpp"
+
+namespace parorch {
+
+/// What a command has to work with.
+struct Session {
+  Host host;
+  Console console;
+};
+
+struct RunTask {
+  Resolved run;
+  std::string problem;               ///< Why it cannot exist; it then gets an `invalid` record.
+  std::vector<std::string> command;  ///< As it is started; empty for the built-in worker.
+  Json job = Json::object();         ///< For the worker, beside "config" and "model".
+};
+
+/// Finds the layout's problem, or else fills in the command. Throws InputError.
+RunTask make_task(Resolved run);
+
+/// A legal task for this machine from normalized keys. Throws InputError.
+RunTask resolve_task(Session& session, const Json& keys);
+
+/// For a person: "125M zero3", and the keys that tell it from other tasks of that name.
+std::vector<std::string> task_names(const std::vector<RunTask>& tasks);
+
+/// Throws InputError if a file of tokens or weights is bad.
+void check_files(const std::vector<RunTask>& tasks);
+
+/// Throws InputError if the files are bad or this machine lacks the back end, and says when the CPU
+/// is taken for want of a GPU. `other_ways` is what the command offers where there is no GPU.
+void check_runnable(Session& session, const std::vector<RunTask>& tasks,
+                    const std::string& other_ways);
+
+}  // namespace parorch

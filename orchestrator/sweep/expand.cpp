@@ -1,0 +1,135 @@
+#include "orchestrator/sweep/expand.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <unordered_set>
+
+#include "common/base/error.hpp"
+#include "orchestrator/record/fields.hpp"
+
+namespace parorch {
+namespace {
+
+Json with_flags(Json keys, const Json& flags) {
+  // global_batch sets batch, so the file's would undo the flag.
+  if (flags.contains("batch")) keys.erase("global_batch");
+  overlay_keys(keys, flags);
+  return keys;
+}
+
+/// A pattern's object, such as env, need only be part of the config's.
+bool matches(const Json& pattern, const Json& value) {
+  if (!pattern.is_object() || !value.is_object()) return pattern == value;
+  const auto items = pattern.items();
+  return std::all_of(items.begin(), items.end(), [&](const auto& item) {
+    return matches(item.value(), value.value(item.key(), Json()));
+  });
+}
+
+/// Patterns see a key as it is written, or else its default.
+bool is_excluded(const SweepFile& sweep, const Json& keys, const SiteOf& site_of) {
+  if (sweep.exclude.empty()) return false;
+  const Resolved run = resolve_defaults(keys, site_of(keys));
+  Json config = run.config;
+  config.update(run.given);
+  return std::ranges::any_of(sweep.exclude,
+                             [&](const Json& pattern) { return matches(pattern, config); });
+}
+
+int count_of(const Json& keys, const char* name) {
+  return static_cast<int>(number_field(keys, name).value_or(1));
+}
+
+/// One value for the whole sweep, so that its layouts do equal work.
+int default_ranks(const std::vector<Json>& entries, const SiteOf& site_of) {
+  int ranks = 1;
+  for (const Json& keys : entries) {
+    ranks = std::max({ranks, count_of(keys, "tp") * count_of(keys, "pp"),
+                      std::max(site_of(keys).gpus, 1) * count_of(keys, "nodes")});
+  }
+  return ranks;
+}
+
+std::vector<RunTask> each_once(std::vector<RunTask> tasks) {
+  std::unordered_set<std::string> seen;
+  std::erase_if(tasks, [&](const RunTask& task) { return !seen.insert(task.run.id).second; });
+  return tasks;
+}
+
+std::vector<RunTask> expand(const SweepFile& sweep, const Json& flags, const SiteOf& site_of) {
+  std::vector<Json> entries;
+  for (const Json& written : sweep.matrix) {
+    Json keys = with_flags(written, flags);
+    if (!is_excluded(sweep, keys, site_of)) entries.push_back(std::move(keys));
+  }
+  for (const Json& written : sweep.include) entries.push_back(with_flags(written, flags));
+  if (entries.empty()) throw InputError("exclude leaves no config");
+
+  std::optional<int> ranks;
+  std::vector<RunTask> tasks;
+  for (Json& keys : entries) {
+    const bool has_ranks = !field(keys, "ranks").is_null();
+    if (!has_ranks && !ranks) ranks = default_ranks(entries, site_of);
+    if (!has_ranks) keys["ranks"] = ranks.value_or(1);
+    tasks.push_back(make_task(resolve_defaults(keys, site_of(keys))));
+  }
+  return each_once(std::move(tasks));
+}
+
+}  // namespace
+
+std::vector<RunTask> expand_sweep(const SweepFile& sweep, const Json& flags,
+                                  const SiteOf& site_of) {
+  try {
+    return expand(sweep, flags, site_of);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", sweep.path.string(), error.what()));
+  }
+}
+
+Json dry_run_keys(const Resolved& run, const Json& flags) {
+  Json keys = run.given;
+  keys["model"] = "tiny";
+  keys["ranks"] = run.config.ranks;
+  for (const char* name : {"seq", "tokens"}) keys.erase(name);
+  for (const char* name : {"backend", "dtype", "grad_dtype", "repeat", "memory_limit"}) {
+    if (!flags.contains(name) && field(keys, name) != "cpu") keys.erase(name);
+  }
+  if (!run.config.fault) {
+    keys["warmup"] = flags.value("warmup", Json(1));
+    keys["steps"] = flags.value("steps", Json(2));
+  }
+  return keys;
+}
+
+std::vector<RunTask> dry_run_tasks(const std::vector<RunTask>& tasks, const Json& flags,
+                                   const SiteOf& site_of) {
+  std::vector<RunTask> small;
+  for (const RunTask& task : tasks) {
+    const Json keys = dry_run_keys(task.run, flags);
+    small.push_back(task.problem.empty() ? make_task(resolve_defaults(keys, site_of(keys))) : task);
+  }
+  return each_once(std::move(small));
+}
+
+std::vector<RunTask> shard_of(std::vector<RunTask> tasks, const std::string& shard) {
+  std::size_t index = 0;
+  std::size_t count = 0;
+  const char* end = shard.data() + shard.size();
+  const auto first = std::from_chars(shard.data(), end, index);
+  const bool well_formed = first.ec == std::errc() && *first.ptr == '/' &&
+                           std::from_chars(first.ptr + 1, end, count).ptr == end;
+  if (!well_formed || index >= count) {
+    throw InputError(
+        fmt::format("--shard must be I/N with I from 0 to N - 1, such as 0/4, not \"{}\"", shard));
+  }
+  std::vector<RunTask> own;
+  for (std::size_t i = 0; i < tasks.size(); ++i) {
+    if (i % count == index) own.push_back(std::move(tasks[i]));
+  }
+  return own;
+}
+
+}  // namespace parorch
