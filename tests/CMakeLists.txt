@@ -9,3 +9,7 @@ parorch_tests(config parorch_config)
 parorch_tests(group parorch_group parorch_keeper)
 
 parorch_tests(slurm)
+
+if(parorch_has_cuda)
+  parorch_tests(cuda parorch_cuda parorch_cpu_kernels parorch_train)
+endif()

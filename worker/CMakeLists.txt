@@ -2,3 +2,6 @@ parorch_library(rank rank
   parorch_config parorch_data parorch_protocol parorch_train Threads::Threads)
 
 add_subdirectory(cpu)
+if(parorch_has_cuda)
+  add_subdirectory(cuda)
+endif()

@@ -1,0 +1,150 @@
+// Each operation of a block against its CPU twin, at real widths and at odd sizes.
+#include <doctest/doctest.h>
+
+#include "common/train/rotary.hpp"
+#include "tests/cuda/twin.hpp"
+#include "worker/cuda/cudnn/attention.hpp"
+
+namespace parorch::test {
+namespace {
+
+struct Size {
+  std::int64_t rows, columns;
+  [[nodiscard]] std::int64_t count() const { return rows * columns; }
+};
+
+constexpr std::array<Size, 7> kSizes = {
+    {{1024, 768}, {515, 2048}, {130, 2560}, {70, 5120}, {9, 9000}, {37, 66}, {1, 8}}};
+
+/// For a result that has been through bf16 twice, or is a sum of values that have.
+double loose(const Case& c) { return c.type() == DType::bf16 ? 3e-2 : 5e-5; }
+
+void for_each_size(const std::function<void(Case&, Size)>& write) {
+  check_twins([&](Case& c) {
+    for (const Size size : kSizes) write(c, size);
+  });
+}
+
+void write_products(Case& c, std::int64_t m, std::int64_t n, std::int64_t k) {
+  const Tensor x = c.input(m * k);
+  const Tensor weight = c.input(n * k, 0.03F);
+  const Tensor bias = c.input(n);
+  const Tensor grad = c.input(m * n);
+  const auto twice_rounded = [&] { return c.checked(c.scratch(m * n), loose(c)); };
+  c.emit(op::Matmul{x, weight, {}, {}, c.output(m * n), {}, m, n, k, false, true});
+  c.emit(op::Matmul{x, weight, bias, grad, twice_rounded(), {}, m, n, k, false, true});
+  c.emit(op::Matmul{x, weight, bias, {}, twice_rounded(), twice_rounded(), m, n, k, false, true});
+  c.emit(op::Matmul{grad, weight, {}, {}, c.output(m * k), {}, m, k, n, false, false});
+  c.emit(op::Matmul{grad, x, {}, {}, c.output(n * k), {}, n, k, m, true, false});
+  for (const Tensor& sum : {c.checked(c.input(n * k)), c.checked(c.input_fp32(n * k))}) {
+    c.emit(op::Matmul{grad, x, {}, sum, sum, {}, n, k, m, true, false});
+  }
+}
+
+TEST_CASE("matrix products, with every epilogue and transposition") {
+  check_twins([](Case& c) {
+    write_products(c, 512, 3072, 768);
+    write_products(c, 64, 176, 64);
+    write_products(c, 37, 53, 29);
+  });
+}
+
+TEST_CASE("add, zero and sums") {
+  for_each_size([](Case& c, Size size) {
+    const Tensor a = c.input(size.count());
+    const Tensor b = c.checked(c.input(size.count()));
+    c.emit(op::Add{a, b, c.input(size.columns), c.output(size.count())});
+    c.emit(op::Add{a, b, {}, b});
+    c.emit(op::Zero{c.checked(c.input(size.count())).slice(3, size.count() / 2)});
+    c.emit(op::ColumnSum{a, c.output(size.columns)});
+    c.emit(op::ColumnSum{a, c.checked(c.input_fp32(size.columns)), true});
+    c.emit(op::ColumnSum{c.input_fp32(size.count()), c.checked(c.input(size.columns)), true});
+    c.emit(op::Sum{c.constant(std::vector<float>(size.count(), 0.25F)), c.output_fp32(1), 0.5F});
+  });
+}
+
+TEST_CASE("GELU's gradient") {
+  for_each_size([](Case& c, Size size) {
+    const Tensor partial = c.scratch_fp32(32 * size.columns);
+    const Tensor grad = c.checked(c.input(size.count()));
+    c.emit(op::GeluBackward{c.input(size.count(), 2), grad, partial, size.columns});
+    c.emit(op::ColumnSum{partial, c.output(size.columns)});
+  });
+}
+
+TEST_CASE("SwiGLU") {
+  for_each_size([](Case& c, Size size) {
+    const Tensor x = c.checked(c.input(2 * size.count(), 2));
+    c.emit(op::Swiglu{x, c.output(size.count()), size.columns});
+    c.emit(op::SwigluBackward{c.input(size.count()), x, size.columns});
+  });
+}
+
+TEST_CASE("LayerNorm and RMSNorm") {
+  for (const int sums : {1, 2, 3}) {
+    CAPTURE(sums);
+    for_each_size([&](Case& c, Size size) {
+      const bool rms = sums == 1;
+      const Tensor x = c.input(size.count(), 2, 3);
+      const Tensor weight = c.input(size.columns, 0.2F, 1);
+      const Tensor stats = c.output_fp32(2 * size.rows);
+      const Tensor bias = rms ? Tensor{} : c.input(size.columns);
+      c.emit(op::Norm{x, weight, bias, c.output(size.count()), stats, 1e-5F});
+      const Tensor passing = sums == 2 ? Tensor{} : c.input(size.count());
+      const Tensor partial = c.scratch_fp32(size.columns * sums * 16);
+      c.emit(op::NormBackward{c.input(size.count()), x, weight, stats, passing,
+                              c.output(size.count()), partial, sums, rms});
+      c.emit(op::ColumnSum{partial, c.output_fp32(sums * size.columns)});
+    });
+  }
+}
+
+TEST_CASE("rotary embedding") {
+  check_twins([](Case& c) {
+    for (const op::AttentionShape shape :
+         {op::AttentionShape{2, 300, 32, 8, 64}, {3, 7, 3, 1, 10}}) {
+      const Tensor angles = c.constant(rotary_angles({.head_dim = shape.head_dim}, shape.seq));
+      for (const bool inverse : {false, true}) {
+        c.emit(op::Rotary{angles, c.checked(c.input(shape.rows() * shape.qkv_columns())), shape,
+                          inverse});
+      }
+    }
+  });
+}
+
+std::string check_attention(const op::AttentionShape& shape) {
+  INFO(shape.seq, " tokens, ", shape.heads, " heads of ", shape.head_dim);
+  return check_twins([&](Case& c) {
+    // cuDNN rounds the probabilities to bf16 before it sums over them.
+    const double tolerance = 3 * loose(c);
+    const Tensor qkv = c.input(shape.rows() * shape.qkv_columns());
+    const Tensor out = c.checked(c.scratch(shape.rows() * shape.out_columns()), loose(c));
+    const Tensor log_sums = c.output_fp32(shape.rows() * shape.heads);
+    c.emit(op::Attention{qkv, out, log_sums, shape});
+    c.emit(op::AttentionBackward{qkv, out, log_sums, c.input(out.count),
+                                 c.checked(c.scratch(qkv.count), tolerance),
+                                 c.scratch_fp32(out.count + log_sums.count), shape});
+  });
+}
+
+TEST_CASE("attention at the presets' shapes, on cuDNN in bf16") {
+  for (const op::AttentionShape shape : {op::AttentionShape{2, 512, 12, 12, 64},
+                                         {1, 512, 4, 4, 128},
+                                         {1, 256, 8, 8, 80},
+                                         {2, 333, 8, 2, 64}}) {
+    const std::string ran = check_attention(shape);
+    if (ran.empty()) return;
+    CHECK(ran == (cuda::cudnn_version() ? "cudnn" : "builtin"));
+  }
+}
+
+TEST_CASE("attention at shapes that cuDNN refuses") {
+  for (const op::AttentionShape shape : {op::AttentionShape{3, 45, 6, 2, 10}, {1, 70, 2, 1, 250}}) {
+    const std::string ran = check_attention(shape);
+    if (ran.empty()) return;
+    CHECK(ran == "builtin");
+  }
+}
+
+}  // namespace
+}  // namespace parorch::test

@@ -1,0 +1,69 @@
+// AdamW against its CPU twin. The bf16 path must keep fp32's precision in masters and moments.
+#include <doctest/doctest.h>
+
+#include <cmath>
+
+#include "tests/cuda/twin.hpp"
+
+namespace parorch::test {
+namespace {
+
+constexpr double kExact = 1e-6;
+
+Tensor schedule_at(Case& c, int step) {
+  const auto correction = [&](double beta) {
+    return static_cast<float>(1 / (1 - std::pow(beta, step)));
+  };
+  return c.constant({1e-3F, correction(op::AdamW::kBeta1), correction(op::AdamW::kBeta2)});
+}
+
+/// A fresh optimizer state for `count` weights, all of it compared.
+op::AdamW fresh_state(Case& c, std::int64_t count) {
+  const Case::Master master = c.master(count);
+  return {.weight = c.checked(master.weight, kExact),
+          .remainder = master.remainder,
+          .mean = c.checked(c.constant(std::vector<float>(count)), kExact),
+          .square = c.checked(c.constant(std::vector<float>(count)), kExact),
+          .weight_decay = 0.1F};
+}
+
+void write_updates(Case& c, std::int64_t count, float clip, bool fp32_gradients) {
+  op::AdamW update = fresh_state(c, count);
+  update.decayed = {count / 5, count - 3};
+  update.counted = {count / 3, count - 1};
+  update.clip = clip;
+  const std::int64_t chunks = ceil_div(count, op::kSquaresChunk);
+  for (int step = 1; step <= 3; ++step) {
+    update.grad = fp32_gradients ? c.input_fp32(count, 0.01F) : c.input(count, 0.01F);
+    update.schedule = schedule_at(c, step);
+    if (clip > 0) {
+      c.emit(op::SumSquares{update.grad, c.output_fp32(chunks), update.counted});
+      update.total_squares = c.constant({static_cast<float>(step * step)});
+    } else {
+      update.squares = c.output_fp32(chunks);
+    }
+    c.emit(update);
+  }
+}
+
+TEST_CASE("AdamW's masters and moments are within 1e-6, clipped or not") {
+  check_twins([](Case& c) {
+    for (const std::int64_t count : {768 * 768 + 64, 10007}) {
+      for (const float clip : {0.0F, 1.5F}) {
+        write_updates(c, count, clip, false);
+        write_updates(c, count, clip, true);
+      }
+    }
+  });
+}
+
+TEST_CASE("initial weights are the CPU's, bit for bit") {
+  check_twins([](Case& c) {
+    const Case::Master master = c.master(100003);
+    c.emit(op::Initialize{
+        c.checked(master.weight, 1e-30), master.remainder, {2048, 7, 512, 512, 99}, 42, 0, 0.02F});
+  });
+}
+
+}  // namespace
+}  // namespace parorch::test

@@ -1,0 +1,31 @@
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
+add_library(parorch_cuda_kernels STATIC ${kernels})
+target_link_libraries(parorch_cuda_kernels PUBLIC parorch_options CUDA::cudart_static)
+target_compile_options(parorch_cuda_kernels PRIVATE
+  --expt-relaxed-constexpr -lineinfo -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers
+  "$<$<BOOL:${PARORCH_WERROR}>:--Werror=all-warnings;-Xcompiler=-Werror>")
+
+find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${library_hints} PATH_SUFFIXES include)
+find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${library_hints} PATH_SUFFIXES lib lib64)
+find_path(CUDNN_FRONTEND_DIR cudnn_frontend.h
+  HINTS ${PROJECT_SOURCE_DIR}/.deps/cudnn-frontend ${library_hints} PATH_SUFFIXES include)
+if(CUDNN_INCLUDE_DIR AND CUDNN_LIBRARY AND CUDNN_FRONTEND_DIR)
+  add_library(parorch_cudnn STATIC cudnn/frontend.cpp)
+  target_include_directories(parorch_cudnn SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR} ${CUDNN_FRONTEND_DIR})
+  target_link_libraries(parorch_cudnn PRIVATE ${CUDNN_LIBRARY})
+  # It only describes graphs; optimising that would take minutes and gain nothing.
+  target_compile_options(parorch_cudnn PRIVATE -O0)
+else()
+  message(WARNING "cuDNN 9 or its frontend headers were not found, so attention will be slow. "
+    "Set CUDNN_ROOT; scripts/quickstart fetches the headers.")
+  add_library(parorch_cudnn STATIC cudnn/absent.cpp)
+endif()
+target_link_libraries(parorch_cudnn PRIVATE parorch_cuda_runtime)
+
+parorch_library(cuda_runtime runtime parorch_program CUDA::cudart_static)
+parorch_library(cuda . parorch_cuda_runtime parorch_cuda_kernels parorch_cudnn CUDA::cublasLt
+  ${NCCL_LIBRARY} ${CMAKE_DL_LIBS} Threads::Threads)
+target_include_directories(parorch_cuda SYSTEM PUBLIC ${NCCL_INCLUDE_DIR})
+
+add_executable(parorch-worker-cuda main.cpp)
+target_link_libraries(parorch-worker-cuda PRIVATE parorch_cuda parorch_rank)

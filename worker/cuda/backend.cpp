@@ -1,0 +1,242 @@
+#include "worker/cuda/backend.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "worker/cuda/devices.hpp"
+#include "worker/cuda/step_runner.hpp"
+#include "worker/cuda/telemetry.hpp"
+
+namespace parorch::cuda {
+namespace {
+
+/// What a rank takes after its arena: workspaces, the kernels that load on first use, the graph.
+constexpr std::int64_t kLateBytes = 300'000'000;
+/// The first driver with which NCCL can order communicators in a graph without serialising them.
+constexpr int kOverlappingDriver = 12090;
+
+/// Selects the rank's device, and returns how many of the node's ranks use it.
+int select_device(const BackendOptions& options) {
+  int devices = 0;
+  check(cudaGetDeviceCount(&devices), "looking for GPUs");
+  const int device = options.local_rank % devices;
+  check(cudaSetDevice(device), "opening the GPU");
+  return static_cast<int>(ceil_div(options.local_ranks - device, devices));
+}
+
+/// One queued step's input and output, in pinned memory.
+struct Slot {
+  struct Scalars {
+    op::Schedule schedule;
+    std::array<float, 2> totals;
+  };
+  PinnedMemory scalar_memory = allocate_pinned(sizeof(Scalars));
+  PinnedMemory tokens;
+  Event start = make_event(true);
+  Event end = make_event(true);
+
+  [[nodiscard]] Scalars& scalars() const {
+    return *static_cast<Scalars*>(static_cast<void*>(scalar_memory.get()));
+  }
+};
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(const BackendOptions& options)
+      : use_graph_(options.graph),
+        sharers_(select_device(options)),
+        operations_(communicators_, sharers_ == 1) {}
+
+  MemoryPool memory() override {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "reading the GPU's free memory");
+    const auto used = static_cast<std::int64_t>(total - free);
+    const cudaDeviceProp device = device_properties();
+    return {.id = uuid_of(device),
+            .name = device.name,
+            .free_bytes = static_cast<std::int64_t>(free),
+            .total_bytes = static_cast<std::int64_t>(total),
+            .reserve_bytes = kLateBytes,
+            .context_bytes = telemetry_.own_memory_bytes().value_or(used / sharers_) + kLateBytes};
+  }
+
+  [[nodiscard]] Position position() const override { return marks_.position(); }
+
+  void connect(const Program& program, Rendezvous& rendezvous) override {
+    communicators_.connect(program, rendezvous);
+    if (communicators_.count() == 0) return;
+    marks_.tick();
+    const DeviceMemory scratch = allocate_device(Communicators::kExerciseBytes);
+    check(cudaMemsetAsync(scratch.get(), 0, Communicators::kExerciseBytes, main_.get()),
+          "connecting");
+    communicators_.exercise(scratch.get(), main_.get());
+    drain();
+  }
+
+  void allocate(const Program& program, const MemoryPlan& plan) override {
+    program_ = &program;
+    arena_bytes_ = plan.arena_bytes;
+    expected_bytes_ = memory().context_bytes + arena_bytes_;
+    arena_ = allocate_device(plan.arena_bytes);
+    site_ = {arena_.get(), plan.offsets.data(), main_.get()};
+    for (Slot& slot : slots_) slot.tokens = allocate_pinned(program.tokens.bytes());
+    operations_.prepare(program.step, site_, [this] { marks_.tick(); });
+    runner_.emplace(program.step, operations_, marks_, site_);
+    check(cudaMemsetAsync(arena_.get(), 0, plan.persistent_bytes, main_.get()),
+          "zeroing the arena");
+    drain();
+  }
+
+  void write(const Tensor& tensor, const void* host) override {
+    copy(site_.at(tensor), host, tensor.bytes());
+    check(cudaStreamSynchronize(main_.get()), "writing a tensor");
+  }
+
+  void read(const Tensor& tensor, void* host) override {
+    copy(host, site_.at(tensor), tensor.bytes());
+    check(cudaStreamSynchronize(main_.get()), "reading a tensor");
+  }
+
+  void run(std::span<const Instruction> instructions) override {
+    runner_->issue_in_order(instructions);
+    drain();
+  }
+
+  void launch(const StepInput& input) override {
+    // The first step runs without a graph, so that NCCL makes its remaining connections outside
+    // one.
+    if (use_graph_ && launched_ > 0 && !graph_) {
+      drain();
+      graph_ = runner_->capture();
+    }
+    queue_step(input, graph_, nullptr);
+  }
+
+  StepResult collect() override {
+    const Slot& slot = slots_.at(collected_++ % slots_.size());
+    wait_for(slot.end);
+    if (collected_ > 1 && launched_ > collected_) telemetry_.sample();
+    return {slot.scalars().totals[0], slot.scalars().totals[1], elapsed_ms(slot.start, slot.end)};
+  }
+
+  std::vector<Span> time_step(const StepInput& input) override {
+    std::vector<std::uint64_t> stamps(2 * program_->step.size());
+    const auto bytes = static_cast<std::int64_t>(sizeof(std::uint64_t) * stamps.size());
+    const DeviceMemory memory = allocate_device(bytes);
+    auto* on_device = static_cast<std::uint64_t*>(static_cast<void*>(memory.get()));
+    const Graph stamped = use_graph_ ? runner_->capture(on_device) : nullptr;
+    // Behind an ordinary step, which lines the ranks up and hides the launch, as in training.
+    launch(input);
+    queue_step(input, stamped, on_device);
+    collect();
+    collect();
+    copy(stamps.data(), on_device, bytes);
+    drain();
+    const std::uint64_t first = std::ranges::min(stamps);
+    const auto ms = [&](std::size_t i) { return static_cast<double>(stamps[i] - first) / 1e6; };
+    std::vector<Span> spans(program_->step.size());
+    for (std::size_t i = 0; i < spans.size(); ++i) spans[i] = {ms(2 * i), ms(2 * i + 1)};
+    return spans;
+  }
+
+  void exhaust_memory() override { allocate_device(memory().total_bytes); }
+
+  void break_connections() override { communicators_.send_nowhere(main_.get()); }
+
+  void report(Json& figures) override {
+    const MemoryPool pool = memory();
+    figures["peak_bytes"] = arena_bytes_ + operations_.workspace_bytes();
+    figures["device_bytes"] = telemetry_.own_memory_bytes().value_or(
+        sharers_ == 1 ? pool.total_bytes - pool.free_bytes : expected_bytes_);
+    figures["attention"] = operations_.attention();
+    figures["machine"] = describe_libraries(telemetry_);
+    figures["telemetry"] = telemetry_.figures();
+    figures["notes"] = notes();
+  }
+
+ private:
+  [[nodiscard]] std::vector<std::string> notes() const {
+    std::vector<std::string> notes = telemetry_.warnings();
+    if (!operations_.cudnn_problem().empty()) {
+      notes.push_back("attention runs on the slower built-in kernel, not cuDNN: " +
+                      operations_.cudnn_problem());
+    }
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    if (use_graph_ && communicators_.count() > 1 && driver < kOverlappingDriver) {
+      notes.emplace_back(
+          "with a driver older than CUDA 12.9, collectives of different groups do "
+          "not overlap inside a graph; compare with --graph=false");
+    }
+    return notes;
+  }
+
+  void copy(void* target, const void* source, std::int64_t bytes) {
+    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, main_.get()), "copying");
+  }
+
+  /// The step's time includes copying its tokens in and its totals out.
+  void queue_step(const StepInput& input, const Graph& graph, std::uint64_t* stamps) {
+    const Slot& slot = slots_.at(launched_++ % slots_.size());
+    std::memcpy(slot.tokens.get(), input.tokens.data(), program_->tokens.bytes());
+    slot.scalars().schedule = input.schedule;
+    check(cudaEventRecord(slot.start.get(), main_.get()), "starting a step");
+    copy(site_.at(program_->tokens), slot.tokens.get(), program_->tokens.bytes());
+    copy(site_.at(program_->schedule), &slot.scalars().schedule, program_->schedule.bytes());
+    if (graph) {
+      check(cudaGraphLaunch(graph.get(), main_.get()), "starting a step");
+    } else {
+      runner_->issue(stamps);
+    }
+    copy(slot.scalars().totals.data(), site_.at(program_->totals), program_->totals.bytes());
+    check(cudaEventRecord(slot.end.get(), main_.get()), "starting a step");
+  }
+
+  /// It polls, because a stream whose peer has died never ends and only NCCL knows.
+  void wait_for(const Event& event) {
+    cudaError_t state = cudaErrorNotReady;
+    while ((state = cudaEventQuery(event.get())) == cudaErrorNotReady) {
+      communicators_.poll();
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+    check(state, "running the step");
+    marks_.tick();
+  }
+
+  void drain() {
+    check(cudaEventRecord(drained_.get(), main_.get()), "waiting for the GPU");
+    wait_for(drained_);
+  }
+
+  bool use_graph_;
+  int sharers_;  ///< First, since it selects the device on which the others are made.
+  CudaStream main_ = make_stream(urgency_of(Stream::main));
+  Event drained_ = make_event();
+  Marks marks_;
+  Telemetry telemetry_;
+  Communicators communicators_;
+  Operations operations_;
+  const Program* program_ = nullptr;
+  DeviceMemory arena_;
+  std::int64_t arena_bytes_ = 0;
+  std::int64_t expected_bytes_ = 0;
+  Site site_;
+  std::optional<StepRunner> runner_;
+  Graph graph_;
+  std::array<Slot, 2> slots_;
+  std::size_t launched_ = 0;
+  std::size_t collected_ = 0;
+};
+
+}  // namespace
+
+BackendFactory backend_factory() {
+  return {describe_devices, [](const BackendOptions& options) -> std::unique_ptr<Backend> {
+            return std::make_unique<CudaBackend>(options);
+          }};
+}
+
+}  // namespace parorch::cuda

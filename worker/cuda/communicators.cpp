@@ -1,0 +1,147 @@
+#include "worker/cuda/communicators.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace parorch::cuda {
+namespace {
+
+/// NCCL has no code for running out of memory, and several for a lost peer; its text tells.
+void check_nccl(ncclResult_t result, std::string_view doing) {
+  if (result == ncclSuccess) return;
+  std::string detail = ncclGetLastError(nullptr);
+  std::ranges::replace(detail, '\n', ' ');
+  const std::string message =
+      fmt::format("NCCL failed in {}: {}: {}", doing, ncclGetErrorString(result), detail);
+  const auto mentions = [&](const char* words) { return detail.find(words) != std::string::npos; };
+  if (mentions("out of memory") || mentions("CUDA calloc")) throw OutOfMemory(message);
+  throw CommunicationError(message, result == ncclRemoteError || mentions("closed by remote") ||
+                                        mentions("reset by peer") || mentions("Broken pipe") ||
+                                        mentions("Connection refused"));
+}
+
+ncclDataType_t nccl_type(const Tensor& tensor) {
+  return tensor.type == DType::bf16 ? ncclBfloat16 : ncclFloat32;
+}
+
+/// The user's own settings win.
+void default_settings(const Program& program) {
+  setenv("NCCL_DEBUG", "WARN", 0);    // A failure's cause goes to the rank's log.
+  setenv("NCCL_RAS_ENABLE", "0", 0);  // Groups on one node would clash on its port.
+  const auto groups = std::ranges::count_if(program.groups, [](auto& g) { return !g.empty(); });
+  // Communicators on different streams must start their kernels in the order issued.
+  if (groups > 1) setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
+}
+
+}  // namespace
+
+void Communicators::connect(const Program& program, Rendezvous& rendezvous) {
+  default_settings(program);
+  for (std::size_t g = 0; g < kGroups; ++g) {
+    const std::vector<int>& ranks = program.groups.at(g);
+    if (ranks.empty()) continue;
+    Member& member = members_.at(g);
+    member.size = static_cast<int>(ranks.size());
+    member.index = static_cast<int>(std::ranges::find(ranks, program.rank) - ranks.begin());
+    const std::string key =
+        fmt::format("NCCL's {} group of rank {}", name_of(static_cast<Group>(g)), ranks[0]);
+    ncclUniqueId id{};
+    if (member.index == 0) {
+      check_nccl(ncclGetUniqueId(&id), "set-up");
+      rendezvous.put(key, {id.internal, sizeof id.internal});
+    } else {
+      rendezvous.get(key).copy(id.internal, sizeof id.internal);
+    }
+    check_nccl(ncclCommInitRank(&member.communicator, member.size, id, member.index), "set-up");
+  }
+}
+
+void Communicators::exercise(std::byte* scratch, cudaStream_t stream) const {
+  constexpr std::string_view kDoing = "its first collective";
+  constexpr std::size_t kCount = kExerciseBytes / sizeof(float);
+  for (const Member& member : members_) {
+    ncclComm_t communicator = member.communicator;
+    if (communicator == nullptr) continue;
+    // Small and large messages take different algorithms, and each connects on first use.
+    for (const std::size_t count : {std::size_t{2}, kCount}) {
+      check_nccl(ncclAllReduce(scratch, scratch, count, ncclFloat32, ncclSum, communicator, stream),
+                 kDoing);
+    }
+    if (communicator != of(Group::pipeline)) continue;
+    check_nccl(ncclGroupStart(), kDoing);
+    for (const int hop : {1, member.size - 1}) {
+      const int to = (member.index + hop) % member.size;
+      const int from = (member.index + member.size - hop) % member.size;
+      check_nccl(ncclSend(scratch, kCount / 2, ncclFloat32, to, communicator, stream), kDoing);
+      check_nccl(ncclRecv(scratch + kExerciseBytes / 2, kCount / 2, ncclFloat32, from, communicator,
+                          stream),
+                 kDoing);
+    }
+    check_nccl(ncclGroupEnd(), kDoing);
+  }
+}
+
+void Communicators::run(const op::AllReduce& op, const Site& site) const {
+  check_nccl(ncclAllReduce(site.at(op.data), site.at(op.data), op.data.count, nccl_type(op.data),
+                           ncclSum, of(op.group), site.stream),
+             op::AllReduce::kName);
+}
+
+void Communicators::run(const op::AllGather& op, const Site& site) const {
+  check_nccl(ncclAllGather(site.at(op.part), site.at(op.whole), op.part.count, nccl_type(op.part),
+                           of(op.group), site.stream),
+             op::AllGather::kName);
+}
+
+void Communicators::run(const op::ReduceScatter& op, const Site& site) const {
+  check_nccl(ncclReduceScatter(site.at(op.whole), site.at(op.part), op.part.count,
+                               nccl_type(op.part), ncclSum, of(op.group), site.stream),
+             op::ReduceScatter::kName);
+}
+
+void Communicators::run(const op::Send& op, const Site& site) const {
+  check_nccl(ncclSend(site.at(op.data), op.data.count, nccl_type(op.data), op.peer, of(op.group),
+                      site.stream),
+             op::Send::kName);
+}
+
+void Communicators::run(const op::Receive& op, const Site& site) const {
+  check_nccl(ncclRecv(site.at(op.data), op.data.count, nccl_type(op.data), op.peer, of(op.group),
+                      site.stream),
+             op::Receive::kName);
+}
+
+void Communicators::poll() const {
+  for (std::size_t g = 0; g < kGroups; ++g) {
+    if (members_.at(g).communicator == nullptr) continue;
+    ncclResult_t background = ncclSuccess;
+    check_nccl(ncclCommGetAsyncError(members_.at(g).communicator, &background), "polling");
+    if (background == ncclSuccess || background == ncclInProgress) continue;
+    check_nccl(background, fmt::format("the {} group", name_of(static_cast<Group>(g))));
+  }
+}
+
+void Communicators::send_nowhere(cudaStream_t stream) const {
+  Member member = std::ranges::max(members_, {}, &Member::size);
+  if (member.communicator == nullptr) {
+    ncclUniqueId id{};
+    check_nccl(ncclGetUniqueId(&id), "set-up");
+    check_nccl(ncclCommInitRank(&member.communicator, 1, id, 0), "set-up");
+  }
+  check_nccl(ncclSend(nullptr, 0, ncclFloat32, member.size + 1, member.communicator, stream),
+             op::Send::kName);
+}
+
+int Communicators::count() const {
+  return static_cast<int>(std::ranges::count_if(members_, [](auto& m) { return m.size > 0; }));
+}
+
+std::string Communicators::library_version() {
+  int version = 0;
+  ncclGetVersion(&version);
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+}  // namespace parorch::cuda

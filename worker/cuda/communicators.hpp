@@ -1,0 +1,54 @@
+// A rank's NCCL communicators, one for each group of its program.
+#pragma once
+
+#include <nccl.h>
+
+#include <array>
+
+#include "worker/backend/backend.hpp"
+#include "worker/cuda/kernels/launch.hpp"
+
+namespace parorch::cuda {
+
+/// They are never destroyed or aborted, since either can hang; the process's exit frees them.
+class Communicators {
+ public:
+  void connect(const Program& program, Rendezvous& rendezvous);
+
+  /// Queues traffic over every communicator, which makes NCCL take its buffers and connect.
+  /// `scratch` has kExerciseBytes.
+  void exercise(std::byte* scratch, cudaStream_t stream) const;
+  static constexpr std::int64_t kExerciseBytes = std::int64_t{4} << 20;
+
+  void run(const op::AllReduce& op, const Site& site) const;
+  void run(const op::AllGather& op, const Site& site) const;
+  void run(const op::ReduceScatter& op, const Site& site) const;
+  void run(const op::Send& op, const Site& site) const;
+  void run(const op::Receive& op, const Site& site) const;
+
+  /// Throws a failure that NCCL has seen in the background, such as a lost peer.
+  void poll() const;
+
+  /// Has NCCL fail, by addressing a rank that does not exist.
+  void send_nowhere(cudaStream_t stream) const;
+
+  [[nodiscard]] int count() const;
+
+  /// The version of the library that was loaded.
+  static std::string library_version();
+
+ private:
+  struct Member {
+    ncclComm_t communicator = nullptr;
+    int index = 0;
+    int size = 0;
+  };
+
+  [[nodiscard]] ncclComm_t of(Group group) const {
+    return members_.at(static_cast<std::size_t>(group)).communicator;
+  }
+
+  std::array<Member, kGroups> members_;
+};
+
+}  // namespace parorch::cuda

@@ -1,0 +1,107 @@
+#include "worker/cuda/devices.hpp"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "worker/cuda/communicators.hpp"
+#include "worker/cuda/cudnn/attention.hpp"
+#include "worker/cuda/matmul.hpp"
+#include "worker/cuda/runtime/handles.hpp"
+#include "worker/cuda/telemetry.hpp"
+
+namespace parorch::cuda {
+namespace {
+
+constexpr int kOldestCapability = 8;
+
+std::string cuda_version(int number) {
+  return fmt::format("{}.{}", number / 1000, number / 10 % 100);
+}
+
+/// The newest CUDA that the driver serves; 0 without a driver.
+int driver_cuda() {
+  int version = 0;
+  cudaDriverGetVersion(&version);
+  return version;
+}
+
+Json versions(const Telemetry& telemetry) {
+  Json all = {{"cuda", cuda_version(CUDART_VERSION)},
+              {"cublaslt", Matmuls::library_version()},
+              {"nccl", Communicators::library_version()}};
+  if (const auto version = cudnn_version()) all["cudnn"] = *version;
+  if (const auto version = telemetry.driver_version()) all["driver"] = *version;
+  return all;
+}
+
+/// The path of a loaded library whose file name starts with `prefix`, or null.
+Json loaded_library(std::string_view prefix) {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    const std::filesystem::path path = line.substr(std::min(line.find('/'), line.size()));
+    if (path.filename().string().starts_with(prefix)) return path.string();
+  }
+  return {};
+}
+
+std::string start_up_problem(cudaError_t error) {
+  if (error == cudaErrorInsufficientDriver) {
+    return fmt::format(
+        "the driver serves CUDA {} and this build needs {}: rebuild with a toolkit "
+        "no newer than the driver",
+        cuda_version(driver_cuda()), cuda_version(CUDART_VERSION));
+  }
+  return fmt::format("CUDA does not start: {}; see whether nvidia-smi works",
+                     cudaGetErrorString(error));
+}
+
+}  // namespace
+
+std::string uuid_of(const cudaDeviceProp& device) {
+  std::string text = "GPU";
+  for (int i = 0; i < 16; ++i) {
+    const bool dash = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+    text +=
+        fmt::format("{}{:02x}", dash ? "-" : "", static_cast<unsigned char>(device.uuid.bytes[i]));
+  }
+  return text;
+}
+
+Json describe_devices() {
+  int count = 0;
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  Json all = {{"devices", Json::array()}, {"versions", versions(Telemetry())}};
+  if (error != cudaSuccess) {
+    if (error != cudaErrorNoDevice && driver_cuda() > 0) all["problem"] = start_up_problem(error);
+    return all;
+  }
+  for (int index = 0; index < count; ++index) {
+    cudaDeviceProp device{};
+    check(cudaGetDeviceProperties(&device, index), "reading a device's properties");
+    const std::string capability = fmt::format("{}.{}", device.major, device.minor);
+    if (device.major < kOldestCapability) {
+      all["devices"] = Json::array();
+      all["problem"] = fmt::format(
+          "the {} has compute capability {}, and bf16 needs 8.0: leave it out of "
+          "CUDA_VISIBLE_DEVICES",
+          device.name, capability);
+      break;
+    }
+    all["devices"].push_back({{"name", device.name},
+                              {"uuid", uuid_of(device)},
+                              {"memory_bytes", device.totalGlobalMem},
+                              {"capability", capability}});
+  }
+  return all;
+}
+
+Json describe_libraries(const Telemetry& telemetry) {
+  return {{"versions", versions(telemetry)},
+          {"nccl_library", loaded_library("libnccl.so")},
+          {"nccl_network_plugin", loaded_library("libnccl-net")}};
+}
+
+}  // namespace parorch::cuda

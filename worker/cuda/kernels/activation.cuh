@@ -1,0 +1,37 @@
+// The activation functions. bf16 takes the hardware's tanh, whose error is below its rounding.
+#pragma once
+
+#include "worker/cuda/kernels/device.cuh"
+
+namespace parorch::cuda {
+
+template <class T>
+__device__ float tanh_for(float x) {
+  if constexpr (std::is_same_v<T, Bf16>) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+  } else {
+    return tanhf(x);
+  }
+}
+
+inline constexpr float kGeluScale = 0.7978845608F;  // sqrt(2 / pi)
+inline constexpr float kGeluCubic = 0.044715F;
+
+template <class T>
+__device__ float gelu(float x) {
+  return 0.5F * x * (1 + tanh_for<T>(kGeluScale * x * (1 + kGeluCubic * x * x)));
+}
+
+template <class T>
+__device__ float gelu_slope(float x) {
+  const float t = tanh_for<T>(kGeluScale * x * (1 + kGeluCubic * x * x));
+  return 0.5F * (1 + t + x * (1 - t * t) * kGeluScale * (1 + 3 * kGeluCubic * x * x));
+}
+
+template <class T>
+__device__ float sigmoid(float x) {
+  return 0.5F + 0.5F * tanh_for<T>(0.5F * x);
+}
+
+}  // namespace parorch::cuda

@@ -1,0 +1,87 @@
+// AdamW's arithmetic on a run of weights.
+#pragma once
+
+#include "worker/cuda/kernels/device.cuh"
+
+namespace parorch::cuda {
+
+/// Where the optimizer's state is. With bf16 weights, an update reads and writes 24 bytes of it.
+template <class T>
+struct AdamState {
+  T* weight;
+  std::int16_t* remainder;
+  float *mean, *square;
+};
+
+template <class T>
+AdamState<T> state_of(const op::AdamW& op, const Site& site) {
+  return {site.at<T>(op.weight), site.at<std::int16_t>(op.remainder), site.at<float>(op.mean),
+          site.at<float>(op.square)};
+}
+
+template <int N, class T>
+__device__ void store_master(T* weight, std::int16_t* remainder, int64_t i,
+                             const Floats<N>& master) {
+  if constexpr (std::is_same_v<T, float>) {
+    store(weight + i, master);
+  } else {
+    Pack<std::uint16_t, N> high;
+    Pack<std::int16_t, N> low;
+#pragma unroll
+    for (int j = 0; j < N; ++j) {
+      const SplitFloat parts = split_float(master[j]);
+      high[j] = parts.bf16;
+      low[j] = parts.remainder;
+    }
+    store_raw(reinterpret_cast<std::uint16_t*>(weight) + i, high);
+    store_raw(remainder + i, low);
+  }
+}
+
+/// N weights in registers. Loading is apart from updating, so that several runs can be in flight.
+template <class T, int N>
+struct AdamRun {
+  Pack<T, N> weight;
+  Pack<std::int16_t, N> remainder;
+  Floats<N> mean, square;
+
+  __device__ void fetch(const AdamState<T>& state, int64_t i) {
+    weight = load_raw<N>(state.weight + i);
+    if constexpr (std::is_same_v<T, Bf16>) remainder = load_raw<N>(state.remainder + i);
+    mean = load_raw<N>(state.mean + i);
+    square = load_raw<N>(state.square + i);
+  }
+
+  __device__ float master(int j) const {
+    if constexpr (std::is_same_v<T, Bf16>) {
+      return join_float({__bfloat16_as_ushort(weight[j]), remainder[j]});
+    } else {
+      return weight[j];
+    }
+  }
+
+  /// `decay(j)` is lr · weight_decay for element j, or 0.
+  template <class Decay>
+  __device__ void update(const AdamState<T>& state, int64_t i, const Floats<N>& grad,
+                         const op::Schedule& schedule, Decay decay) {
+    constexpr auto kNewMean = static_cast<float>(1 - op::AdamW::kBeta1);
+    constexpr auto kNewSquare = static_cast<float>(1 - op::AdamW::kBeta2);
+    Floats<N> updated;
+#pragma unroll
+    for (int j = 0; j < N; ++j) {
+      mean[j] += kNewMean * (grad[j] - mean[j]);
+      square[j] += kNewSquare * (grad[j] * grad[j] - square[j]);
+      // The approximate root and quotient are good to two units in the last place.
+      float root = square[j] * schedule.square_correction;
+      asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(root));
+      const float change = __fdividef(schedule.lr * schedule.mean_correction * mean[j],
+                                      root + static_cast<float>(op::AdamW::kEps));
+      updated[j] = master(j) - (decay(j) * master(j) + change);
+    }
+    store_master(state.weight, state.remainder, i, updated);
+    store_raw(state.mean + i, mean);
+    store_raw(state.square + i, square);
+  }
+};
+
+}  // namespace parorch::cuda

@@ -1,0 +1,63 @@
+// Our own kernels: one `launch` for each operation that needs no library. None allocates or waits.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "common/program/ops.hpp"
+
+namespace parorch::cuda {
+
+/// Where an operation's tensors are, and the stream that it runs on.
+struct Site {
+  std::byte* arena = nullptr;
+  const std::int64_t* offsets = nullptr;  ///< MemoryPlan's.
+  cudaStream_t stream = nullptr;
+
+  /// Null for an absent tensor.
+  template <class T = void>
+  [[nodiscard]] T* at(const Tensor& tensor) const {
+    if (!tensor) return nullptr;
+    return static_cast<T*>(
+        static_cast<void*>(arena + offsets[tensor.buffer] + tensor.offset_bytes()));
+  }
+};
+
+/// Whether every tensor starts on a 16-byte boundary.
+template <class... Tensors>
+bool aligned(const Tensors&... tensors) {
+  return ((tensors.offset_bytes() % 16 == 0) && ...);
+}
+
+void launch(const op::Add& op, const Site& site);
+void launch(const op::ColumnSum& op, const Site& site);
+void launch(const op::Sum& op, const Site& site);
+void launch(const op::GeluBackward& op, const Site& site);
+void launch(const op::Swiglu& op, const Site& site);
+void launch(const op::SwigluBackward& op, const Site& site);
+void launch(const op::Norm& op, const Site& site);
+void launch(const op::NormBackward& op, const Site& site);
+void launch(const op::Rotary& op, const Site& site);
+void launch(const op::Attention& op, const Site& site);
+void launch(const op::AttentionBackward& op, const Site& site);
+void launch(const op::Embed& op, const Site& site);
+void launch(const op::EmbedBackward& op, const Site& site);
+void launch(const op::LogitStats& op, const Site& site);
+void launch(const op::CrossEntropy& op, const Site& site);
+void launch(const op::Initialize& op, const Site& site);
+void launch(const op::SumSquares& op, const Site& site);
+void launch(const op::AdamW& op, const Site& site);
+
+/// What is left of a product's epilogue when cuBLASLt does not do it: adds the optional bias to x
+/// in place, and writes GELU(x) to the optional `gelu`.
+void launch_epilogue(const Tensor& x, const Tensor& bias, const Tensor& gelu, const Site& site);
+
+/// Stores `value` in pinned host memory when the stream gets there.
+void launch_mark(int* slot, int value, cudaStream_t stream);
+
+/// Stores the device's clock, in nanoseconds, when the stream gets there.
+void launch_stamp(std::uint64_t* slot, cudaStream_t stream);
+
+}  // namespace parorch::cuda

@@ -1,0 +1,57 @@
+// Sums in a fixed order, without atomics, so that replicas get the same bits.
+#include <bit>
+
+#include "worker/cuda/kernels/device.cuh"
+
+namespace parorch::cuda {
+namespace {
+
+template <class In, class Out, int N>
+__global__ void column_sum_kernel(const In* x, Out* out, int64_t rows, int64_t columns,
+                                  bool accumulate) {
+  const int64_t column = first_element<N>();
+  Floats<N> sum{};
+  if (column < columns) {
+#pragma unroll 8
+    for (int64_t row = threadIdx.y; row < rows; row += blockDim.y) {
+      sum += load<N>(x + row * columns + column);
+    }
+  }
+  sum = column_reduce(sum);
+  if (threadIdx.y != 0 || column >= columns) return;
+  if (accumulate) sum += load<N>(out + column);
+  store(out + column, sum);
+}
+
+__global__ void sum_kernel(const float* x, float* out, int64_t count, float scale) {
+  float sum = 0;
+#pragma unroll 16
+  for (int64_t i = threadIdx.x; i < count; i += blockDim.x) sum += x[i];
+  sum = block_reduce(sum);
+  if (threadIdx.x == 0) *out = scale * sum;
+}
+
+}  // namespace
+
+void launch(const op::ColumnSum& op, const Site& site) {
+  const int64_t columns = op.out.count;
+  const int64_t rows = op.x.count / columns;
+  // A block owns its columns, so a tall matrix needs narrow blocks to fill the device.
+  const auto tall = static_cast<unsigned>(std::clamp<int64_t>(rows / 4, 1, 128));
+  const dim3 block(std::max(4U, kThreads / std::bit_floor(tall)), std::bit_floor(tall));
+  const bool wide = columns % kWide == 0 && aligned(op.x, op.out);
+  with_type(op.out.type, [&]<class Out>(Out) {
+    with_type_and_width(op.x.type, wide, [&]<class In>(In, auto n) {
+      column_sum_kernel<In, Out, n()>
+          <<<blocks_for(columns, block.x * n), block, column_bytes(block, n), site.stream>>>(
+              site.at<In>(op.x), site.at<Out>(op.out), rows, columns, op.accumulate);
+    });
+  });
+}
+
+void launch(const op::Sum& op, const Site& site) {
+  sum_kernel<<<1, 1024, 0, site.stream>>>(site.at<float>(op.x), site.at<float>(op.out), op.x.count,
+                                          op.scale);
+}
+
+}  // namespace parorch::cuda

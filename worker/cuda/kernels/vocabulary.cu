@@ -1,0 +1,176 @@
+// The embedding and the loss, on this rank's part of the vocabulary.
+#include <cfloat>
+
+#include "worker/cuda/kernels/device.cuh"
+
+namespace parorch::cuda {
+namespace {
+
+template <class T, int N>
+__global__ void embed_kernel(const int* ids, const T* table, const T* positions, T* out,
+                             int64_t count, int64_t columns, Range vocab, int seq) {
+  const int64_t i = first_element<N>();
+  if (i >= count) return;
+  const int64_t row = i / columns;
+  const int64_t column = i % columns;
+  Floats<N> sum{};
+  if (vocab.contains(ids[row])) sum = load<N>(table + (ids[row] - vocab.begin) * columns + column);
+  if (positions != nullptr) sum += load<N>(positions + row % seq * columns + column);
+  store(out + i, sum);
+}
+
+/// A warp has one token and a strip of columns. Only an id's first token goes on, and sums the
+/// rows of all its repeats in order: no atomics, and one rounding.
+template <class In, class Out, int N>
+__global__ void embed_backward_kernel(const int* ids, const In* grad_out, Out* grad_table, int rows,
+                                      int64_t columns, Range vocab) {
+  const int row = blockIdx.x * blockDim.y + threadIdx.y;
+  if (row >= rows || !vocab.contains(ids[row])) return;
+  const int id = ids[row];
+  const int64_t column = (int64_t{blockIdx.y} * kWarp + threadIdx.x) * N;
+  Floats<N> sum{};
+#pragma unroll 4
+  for (int first = 0; first < rows; first += kWarp) {
+    const int own = first + static_cast<int>(threadIdx.x);
+    unsigned repeats = __ballot_sync(kAllLanes, own < rows && ids[own] == id);
+    for (; repeats != 0; repeats &= repeats - 1) {
+      const int other = first + __ffs(static_cast<int>(repeats)) - 1;
+      if (other < row) return;
+      if (column < columns) sum += load<N>(grad_out + other * columns + column);
+    }
+  }
+  if (column >= columns) return;
+  Out* target = grad_table + (id - vocab.begin) * columns + column;
+  sum += load<N>(target);
+  store(target, sum);
+}
+
+constexpr int kLossThreads = 1024;
+
+template <class T>
+__device__ float exp_for(float x) {
+  return std::is_same_v<T, Bf16> ? __expf(x) : expf(x);
+}
+
+struct RowStats {
+  float largest, sum, target;
+};
+
+/// The block's row, in one pass. A thread's sum is relative to the largest logit it has yet seen.
+template <int N, class T>
+__device__ RowStats row_stats(const T* logits, int64_t target, Range vocab) {
+  const auto real = static_cast<int>(vocab.size());
+  const float own_target =
+      vocab.contains(target) ? static_cast<float>(logits[target - vocab.begin]) : 0;
+  float largest = -FLT_MAX;
+  float sum = 0;
+#pragma unroll 4
+  for (int i = threadIdx.x * N; i < real; i += kLossThreads * N) {
+    Floats<N> values = load<N>(logits + i);
+    const float before = largest;
+#pragma unroll
+    for (int j = 0; j < N; ++j) {
+      if (i + j >= real) values[j] = -INFINITY;
+      largest = fmaxf(largest, values[j]);
+    }
+    sum *= exp_for<T>(before - largest);
+#pragma unroll
+    for (int j = 0; j < N; ++j) sum += exp_for<T>(values[j] - largest);
+  }
+  const float overall = block_reduce(largest, Larger{}, -FLT_MAX);
+  sum = block_reduce(sum * exp_for<T>(largest - overall));
+  return {real > 0 ? overall : -INFINITY, sum, own_target};
+}
+
+__device__ RowStats merged_stats(const RowStats* stats, int ranks) {
+  RowStats all{-INFINITY, 0, 0};
+  const auto of_rank = [&](int rank) { return stats[int64_t{rank} * gridDim.x + blockIdx.x]; };
+  for (int rank = 0; rank < ranks; ++rank) all.largest = fmaxf(all.largest, of_rank(rank).largest);
+  for (int rank = 0; rank < ranks; ++rank) {
+    all.sum += of_rank(rank).sum * expf(of_rank(rank).largest - all.largest);
+    all.target += of_rank(rank).target;
+  }
+  return all;
+}
+
+template <class T, int N>
+__global__ void __launch_bounds__(kLossThreads)
+    logit_stats_kernel(const T* logits, const int* targets, RowStats* stats, int columns,
+                       Range vocab) {
+  const RowStats own =
+      row_stats<N>(logits + int64_t{blockIdx.x} * columns, targets[blockIdx.x], vocab);
+  if (threadIdx.x == 0) stats[blockIdx.x] = own;
+}
+
+/// One block a row, so that the row is still in the cache when it is read again.
+template <class T, int N>
+__global__ void __launch_bounds__(kLossThreads)
+    cross_entropy_kernel(T* logits, const int* targets, const RowStats* stats, int ranks,
+                         float* losses, int columns, Range vocab, float scale) {
+  logits += int64_t{blockIdx.x} * columns;
+  const int64_t target = targets[blockIdx.x];
+  const RowStats all = ranks > 0 ? merged_stats(stats, ranks) : row_stats<N>(logits, target, vocab);
+  if (threadIdx.x == 0) losses[blockIdx.x] = logf(all.sum) + (all.largest - all.target);
+  const auto real = static_cast<int>(vocab.size());
+  const auto hot = static_cast<int>(target - vocab.begin);
+  const float share = scale / all.sum;
+#pragma unroll 4
+  for (int i = threadIdx.x * N; i < columns; i += kLossThreads * N) {
+    Floats<N> values = load<N>(logits + i);
+#pragma unroll
+    for (int j = 0; j < N; ++j) {
+      const float grad = exp_for<T>(values[j] - all.largest) * share - (i + j == hot ? scale : 0);
+      values[j] = i + j < real ? grad : 0;
+    }
+    store(logits + i, values);
+  }
+}
+
+}  // namespace
+
+void launch(const op::Embed& op, const Site& site) {
+  const int64_t columns = op.out.count / op.ids.count;
+  const bool wide = columns % kWide == 0 && aligned(op.table, op.positions, op.out);
+  with_type_and_width(op.out.type, wide, [&]<class T>(T, auto n) {
+    embed_kernel<T, n()><<<blocks_for(op.out.count, kThreads * n), kThreads, 0, site.stream>>>(
+        site.at<int>(op.ids), site.at<T>(op.table), site.at<T>(op.positions), site.at<T>(op.out),
+        op.out.count, columns, op.vocab, op.seq);
+  });
+}
+
+void launch(const op::EmbedBackward& op, const Site& site) {
+  const int64_t columns = op.grad_out.count / op.ids.count;
+  const bool wide = columns % kWide == 0 && aligned(op.grad_out, op.grad_table);
+  with_type(op.grad_table.type, [&]<class Out>(Out) {
+    with_type_and_width(op.grad_out.type, wide, [&]<class In>(In, auto n) {
+      const dim3 block(kWarp, kThreads / kWarp);
+      const dim3 grid(blocks_for(op.ids.count, block.y), blocks_for(columns, kWarp * n));
+      embed_backward_kernel<In, Out, n()><<<grid, block, 0, site.stream>>>(
+          site.at<int>(op.ids), site.at<In>(op.grad_out), site.at<Out>(op.grad_table),
+          static_cast<int>(op.ids.count), columns, op.vocab);
+    });
+  });
+}
+
+void launch(const op::LogitStats& op, const Site& site) {
+  const auto columns = static_cast<int>(op.logits.count / op.targets.count);
+  const bool wide = columns % kWide == 0 && aligned(op.logits);
+  with_type_and_width(op.logits.type, wide, [&]<class T>(T, auto n) {
+    logit_stats_kernel<T, n()><<<blocks_for(op.targets.count, 1), kLossThreads, 0, site.stream>>>(
+        site.at<T>(op.logits), site.at<int>(op.targets), site.at<RowStats>(op.stats), columns,
+        op.vocab);
+  });
+}
+
+void launch(const op::CrossEntropy& op, const Site& site) {
+  const auto columns = static_cast<int>(op.logits.count / op.targets.count);
+  const auto ranks = static_cast<int>(op.stats.count / (3 * op.targets.count));
+  const bool wide = columns % kWide == 0 && aligned(op.logits);
+  with_type_and_width(op.logits.type, wide, [&]<class T>(T, auto n) {
+    cross_entropy_kernel<T, n()><<<blocks_for(op.targets.count, 1), kLossThreads, 0, site.stream>>>(
+        site.at<T>(op.logits), site.at<int>(op.targets), site.at<RowStats>(op.stats), ranks,
+        site.at<float>(op.losses), columns, op.vocab, op.scale);
+  });
+}
+
+}  // namespace parorch::cuda

@@ -1,0 +1,115 @@
+// cuBLASLt is column-major, so it computes outᵀ = bᵀ · aᵀ: our b is its first operand.
+#include "worker/cuda/lt_product.hpp"
+
+#include <fmt/core.h>
+
+#include "worker/backend/backend.hpp"
+#include "worker/cuda/matmul.hpp"
+
+namespace parorch::cuda {
+
+void check(cublasStatus_t status, std::string_view doing) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  const std::string message =
+      fmt::format("cuBLASLt error while {}: {}", doing, cublasLtGetStatusName(status));
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw OutOfMemory(message);
+  throw std::runtime_error(message);
+}
+
+std::uint32_t operand_alignment(const op::Matmul& op) {
+  std::uint64_t bits = 16;
+  for (const Tensor& tensor : {op.a, op.b, op.addend, op.out, op.gelu, op.bias}) {
+    bits |= static_cast<std::uint64_t>(tensor.offset_bytes());
+  }
+  return static_cast<std::uint32_t>(bits & -bits);
+}
+
+LtProduct::Layout LtProduct::make_layout(const Tensor& tensor, std::int64_t rows,
+                                         std::int64_t columns) {
+  cublasLtMatrixLayout_t layout = nullptr;
+  const cudaDataType_t type = tensor.type == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
+  check(cublasLtMatrixLayoutCreate(&layout, type, columns, rows, columns), "describing a matrix");
+  return Layout(layout);
+}
+
+template <class T>
+void LtProduct::set(cublasLtMatmulDescAttributes_t attribute, const T& value) {
+  check(cublasLtMatmulDescSetAttribute(description_.get(), attribute, &value, sizeof(T)),
+        "describing a product");
+}
+
+LtProduct::LtProduct(cublasLtHandle_t handle, const op::Matmul& op, Fusion fusion)
+    : handle_(handle),
+      fusion_(fusion),
+      a_(op.transpose_a ? make_layout(op.a, op.k, op.m) : make_layout(op.a, op.m, op.k)),
+      b_(op.transpose_b ? make_layout(op.b, op.n, op.k) : make_layout(op.b, op.k, op.n)),
+      out_(make_layout(op.out, op.m, op.n)) {
+  cublasLtMatmulDesc_t description = nullptr;
+  // CUBLAS_COMPUTE_32F never uses TF32.
+  check(cublasLtMatmulDescCreate(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+        "describing a product");
+  description_.reset(description);
+  set(CUBLASLT_MATMUL_DESC_TRANSA, op.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set(CUBLASLT_MATMUL_DESC_TRANSB, op.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
+  if (fusion == Fusion::bias) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+  if (fusion == Fusion::bias_and_gelu) {
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_GELU_AUX_BIAS);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, op.n);
+  }
+}
+
+void LtProduct::point_epilogue(const op::Matmul& op, const Site& site) {
+  if (fusion_ != Fusion::none) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, site.at(op.bias));
+  if (fusion_ == Fusion::bias_and_gelu) {
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, site.at(op.out));
+  }
+}
+
+std::vector<cublasLtMatmulAlgo_t> LtProduct::candidates(const op::Matmul& op, const Site& site,
+                                                        int most) {
+  point_epilogue(op, site);
+  cublasLtMatmulPreference_t raw = nullptr;
+  check(cublasLtMatmulPreferenceCreate(&raw), "asking for algorithms");
+  const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preference(raw);
+  const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+    check(cublasLtMatmulPreferenceSetAttribute(raw, attribute, &value, sizeof value),
+          "asking for algorithms");
+  };
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, Matmuls::kWorkspaceBytes);
+  // Any other way of splitting k would round the partial sums to bf16.
+  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+  for (const auto operand :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+    prefer(operand, operand_alignment(op));
+  }
+
+  std::vector<cublasLtMatmulHeuristicResult_t> results(most);
+  int found = 0;
+  const cublasStatus_t status =
+      cublasLtMatmulAlgoGetHeuristic(handle_, description_.get(), b_.get(), a_.get(), out_.get(),
+                                     out_.get(), raw, most, results.data(), &found);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
+  check(status, "asking for algorithms");
+  std::vector<cublasLtMatmulAlgo_t> algorithms(found);
+  for (int i = 0; i < found; ++i) algorithms[i] = results[i].algo;
+  return algorithms;
+}
+
+cublasStatus_t LtProduct::run(const op::Matmul& op, const cublasLtMatmulAlgo_t& algorithm,
+                              const Site& site, void* workspace) {
+  point_epilogue(op, site);
+  const float one = 1;
+  const float beta = op.addend ? 1 : 0;
+  void* result = site.at(fusion_ == Fusion::bias_and_gelu ? op.gelu : op.out);
+  const cublasStatus_t status =
+      cublasLtMatmul(handle_, description_.get(), &one, site.at(op.b), b_.get(), site.at(op.a),
+                     a_.get(), &beta, op.addend ? site.at(op.addend) : result, out_.get(), result,
+                     out_.get(), &algorithm, workspace, Matmuls::kWorkspaceBytes, site.stream);
+  const Tensor bias = fusion_ == Fusion::none ? op.bias : Tensor{};
+  const Tensor gelu = fusion_ == Fusion::bias_and_gelu ? Tensor{} : op.gelu;
+  if (bias || gelu) launch_epilogue(op.out, bias, gelu, site);
+  return status;
+}
+
+}  // namespace parorch::cuda

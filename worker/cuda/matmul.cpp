@@ -1,0 +1,163 @@
+#include "worker/cuda/matmul.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+
+#include "worker/cuda/lt_product.hpp"
+#include "worker/cuda/runtime/disk_cache.hpp"
+
+namespace parorch::cuda {
+namespace {
+
+constexpr int kCandidates = 16;
+constexpr std::size_t kFinalists = 4;
+constexpr double kFlopsWorthTuning = 1e9;
+
+struct Choice {
+  std::shared_ptr<LtProduct> product;
+  cublasLtMatmulAlgo_t algorithm{};
+  double ms = 0;
+};
+
+/// All that the choice of an algorithm depends on.
+std::string key_of(const op::Matmul& op) {
+  return fmt::format("matmul {}x{}x{} {}{} types {} {} aligned {}{}{}{}", op.m, op.n, op.k,
+                     op.transpose_a ? 't' : 'n', op.transpose_b ? 't' : 'n', size_of(op.a.type),
+                     size_of(op.out.type), operand_alignment(op), op.bias ? " bias" : "",
+                     op.addend ? " addend" : "", op.gelu ? " gelu" : "");
+}
+
+/// Most fused first.
+std::vector<Fusion> fusions_for(const op::Matmul& op) {
+  if (!op.bias || operand_alignment(op) < 16 || op.n % 8 != 0) return {Fusion::none};
+  // The library's GELU is too coarse for the fp32 mode.
+  if (!op.gelu || op.out.type == DType::fp32) return {Fusion::bias, Fusion::none};
+  return {Fusion::bias_and_gelu, Fusion::bias, Fusion::none};
+}
+
+/// Times a product's candidates on its own operands.
+class Contest {
+ public:
+  Contest(const op::Matmul& op, const Site& site, void* workspace)
+      : op_(op), site_(site), workspace_(workspace) {
+    // Zeros draw less power than real values, and would flatter some algorithms.
+    for (const Tensor& operand : {op.a, op.b, op.addend, op.bias}) {
+      if (operand) launch(op::Initialize{.weight = operand, .deviation = 0.1F}, site);
+    }
+  }
+
+  Choice winner(std::vector<Choice> choices) {
+    std::erase_if(choices, [&](const Choice& c) { return run(c) != CUBLAS_STATUS_SUCCESS; });
+    if (choices.empty()) throw std::runtime_error("cuBLASLt cannot run " + key_of(op_));
+    for (Choice& choice : choices) choice.ms = time_ms(choice, 3);
+    std::ranges::sort(choices, {}, &Choice::ms);
+    choices.resize(std::min(choices.size(), kFinalists));
+    // The finalists take turns, so that a clock that drifts treats them alike.
+    const int runs = std::clamp(static_cast<int>(1.5 / choices.front().ms), 2, 40);
+    for (Choice& choice : choices) choice.ms = 0;
+    for (int round = 0; round < 4; ++round) {
+      for (Choice& choice : choices) choice.ms += time_ms(choice, runs);
+    }
+    return *std::ranges::min_element(choices, {}, &Choice::ms);
+  }
+
+ private:
+  cublasStatus_t run(const Choice& choice) {
+    return choice.product->run(op_, choice.algorithm, site_, workspace_);
+  }
+
+  double time_ms(const Choice& choice, int runs) {
+    run(choice);  // Keeps the device busy while the timed ones are queued.
+    check(cudaEventRecord(start_.get(), site_.stream), "tuning a product");
+    for (int i = 0; i < runs; ++i) run(choice);
+    check(cudaEventRecord(end_.get(), site_.stream), "tuning a product");
+    check(cudaEventSynchronize(end_.get()), "tuning a product");
+    return elapsed_ms(start_, end_) / runs;
+  }
+
+  const op::Matmul& op_;
+  const Site& site_;
+  void* workspace_;
+  Event start_ = make_event(true);
+  Event end_ = make_event(true);
+};
+
+std::string cache_scope() {
+  const cudaDeviceProp device = device_properties();
+  return fmt::format("{}, {} SMs, cuBLASLt {}", device.name, device.multiProcessorCount,
+                     Matmuls::library_version());
+}
+
+}  // namespace
+
+struct Matmuls::State {
+  bool tune = false;
+  Owned<cublasLtHandle_t, cublasLtDestroy> handle;
+  DiskCache cache{cache_scope()};
+  std::map<std::string, Choice> choices;
+
+  /// A cache entry is the fusion's byte, then the algorithm's.
+  std::optional<Choice> recall(const op::Matmul& op) const {
+    const std::optional<std::string> entry = cache.find(key_of(op));
+    if (!entry || entry->size() != 1 + sizeof(cublasLtMatmulAlgo_t)) return std::nullopt;
+    Choice choice{std::make_shared<LtProduct>(handle.get(), op, static_cast<Fusion>(entry->at(0)))};
+    std::memcpy(&choice.algorithm, entry->data() + 1, sizeof choice.algorithm);
+    return choice;
+  }
+
+  void remember(const op::Matmul& op, const Choice& choice) const {
+    std::string entry(1 + sizeof choice.algorithm, static_cast<char>(choice.product->fusion()));
+    std::memcpy(entry.data() + 1, &choice.algorithm, sizeof choice.algorithm);
+    cache.store(key_of(op), entry);
+  }
+
+  Choice choose(const op::Matmul& op, const Site& site, void* workspace) const {
+    const double flops = 2.0 * static_cast<double>(op.m * op.n) * static_cast<double>(op.k);
+    const bool large = op.a.type == DType::bf16 && flops >= kFlopsWorthTuning;
+    if (auto known = large ? recall(op) : std::nullopt) return *known;
+    const bool timed = tune && large;
+    std::vector<Choice> all;
+    for (const Fusion fusion : fusions_for(op)) {
+      if (!all.empty() && (!timed || fusion == Fusion::none)) break;
+      const auto product = std::make_shared<LtProduct>(handle.get(), op, fusion);
+      for (const auto& algorithm : product->candidates(op, site, timed ? kCandidates : 1)) {
+        all.push_back({product, algorithm});
+      }
+    }
+    if (all.empty()) throw std::runtime_error("cuBLASLt has no algorithm for " + key_of(op));
+    if (!timed) return all.front();
+    Choice best = Contest(op, site, workspace).winner(std::move(all));
+    remember(op, best);
+    return best;
+  }
+};
+
+Matmuls::Matmuls(bool tune) : state_(std::make_unique<State>()) {
+  cublasLtHandle_t handle = nullptr;
+  check(cublasLtCreate(&handle), "starting");
+  state_->handle.reset(handle);
+  state_->tune = tune;
+}
+
+Matmuls::~Matmuls() = default;
+
+void Matmuls::prepare(const op::Matmul& op, const Site& site, void* workspace) {
+  const std::string key = key_of(op);
+  if (!state_->choices.contains(key)) state_->choices[key] = state_->choose(op, site, workspace);
+}
+
+void Matmuls::run(const op::Matmul& op, const Site& site, void* workspace) {
+  const std::string key = key_of(op);
+  const Choice& choice = state_->choices.at(key);
+  check(choice.product->run(op, choice.algorithm, site, workspace), key);
+}
+
+std::string Matmuls::library_version() {
+  const std::size_t version = cublasLtGetVersion();
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+}  // namespace parorch::cuda

@@ -1,0 +1,35 @@
+// Matrix products on cuBLASLt. Large ones are tuned: the library's candidates are timed, with GELU
+// in their epilogue and without, and the winner is kept on disk.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "worker/cuda/kernels/launch.hpp"
+
+namespace parorch::cuda {
+
+class Matmuls {
+ public:
+  /// What NVIDIA recommends for Hopper. Each stream that runs products needs its own.
+  static constexpr std::int64_t kWorkspaceBytes = std::int64_t{32} << 20;
+
+  /// Without `tune`, as on a shared GPU where times mean nothing, it takes the library's first
+  /// candidate unless the cache knows better.
+  explicit Matmuls(bool tune);
+  ~Matmuls();
+  Matmuls(const Matmuls&) = delete;
+  Matmuls& operator=(const Matmuls&) = delete;
+
+  /// Chooses the algorithm for products like this one. It may overwrite all their operands.
+  void prepare(const op::Matmul& op, const Site& site, void* workspace);
+  void run(const op::Matmul& op, const Site& site, void* workspace);
+
+  static std::string library_version();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace parorch::cuda

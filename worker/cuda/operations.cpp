@@ -1,0 +1,75 @@
+#include "worker/cuda/operations.hpp"
+
+#include <algorithm>
+#include <future>
+
+namespace parorch::cuda {
+namespace {
+
+/// Compiles on other cores while the products are tuned. Not valid if the step needs no cuDNN.
+std::future<std::unique_ptr<CudnnAttention>> start_cudnn(
+    std::span<const Instruction> instructions) {
+  for (const Instruction& instruction : instructions) {
+    const auto* op = std::get_if<op::AttentionBackward>(&instruction.op);
+    if (op == nullptr || op->qkv.type != DType::bf16) continue;
+    int device = 0;
+    check(cudaGetDevice(&device), "preparing attention");
+    return std::async(std::launch::async, [op, device] {
+      check(cudaSetDevice(device), "preparing attention");
+      return make_cudnn_attention(op->shape, op->scratch.bytes());
+    });
+  }
+  return {};
+}
+
+}  // namespace
+
+void* Operations::workspace(Stream stream) {
+  DeviceMemory& memory = workspaces_.at(index_of(stream));
+  if (!memory) memory = allocate_device(Matmuls::kWorkspaceBytes);
+  return memory.get();
+}
+
+void Operations::prepare(std::span<const Instruction> instructions, const Site& site,
+                         const std::function<void()>& tick) {
+  auto compiling = start_cudnn(instructions);
+  for (const Instruction& instruction : instructions) {
+    if (const auto* op = std::get_if<op::Matmul>(&instruction.op)) {
+      matmuls_.prepare(*op, site, workspace(instruction.stream));
+      tick();
+    }
+  }
+  try {
+    if (compiling.valid()) cudnn_ = compiling.get();
+  } catch (const CudnnUnavailable& error) {
+    cudnn_problem_ = error.what();
+  }
+}
+
+void Operations::issue(const Instruction& instruction, const Site& site) {
+  std::visit(
+      [&]<class Body>(const Body& op) {
+        if constexpr (op::Communication<Body>) {
+          communicators_.run(op, site);
+        } else if constexpr (std::is_same_v<Body, op::Matmul>) {
+          matmuls_.run(op, site, workspace(instruction.stream));
+        } else if constexpr (std::is_same_v<Body, op::Zero>) {
+          check(cudaMemsetAsync(site.at(op.out), 0, op.out.bytes(), site.stream), Body::kName);
+        } else if constexpr (requires { cudnn_->run(op, site); }) {
+          cudnn_ ? cudnn_->run(op, site) : launch(op, site);
+        } else if constexpr (!std::is_same_v<Body, op::Join>) {
+          launch(op, site);
+        }
+      },
+      instruction.op);
+  if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
+    check(error, "starting " + describe(instruction));
+  }
+}
+
+std::int64_t Operations::workspace_bytes() const {
+  const auto streams = std::ranges::count_if(workspaces_, [](auto& w) { return w != nullptr; });
+  return streams * Matmuls::kWorkspaceBytes + (cudnn_ ? cudnn_->extra_bytes() : 0);
+}
+
+}  // namespace parorch::cuda

@@ -1,0 +1,41 @@
+// Owners of the CUDA runtime's handles, and its errors as exceptions.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+namespace parorch::cuda {
+
+/// Throws OutOfMemory, or std::runtime_error for any other failure.
+void check(cudaError_t result, std::string_view doing);
+
+template <auto Destroy>
+struct Destroyer {
+  void operator()(auto* handle) const { Destroy(handle); }
+};
+
+/// Owns a handle of a C library.
+template <class Handle, auto Destroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Destroy>>;
+
+using CudaStream = Owned<cudaStream_t, cudaStreamDestroy>;
+using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+using DeviceMemory = Owned<std::byte*, cudaFree>;
+using PinnedMemory = Owned<std::byte*, cudaFreeHost>;
+
+/// `urgency` counts up from 0, the device's lowest priority.
+CudaStream make_stream(int urgency = 0);
+Event make_event(bool timed = false);
+DeviceMemory allocate_device(std::int64_t bytes);
+PinnedMemory allocate_pinned(std::int64_t bytes);
+
+double elapsed_ms(const Event& start, const Event& end);
+
+/// Of the current device.
+cudaDeviceProp device_properties();
+
+}  // namespace parorch::cuda

@@ -1,0 +1,61 @@
+// Queues a step on its streams, operation by operation or as one CUDA graph, and leaves marks in
+// pinned memory by which the host can tell where each stream is.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <span>
+#include <vector>
+
+#include "worker/cuda/operations.hpp"
+
+namespace parorch::cuda {
+
+using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+class Marks {
+ public:
+  Marks();
+  /// When `stream` gets here, it has entered or left the step's instruction `index`.
+  void leave(Stream stream, int index, bool entered, cudaStream_t on) const;
+  /// For progress that the host sees by itself.
+  void tick() { ++ticks_; }
+  /// From any thread.
+  [[nodiscard]] Position position() const;
+
+ private:
+  PinnedMemory slots_;
+  mutable std::atomic<std::int64_t> ticks_ = 0;
+  mutable std::array<std::atomic<int>, kStreams> seen_{};
+};
+
+class StepRunner {
+ public:
+  /// `site` has the main stream.
+  StepRunner(const std::vector<Instruction>& step, Operations& operations, const Marks& marks,
+             const Site& site);
+
+  /// With `stamps`, the device's clock before and after instruction i goes to 2i and 2i + 1.
+  void issue(std::uint64_t* stamps = nullptr);
+  Graph capture(std::uint64_t* stamps = nullptr);
+
+  /// On the main stream, whatever the instructions say. They need not be the step's.
+  void issue_in_order(std::span<const Instruction> instructions);
+
+ private:
+  void issue_one(int index, cudaStream_t stream);
+
+  const std::vector<Instruction>& step_;
+  Operations& operations_;
+  const Marks& marks_;
+  Site site_;
+  std::array<CudaStream, kStreams> side_streams_;
+  Event fork_ = make_event();
+  std::vector<Event> ends_;  ///< Of the instructions that some other waits for.
+};
+
+/// A stream's priority. Communication comes first, or computation would keep it from overlapping;
+/// then the main stream, whose gaps the others fill.
+int urgency_of(Stream stream);
+
+}  // namespace parorch::cuda
