@@ -26,6 +26,10 @@ struct Hello {
 /// {"config": Config, "model": ModelSpec}, and whatever else the command asks of the worker.
 inline constexpr const char* kJobKey = "job";
 
+/// In a job, asks each rank for a figure of this name: the start and the end of every instruction
+/// of one step, in nanoseconds.
+inline constexpr const char* kTimelineKey = "timeline";
+
 /// The group's key-value store, through which ranks find each other. A Get is answered with a Put
 /// as soon as some rank has put that key; nothing else is ever sent to a rank.
 struct Put {

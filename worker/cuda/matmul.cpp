@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kCandidates = 16;
 constexpr std::size_t kFinalists = 4;
+constexpr int kRounds = 4;
 constexpr double kFlopsWorthTuning = 1e9;
 
 struct Choice {
@@ -53,15 +54,21 @@ class Contest {
     std::erase_if(choices, [&](const Choice& c) { return run(c) != CUBLAS_STATUS_SUCCESS; });
     if (choices.empty()) throw std::runtime_error("cuBLASLt cannot run " + key_of(op_));
     for (Choice& choice : choices) choice.ms = time_ms(choice, 3);
+    const double first_ms = choices.front().ms;
+    const std::size_t tried = choices.size();
     std::ranges::sort(choices, {}, &Choice::ms);
     choices.resize(std::min(choices.size(), kFinalists));
     // The finalists take turns, so that a clock that drifts treats them alike.
     const int runs = std::clamp(static_cast<int>(1.5 / choices.front().ms), 2, 40);
     for (Choice& choice : choices) choice.ms = 0;
-    for (int round = 0; round < 4; ++round) {
-      for (Choice& choice : choices) choice.ms += time_ms(choice, runs);
+    for (int round = 0; round < kRounds; ++round) {
+      for (Choice& choice : choices) choice.ms += time_ms(choice, runs) / kRounds;
     }
-    return *std::ranges::min_element(choices, {}, &Choice::ms);
+    Choice best = std::ranges::min(choices, {}, &Choice::ms);
+    fmt::print(stderr, "{}: best of {} takes {:.4f} ms{}; the library's first took {:.4f} ms\n",
+               key_of(op_), tried, best.ms,
+               best.product->fusion() == Fusion::bias_and_gelu ? " with GELU fused" : "", first_ms);
+    return best;
   }
 
  private:

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "common/analysis/breakdown.hpp"
 #include "common/data/tokens.hpp"
 #include "worker/rank/fault.hpp"
 #include "worker/rank/inspection.hpp"
@@ -32,6 +33,18 @@ void report_step(Rank& rank, int step, const StepResult& result) {
        .hint = "lower --lr or set --clip; if one rank trains where this layout does not, "
                "run `parorch verify` with the same keys",
        .shared = true});
+}
+
+void report_timeline(Rank& rank, const StepInput& input) {
+  rank.heartbeat.enter("profile");
+  const std::vector<Span> spans = rank.backend->time_step(input);
+  rank.link.send(protocol::Report{{{"breakdown", break_down(rank.program, spans)}}});
+  if (!rank.job.contains(protocol::kTimelineKey)) return;
+  Json times = Json::array();
+  for (const Span& span : spans) {
+    for (const double ms : {span.start_ms, span.end_ms}) times.push_back(std::llround(ms * 1e6));
+  }
+  rank.link.send(protocol::Report{{{protocol::kTimelineKey, times}}});
 }
 
 }  // namespace
@@ -65,7 +78,11 @@ void run_steps(Rank& rank) {
       report_step(rank, step, backend.collect());
     }
   }
-  if (verifying) rank.link.send(protocol::Report{{{protocol::kDigestsKey, digests}}});
+  if (verifying) {
+    rank.link.send(protocol::Report{{{protocol::kDigestsKey, digests}}});
+  } else if (!config.fault) {
+    report_timeline(rank, input(steps));
+  }
 }
 
 }  // namespace parorch

@@ -1,0 +1,123 @@
+#include "common/analysis/breakdown.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <nlohmann/json.hpp>
+
+namespace parorch {
+namespace {
+
+template <class... Kinds>
+bool is_one_of(const Op& operation) {
+  return (std::holds_alternative<Kinds>(operation) || ...);
+}
+
+/// What claims a moment first. Waiting on other stages is the pipeline's bubble.
+enum class Claim : std::uint8_t { computation, collective, bubble, none };
+
+Claim claim_of(const Op& operation) {
+  if (is_one_of<op::Join>(operation)) return Claim::none;
+  const std::optional<Group> group = group_of(operation);
+  if (!group) return Claim::computation;
+  return group == Group::data || group == Group::tensor ? Claim::collective : Claim::bubble;
+}
+
+/// The time that counts for each instruction.
+std::vector<double> claimed_ms(const std::vector<Instruction>& step, std::span<const Span> spans) {
+  std::vector<std::pair<double, int>> edges;
+  for (int i = 0; i < std::ssize(step); ++i) {
+    if (claim_of(step[i].op) == Claim::none || spans[i].end_ms <= spans[i].start_ms) continue;
+    edges.insert(edges.end(), {{spans[i].start_ms, i}, {spans[i].end_ms, i}});
+  }
+  std::ranges::sort(edges);
+  std::vector<double> claimed(step.size());
+  std::array<std::vector<int>, 3> running;
+  double before = 0;
+  for (const auto& [now, index] : edges) {
+    const auto* first = std::ranges::find_if(running, [](auto& some) { return !some.empty(); });
+    if (first != running.end()) {
+      for (const int i : *first) claimed[i] += (now - before) / static_cast<double>(first->size());
+    }
+    before = now;
+    std::vector<int>& own = running.at(static_cast<std::size_t>(claim_of(step[index].op)));
+    if (std::erase(own, index) == 0) own.push_back(index);
+  }
+  return claimed;
+}
+
+struct Tally {
+  int calls = 0;
+  std::int64_t bytes = 0;
+  double total_ms = 0;
+  double claimed_ms = 0;
+};
+
+/// The whole buffer of a collective, or the message.
+std::int64_t payload_bytes(const Op& operation) {
+  std::int64_t bytes = 0;
+  for_each_operand(operation, [&](const Tensor& t, bool) { bytes = std::max(bytes, t.bytes()); });
+  return bytes;
+}
+
+double to_microsecond(double ms) { return std::round(ms * 1e3) / 1e3; }
+
+}  // namespace
+
+std::string_view category_of(const Op& operation) {
+  if (group_of(operation)) return "communication";
+  if (is_one_of<op::Matmul>(operation)) return "matmul";
+  if (is_one_of<op::Attention, op::AttentionBackward>(operation)) return "attention";
+  if (is_one_of<op::AdamW, op::SumSquares>(operation)) return "optimizer";
+  return is_one_of<op::Zero>(operation) ? "copy" : "other_compute";
+}
+
+Json break_down(const Program& program, std::span<const Span> spans) {
+  const std::vector<double> claimed = claimed_ms(program.step, spans);
+  const double step_ms = std::ranges::max(spans, {}, &Span::end_ms).end_ms;
+  std::map<std::string_view, double> by_category;
+  std::map<std::pair<std::optional<Group>, std::string_view>, Tally> by_kind;
+  double busy_ms = 0;
+  double bubble_ms = 0;
+  double communicating_ms = 0;
+  for (std::size_t i = 0; i < spans.size(); ++i) {
+    const Op& operation = program.step[i].op;
+    const Claim claim = claim_of(operation);
+    if (claim == Claim::none) continue;
+    const double own_ms = spans[i].end_ms - spans[i].start_ms;
+    Tally& tally = by_kind[{group_of(operation), name_of(operation)}];
+    tally = {tally.calls + 1, tally.bytes + payload_bytes(operation), tally.total_ms + own_ms,
+             tally.claimed_ms + claimed[i]};
+    if (claim == Claim::collective) communicating_ms += own_ms;
+    (claim == Claim::bubble ? bubble_ms : busy_ms) += claimed[i];
+    if (claim != Claim::bubble) by_category[category_of(operation)] += claimed[i];
+  }
+  by_category["idle"] = std::max(0.0, step_ms - busy_ms);
+
+  Json result = {{"step_ms", to_microsecond(step_ms)}};
+  for (const char* name :
+       {"matmul", "attention", "optimizer", "other_compute", "communication", "copy", "idle"}) {
+    result["categories_ms"][name] = to_microsecond(by_category[name]);
+  }
+  result["communication_ms"] = {{"total", to_microsecond(communicating_ms)},
+                                {"exposed", to_microsecond(by_category["communication"])}};
+  result["bubble_ms"] = to_microsecond(bubble_ms);
+  result["collectives"] = result["operations"] = Json::array();
+  for (const auto& [kind, tally] : by_kind) {
+    if (kind.first) {
+      result["collectives"].push_back({{"collective", kind.second},
+                                       {"group", name_of(*kind.first)},
+                                       {"calls", tally.calls},
+                                       {"bytes", tally.bytes},
+                                       {"total_ms", to_microsecond(tally.total_ms)},
+                                       {"exposed_ms", to_microsecond(tally.claimed_ms)}});
+    } else {
+      result["operations"].push_back({{"operation", kind.second},
+                                      {"calls", tally.calls},
+                                      {"ms", to_microsecond(tally.claimed_ms)}});
+    }
+  }
+  return result;
+}
+
+}  // namespace parorch

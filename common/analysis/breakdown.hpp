@@ -1,0 +1,19 @@
+// Where one rank's step went, from when each of its instructions ran.
+#pragma once
+
+#include <span>
+
+#include "common/base/json.hpp"
+#include "common/program/program.hpp"
+
+namespace parorch {
+
+/// One of `compare`'s categories: matmul, attention, optimizer, other_compute, communication, copy.
+std::string_view category_of(const Op& operation);
+
+/// The record's `breakdown` for this rank, as docs/performance.md describes it. Each moment of the
+/// step counts once: computations that overlap share it, and communication gets it only when
+/// nothing is computed. `spans` has one entry for each instruction of the step.
+Json break_down(const Program& program, std::span<const Span> spans);
+
+}  // namespace parorch
