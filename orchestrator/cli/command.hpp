@@ -60,5 +60,6 @@ Command run_command();
 Command exec_command();
 Command sweep_command();
 Command merge_command();
+Command verify_command();
 
 }  // namespace parorch

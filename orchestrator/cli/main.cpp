@@ -26,6 +26,7 @@ int main(int argc, char** argv) {
             sweep_command(),
             exec_command(),
             merge_command(),
+            verify_command(),
         },
         {argv + 1, argv + argc});
   } catch (const Interrupted& interruption) {

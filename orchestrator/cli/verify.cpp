@@ -1,0 +1,62 @@
+// parorch verify: shows that layouts train the same model as one rank does.
+#include <fmt/core.h>
+
+#include "orchestrator/cli/command.hpp"
+#include "orchestrator/record/files.hpp"
+#include "orchestrator/verify/verifier.hpp"
+
+namespace parorch {
+namespace {
+
+std::string outcome_of(const Json& entry) {
+  if (entry["ok"] == true) {
+    return fmt::format("ok, loss within {:.1e}, gradients within {:.1e}",
+                       entry["max_loss_error"].get<double>(),
+                       entry["max_grad_error"].get<double>());
+  }
+  const std::string logs = text_field(entry, "logs");
+  return "FAILED, " + text_field(entry, "error") + (logs.empty() ? "" : "\n    logs: " + logs);
+}
+
+int verify(Session& session, const Arguments& arguments) {
+  const std::vector<Check> checks = checks_for(arguments.keys, session.host.site(arguments.keys));
+  std::vector<RunTask> tasks;
+  tasks.reserve(checks.size());
+  for (const Check& check : checks) tasks.push_back(inspected_task(check.layout));
+  check_runnable(session, tasks, "Run it on a node with a GPU, or pass --backend cpu");
+  for (const RunTask& task : tasks) require_startable(session, task);
+  const std::filesystem::path folder = arguments.has("--out")
+                                           ? std::filesystem::path(arguments.text("--out"))
+                                           : new_results_folder("verify");
+  require_writable(folder);
+
+  Verifier verifier(session, folder);
+  Json layouts = Json::array();
+  std::size_t failed = 0;
+  for (const Check& check : checks) {
+    layouts.push_back(verifier.verify(check));
+    failed += layouts.back()["ok"] == true ? 0 : 1;
+    print_result(arguments, "",
+                 fmt::format("[{}/{}] {}: {}\n", layouts.size(), checks.size(), check.name,
+                             outcome_of(layouts.back())));
+  }
+  const Resolved& first = checks.front().layout;
+  const std::string verdict = failed == 0 ? "every layout trains the same model as one rank"
+                                          : fmt::format("{} of {} FAILED", failed, checks.size());
+  print_result(arguments, json_text({{"ok", failed == 0}, {"layouts", layouts}}, 1) + "\n",
+               fmt::format("{}, ranks {}: {}\n", first.model.name, first.config.ranks, verdict));
+  return failed == 0 ? 0 : 1;
+}
+
+}  // namespace
+
+Command verify_command() {
+  return {"verify",
+          "Show that a layout, or one of every kind, trains the same model as one rank",
+          "parorch verify --ranks 4",
+          {{"--out", "DIR", "The folder for the ranks' logs [a new one under results/]"}},
+          true,
+          verify};
+}
+
+}  // namespace parorch

@@ -1,0 +1,131 @@
+#include "orchestrator/verify/layouts.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/base/error.hpp"
+#include "common/config/values.hpp"
+
+namespace parorch {
+namespace {
+
+constexpr int kUsualRanks = 4;
+
+bool gives(const Json& keys, const char* name) { return !keys.value(name, Json()).is_null(); }
+
+/// `base`, with those of `more` that it does not give.
+Json filled(Json base, const Json& more) {
+  for (const auto& key : more.items()) {
+    if (!gives(base, key.key().c_str())) base[key.key()] = key.value();
+  }
+  return base;
+}
+
+/// Kinds of layout. Of each, the first that is legal is taken, so the widest comes first.
+std::vector<std::vector<Json>> kinds_of_layout(const Config& config) {
+  const int ranks = config.ranks;
+  const int half_batch = config.batch % 2 == 0 ? config.batch / 2 : 1;
+  std::vector<std::vector<Json>> kinds = {
+      {Json{{"strategy", "zero0"}}},
+      {Json{{"strategy", "zero1"}, {"clip", 0.5}}},
+      {Json{{"strategy", "zero2"}, {"micro_batch", half_batch}}},
+      {Json{{"strategy", "zero3"}, {"recompute", "full"}}}};
+  std::vector<int> divisors;
+  for (int degree = ranks; degree > 1; --degree) {
+    if (ranks % degree == 0) divisors.push_back(degree);
+  }
+  const auto add = [&](bool tensor, bool pipeline, const Json& more) {
+    std::vector<Json>& kind = kinds.emplace_back();
+    for (const int tp : tensor ? divisors : std::vector{1}) {
+      for (const int pp : pipeline ? divisors : std::vector{1}) {
+        // A ZeRO stage needs ranks left over to shard among.
+        if (tp > ranks / pp / (more.contains("strategy") ? 2 : 1)) continue;
+        kind.push_back(filled({{"tp", tp}, {"pp", pp}}, more));
+      }
+    }
+  };
+  add(true, false, Json::object());
+  add(true, false, {{"sequence_parallel", true}});
+  add(false, true, Json::object());
+  add(false, true, {{"virtual_stages", 2}});
+  add(true, true, {{"recompute", "full"}});
+  add(true, false, {{"strategy", "zero3"}, {"sequence_parallel", true}});
+  add(false, true, {{"strategy", "zero1"}});
+  add(true, true, {{"strategy", "zero2"}, {"clip", 0.5}});
+  return kinds;
+}
+
+std::vector<Json> covering_set(const Json& keys, const Site& site) {
+  std::vector<Json> layouts;
+  const Resolved plain = resolve_defaults(keys, site);
+  for (const std::vector<Json>& kind : kinds_of_layout(plain.config)) {
+    const auto legal = std::ranges::find_if(kind, [&](const Json& layout) {
+      const Resolved run = resolve_defaults(filled(keys, layout), site);
+      return !layout_problem(run.config, run.model);
+    });
+    if (legal != kind.end()) layouts.push_back(filled(keys, *legal));
+  }
+  // Resolving the keys as they are then says what is wrong with them.
+  if (layouts.empty()) layouts.push_back(keys);
+  return layouts;
+}
+
+Resolved on_one_rank(const Config& config, const Site& site) {
+  constexpr std::int64_t kMostTokensAtOnce = 4096;
+  const bool at_once = std::int64_t{config.global_batch} * config.seq <= kMostTokensAtOnce;
+  Json keys = {{"ranks", 1},
+               {"dtype", "fp32"},
+               {"graph", false},
+               {"overlap", false},
+               {"micro_batch", at_once ? config.global_batch : 1}};
+  const Json all = config;
+  for (const char* name :
+       {"model", "backend", "global_batch", "seq", "warmup", "steps", "lr", "weight_decay", "clip",
+        "seed", "tokens", "timeout", "stall_timeout", "env"}) {
+    keys[name] = all.at(name);
+  }
+  return resolve_config(keys, site);
+}
+
+std::string name_of(const Resolved& run) {
+  const Json all = run.config;
+  std::string name = fmt::format("{} {}", strategy_label(run.config), plain_text(all["dtype"]));
+  for (const char* key :
+       {"micro_batch", "sequence_parallel", "virtual_stages", "recompute", "clip"}) {
+    if (run.given.contains(key)) name += fmt::format(" {}={}", key, plain_text(all[key]));
+  }
+  return name;
+}
+
+}  // namespace
+
+std::vector<Check> checks_for(const Json& keys, const Site& site) {
+  if (gives(keys, "command")) {
+    throw InputError("verify reads the built-in worker's gradients, so it takes no command");
+  }
+  // The two middle steps run as in training, one queued behind the other.
+  const Json base = filled(keys, {{"model", "tiny"}, {"warmup", 0}, {"steps", 4}});
+  constexpr std::array kLayoutKeys = {"strategy", "tp", "pp", "sequence_parallel",
+                                      "virtual_stages"};
+  const bool chosen = std::ranges::any_of(kLayoutKeys, [&](auto key) { return gives(keys, key); });
+  // One rank would only be compared with itself.
+  const bool lone = !gives(keys, "ranks") && resolve_defaults(base, site).config.ranks == 1;
+  const Json group = lone ? filled(base, {{"ranks", kUsualRanks}}) : base;
+
+  std::vector<Check> checks;
+  for (const Json& layout : chosen ? std::vector{group} : covering_set(group, site)) {
+    const Resolved run = resolve_config(layout, site);
+    const Resolved alone = on_one_rank(run.config, site);
+    if (run.config.dtype != DType::fp32 && !gives(keys, "dtype")) {
+      Json exact = layout;
+      exact["dtype"] = exact["grad_dtype"] = "fp32";
+      const Resolved in_fp32 = resolve_config(exact, site);
+      checks.push_back({name_of(in_fp32), in_fp32, alone});
+    }
+    checks.push_back({name_of(run), run, alone});
+  }
+  return checks;
+}
+
+}  // namespace parorch
