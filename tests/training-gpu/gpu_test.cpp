@@ -1,0 +1,98 @@
+// The training cases on CUDA. Ranks share a GPU where there are too few, and every collective then
+// waits for time slices, so the layouts here use few microbatches.
+#include <doctest/doctest.h>
+
+#include <iostream>
+#include <list>
+#include <nlohmann/json.hpp>
+
+#include "tests/training/cases/cases.hpp"
+
+namespace parorch::test {
+namespace {
+
+constexpr std::size_t kAtOnce = 5;
+
+bool has_gpu() {
+  const std::string worker = built("parorch-worker-cuda");
+  if (!std::filesystem::exists(worker)) {
+    skip("the CUDA worker was not built");
+    return false;
+  }
+  const Json about = Json::parse(Child({worker, "--describe"}).wait().out, nullptr, false);
+  const bool found = about.is_object() && !about.value("devices", Json()).empty();
+  if (!found) skip("there is no usable GPU");
+  return found;
+}
+
+/// Each layout runs in fp32 and in bf16: plain in one, and clipped with recompute in the other.
+void add_layouts(std::vector<Case>& cases, const std::string& model, const Words& layouts) {
+  for (const std::string& layout : layouts) {
+    const bool swapped = cases.size() % 4 != 0;
+
+    cases.push_back(reference_case(model, "plain", layout, swapped ? "bf16" : "fp32"));
+    cases.push_back(
+        reference_case(model, "clipped", layout + " --recompute full", swapped ? "fp32" : "bf16"));
+  }
+}
+
+TEST_CASE("references: the main layouts") {
+  if (!has_gpu()) return;
+  std::vector<Case> cases;
+  add_layouts(cases, "gpt2-tiny", kMainLayouts);
+  run_cases(cases, "cuda", kAtOnce);
+}
+
+TEST_CASE("references: Llama and the other kinds of layout") {
+  if (!has_gpu()) return;
+  std::vector<Case> cases;
+  add_layouts(cases, "llama-tiny",
+              {"--ranks 1 --micro-batch 12", "--ranks 3 --strategy zero2 --micro-batch 4",
+               "--ranks 4 --pp 2 --virtual-stages 2 --strategy zero1 --micro-batch 6",
+               "--tp 2 --sequence-parallel --micro-batch 24"});
+  add_layouts(cases, "llama3-odd", {"--ranks 4 --tp 2 --strategy zero3", "--pp 3 --micro-batch 3"});
+  add_layouts(cases, "gpt2-odd", {"--tp 3 --micro-batch 6 --graph=false --overlap=false"});
+  run_cases(cases, "cuda", kAtOnce);
+}
+
+TEST_CASE("verify") {
+  if (!has_gpu()) return;
+  const TempDir out;
+  std::list<Child> children;
+  for (const char* flags : {"--ranks 2 --strategy zero1", "--tp 2 --pp 2 --batch 1 --micro-batch 2",
+                            "--ranks 2 --strategy zero3 --model tests/data/reference/llama-tiny"}) {
+    children.emplace_back(Words{built("parorch"), "verify", "--backend", "cuda", "--share-gpus",
+                                "--out", out.path()} +
+                          words_of(flags));
+  }
+  for (Child& child : children) {
+    const Finished run = child.wait();
+    std::cout << run.out;
+    CHECK_MESSAGE(run.exit_code == 0, run.err);
+  }
+}
+
+TEST_CASE("faults") {
+  if (!has_gpu()) return;
+  constexpr int kStallTimeoutS = 15;  // Longer than a rank takes to start on a crowded GPU.
+  run_cases(fault_cases(kStallTimeoutS), "cuda", kAtOnce + 1);
+}
+
+// With --no-skip.
+TEST_CASE("exhaustive: the main layouts in every combination" * doctest::skip()) {
+  if (!has_gpu()) return;
+  std::vector<Case> cases;
+  for (const std::string& layout : kMainLayouts) {
+    for (const char* variant : {"plain", "clipped"}) {
+      for (const char* recompute : {" --recompute none", " --recompute full"}) {
+        for (const char* dtype : {"fp32", "bf16"}) {
+          cases.push_back(reference_case("gpt2-tiny", variant, layout + recompute, dtype));
+        }
+      }
+    }
+  }
+  run_cases(cases, "cuda", kAtOnce);
+}
+
+}  // namespace
+}  // namespace parorch::test

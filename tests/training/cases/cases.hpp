@@ -1,0 +1,32 @@
+// Runs of `parorch run` whose outcome is known, for the CPU's test program and the GPU's.
+#pragma once
+
+#include <functional>
+
+#include "tests/support/harness.hpp"
+
+namespace parorch::test {
+
+struct Case {
+  std::string name;
+  Words arguments;
+  /// Asserts on the record, and returns the figures to print beside the name.
+  std::function<std::string(const Json& record)> check;
+};
+
+/// The four layouts of sweeps/full.json, and one rank.
+inline const Words kMainLayouts = {"--ranks 1", "--ranks 4 --strategy zero0",
+                                   "--ranks 4 --strategy zero3", "--tp 4", "--tp 2 --pp 2"};
+
+/// Trains a folder of tests/data/reference as one of the cases in its expected.json, "plain" or
+/// "clipped", and expects PyTorch's losses and gradient norms within the dtype's tolerances.
+Case reference_case(const std::string& model, const std::string& variant, const std::string& flags,
+                    const std::string& dtype = "fp32");
+
+/// Every kind of fault, on the first and the last of 4 ranks, under ZeRO-3 and tp 2 pp 2.
+std::vector<Case> fault_cases(int stall_timeout_s);
+
+/// `at_once` at a time, with a line of output for each.
+void run_cases(const std::vector<Case>& cases, const std::string& backend, std::size_t at_once);
+
+}  // namespace parorch::test
