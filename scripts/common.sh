@@ -1,0 +1,104 @@
+# shellcheck shell=bash
+# What the scripts share: installing what is missing, and building into build/.
+# Sourcing it moves to the root of the checkout.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+readonly CUDNN_FRONTEND_VERSION=1.18.0
+missing=()
+
+# need_program PROGRAM [PACKAGE]
+need_program() {
+  PATH=$PATH:/usr/sbin:/sbin command -v "$1" >/dev/null || missing+=("${2:-$1}")
+}
+
+# need_header HEADER PACKAGE: looks where the compiler and CMake will, modules and conda included.
+need_header() {
+  local prefix prefixes
+  IFS=: read -ra prefixes <<<"${CMAKE_PREFIX_PATH:-}:${CONDA_PREFIX:-}:/usr/local:/usr"
+  for prefix in "${prefixes[@]}"; do
+    if [ -n "$prefix" ] && compgen -G "$prefix/include/$1" >/dev/null; then return; fi
+  done
+  echo "#include <$1>" | "${CXX:-c++}" -std=c++20 -x c++ -E - >/dev/null 2>&1 || missing+=("$2")
+}
+
+# Installs the packages that the need_ functions have found missing.
+install_missing() {
+  [ ${#missing[@]} -gt 0 ] || return 0
+  local as_root=(env DEBIAN_FRONTEND=noninteractive)
+  [ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
+  echo "Installing ${missing[*]}" >&2
+  if command -v apt-get >/dev/null && command -v "${as_root[0]}" >/dev/null && "${as_root[@]}" true; then
+    "${as_root[@]}" apt-get update -qq || true
+    # Debian 12's default Boost is older than Boost.Process v2; later releases have no 1.81.
+    apt-cache show libboost1.81-dev >/dev/null 2>&1 ||
+      missing=("${missing[@]/libboost1.81-dev/libboost-all-dev}")
+    if "${as_root[@]}" apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null; then
+      missing=()
+      return
+    fi
+  fi
+  echo "Cannot install these here (Debian's names): ${missing[*]}" >&2
+  echo "Install them, or load modules that have them and list those in CMAKE_PREFIX_PATH." >&2
+  exit 2
+}
+
+need_build_tools() {
+  need_program "${CXX:-c++}" g++
+  need_program cmake
+  command -v make >/dev/null || need_program ninja ninja-build
+  need_header boost/process/v2/process.hpp libboost1.81-dev
+  need_header CLI/CLI.hpp libcli11-dev
+  need_header fmt/core.h libfmt-dev
+  need_header gloo/context.h libgloo-dev
+  need_header nlohmann/json.hpp nlohmann-json3-dev
+  need_header spdlog/spdlog.h libspdlog-dev
+  compgen -G "/usr/include/*/openblas_config.h" >/dev/null || need_header openblas_config.h libopenblas-dev
+}
+
+need_test_tools() {
+  need_header doctest/doctest.h doctest-dev
+  need_program python3
+  need_program curl
+}
+
+# NVIDIA ships cuDNN's C++ frontend, which is only headers, in a wheel.
+fetch_cudnn_frontend() {
+  local folder=.deps/cudnn-frontend
+  if ! command -v "${CUDACXX:-nvcc}" >/dev/null || [ "${PARORCH_CUDA:-AUTO}" = OFF ] ||
+    [ -e $folder/include/cudnn_frontend.h ]; then
+    return
+  fi
+  rm -rf $folder.new
+  # The headers are the same in every wheel, so any platform's will do.
+  if python3 -m pip download --quiet --disable-pip-version-check --no-deps --only-binary :all: \
+    --python-version 3.11 --dest $folder.new "nvidia-cudnn-frontend==$CUDNN_FRONTEND_VERSION" &&
+    python3 -m zipfile -e $folder.new/*.whl $folder.new; then
+    rm -rf $folder
+    mkdir $folder
+    mv $folder.new/include $folder
+  else
+    echo "pip could not fetch cuDNN's frontend headers, so attention on the GPU will be slow." >&2
+  fi
+  rm -rf $folder.new
+}
+
+# configure [CMAKE_OPTION...]: PARORCH_CUDA=AUTO|ON|OFF in the environment is passed on.
+configure() {
+  local options=("$@")
+  fetch_cudnn_frontend
+  if [ ! -e build/CMakeCache.txt ]; then
+    if command -v ninja >/dev/null; then options+=(-G Ninja); fi
+    if command -v ccache >/dev/null; then options+=(-DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER=ccache); fi
+  fi
+  if [ -n "${PARORCH_CUDA:-}" ]; then options+=("-DPARORCH_CUDA=$PARORCH_CUDA"); fi
+  cmake -B build --no-warn-unused-cli "${options[@]}"
+}
+
+# A compiler takes up to 2 GB, and a login node's many cores are not one user's to fill.
+build() {
+  local jobs=$(($(nproc) < 16 ? $(nproc) : 16))
+  local room=$(($(awk '/MemAvailable/ {print $2}' /proc/meminfo) / 2000000 + 1))
+  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$((jobs < room ? jobs : room))}"
+}
