@@ -19,7 +19,7 @@ parorch_library(training_cases training/cases parorch_test_support Threads::Thre
 parorch_tests(training parorch_training_cases parorch_config parorch_train)
 parorch_tests(training-gpu parorch_training_cases)
 parorch_tests(pretrained)
-parorch_tests(verify parorch_config)
+parorch_tests(verify parorch_verify)
 add_executable(test-faulty-worker verify/faulty_worker/main.cpp)
 target_link_libraries(test-faulty-worker PRIVATE parorch_cpu parorch_rank)
 add_dependencies(test-verify test-faulty-worker)

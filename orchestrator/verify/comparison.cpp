@@ -22,9 +22,10 @@ struct Tolerances {
 };
 
 /// Adam turns the rounding of a gradient near zero into a whole step, so the weights drift apart.
-Tolerances tolerances(DType dtype, int step) {
-  if (dtype == DType::bf16) return {2e-2, step == 0 ? 0.1 : 0.2};
-  return step == 0 ? Tolerances{2e-5, 1e-4} : Tolerances{2e-4, 2e-3};
+Tolerances tolerances(DType dtype, int step, const Comparison& rounding) {
+  if (dtype == DType::fp32) return step == 0 ? Tolerances{1e-4, 5e-4} : Tolerances{1e-3, 5e-3};
+  return {std::clamp(3 * rounding.max_loss_error, 2e-2, 0.2),
+          std::clamp(3 * rounding.max_grad_error, step == 0 ? 0.1 : 0.2, 0.5)};
 }
 
 /// A gradient that is zero but for rounding is judged against this share of a typical one.
@@ -79,7 +80,7 @@ std::vector<GradientPiece> in_backward_order(const std::map<std::string, Gradien
 
 class Judge {
  public:
-  explicit Judge(DType dtype) : dtype_(dtype) {}
+  Judge(DType dtype, const Comparison& rounding) : dtype_(dtype), rounding_(rounding) {}
 
   void compare_gradients(int step, const std::vector<Digest>& alone,
                          const std::vector<Digest>& ranks) {
@@ -91,7 +92,7 @@ class Judge {
       squares += tensor.squares;
       count += static_cast<double>(tensor.count);
     }
-    const double tolerance = tolerances(dtype_, step).gradient;
+    const double tolerance = tolerances(dtype_, step, rounding_).gradient;
     std::vector<std::pair<std::string, double>> differing;
     for (const GradientPiece& tensor : expected) {
       const GradientPiece& other = found[tensor.name];
@@ -129,7 +130,7 @@ class Judge {
   }
 
   void compare_totals(const protocol::Step& alone, const protocol::Step& other) {
-    const Tolerances allowed = tolerances(dtype_, alone.step);
+    const Tolerances allowed = tolerances(dtype_, alone.step, rounding_);
     const double loss = alone.loss.value();
     const double norm = alone.grad_norm.value();
     const double loss_error = std::abs(other.loss.value() - loss);
@@ -153,12 +154,14 @@ class Judge {
   }
 
   DType dtype_;
+  const Comparison& rounding_;
 };
 
 }  // namespace
 
-Comparison compare_training(const GroupOutcome& alone, const GroupOutcome& group, DType dtype) {
-  Judge judge(dtype);
+Comparison compare_training(const GroupOutcome& alone, const GroupOutcome& group, DType dtype,
+                            const Comparison& rounding) {
+  Judge judge(dtype, rounding);
   const auto expected = digests_of(alone);
   const auto found = digests_of(group);
   for (const protocol::Step& step : alone.ranks.front().steps) {

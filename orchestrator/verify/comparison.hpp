@@ -17,6 +17,8 @@ struct Comparison {
 };
 
 /// Both groups ended ok and sent digests. `alone` ran in fp32; `dtype` sets the other's tolerances.
-Comparison compare_training(const GroupOutcome& alone, const GroupOutcome& group, DType dtype);
+/// `rounding` is what one rank in bf16 came to, and widens those of bf16 up to a limit.
+Comparison compare_training(const GroupOutcome& alone, const GroupOutcome& group, DType dtype,
+                            const Comparison& rounding = {});
 
 }  // namespace parorch

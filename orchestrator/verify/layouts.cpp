@@ -71,11 +71,11 @@ std::vector<Json> covering_set(const Json& keys, const Site& site) {
   return layouts;
 }
 
-Resolved on_one_rank(const Config& config, const Site& site) {
+Resolved on_one_rank(const Config& config, DType dtype, const Site& site) {
   constexpr std::int64_t kMostTokensAtOnce = 4096;
   const bool at_once = std::int64_t{config.global_batch} * config.seq <= kMostTokensAtOnce;
   Json keys = {{"ranks", 1},
-               {"dtype", "fp32"},
+               {"dtype", dtype == DType::fp32 ? "fp32" : "bf16"},
                {"graph", false},
                {"overlap", false},
                {"micro_batch", at_once ? config.global_batch : 1}};
@@ -116,14 +116,14 @@ std::vector<Check> checks_for(const Json& keys, const Site& site) {
   std::vector<Check> checks;
   for (const Json& layout : chosen ? std::vector{group} : covering_set(group, site)) {
     const Resolved run = resolve_config(layout, site);
-    const Resolved alone = on_one_rank(run.config, site);
+    const Resolved alone = on_one_rank(run.config, DType::fp32, site);
     if (run.config.dtype != DType::fp32 && !gives(keys, "dtype")) {
       Json exact = layout;
       exact["dtype"] = exact["grad_dtype"] = "fp32";
       const Resolved in_fp32 = resolve_config(exact, site);
-      checks.push_back({name_of(in_fp32), in_fp32, alone});
+      checks.push_back({name_of(in_fp32), in_fp32, alone, alone});
     }
-    checks.push_back({name_of(run), run, alone});
+    checks.push_back({name_of(run), run, alone, on_one_rank(run.config, run.config.dtype, site)});
   }
   return checks;
 }

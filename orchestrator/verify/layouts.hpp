@@ -11,7 +11,8 @@ namespace parorch {
 struct Check {
   std::string name;  ///< For a person: "zero3 fp32 recompute=full".
   Resolved layout;
-  Resolved alone;  ///< The same training on one rank, as plainly as it can be run.
+  Resolved alone;    ///< The same training on one rank, as plainly as it can be run.
+  Resolved rounded;  ///< Likewise, but in the layout's dtype and not in fp32.
 };
 
 /// The layout that the normalized keys give or, if they give none, one of every kind that fits the

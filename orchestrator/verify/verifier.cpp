@@ -5,7 +5,6 @@
 #include "common/analysis/deadlock.hpp"
 #include "common/protocol/digest.hpp"
 #include "common/train/step.hpp"
-#include "orchestrator/verify/comparison.hpp"
 
 namespace parorch {
 namespace {
@@ -38,6 +37,26 @@ Verifier::Run Verifier::run(const Resolved& config) {
   return {run_group(session_, inspected_task(config), logs), logs};
 }
 
+const Verifier::Run& Verifier::run_once(const Resolved& config) {
+  if (!alone_.contains(config.id)) alone_.emplace(config.id, run(config));
+  return alone_.at(config.id);
+}
+
+Comparison Verifier::compare(const Check& check, const GroupOutcome& group) {
+  const GroupOutcome& alone = run_once(check.alone).outcome;
+  const DType dtype = check.layout.config.dtype;
+  Comparison found = compare_training(alone, group, dtype);
+  if (found.mismatch.empty() || dtype == DType::fp32) return found;
+  // Trained weights can be so sensitive that bf16 alone moves a gradient by a quarter.
+  const GroupOutcome& rounded = run_once(check.rounded).outcome;
+  if (rounded.status != Status::ok) return found;
+  const Comparison rounding = compare_training(alone, rounded, dtype);
+  session_.console.notice(fmt::format(
+      "on one rank, bf16 moves this model's loss by {:.2g} and its gradients by up to {:.2g}",
+      rounding.max_loss_error, rounding.max_grad_error));
+  return compare_training(alone, group, dtype, rounding);
+}
+
 Json Verifier::verify(const Check& check) {
   const Config& config = check.layout.config;
   Json entry = {{"strategy", strategy_label(config)}, {"config", config}, {"ok", false}};
@@ -48,8 +67,7 @@ Json Verifier::verify(const Check& check) {
     entry["error"] = "the ranks' programs disagree: " + *deadlock;
     return entry;
   }
-  if (!alone_.contains(check.alone.id)) alone_[check.alone.id] = run(check.alone);
-  const Run& alone = alone_.at(check.alone.id);
+  const Run& alone = run_once(check.alone);
   if (alone.outcome.status != Status::ok) {
     entry["error"] = "the fp32 run on one rank ended as " + failure_of(alone.outcome);
     entry["logs"] = alone.logs;
@@ -61,7 +79,7 @@ Json Verifier::verify(const Check& check) {
     entry["error"] = failure_of(group.outcome);
     return entry;
   }
-  const Comparison found = compare_training(alone.outcome, group.outcome, config.dtype);
+  const Comparison found = compare(check, group.outcome);
   entry["ok"] = found.mismatch.empty();
   entry["max_loss_error"] = found.max_loss_error;
   entry["max_grad_error"] = found.max_grad_error;

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "orchestrator/run/runner.hpp"
+#include "orchestrator/verify/comparison.hpp"
 #include "orchestrator/verify/layouts.hpp"
 
 namespace parorch {
@@ -28,6 +29,8 @@ class Verifier {
   };
 
   Run run(const Resolved& config);
+  const Run& run_once(const Resolved& config);
+  Comparison compare(const Check& check, const GroupOutcome& group);
 
   Session& session_;
   std::filesystem::path folder_;

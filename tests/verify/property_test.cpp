@@ -98,7 +98,8 @@ TEST_CASE("random layouts of random models train as one rank does") {
     const Finished run = parorch_cli(arguments);
     INFO("seed ", seed, ": ", keys.dump(), "\n", read_text(folder / "config.json"), "\n", run.err);
     CHECK(run.exit_code == 0);
-    CHECK(run.json()["ok"] == true);
+    CHECK(run.json()["layouts"][0]["max_loss_error"] < 2e-5);
+    CHECK(run.json()["layouts"][0]["max_grad_error"] < 1e-3);
   }
 }
 

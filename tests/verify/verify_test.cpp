@@ -49,6 +49,17 @@ TEST_CASE("with only ranks, verify tries every kind of layout") {
                                "zero1_tp1_pp2"));
 }
 
+TEST_CASE("buckets of many megabytes, which the CPU sends in pieces, arrive whole") {
+  const TempDir model;
+  write_text(model / "config.json", R"({"model_type": "gpt2", "n_layer": 1, "n_head": 2,
+                                        "n_embd": 64, "n_positions": 8, "vocab_size": 40000})");
+  for (const char* strategy : {"zero0", "zero3"}) {
+    const Finished run =
+        verify("--ranks 3 --steps 2 --model " + model.path().string() + " --strategy " + strategy);
+    CHECK_MESSAGE(run.exit_code == 0, run.err);
+  }
+}
+
 TEST_CASE("verify names the tensor when one reduction is dropped") {
   const Json data =
       verify_with_bug("data reduction", "--ranks 2 --strategy zero0 --bucket-mb 0.01");
