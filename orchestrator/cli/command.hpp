@@ -59,6 +59,8 @@ void print_result(const Arguments& arguments, const std::string& json, const std
 Command run_command();
 Command exec_command();
 Command sweep_command();
+Command submit_command();
+Command status_command();
 Command merge_command();
 Command verify_command();
 

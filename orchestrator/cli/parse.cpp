@@ -35,7 +35,9 @@ CLI::Option* add_option(CLI::App& app, const Option& option) {
   const bool positional = !option.name.starts_with('-');
   if (!positional && option.placeholder.empty()) return app.add_flag(option.name, option.help);
   CLI::Option* added = app.add_option(option.name, CLI::callback_t(), option.help);
-  if (positional) return added->required()->expected(1, option.placeholder == "..." ? -1 : 1);
+  if (positional && option.placeholder == "...")
+    return added->required()->expected(1, -1)->allow_extra_args();
+  if (positional) return added->required();
   return added->type_name(option.placeholder)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 

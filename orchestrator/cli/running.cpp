@@ -8,6 +8,10 @@
 
 namespace parorch {
 
+Option sweep_out_option() {
+  return {"--out", "DIR", "The results folder [results/ and the sweep's name]"};
+}
+
 Option output_option() {
   return {"--output", "FILE", "Add the records to the JSON array in this file"};
 }

@@ -8,6 +8,7 @@
 
 namespace parorch {
 
+Option sweep_out_option();
 Option output_option();
 Option retries_option();
 Option retry_option();

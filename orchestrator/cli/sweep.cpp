@@ -6,6 +6,8 @@
 #include "common/base/spelling.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/record/table.hpp"
+#include "orchestrator/slurm/ledger.hpp"
+#include "orchestrator/slurm/script.hpp"
 #include "orchestrator/sweep/expand.hpp"
 
 namespace parorch {
@@ -42,6 +44,12 @@ std::string tally(const Records& records, std::size_t configs, const Store& stor
                      store.results_file().string());
 }
 
+bool is_snapshot(const std::filesystem::path& file, const Store& store) {
+  std::error_code absent;
+  return std::filesystem::equivalent(file.parent_path().parent_path(),
+                                     store.folder() / kSubmissionsFolder, absent);
+}
+
 int sweep(Session& session, const Arguments& arguments) {
   const bool dry_run = arguments.has("--dry-run");
   RunPolicy policy = policy_of(arguments);
@@ -69,6 +77,12 @@ int sweep(Session& session, const Arguments& arguments) {
   const Store store(sweep_folder(arguments, file.name + (dry_run ? "-dry-run" : "")),
                     session.console.warnings());
   store.create();
+  // An array's task sees only a part of the sweep, and `submit` has kept the books for it.
+  std::optional<ProcessClaim> claim;
+  if (!is_snapshot(file.path, store)) {
+    write_plan(store, all);
+    claim.emplace(store, tasks);
+  }
   const RunResult result = run_tasks(session, tasks, store, policy);
 
   const std::string table =
@@ -92,7 +106,7 @@ Command sweep_command() {
            {"--list", "", "Print the configs and run none"},
            dry_run_option(),
            {"--strict", "", "Exit with 1 unless every config ends ok"},
-           {"--out", "DIR", "The results folder [results/ and the sweep's name]"},
+           sweep_out_option(),
            output_option(),
            retry_option(),
            retries_option(),

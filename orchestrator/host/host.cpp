@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "common/base/error.hpp"
 #include "common/base/text.hpp"
 #include "common/config/values.hpp"
 #include "orchestrator/host/capture.hpp"
@@ -50,15 +51,30 @@ fs::path Host::worker_path(BackendKind backend) {
                                                                      : "parorch-worker-cpu");
 }
 
+void Host::require_built(BackendKind backend) {
+  const std::string path = worker_path(backend);
+  if (access(path.c_str(), X_OK) == 0) return;
+  throw InputError(fmt::format(
+      "{} is not there; build again with {} installed", path,
+      backend == BackendKind::cuda ? "the CUDA toolkit and NCCL" : "OpenBLAS and Gloo"));
+}
+
+Json Host::release(BackendKind backend) {
+  return {{"version", PARORCH_VERSION},
+          {"build", build_id("/proc/self/exe")},
+          {"worker_build", build_id(worker_path(backend))}};
+}
+
 Host::Worker Host::describe(BackendKind backend) {
   constexpr double kDeadlineS = 60;  // Many GPUs without persistence mode take tens of seconds.
   const std::string path = worker_path(backend);
-  if (access(path.c_str(), X_OK) != 0) {
-    return {.problem = fmt::format(
-                "{} is not there; build again with {} installed", path,
-                backend == BackendKind::cuda ? "the CUDA toolkit and NCCL" : "OpenBLAS and Gloo")};
+  Captured answer;
+  try {
+    require_built(backend);
+    answer = capture({path, "--describe"}, kDeadlineS);
+  } catch (const std::runtime_error& error) {
+    return {.problem = error.what()};
   }
-  const Captured answer = capture({path, "--describe"}, kDeadlineS);
   const Json json = Json::parse(answer.out, nullptr, false);
   if (!answer.problem.empty() || !json.is_object()) {
     return {.problem = fmt::format(
@@ -117,11 +133,9 @@ Json Host::machine(BackendKind backend) {
   const Worker& described = worker(backend);
   const std::string cpu = cpu_name();
   const long cores = sysconf(_SC_NPROCESSORS_ONLN);
-  const Json release = {{"version", PARORCH_VERSION},
-                        {"build", build_id("/proc/self/exe")},
-                        {"worker_build", build_id(worker_path(backend))}};
+  const Json builds = release(backend);
   const Gpu gpu = described.gpus.empty() ? Gpu() : described.gpus.front();
-  const Json kind = {backend, cpu, cores, gpu.name, gpu.memory_bytes, described.versions, release};
+  const Json kind = {backend, cpu, cores, gpu.name, gpu.memory_bytes, described.versions, builds};
   return {{"kind", fmt::format("{:016x}", stable_hash(plain_text(kind)))},
           {"hosts", Json::array({node_name()})},
           {"cpu", cpu},
@@ -129,7 +143,7 @@ Json Host::machine(BackendKind backend) {
           {"usable_cores", cores_.size()},
           {"devices", Json::array()},
           {"versions", described.versions},
-          {"parorch", release}};
+          {"parorch", builds}};
 }
 
 }  // namespace parorch

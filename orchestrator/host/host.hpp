@@ -32,6 +32,12 @@ class Host {
 
   [[nodiscard]] static std::filesystem::path worker_path(BackendKind backend);
 
+  /// Throws InputError if the worker is not there. Unlike the next, this holds for other nodes too.
+  static void require_built(BackendKind backend);
+
+  /// The record's `machine.parorch`: the version, and the builds of parorch and of the worker.
+  static Json release(BackendKind backend);
+
   /// Why the built-in worker cannot run, with the remedy; empty if it can.
   const std::string& worker_problem(BackendKind backend) { return worker(backend).problem; }
 

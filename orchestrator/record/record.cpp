@@ -247,8 +247,11 @@ void complete_record(Json& record, const Resolved& run, const std::vector<Round>
 
   std::optional<double> samples;
   if (batch_applies(run)) samples = run.config.global_batch;
-  if (const Json& said = first_figure(group, "global_batch"); said.is_number_unsigned() && said > 0)
+  if (const Json& said = first_figure(group, "global_batch");
+      said.is_number_unsigned() && said > 0) {
     samples = said.get<double>();
+    record["batch_size"] = ceil_div(said, run.config.ranks);
+  }
   add_speed(record, rounds, run.config.warmup, samples);
   add_rates(record, run);
   const auto steps = group_steps(group);

@@ -139,8 +139,7 @@ class Runner {
                       store_.folder().string()));
       return nullptr;
     }
-    const auto status = parse_status(text_field(earlier.back(), "status"));
-    return status && !policy_.retry.contains(*status) ? earlier.back() : Json();
+    return policy_.wants_again(earlier.back()) ? Json() : earlier.back();
   }
 
   void sort_out_done() {
@@ -278,6 +277,11 @@ class Runner {
 };
 
 }  // namespace
+
+bool RunPolicy::wants_again(const Json& record) const {
+  const auto status = parse_status(text_field(record, "status"));
+  return !status || retry.contains(*status);
+}
 
 RunResult run_tasks(Session& session, const std::vector<RunTask>& tasks, const Store& store,
                     const RunPolicy& policy) {

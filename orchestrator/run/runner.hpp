@@ -25,6 +25,9 @@ struct RunPolicy {
   std::set<Status> retry;  ///< Earlier outcomes that do not count as done.
   int retries = 0;         ///< Further attempts, at once, after NCCL-crash or timeout.
   int jobs = 1;
+
+  /// Whether an earlier record does not count as done.
+  [[nodiscard]] bool wants_again(const Json& record) const;
 };
 
 struct RunResult {

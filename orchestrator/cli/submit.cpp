@@ -1,0 +1,229 @@
+// parorch submit: a sweep as Slurm arrays.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/base/error.hpp"
+#include "common/base/spelling.hpp"
+#include "orchestrator/cli/running.hpp"
+#include "orchestrator/record/files.hpp"
+#include "orchestrator/record/record.hpp"
+#include "orchestrator/slurm/client.hpp"
+#include "orchestrator/slurm/ledger.hpp"
+#include "orchestrator/slurm/script.hpp"
+#include "orchestrator/sweep/expand.hpp"
+
+namespace parorch {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Which of sbatch's options take a value is not known here, so the file is found by its looks.
+std::string take_file(std::vector<std::string>& words) {
+  auto file = words.begin();
+  if (file != words.end() && file->starts_with('-')) {
+    file = std::ranges::find_if(words, [](const std::string& word) {
+      return !word.starts_with('-') && word.ends_with(".json");
+    });
+  }
+  if (file == words.end())
+    throw InputError("name the sweep file, as in: parorch submit sweeps/full.json --partition gpu");
+  std::string path = *file;
+  words.erase(file);
+  return path;
+}
+
+std::vector<RunTask> tasks_for_cluster(const SweepFile& file, const Json& flags) {
+  const auto lacks_ranks = [&](const Json& keys) {
+    return field(flags.contains("ranks") ? flags : keys, "ranks").is_null();
+  };
+  if (std::ranges::any_of(file.matrix, lacks_ranks) ||
+      std::ranges::any_of(file.include, lacks_ranks)) {
+    throw InputError(
+        fmt::format("{} does not give ranks, and the compute nodes' GPUs cannot be counted from "
+                    "here; pass --ranks",
+                    file.path.string()));
+  }
+  return expand_sweep(file, flags,
+                      [](const Json& /*keys*/) { return Site{.gpus = 1, .in_allocation = true}; });
+}
+
+/// The compute nodes' hardware is not known here, so a record of this build stands, and is named.
+bool has_record(Session& session, const Store& store, const RunTask& task, const RunPolicy& policy,
+                const Json& release) {
+  Records earlier = store.attempts(run_name(task.run));
+  std::erase_if(earlier, [](const Json& record) { return has_status(record, Status::invalid); });
+  if (earlier.empty()) return false;
+  const Json& record = earlier.back();
+  if (field(record, "machine.parorch") != release) {
+    session.console.notice(
+        "some records are from another build of parorch; they are kept, and their configs are sent "
+        "again");
+    return false;
+  }
+  if (policy.wants_again(record)) return false;
+  session.console.notice(
+      fmt::format("records from {} count as done; for other hardware, choose another --out",
+                  machine_name(record)));
+  return true;
+}
+
+std::vector<RunTask> unsent(Session& session, const Store& store, std::vector<RunTask> tasks,
+                            const RunPolicy& policy) {
+  const auto claimed = live_claims(store);
+  const std::array releases = {Host::release(BackendKind::cpu), Host::release(BackendKind::cuda)};
+  const std::size_t all = tasks.size();
+  const std::size_t invalid =
+      std::erase_if(tasks, [](const RunTask& task) { return !task.problem.empty(); });
+  const std::size_t done = std::erase_if(tasks, [&](const RunTask& task) {
+    return has_record(session, store, task, policy,
+                      releases.at(static_cast<std::size_t>(task.run.config.backend)));
+  });
+  const std::size_t queued = std::erase_if(
+      tasks, [&](const RunTask& task) { return claimed.contains(run_name(task.run)); });
+  session.console.line(fmt::format(
+      "{} configs: {} have a record, {} are queued or running, {} are invalid, {} to send", all,
+      done, queued, invalid, tasks.size()));
+  return tasks;
+}
+
+Submission submission_of(const Arguments& arguments, const std::string& name, const Store& store,
+                         const std::vector<std::string>& words) {
+  Submission submission{.name = name,
+                        .results = fs::absolute(store.folder()).lexically_normal(),
+                        .options = sbatch_options(words),
+                        .setup = arguments.all("--setup"),
+                        .throttle = arguments.count("--throttle", 0, 1)};
+  for (const char* flag : {"--retry", "--retries"}) {
+    for (const std::string& value : arguments.all(flag))
+      submission.sweep_flags.insert(submission.sweep_flags.end(), {flag, value});
+  }
+  if (arguments.has("--output"))
+    submission.merge_flags = {"--output", fs::absolute(arguments.text("--output"))};
+  return submission;
+}
+
+fs::path array_file(const Submission& submission, std::size_t index, const char* extension) {
+  return submission.folder / fmt::format("array{}.{}", index + 1, extension);
+}
+
+void show_scripts(const Arguments& arguments, Submission submission,
+                  const std::vector<SlurmArray>& arrays) {
+  const fs::path folders = submission.results / kSubmissionsFolder;
+  submission.folder = folders / std::to_string(numbered_folders(folders).size() + 1);
+  std::vector<std::string> scripts;
+  for (const SlurmArray& array : arrays) {
+    scripts.push_back(
+        array_script(submission, array, array_file(submission, scripts.size(), "sweep")));
+  }
+  print(arguments.has("--json") ? json_text({{"scripts", scripts}}, 1) + "\n"
+                                : joined(scripts, "\n"));
+}
+
+Json send_array(const Store& store, const Submission& submission, const SlurmArray& array,
+                std::size_t index) {
+  const fs::path snapshot = array_file(submission, index, "sweep");
+  const fs::path script = array_file(submission, index, "sbatch");
+  replace_file(snapshot, snapshot_text(array));
+  replace_file(script, array_script(submission, array, snapshot));
+  const std::string id = submit_script(script);
+  claim_for_array(store, id, array.tasks, array.configs);
+  return {{"job_id", id},
+          {"tasks", array.tasks},
+          {"configs", array.configs.size()},
+          {"script", script.string()}};
+}
+
+Json send(Session& session, const Store& store, Submission submission,
+          const std::vector<SlurmArray>& arrays) {
+  Json sent = {
+      {"out", submission.results.string()}, {"arrays", Json::array()}, {"merge_job_id", nullptr}};
+  if (arrays.empty()) return sent;
+  submission.folder = claim_numbered(submission.results / kSubmissionsFolder);
+  std::vector<std::string> ids;
+  for (const SlurmArray& array : arrays) {
+    try {
+      sent["arrays"].push_back(send_array(store, submission, array, ids.size()));
+    } catch (const InputError& error) {
+      if (ids.empty()) throw;
+      throw std::runtime_error(fmt::format(
+          "{}\nJob {} is queued; the same command sends only the rest", error.what(), joined(ids)));
+    }
+    ids.push_back(sent["arrays"].back()["job_id"]);
+  }
+  const fs::path script = submission.folder / "merge.sbatch";
+  replace_file(script, merge_script(submission, ids));
+  try {
+    sent["merge_job_id"] = submit_script(script);
+  } catch (const InputError& error) {
+    session.console.warning(
+        fmt::format("{}\nThe tasks keep results.json up to date without it", error.what()));
+  }
+  return sent;
+}
+
+int submit(Session& session, const Arguments& arguments) {
+  std::vector<std::string> words = arguments.rest;
+  const SweepFile file = read_sweep_file(take_file(words));
+  const RunPolicy policy = policy_of(arguments);
+  const std::vector<RunTask> tasks = tasks_for_cluster(file, arguments.keys);
+  check_files(tasks);
+  const Store store(sweep_folder(arguments, file.name), session.console.warnings());
+  const Submission submission = submission_of(arguments, file.name, store, words);
+  const std::vector<SlurmArray> arrays =
+      plan_arrays(unsent(session, store, tasks, policy), policy.retries,
+                  arguments.count("--configs-per-task", 1, 1), max_array_tasks());
+  if (arguments.has("--print")) {
+    show_scripts(arguments, submission, arrays);
+    return 0;
+  }
+  if (!has_slurm())
+    throw InputError(
+        "sbatch is not on PATH; submit from a login node, or see the script with --print");
+  for (const RunTask& task : tasks) {
+    if (task.problem.empty() && task.command.empty()) Host::require_built(task.run.config.backend);
+  }
+
+  output_of(arguments);
+  store.create();
+  write_plan(store, tasks);
+  for (const RunTask& task : tasks) {
+    if (!task.problem.empty())
+      static_cast<void>(
+          store.save_invalid(run_name(task.run), invalid_record(task.run, task.problem)));
+  }
+  store.write_results();
+  const Json sent = send(session, store, submission, arrays);
+  std::string text;
+  for (const Json& array : sent["arrays"]) {
+    text += fmt::format("job {}: {} configs in {} tasks\n", text_field(array, "job_id"),
+                        text_field(array, "configs"), text_field(array, "tasks"));
+  }
+  if (!sent["merge_job_id"].is_null())
+    text += fmt::format("job {}: merges when they have ended\n", text_field(sent, "merge_job_id"));
+  print_result(arguments, json_text(sent, 1) + "\n",
+               fmt::format("{}Follow it with: parorch status {}\n", text, store.folder().string()));
+  return 0;
+}
+
+}  // namespace
+
+Command submit_command() {
+  return {
+      "submit",
+      "Queue a sweep FILE as Slurm arrays; other options go to sbatch",
+      "parorch submit sweeps/full.json --partition gpu --account lab --setup 'module load cuda'",
+      {{"--print", "", "Show the batch scripts and send nothing"},
+       {"--setup", "LINE", "A shell line to run first in each job; may be repeated"},
+       {"--throttle", "N", "Run at most N tasks of an array at once"},
+       {"--configs-per-task", "N", "Give each task this many configs [1]"},
+       sweep_out_option(),
+       output_option(),
+       retry_option(),
+       retries_option()},
+      true,
+      submit,
+      Rest::unknown};
+}
+
+}  // namespace parorch

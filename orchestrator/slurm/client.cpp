@@ -1,0 +1,78 @@
+#include "orchestrator/slurm/client.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/base/error.hpp"
+#include "orchestrator/host/capture.hpp"
+#include "orchestrator/host/environment.hpp"
+#include "orchestrator/process/spawn.hpp"
+
+namespace parorch {
+namespace {
+
+constexpr double kQueryDeadlineS = 120;
+
+/// The number after `name` and its "="; 0 if there is none.
+long setting(const std::string& text, const char* name) {
+  const std::size_t equals = text.find('=', text.find(name));
+  return equals == std::string::npos ? 0 : std::strtol(&text[equals + 1], nullptr, 10);
+}
+
+}  // namespace
+
+bool has_slurm() {
+  try {
+    find_program("sbatch", inherited_environment());
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+std::string submit_script(const std::filesystem::path& script) {
+  // sbatch retries a busy controller itself, and to kill it might leave a job that nobody knows of.
+  constexpr double kNoDeadlineS = 2e6;
+  const Captured answer = capture({"sbatch", "--parsable", script}, kNoDeadlineS);
+  // A site's wrapper may print lines of its own first.
+  const std::vector<std::string> lines = split(answer.out, '\n');
+  std::string id =
+      lines.empty() ? "" : lines.back().substr(0, lines.back().find_first_not_of("0123456789"));
+  if (!id.empty()) return id;
+  throw InputError(fmt::format("Slurm did not take {}: {}", script.string(),
+                               answer.problem.empty() ? "sbatch gave no job id" : answer.problem));
+}
+
+int max_array_tasks() {
+  constexpr long kUsual = 1001;
+  std::string config;
+  try {
+    config = capture({"scontrol", "show", "config"}, kQueryDeadlineS).out;
+  } catch (const InputError&) {
+    return kUsual;
+  }
+  const long size = setting(config, "MaxArraySize");
+  const long tasks = setting(config, "max_array_tasks");
+  const long most = size > 0 ? size : kUsual;
+  return static_cast<int>(tasks > 0 ? std::min(most, tasks) : most);
+}
+
+std::map<std::string, std::string> unfinished_jobs(const std::string& comma_separated_ids) {
+  const Captured answer = capture({"squeue", "--noheader", "--array", "--all", "--format=%A %i %T",
+                                   "--jobs=" + comma_separated_ids},
+                                  kQueryDeadlineS);
+  // Slurm forgets a job some minutes after its end.
+  if (!answer.problem.empty() && answer.problem.find("Invalid job id") == std::string::npos) {
+    throw InputError("squeue cannot tell which jobs are still queued: " + answer.problem);
+  }
+  std::map<std::string, std::string> states;
+  for (const std::string& line : split(answer.out, '\n')) {
+    const std::vector<std::string> words = split(line, ' ');
+    if (words.size() == 3 && words[2] != "COMPLETING")
+      states[words[0]] = states[words[1]] = words[2];
+  }
+  return states;
+}
+
+}  // namespace parorch

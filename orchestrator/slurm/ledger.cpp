@@ -1,0 +1,155 @@
+#include "orchestrator/slurm/ledger.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "common/base/error.hpp"
+#include "common/base/json_file.hpp"
+#include "common/base/spelling.hpp"
+#include "common/config/values.hpp"
+#include "orchestrator/host/environment.hpp"
+#include "orchestrator/record/files.hpp"
+#include "orchestrator/slurm/client.hpp"
+
+namespace parorch {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path ledger_file(const Store& store, const std::string& name) {
+  return store.folder() / "progress" / name;
+}
+
+void write_entry(const fs::path& path, const Json& json) {
+  std::error_code shows_when_writing;
+  fs::create_directories(path.parent_path(), shows_when_writing);
+  replace_file(path, json_text(json) + "\n");
+}
+
+Json run_names(const std::vector<RunTask>& tasks) {
+  Json names = Json::array();
+  for (const RunTask& task : tasks) names.push_back(run_name(task.run));
+  return names;
+}
+
+/// Empty for a process that has ended, also while it is a zombie.
+std::string command_line(const std::string& pid) {
+  std::string line;
+  std::getline(std::ifstream("/proc/" + pid + "/cmdline"), line);
+  return line;
+}
+
+Records read_claims(const Store& store) {
+  Records claims;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(ledger_file(store, ""), absent)) {
+    if (!entry.path().filename().string().starts_with("claim-")) continue;
+    try {
+      claims.push_back(read_json_file(entry));
+    } catch (const InputError&) {
+      continue;  // Its process has just ended and removed it.
+    }
+  }
+  return claims;
+}
+
+bool is_local(const Json& claim) { return text_field(claim, "host") == node_name(); }
+
+/// Slurm's word for the state of whoever has the claim's config number `index`; empty if it ended.
+std::string claimant_state(const Json& claim, std::size_t index,
+                           const std::map<std::string, std::string>& jobs) {
+  if (is_local(claim))
+    return command_line(text_field(claim, "pid")).find("sweep") != std::string::npos ? "RUNNING"
+                                                                                     : "";
+  std::string job = text_field(claim, "job");
+  if (job.empty()) return "RUNNING";  // On another host, where nothing can check.
+  if (const auto tasks = static_cast<std::size_t>(number_field(claim, "tasks").value_or(0));
+      tasks > 0) {
+    job += fmt::format("_{}", index % tasks);
+  }
+  const auto found = jobs.find(job);
+  return found == jobs.end() ? "" : found->second;
+}
+
+}  // namespace
+
+void write_plan(const Store& store, const std::vector<RunTask>& tasks) {
+  const std::vector<std::string> names = task_names(tasks);
+  Json plan = Json::array();
+  for (std::size_t i = 0; i < tasks.size(); ++i) {
+    plan.push_back({{"id", tasks[i].run.id}, {"name", names[i]}, {"run", run_name(tasks[i].run)}});
+  }
+  write_entry(ledger_file(store, "planned"), plan);
+}
+
+ProcessClaim::ProcessClaim(const Store& store, const std::vector<RunTask>& tasks)
+    : path_(ledger_file(store, fmt::format("claim-{}-{}", safe_file_name(node_name()), getpid()))) {
+  write_entry(path_, {{"host", node_name()},
+                      {"pid", getpid()},
+                      {"job", variable("SLURM_JOB_ID").value_or("")},
+                      {"runs", run_names(tasks)}});
+}
+
+ProcessClaim::~ProcessClaim() { unlink(path_.c_str()); }
+
+void claim_for_array(const Store& store, const std::string& job_id, int tasks,
+                     const std::vector<RunTask>& configs) {
+  write_entry(ledger_file(store, "claim-array-" + job_id),
+              {{"job", job_id}, {"tasks", tasks}, {"runs", run_names(configs)}});
+}
+
+std::map<std::string, bool> live_claims(const Store& store) {
+  const Records claims = read_claims(store);
+  std::vector<std::string> ids;
+  for (const Json& claim : claims) {
+    if (!is_local(claim) && !text_field(claim, "job").empty())
+      ids.push_back(text_field(claim, "job"));
+  }
+  std::map<std::string, std::string> jobs;
+  // A folder that was copied off the cluster has no jobs left.
+  if (!ids.empty() && has_slurm()) jobs = unfinished_jobs(joined(ids, ","));
+
+  std::map<std::string, bool> live;
+  for (const Json& claim : claims) {
+    std::size_t index = 0;
+    for (const Json& run : field(claim, "runs")) {
+      const std::string state = claimant_state(claim, index++, jobs);
+      if (!state.empty()) live[plain_text(run)] |= state == "RUNNING";
+    }
+  }
+  return live;
+}
+
+Records config_states(const Store& store) {
+  if (!fs::exists(ledger_file(store, "planned"))) {
+    throw InputError(
+        fmt::format("{} is not the results folder of a sweep; name the --out of parorch sweep or "
+                    "parorch submit, which by default is results/ and the sweep's name",
+                    store.folder().string()));
+  }
+  // In this order, a config that ends meanwhile is never taken for lost.
+  const std::map<std::string, bool> live = live_claims(store);
+  Records states;
+  for (const Json& planned : read_json_file(ledger_file(store, "planned"))) {
+    const std::string run = text_field(planned, "run");
+    const auto claim = live.find(run);
+    const bool running = claim != live.end() && claim->second && store.has_open_attempt(run);
+    const Records attempts = store.attempts(run);
+    const Json record = running || attempts.empty() ? Json() : attempts.back();
+    const char* state = running                          ? "running"
+                        : has_status(record, Status::ok) ? "done"
+                        : !record.is_null()              ? "failed"
+                        : claim != live.end()            ? "waiting"
+                                                         : "lost";
+    states.push_back({{"id", field(planned, "id")},
+                      {"name", field(planned, "name")},
+                      {"state", state},
+                      {"status", field(record, "status")},
+                      {"error", field(record, "error")}});
+  }
+  return states;
+}
+
+}  // namespace parorch

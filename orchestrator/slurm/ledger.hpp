@@ -1,0 +1,44 @@
+// What a results folder is meant to hold, and who is at work on it:
+//   progress/planned   the configs of the latest sweep or submission
+//   progress/claim-*   the configs that a sweep process or a Slurm array has taken on
+// Only `status` and `submit` read these; a sweep resumes from the records alone.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "orchestrator/record/store.hpp"
+#include "orchestrator/run/task.hpp"
+
+namespace parorch {
+
+void write_plan(const Store& store, const std::vector<RunTask>& tasks);
+
+/// This process's claim, for as long as the object lives.
+class ProcessClaim {
+ public:
+  ProcessClaim(const Store& store, const std::vector<RunTask>& tasks);
+  ~ProcessClaim();
+  ProcessClaim(const ProcessClaim&) = delete;
+  ProcessClaim& operator=(const ProcessClaim&) = delete;
+
+ private:
+  std::filesystem::path path_;
+};
+
+/// Task I of the array has every `tasks`-th config from the Ith on.
+void claim_for_array(const Store& store, const std::string& job_id, int tasks,
+                     const std::vector<RunTask>& configs);
+
+/// The run_name of each config whose claimant is still queued or running, and whether it has
+/// started. Throws InputError if that is for Slurm to say and it cannot.
+std::map<std::string, bool> live_claims(const Store& store);
+
+/// For each planned config: {id, name, state, status, error}. The state is "done", "failed",
+/// "running", "waiting", or "lost": no record, and nothing under way will make one. Throws
+/// InputError for a folder without a plan.
+Records config_states(const Store& store);
+
+}  // namespace parorch

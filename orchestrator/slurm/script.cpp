@@ -1,0 +1,172 @@
+#include "orchestrator/slurm/script.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "common/base/error.hpp"
+#include "common/base/spelling.hpp"
+#include "orchestrator/host/environment.hpp"
+#include "orchestrator/record/store.hpp"
+
+namespace parorch {
+namespace {
+
+using Words = std::vector<std::string>;
+
+/// The starts of the options that ask for one thing. Slurm refuses some of them side by side.
+using OptionFamily = std::array<std::string_view, 3>;
+constexpr OptionFamily kGpus = {"--gres", "--gpus", "-G"};
+constexpr OptionFamily kCores = {"--cpus-per-", "-c"};
+constexpr OptionFamily kMemory = {"--mem ", "--mem-per-"};
+constexpr OptionFamily kTime = {"--time ", "-t"};
+constexpr OptionFamily kTasks = {"--ntasks", "-n", "-N"};
+constexpr OptionFamily kName = {"--job-name", "-J"};
+constexpr OptionFamily kOfArraysOnly = {"--exclusive", "--dependency", "-d"};
+
+bool belongs(const SbatchOption& option, const OptionFamily& family) {
+  const std::string name = option.front().substr(0, option.front().find('=')) + " ";
+  return name != "--gres-flags " && std::ranges::any_of(family, [&](std::string_view start) {
+           return !start.empty() && name.starts_with(start);
+         });
+}
+
+bool is_plain(const std::string& word) {
+  return !word.empty() && std::ranges::all_of(word, [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("-_./=:,%@+").find(static_cast<char>(letter)) != std::string::npos;
+  });
+}
+
+std::string shell_words(const Words& words) {
+  Words quoted;
+  for (const std::string& word : words) {
+    std::string text = "'";
+    for (const char letter : word)
+      text += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+    quoted.push_back(is_plain(word) ? word : text + "'");
+  }
+  return joined(quoted, " ");
+}
+
+/// sbatch reads its lines itself: quotes group, a backslash escapes, and nothing is expanded.
+std::string directive(const SbatchOption& option) {
+  std::string line = "#SBATCH";
+  for (const std::string& word : option) {
+    if (word.find_first_of("\r\n") != std::string::npos) {
+      throw InputError(fmt::format("Slurm cannot take a line break in \"{}\"", word));
+    }
+    std::string escaped;
+    for (const char letter : word)
+      escaped.append(letter == '"' || letter == '\\' ? 1 : 0, '\\').push_back(letter);
+    line += is_plain(word) ? fmt::format(" {}", word) : fmt::format(" \"{}\"", escaped);
+  }
+  return line + "\n";
+}
+
+/// Slurm fills in "%" patterns anywhere in a log's path, unless the path has a backslash: then it
+/// only unescapes, and the jobs have to share one log.
+std::string log_path(const std::string& folder, const std::string& pattern) {
+  const char special = folder.find('\\') == std::string::npos ? '%' : '\\';
+  std::string path;
+  for (const char letter : folder) path.append(letter == special ? 2 : 1, letter);
+  return fmt::format("{}/{}", path, special == '%' ? pattern : "jobs.log");
+}
+
+std::string script(const Submission& submission, std::vector<SbatchOption> options,
+                   const std::string& log, const std::string& command) {
+  options.insert(options.begin(),
+                 {{"--output=" + log_path(submission.folder, log)}, {"--open-mode=append"}});
+  std::string text = "#!/bin/bash\n";
+  for (const SbatchOption& option : options) text += directive(option);
+  text += fmt::format("\nset -e\ncd {}\n", shell_words({std::filesystem::current_path()}));
+  for (const std::string& line : submission.setup) text += line + "\n";
+  return fmt::format("{}exec {} {}\n", text, shell_words({own_program()}), command);
+}
+
+}  // namespace
+
+std::vector<SbatchOption> sbatch_options(const Words& words) {
+  std::vector<SbatchOption> options;
+  for (const std::string& word : words) {
+    if (word.starts_with('-')) {
+      options.push_back({word});
+    } else if (!options.empty() && options.back().size() == 1 &&
+               options.back()[0].find('=') == std::string::npos) {
+      options.back().push_back(word);
+    } else {
+      throw InputError(fmt::format("submit does not expect \"{}\"; see --help", word));
+    }
+    if (belongs(options.back(), {"--array", "-a", "--wrap"})) {
+      throw InputError(
+          fmt::format("submit makes the array and its script, so it cannot pass {} on; see "
+                      "--throttle and --configs-per-task",
+                      word));
+    }
+  }
+  return options;
+}
+
+std::string snapshot_text(const SlurmArray& array) {
+  Records entries;
+  for (const RunTask& task : array.configs) {
+    const Json config = task.run.config;
+    Json& keys = entries.emplace_back(task.run.given);
+    keys["backend"] = config["backend"];
+    for (const char* path : {"model", "tokens"}) {
+      if (keys.contains(path)) keys[path] = config[path];
+    }
+  }
+  return fmt::format("{{\"include\": {}}}\n", array_text(entries));
+}
+
+std::string array_script(const Submission& submission, const SlurmArray& array,
+                         const std::filesystem::path& snapshot) {
+  constexpr double kSpareS = 120;  // For set-up, and for cleaning up after a timeout.
+  const SlurmRequest& request = array.request;
+  const std::string throttle =
+      submission.throttle > 0 ? fmt::format("%{}", submission.throttle) : "";
+  std::vector<SbatchOption> options = {{fmt::format("--array=0-{}{}", array.tasks - 1, throttle)},
+                                       {fmt::format("--nodes={}", request.nodes)}};
+  const auto ask = [&](const OptionFamily& family, const std::string& word) {
+    const auto overrules = [&](const SbatchOption& option) { return belongs(option, family); };
+    if (std::ranges::none_of(submission.options, overrules)) options.push_back({word});
+  };
+  ask(kName, "--job-name=" + safe_file_name(submission.name));
+  ask(kTasks, "--ntasks-per-node=1");
+  if (request.gpus > 0) ask(kGpus, fmt::format("--gres=gpu:{}", request.gpus));
+  ask(kCores, fmt::format("--cpus-per-task={}", request.cores));
+  ask(kMemory, fmt::format("--mem={}M", ceil_div(request.memory_bytes, 1 << 20)));
+  const auto configs = static_cast<double>(ceil_div(std::ssize(array.configs), array.tasks));
+  if (request.seconds > 0)
+    ask(kTime, fmt::format("--time={:.0f}", std::ceil((configs * request.seconds + kSpareS) / 60)));
+  options.insert(options.end(), submission.options.begin(), submission.options.end());
+
+  Words command = {"sweep", snapshot, "--out", submission.results};
+  command.insert(command.end(), submission.sweep_flags.begin(), submission.sweep_flags.end());
+  return script(
+      submission, options, "%A_%a.log",
+      fmt::format("{} --shard \"$SLURM_ARRAY_TASK_ID/{}\"", shell_words(command), array.tasks));
+}
+
+std::string merge_script(const Submission& submission, const Words& job_ids) {
+  std::vector<SbatchOption> options = {
+      {fmt::format("--job-name={}-merge", safe_file_name(submission.name))},
+      {"--dependency=afterany:" + joined(job_ids, ":")},
+      {"--ntasks=1"},
+      {"--mem=2G"},
+      {"--time=10"}};
+  for (const SbatchOption& option : submission.options) {
+    const std::array families = {kGpus, kCores, kMemory, kTime, kTasks, kName, kOfArraysOnly};
+    if (std::ranges::none_of(families,
+                             [&](const OptionFamily& family) { return belongs(option, family); }))
+      options.push_back(option);
+  }
+  Words command = {"merge", submission.results, "--out", submission.results};
+  command.insert(command.end(), submission.merge_flags.begin(), submission.merge_flags.end());
+  return script(submission, options, "merge-%j.log", shell_words(command));
+}
+
+}  // namespace parorch

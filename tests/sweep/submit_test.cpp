@@ -1,0 +1,60 @@
+// What submit asks of Slurm. tests/slurm sends it to a real one.
+#include <doctest/doctest.h>
+
+#include "tests/support/sweeps.hpp"
+
+namespace parorch::test {
+namespace {
+
+/// With no Slurm on PATH.
+Finished print_scripts(const TempDir& dir, const std::string& words) {
+  return parorch_cli(words_of("submit " + words + " --print --json --out") + Words{dir / "out"},
+                     {{"PATH", dir.path()}});
+}
+
+TEST_CASE("an array asks for what its configs need, unless told otherwise") {
+  const TempDir dir;
+  const Json usual =
+      print_scripts(dir, "sweeps/full.json --qos high -A lab --throttle 3").json()["scripts"];
+  REQUIRE(usual.size() == 1);
+  for (const char* line :
+       {"--array=0-19%3\n", "--gres=gpu:4\n", "--cpus-per-task=8\n", "--mem=15259M\n",
+        "--time=12\n", "#SBATCH --qos high\n#SBATCH -A lab\n"}) {
+    CHECK_MESSAGE(says(usual[0], line), line);
+  }
+  CHECK_FALSE(std::filesystem::exists(dir / "out"));
+
+  const Json told =
+      print_scripts(dir,
+                    "--gpus-per-node a40:4 --mem-per-cpu=1G sweeps/full.json --configs-per-task 6")
+          .json()["scripts"][0];
+  CHECK(says(told, "--array=0-3\n"));
+  CHECK(says(told, "--time=52\n"));
+  CHECK_FALSE(says(told, "--gres"));
+  CHECK_FALSE(says(told, "--mem="));
+}
+
+TEST_CASE("each shape gets an array, and none passes MaxArraySize") {
+  const TempDir dir;
+  write_text(dir / "shapes.json",
+             R"({"include": [{"ranks": 2}, {"ranks": 8, "nodes": 2}, {"ranks": 2, "tp": 2},
+      {"ranks": 1, "backend": "cpu", "model": "1.3B"}]})");
+  const Json scripts = print_scripts(dir, dir / "shapes.json").json()["scripts"];
+  REQUIRE(scripts.size() == 3);
+  CHECK(says(scripts[0], "--array=0-1\n"));
+  CHECK(says(scripts[1], "--nodes=2\n"));
+  CHECK(says(scripts[1], "--gres=gpu:4\n"));
+  CHECK_FALSE(says(scripts[2], "--gres"));
+  const std::string cpu = scripts[2];
+  CHECK(std::stod(cpu.substr(cpu.find("--mem=") + 6)) * (1 << 20) > 16 * 1.3e9);
+
+  const SweepDir many("true", 2500);
+  CHECK(says(print_scripts(dir, many.file).json()["scripts"][0], "--array=0-1000\n"));
+
+  write_text(dir / "no-ranks.json", R"({"matrix": {"tp": [1, 2]}})");
+  CHECK(says(print_scripts(dir, dir / "no-ranks.json").err, "pass --ranks"));
+  CHECK(print_scripts(dir, "sweeps/full.json --array=1-2").exit_code == 2);
+}
+
+}  // namespace
+}  // namespace parorch::test
