@@ -108,7 +108,7 @@ TokenSource::TokenSource(const Config& config, int vocab)
       vocab_(vocab),
       seq_(config.seq),
       global_batch_(config.global_batch),
-      steps_(std::int64_t{config.warmup} + config.steps) {
+      steps_(std::int64_t{config.warmup} + config.steps + 1) {
   if (config.tokens.empty()) return;
   const std::int64_t ids = file_.emplace(config.tokens).size();
   if (ids > seq_) return;

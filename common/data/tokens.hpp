@@ -52,7 +52,7 @@ class TokenSource {
   int vocab_;
   std::int64_t seq_;
   std::int64_t global_batch_;
-  std::int64_t steps_;
+  std::int64_t steps_;  ///< With the one after the last, on which the breakdown is taken.
 };
 
 }  // namespace parorch

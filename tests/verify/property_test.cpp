@@ -60,24 +60,24 @@ Json random_layout(Dice& dice, const TempDir& folder) {
     const int pp = dice.between(1, 4);
     const int micro_batch = dice.between(1, 3);
     write_text(folder / "config.json", random_model(dice, tp).dump());
-    const Json keys = {{"model", folder.path()},
-                       {"backend", "cpu"},
-                       {"ranks", dp * tp * pp},
-                       {"tp", tp},
-                       {"pp", pp},
-                       {"strategy", fmt::format("zero{}", dice.between(0, 3))},
-                       {"micro_batch", micro_batch},
-                       {"global_batch", dp * micro_batch * dice.between(1, 5)},
-                       {"seq", dice.between(1, 70)},
-                       {"sequence_parallel", tp > 1 && dice.flip()},
-                       {"virtual_stages", pp > 1 ? dice.between(1, 3) : 1},
-                       {"recompute", dice.flip() ? "full" : "none"},
-                       {"overlap", dice.between(0, 3) > 0},
-                       {"bucket_mb", dice.flip() ? 0.01 : 25},
-                       {"clip", dice.flip() ? 0.3 : 0},
-                       {"threads", dice.between(1, 2)},
-                       {"seed", dice.between(0, 1000)},
-                       {"steps", 2}};
+    Json keys = {{"model", folder.path()},
+                 {"backend", "cpu"},
+                 {"ranks", dp * tp * pp},
+                 {"tp", tp},
+                 {"pp", pp},
+                 {"strategy", fmt::format("zero{}", dice.between(0, 3))},
+                 {"micro_batch", micro_batch},
+                 {"global_batch", dp * micro_batch * dice.between(1, 5)},
+                 {"seq", dice.between(1, 70)},
+                 {"sequence_parallel", tp > 1 && dice.flip()},
+                 {"virtual_stages", pp > 1 ? dice.between(1, 3) : 1},
+                 {"recompute", dice.flip() ? "full" : "none"},
+                 {"overlap", dice.between(0, 3) > 0},
+                 {"bucket_mb", dice.flip() ? 0.01 : 25},
+                 {"clip", dice.flip() ? 0.3 : 0},
+                 {"threads", dice.between(1, 2)},
+                 {"seed", dice.between(0, 1000)},
+                 {"steps", 2}};
     const Resolved run = resolve_defaults(keys);
     const bool sized = run.config.ranks >= 2 && run.config.ranks <= 8;
     if (sized && !layout_problem(run.config, run.model)) return keys;

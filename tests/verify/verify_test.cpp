@@ -78,6 +78,13 @@ TEST_CASE("verify notices replicas that drift apart in their last bits") {
   CHECK(entry["max_grad_error"] < 1e-4);
 }
 
+TEST_CASE("a fabric that hangs in the first collective is named long before a stall would be") {
+  const Json entry =
+      verify_with_bug("dead fabric", "--ranks 2 --strategy zero0 --stall-timeout 60");
+  CHECK(says(entry["error"], "NCCL-crash: every rank started, but their first collective did not"));
+  CHECK(says(entry["error"], "GLOO_SOCKET_IFNAME"));
+}
+
 TEST_CASE("a layout that crashes fails verification, and an impossible one is refused") {
   const Finished crashed = verify("--tp 2 --fault segv@1:1");
   CHECK(crashed.exit_code == 1);

@@ -1,4 +1,6 @@
 // The CPU worker with a bug put in, for showing that `parorch verify` finds it. BUG names the bug.
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
@@ -30,19 +32,22 @@ void add_bug(Program& program, const std::string& bug) {
 
 class FaultyBackend final : public Backend {
  public:
-  explicit FaultyBackend(std::unique_ptr<Backend> real) : real_(std::move(real)) {}
+  FaultyBackend(std::unique_ptr<Backend> real, const char* bug)
+      : bug_(bug != nullptr ? bug : ""), real_(std::move(real)) {}
+
+  void connect(const Program& program, Rendezvous& store) override {
+    while (bug_ == "dead fabric" && !program.members(Group::data).empty()) pause();
+    real_->connect(program, store);
+  }
 
   void allocate(const Program& program, const MemoryPlan& plan) override {
     program_ = program;
-    if (const char* bug = std::getenv("BUG")) add_bug(program_, bug);
+    add_bug(program_, bug_);
     real_->allocate(program_, plan);
   }
 
   MemoryPool memory() override { return real_->memory(); }
   [[nodiscard]] Position position() const override { return real_->position(); }
-  void connect(const Program& program, Rendezvous& store) override {
-    real_->connect(program, store);
-  }
   void write(const Tensor& tensor, const void* host) override { real_->write(tensor, host); }
   void read(const Tensor& tensor, void* host) override { real_->read(tensor, host); }
   void run(std::span<const Instruction> instructions) override { real_->run(instructions); }
@@ -54,6 +59,7 @@ class FaultyBackend final : public Backend {
   void report(Json& figures) override { real_->report(figures); }
 
  private:
+  std::string bug_;
   Program program_;
   std::unique_ptr<Backend> real_;
 };
@@ -65,7 +71,7 @@ int main(int argc, char** argv) {
   using namespace parorch;
   const BackendFactory real = cpu::backend_factory();
   const auto create = [&](const BackendOptions& options) -> std::unique_ptr<Backend> {
-    return std::make_unique<test::FaultyBackend>(real.create(options));
+    return std::make_unique<test::FaultyBackend>(real.create(options), std::getenv("BUG"));
   };
   return worker_main(argc, argv, {real.describe, create});
 }
