@@ -16,8 +16,10 @@ Arena::Arena(std::int64_t bytes) : bytes_(bytes) {
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) {
     const std::string reason = std::generic_category().message(errno);
-    throw OutOfMemory(fmt::format("the host refused {} ({}); it has {} free", format_bytes(bytes),
-                                  reason, format_bytes(host_memory().free_bytes)));
+    const std::int64_t free = host_memory().free_bytes;
+    throw OutOfMemory(fmt::format(
+        "the host refused {} ({}); it has {} free{}", format_bytes(bytes), reason,
+        format_bytes(free), free > bytes ? ", so check ulimit -v and vm.overcommit_memory" : ""));
   }
   madvise(data, bytes, MADV_HUGEPAGE);
   data_ = static_cast<std::byte*>(data);
