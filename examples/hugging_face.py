@@ -15,10 +15,7 @@ NO_DROPOUT = {"gpt2": ["attn_pdrop", "embd_pdrop", "resid_pdrop"], "llama": ["at
 
 def _describe(shape: SimpleNamespace) -> Any:
     if shape.family == "gpt2":
-        fields = {
-            "n_inner": shape.mlp_width,
-            "layer_norm_epsilon": shape.norm_eps,
-        }
+        fields = {"n_inner": shape.mlp_width, "layer_norm_epsilon": shape.norm_eps}
     else:
         fields = {
             "intermediate_size": shape.mlp_width,
@@ -51,7 +48,7 @@ def build_model(bench: Benchmark) -> Any:
     factory: Any = transformers.AutoModelForCausalLM
     model = factory.from_pretrained(folder, config=config) if folder else factory.from_config(config)
     if bench.config.recompute == "full":
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
     bench.reporter.report(attention=model.config._attn_implementation)
     return model.float().train()
 

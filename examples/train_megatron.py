@@ -6,6 +6,7 @@ parorch exec --model tiny --tp 2 --pp 2 -- python examples/train_megatron.py
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -28,9 +29,7 @@ from megatron.core.transformer.transformer_config import TransformerConfig
 
 def transformer_config(bench: Benchmark) -> Any:
     shape = bench.model
-    fields: dict[str, Any] = {
-        "activation_func": torch.nn.GELU(approximate="tanh"),
-    }
+    fields: dict[str, Any] = {"activation_func": torch.nn.GELU(approximate="tanh")}
     if shape.family == "llama":
         fields = {
             "activation_func": torch.nn.functional.silu,
@@ -107,6 +106,8 @@ def main() -> None:
     bench.require("sequence_parallel", [False])  # It needs Transformer Engine's or Apex's norms.
     if bench.model.layers % bench.config.pp:
         bench.reporter.refuse(f"{bench.model.layers} layers do not split evenly over the stages")
+    # Megatron overlaps tensor-parallel communication only if kernels start in the order issued.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
     bench.connect()
     parallel_state.initialize_model_parallel(bench.config.tp, bench.config.pp)
     tensor_parallel.model_parallel_cuda_manual_seed(bench.config.seed)

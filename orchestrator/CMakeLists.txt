@@ -2,7 +2,7 @@ include(BoostProcess)
 
 parorch_library(process process parorch_base parorch_boost)
 parorch_library(classify classify parorch_protocol)
-parorch_library(group group parorch_classify parorch_process)
+parorch_library(group group parorch_classify parorch_host)
 
 parorch_library(keeper keeper parorch_process)
 add_executable(parorch-keeper keeper/main.cpp)

@@ -7,6 +7,7 @@ parorch_tests(program parorch_train parorch_analysis)
 parorch_tests(config parorch_config)
 
 parorch_tests(group parorch_group parorch_keeper)
+add_dependencies(test-group parorch)
 
 parorch_tests(slurm)
 

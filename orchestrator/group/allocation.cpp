@@ -1,40 +1,28 @@
 #include "orchestrator/group/allocation.hpp"
 
 #include <fmt/core.h>
-#include <sys/wait.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <iterator>
 #include <sstream>
 
 #include "common/base/error.hpp"
-#include "orchestrator/process/descriptor.hpp"
+#include "orchestrator/host/capture.hpp"
 
 namespace parorch {
 namespace {
 
 /// The words that scontrol prints.
-std::vector<std::string> scontrol(const std::vector<std::string>& arguments, const Variables& env) {
-  DescriptorPair output = make_pipe();
-  const Descriptor nothing(checked(open("/dev/null", O_RDONLY | O_CLOEXEC), "/dev/null"));
-  const pid_t pid = spawn({find_program("scontrol", env), arguments, env, nothing.get(),
-                           output.child.get(), output.child.get()});
-  close(output.child.release());
-  std::string text;
-  std::array<char, 4096> buffer{};
-  for (ssize_t count = 0; (count = read(output.parent.get(), buffer.data(), buffer.size())) != 0;) {
-    if (count > 0) text.append(buffer.data(), static_cast<std::size_t>(count));
-    if (count < 0 && errno != EINTR) break;
+std::vector<std::string> scontrol(std::vector<std::string> words) {
+  constexpr double kDeadlineS = 120;
+  words.insert(words.begin(), "scontrol");
+  const Captured answer = capture(words, kDeadlineS);
+  if (!answer.problem.empty()) {
+    throw InputError(fmt::format("cannot ask Slurm about {}: {}", words.back(), answer.problem));
   }
-  int status = 0;
-  while (waitpid(pid, &status, 0) < 0 && errno == EINTR) {
-  }
-  if (status != 0) {
-    throw InputError(fmt::format("cannot ask Slurm about {}: {}", arguments.back(),
-                                 text.substr(0, text.find('\n'))));
-  }
-  std::istringstream stream(text);
+  std::istringstream stream(answer.out);
   return {std::istream_iterator<std::string>(stream), {}};
 }
 
@@ -77,12 +65,12 @@ std::vector<AllocatedNode> allocated_nodes(int count, const Variables& env) {
   }
   // A line for each run of like nodes: "Nodes=n[1-2] CPU_IDs=0-7 Mem=64000 GRES=gpu:2(IDX:0-1)".
   std::vector<AllocatedNode> nodes;
-  const std::vector<std::string> words = scontrol({"--details", "show", "job", job->second}, env);
+  const std::vector<std::string> words = scontrol({"--details", "show", "job", job->second});
   for (std::size_t i = 0; i + 1 < words.size(); ++i) {
     if (!words[i].starts_with("Nodes=") || !words[i + 1].starts_with("CPU_IDs=")) continue;
     const bool has_gres = i + 3 < words.size() && words[i + 3].starts_with("GRES=");
     const int gpus = has_gres ? count_gpus(words[i + 3].substr(5)) : 0;
-    for (const std::string& name : scontrol({"show", "hostnames", words[i].substr(6)}, env)) {
+    for (const std::string& name : scontrol({"show", "hostnames", words[i].substr(6)})) {
       nodes.push_back({name, gpus});
     }
   }
@@ -94,9 +82,9 @@ std::vector<AllocatedNode> allocated_nodes(int count, const Variables& env) {
   return nodes;
 }
 
-std::string node_address(const std::string& name, const Variables& env) {
+std::string node_address(const std::string& name) {
   constexpr std::string_view kField = "NodeAddr=";
-  for (const std::string& word : scontrol({"show", "node", name}, env)) {
+  for (const std::string& word : scontrol({"show", "node", name})) {
     if (word.starts_with(kField)) return word.substr(kField.size());
   }
   return name;

@@ -17,7 +17,7 @@ struct AllocatedNode {
 std::vector<AllocatedNode> allocated_nodes(int count, const Variables& env);
 
 /// Its NodeAddr: a Slurm name need not be one that resolves.
-std::string node_address(const std::string& name, const Variables& env);
+std::string node_address(const std::string& name);
 
 /// The same program as a one-task step that has all the job's cores and GPUs on that node, and
 /// whose standard streams are srun's, byte for byte.

@@ -22,7 +22,7 @@ Variables defaults(const GroupSpec& spec) {
   Variables env = {{"PYTHONUNBUFFERED", "1"}};
   if (spec.ranks > spec.nodes) env["OMP_NUM_THREADS"] = "1";
   // Groups that share a node would clash on the fixed port of NCCL's diagnostic service.
-  if (spec.share_gpus || !spec.job.is_null()) env["NCCL_RAS_ENABLE"] = "0";
+  env["NCCL_RAS_ENABLE"] = "0";
   const Variables inherited = inherited_environment();
   std::erase_if(env, [&](const auto& entry) { return inherited.contains(entry.first); });
   if (spec.share_gpus) env["NCCL_IB_DISABLE"] = "1";
@@ -50,7 +50,7 @@ GroupPlacement place_group(const GroupSpec& spec) {
   if (spec.nodes == 1) return {.nodes = {{.keeper = keeper, .ranks = spec.ranks}}};
 
   const std::vector<AllocatedNode> nodes = allocated_nodes(spec.nodes, inherited);
-  GroupPlacement placement{.master_address = node_address(nodes.front().name, inherited)};
+  GroupPlacement placement{.master_address = node_address(nodes.front().name)};
   const int each = spec.ranks / spec.nodes;
   for (const AllocatedNode& node : nodes) {
     placement.nodes.push_back({node.name, through_srun(keeper, node),
