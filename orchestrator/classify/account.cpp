@@ -55,6 +55,12 @@ std::string describe(const RankExit& exit) {
                             : fmt::format("was killed by signal {}", exit.signal);
 }
 
+/// Ranks word the same error with their own numbers.
+std::string without_digits(std::string line) {
+  std::erase_if(line, [](char c) { return c >= '0' && c <= '9'; });
+  return line;
+}
+
 std::pair<Weight, Status> weigh(Clue clue) {
   switch (clue) {
     case Clue::device_fault:
@@ -70,7 +76,9 @@ std::pair<Weight, Status> weigh(Clue clue) {
     case Clue::comm_link:
     case Clue::comm_vague:
       return {Weight::connection, Status::nccl_crash};
-    case Clue::peer_lost:
+    case Clue::hung:
+ return {Weight::connection, Status::timeout};
+ case Clue::peer_lost:
       return {Weight::peer_lost, Status::nccl_crash};
     case Clue::waited:
       return {Weight::waited, Status::timeout};
@@ -103,7 +111,8 @@ Account from_finding(const OutputReader& output, const Finding& root) {
   const auto [weight, status] = weigh(root.clue);
   Account account{.weight = weight, .status = status, .at_s = root.at_s};
   account.summary = ": " + root.line;
-  account.kind = root.line.substr(0, root.line.find(':'));
+  account.kind = without_digits(root.line);
+ account.spreads = root.clue == Clue::device_fault || weight == Weight::connection;
   if (root.signature != nullptr) {
     account.kind = root.signature->patterns;
     account.hint = root.signature->hint;
@@ -122,8 +131,9 @@ Account from_finding(const OutputReader& output, const Finding& root) {
 Account from_exit(const RankEvidence& rank, const RankExit& exit) {
   Account account{.weight = Weight::unexplained, .at_s = exit.at_s};
   account.summary = " " + describe(exit);
-  account.kind = account.summary;
   account.lines = rank.output.last_lines();
+  account.kind = account.summary + (account.lines.empty() ? "" : without_digits(account.lines.back()));
+  account.spreads = account.lines.empty() || exit.signal != 0;
   if (const SignalMeaning* meaning = meaning_of(fatal_signal(exit))) {
     account.weight = meaning->weight;
     account.hint = meaning->hint;

@@ -107,9 +107,7 @@ void OutputReader::read_line(OutputStream stream, std::string_view line) {
   state.recent.back().assign(line.substr(0, kRecentLineBytes));
   if (follow_traceback(state, line, from_excepthook)) return;
 
-  const bool raised =
-      names_exception(line) ||
-      (state.in_traceback && line.substr(leading_name(line).size()).starts_with(':'));
+  const bool raised = names_exception(line) || (state.in_traceback && !line.starts_with('['));
   if (raised) state.in_traceback = false;
   const bool refines = state.refinable_lines > 0 && !line.starts_with('[');
   state.refinable_lines = refines ? state.refinable_lines - 1 : 0;
@@ -153,10 +151,9 @@ bool OutputReader::follow_traceback(StreamState& state, std::string_view line,
     state.ignored = true;
   } else {
     if (state.in_traceback && line.starts_with("  ")) return true;
-    // A line of another thread, or an exception without a message.
-    if (leading_name(line).size() == line.size() && !names_exception(line)) {
-      state.in_traceback = false;
-    }
+    // Only its exception, "module.Name: text", or another thread's log line belongs to it.
+    const bool exception = line.substr(leading_name(line).size()).starts_with(':');
+    if (!exception && !line.starts_with('[')) state.in_traceback = false;
     return false;
   }
   return true;
@@ -202,7 +199,7 @@ const Finding* OutputReader::root_finding() const {
       {Clue::comm_own, Clue::comm_link, Clue::comm_vague, Clue::peer_lost, Clue::waited}, 0);
   if (own != nullptr && (comm == nullptr || own < comm)) return own;
   for (const Finding* finding :
-       {earliest({Clue::oom, Clue::diverged}, 0), first(Clue::comm_own), first(Clue::comm_link),
+       {earliest({Clue::oom, Clue::diverged}, 0), first(Clue::comm_own), first(Clue::comm_link), first(Clue::hung),
         earliest({Clue::peer_lost, Clue::waited}, 0), comm, first(Clue::exception)}) {
     if (finding != nullptr) return finding;
   }

@@ -38,7 +38,7 @@ class OutputReader {
   /// The line on which the loss stopped being finite, unless it recovered.
   [[nodiscard]] const std::optional<Finding>& bad_loss() const { return bad_loss_; }
   /// Whether an exception has reached the top of the program, which may yet hang on its way out.
-  [[nodiscard]] bool uncaught() const { return uncaught_; }
+  [[nodiscard]] bool uncaught() const { return uncaught_ && !findings_.empty(); }
   /// Of standard error, or else of standard output.
   [[nodiscard]] std::vector<std::string> last_lines() const;
   [[nodiscard]] double last_output_s() const { return now_s_; }

@@ -35,7 +35,7 @@ constexpr auto kSignatures = std::to_array<Signature>({
      "the program was built for another GPU or a newer driver: compare with nvidia-smi"},
 
     {Clue::harmless,
-     "^[w#|^[w |^frame *: |nccl info|userwarning:|futurewarning:|this is not a failure|"
+     "^[w#|^[w |^w#### |^frame *: |nccl info|userwarning:|futurewarning:|this is not a failure|"
      "out of memory*retry|out of memory*skipping|out of memory*attempting to recover|"
      "out of memory*reducing|out of memory*halving|out of memory*falling back|"
      "retrying*out of memory|skipping*out of memory|nan*skipping|non-finite*skipping",
@@ -135,10 +135,13 @@ constexpr auto kSignatures = std::to_array<Signature>({
      "the ranks cannot reach each other: set NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME, and check "
      "the firewall"},
 
+    {Clue::hung, "watchdog got stuck|heartbeat monitor timed out",
+     "a CUDA or NCCL call never returned on that rank: check its GPU with nvidia-smi"},
     {Clue::waited,
      "watchdog caught collective operation timeout|milliseconds before timing out|"
      "timed out waiting*for*operation|waiting for clients. #|socket timeout|wait timeout after|"
-     "client socket has timed out|timed out initializing process group|watchdog got stuck|"
+     "client socket has timed out|timed out initializing process group|"
+"application timeout caused pair closure|"
      "failed to pass monitoredbarrier|termination timeout for|deadline_exceeded",
      ""},
     {Clue::peer_lost,
@@ -147,7 +150,8 @@ constexpr auto kSignatures = std::to_array<Signature>({
      "distnetworkerror*broken pipe|runtimeerror*broken pipe|nccl warn*broken pipe|"
      "connect*software caused connection abort|socketstartconnect*connection refused|"
      "socketpollconnect*connection refused|gloo*connection refused|gloo*socket closed|"
-     "distributed service detected fatal errors|stopped sending heartbeats",
+     "failed to recv, got 0 bytes|connection closed by localrank|"
+"distributed service detected fatal errors|stopped sending heartbeats",
      ""},
     {Clue::comm_vague,
      "nccl error|ncclsystemerror|ncclinternalerror|ncclunhandledcudaerror|ncclinvalidusage|"

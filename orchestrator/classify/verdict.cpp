@@ -20,6 +20,8 @@ constexpr double kSettleUnknownS = 1.8;
 constexpr double kTeardownS = 10;
 /// How much earlier a failure must be to outweigh one that is one grade more telling.
 constexpr double kHeadStartS = 0.5;
+/// Failures closer than this have no order.
+constexpr double kAtOnceS = 0.25;
 
 constexpr std::string_view kDivergedHint = "lower lr, set clip, or use a wider dtype";
 
@@ -61,7 +63,9 @@ std::vector<int> victims_among(const Accounts& accounts) {
 }
 
 Verdict blame(const GroupEvidence& group, const Accounts& accounts, const Account& cause) {
-  const auto alike = std::ranges::count(accounts, cause.kind, &Account::kind);
+  const auto alike = std::ranges::count_if(accounts, [&](const Account& other) {
+    return other.kind == cause.kind && (!cause.spreads || other.at_s < cause.at_s + kAtOnceS);
+  });
   const bool everyone = !cause.kind.empty() && alike > 1 && alike == std::ssize(group.ranks);
   Verdict verdict{cause.status, "", {.evidence = cause.lines, .hint = cause.hint}};
   if (everyone) {
@@ -86,7 +90,7 @@ Verdict explain_victims(const GroupEvidence& group, const Accounts& accounts) {
   const std::vector<int> victims = victims_among(accounts);
   // A rank that gives up waiting takes its connections with it, at nearly the same moment.
   const auto waiter = std::ranges::find_if(accounts, [&](const Account& account) {
-    return account.weight == Weight::waited && account.at_s < first.at_s + kHeadStartS / 2;
+    return account.weight == Weight::waited && account.at_s < first.at_s + kAtOnceS;
   });
   if (waiter != accounts.end()) {
     Verdict verdict = explain_stall(group, victims);

@@ -19,7 +19,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr double kTickS = 0.05;
-constexpr double kLogPeriodS = 0.5;
+constexpr int kTicksPerAppend = 10;
+constexpr int kTicksPerRewrite = 100;
 constexpr double kFailureGraceS = 0.3;  // From SIGTERM to SIGKILL.
 constexpr double kInterruptGraceS = 1;
 constexpr double kInterruptPatienceS = 2.2;
@@ -224,7 +225,10 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
 
   void tick() {
     advance_clock();
-    if (now_s_ >= logs_flushed_s_ + kLogPeriodS) flush_logs();
+    ++ticks_;
+    for (RankLog& log : logs_) {
+      if (ticks_ % (log.overflows() ? kTicksPerRewrite : kTicksPerAppend) == 0) log.flush();
+    }
     for (Node& node : nodes_) {
       const double limit_s = spec_.node_timeout_s * (node.socket.empty() ? kSlowStartFactor : 1);
       const bool silent = !node.link->ended() && now_s_ - node.heard_s > limit_s;
@@ -268,10 +272,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     for (Node& node : nodes_) node.link->send({FrameKind::stop, 0, order});
   }
 
-  void flush_logs() {
-    logs_flushed_s_ = now_s_;
-    for (RankLog& log : logs_) log.flush();
-  }
+  
 
   void finish_if_clean() {
     if (!ticker_ ||
@@ -284,7 +285,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
       if (!give_up_s_ || (!strays.empty() && now_s_ < *give_up_s_)) return;
       outcome_.survivors = strays;
     }
-    flush_logs();
+    for (RankLog& log : logs_) log.flush();
     if (!outcome_.interrupted) record_verdict();
     outcome_.ranks = exchange_.take_reports();
     outcome_.wall_s = clock_.wall_s();
@@ -317,7 +318,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
   protocol::Progress shown_;
   int exits_ = 0;
   double now_s_ = 0;
-  double logs_flushed_s_ = 0;
+  std::int64_t ticks_ = 0;
   std::optional<double> launched_s_;
   std::optional<double> signalled_s_;
   std::optional<double> give_up_s_;  ///< Set once the group is being stopped.

@@ -20,6 +20,8 @@ class RankLog {
   void append(std::string_view bytes);
   /// Brings the file up to date. It is open only meanwhile, since ranks may outnumber descriptors.
   void flush();
+  /// From then on each flush writes the whole tail again.
+  [[nodiscard]] bool overflows() const { return total_bytes_ > kHeadBytes + kTailBytes; }
 
  private:
   std::filesystem::path path_;
