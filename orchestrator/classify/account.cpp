@@ -77,8 +77,8 @@ std::pair<Weight, Status> weigh(Clue clue) {
     case Clue::comm_vague:
       return {Weight::connection, Status::nccl_crash};
     case Clue::hung:
- return {Weight::connection, Status::timeout};
- case Clue::peer_lost:
+      return {Weight::connection, Status::timeout};
+    case Clue::peer_lost:
       return {Weight::peer_lost, Status::nccl_crash};
     case Clue::waited:
       return {Weight::waited, Status::timeout};
@@ -112,7 +112,7 @@ Account from_finding(const OutputReader& output, const Finding& root) {
   Account account{.weight = weight, .status = status, .at_s = root.at_s};
   account.summary = ": " + root.line;
   account.kind = without_digits(root.line);
- account.spreads = root.clue == Clue::device_fault || weight == Weight::connection;
+  account.spreads = root.clue == Clue::device_fault || weight == Weight::connection;
   if (root.signature != nullptr) {
     account.kind = root.signature->patterns;
     account.hint = root.signature->hint;
@@ -132,7 +132,8 @@ Account from_exit(const RankEvidence& rank, const RankExit& exit) {
   Account account{.weight = Weight::unexplained, .at_s = exit.at_s};
   account.summary = " " + describe(exit);
   account.lines = rank.output.last_lines();
-  account.kind = account.summary + (account.lines.empty() ? "" : without_digits(account.lines.back()));
+  account.kind =
+      account.summary + (account.lines.empty() ? "" : without_digits(account.lines.back()));
   account.spreads = account.lines.empty() || exit.signal != 0;
   if (const SignalMeaning* meaning = meaning_of(fatal_signal(exit))) {
     account.weight = meaning->weight;

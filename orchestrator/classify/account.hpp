@@ -26,9 +26,9 @@ struct Account {
   double at_s = 0;
   std::string summary;  ///< To follow "rank 3" or "every rank": ": KeyError: 'x'", " got SIGKILL".
   std::string hint;
-  std::string kind;  ///< Equal on ranks that failed in the same way.
+  std::string kind;      ///< Equal on ranks that failed in the same way.
   bool spreads = false;  ///< One rank failing so can make the others fail alike.
- bool blames_rank = true;
+  bool blames_rank = true;
   std::vector<std::string> lines;
 
   [[nodiscard]] bool victim() const { return weight >= Weight::peer_lost; }

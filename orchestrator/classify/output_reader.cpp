@@ -199,8 +199,9 @@ const Finding* OutputReader::root_finding() const {
       {Clue::comm_own, Clue::comm_link, Clue::comm_vague, Clue::peer_lost, Clue::waited}, 0);
   if (own != nullptr && (comm == nullptr || own < comm)) return own;
   for (const Finding* finding :
-       {earliest({Clue::oom, Clue::diverged}, 0), first(Clue::comm_own), first(Clue::comm_link), first(Clue::hung),
-        earliest({Clue::peer_lost, Clue::waited}, 0), comm, first(Clue::exception)}) {
+       {earliest({Clue::oom, Clue::diverged}, 0), first(Clue::comm_own), first(Clue::comm_link),
+        first(Clue::hung), earliest({Clue::peer_lost, Clue::waited}, 0), comm,
+        first(Clue::exception)}) {
     if (finding != nullptr) return finding;
   }
   return first(Clue::vague_crash);

@@ -141,7 +141,7 @@ constexpr auto kSignatures = std::to_array<Signature>({
      "watchdog caught collective operation timeout|milliseconds before timing out|"
      "timed out waiting*for*operation|waiting for clients. #|socket timeout|wait timeout after|"
      "client socket has timed out|timed out initializing process group|"
-"application timeout caused pair closure|"
+     "application timeout caused pair closure|"
      "failed to pass monitoredbarrier|termination timeout for|deadline_exceeded",
      ""},
     {Clue::peer_lost,
@@ -151,7 +151,7 @@ constexpr auto kSignatures = std::to_array<Signature>({
      "connect*software caused connection abort|socketstartconnect*connection refused|"
      "socketpollconnect*connection refused|gloo*connection refused|gloo*socket closed|"
      "failed to recv, got 0 bytes|connection closed by localrank|"
-"distributed service detected fatal errors|stopped sending heartbeats",
+     "distributed service detected fatal errors|stopped sending heartbeats",
      ""},
     {Clue::comm_vague,
      "nccl error|ncclsystemerror|ncclinternalerror|ncclunhandledcudaerror|ncclinvalidusage|"

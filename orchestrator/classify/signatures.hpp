@@ -19,8 +19,8 @@ enum class Clue : std::uint8_t {
   comm_own,     ///< The collective library failed for a reason that lies with this rank.
   comm_link,    ///< It failed between two ranks, which the death of the other would also cause.
   comm_vague,   ///< Its wrapper around some other error.
-  hung,  ///< Its own monitor found it stuck.
-  peer_lost, ///< A victim: another rank went away.
+  hung,         ///< Its own monitor found it stuck.
+  peer_lost,    ///< A victim: another rank went away.
   waited,       ///< A victim: another rank never came.
   time_limit,   ///< The scheduler ended the job.
   cancelled,

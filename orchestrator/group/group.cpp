@@ -272,8 +272,6 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     for (Node& node : nodes_) node.link->send({FrameKind::stop, 0, order});
   }
 
-  
-
   void finish_if_clean() {
     if (!ticker_ ||
         !std::ranges::all_of(nodes_, [](const Node& node) { return node.link->ended(); })) {

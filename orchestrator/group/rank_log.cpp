@@ -30,13 +30,15 @@ void RankLog::append(std::string_view bytes) {
 void RankLog::flush() {
   if (flushed_bytes_ == total_bytes_) return;
   std::fstream file(path_, std::ios::in | std::ios::out | std::ios::binary);
-  const std::uint64_t start = overflows() ? std::min<std::uint64_t>(flushed_bytes_, kHeadBytes) : flushed_bytes_;
+  const std::uint64_t start =
+      overflows() ? std::min<std::uint64_t>(flushed_bytes_, kHeadBytes) : flushed_bytes_;
   file.seekp(static_cast<std::streamoff>(start));
   file << unwritten_head_;
   const std::string_view tail = tail_;
   if (overflows()) {
     // The notice never gets shorter, so each version of the tail covers the one before.
-    file << fmt::format("\n[parorch left out {} bytes here]\n", total_bytes_ - kHeadBytes - kTailBytes)
+    file << fmt::format("\n[parorch left out {} bytes here]\n",
+                        total_bytes_ - kHeadBytes - kTailBytes)
          << tail.substr(oldest_) << tail.substr(0, oldest_);
   } else {
     file << tail.substr(std::max<std::uint64_t>(start, kHeadBytes) - kHeadBytes);

@@ -11,6 +11,8 @@ class SlurmCluster {
   /// Starts it on first use. Where it cannot start: skips the running case and gives null.
   static const SlurmCluster* get();
 
+  /// A cluster of its own, for a case that damages it. Only where `get` gives one.
+  SlurmCluster();
   ~SlurmCluster();
   SlurmCluster(const SlurmCluster&) = delete;
   SlurmCluster& operator=(const SlurmCluster&) = delete;
@@ -22,8 +24,6 @@ class SlurmCluster {
   [[nodiscard]] bool wait_until_idle(int seconds = 120) const;
 
  private:
-  SlurmCluster();
-
   TempDir folder_;
   Finished start_;
 };

@@ -148,21 +148,19 @@ TEST_CASE("the ranks of every node die with parorch") {
 }
 
 TEST_CASE("a node that Slurm takes away is named") {
-  const SlurmCluster* cluster = SlurmCluster::get();
-  if (cluster == nullptr) return;
+  if (SlurmCluster::get() == nullptr) return;
+  const SlurmCluster cluster;
   const TempDir folder;
   Words command =
       allocated("--no-kill", folder, "exec --ranks 2 --timeout 120") +
       Words{"--", "sh", "-c", "echo $$ $PPID >>\"$0/pids\"; touch \"$0/$RANK\"; exec sleep 300",
             folder.path()};
-  Child allocation(cluster->inside(command));
+  Child allocation(cluster.inside(command));
   REQUIRE(eventually([&] {
     return std::filesystem::exists(folder / "0") && std::filesystem::exists(folder / "1");
   }));
-  cluster->run(words_of("scontrol update NodeName=n2 State=DOWN Reason=test"));
+  cluster.run(words_of("scontrol update NodeName=n2 State=DOWN Reason=test"));
   const Finished finished = allocation.wait();
-  cluster->run(words_of("scontrol update NodeName=n2 State=RESUME"));
-  cluster->run(words_of("scontrol reconfigure"));  // Else it is back only at the next ping.
   const Json record = finished.json();
   INFO(record.at("error").dump());
   CHECK(record.at("status") == "crash");
@@ -170,7 +168,6 @@ TEST_CASE("a node that Slurm takes away is named") {
   CHECK(record.at("failure").at("host") == "n2");
   CHECK(record.at("failure").at("rank").is_null());
   CHECK(eventually([&] { return brood_is_gone(folder); }));
-  CHECK(eventually([&] { return cluster->run(words_of("sinfo -h -n n2 -o %t")).out == "idle\n"; }));
 }
 
 TEST_CASE("several nodes are refused without an allocation of that many") {
