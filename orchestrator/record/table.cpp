@@ -101,6 +101,24 @@ std::vector<Block> blocks_of(const Records& records) {
   return blocks;
 }
 
+bool varies(const Records& configs, const std::string& name) {
+  return std::ranges::any_of(configs, [&](const Json& config) {
+    return field(config, name) != field(configs.front(), name);
+  });
+}
+
+/// What goes without saying: a feature that is off, or else the value that most configs have.
+Json usual_value(const Records& configs, const Key& key) {
+  Json fixed = key.codec.write(Config());
+  if (key.set_default == nullptr && (!fixed.is_number() || fixed == 1)) return fixed;
+  std::map<std::string, std::size_t> counts;
+  for (const Json& config : configs) {
+    const Json& value = field(config, key.name);
+    if (2 * ++counts[plain_text(value)] > configs.size()) return value;
+  }
+  return nullptr;
+}
+
 Row layout_names(const Block& block) {
   Records configs;
   for (const Json* record : block) configs.push_back(field(*record, "config"));
@@ -167,20 +185,19 @@ Row distinguishing_keys(const Records& configs) {
                                        "timeout", "stall_timeout", "share_gpus"};
   std::vector<Row> parts(configs.size());
   for (const Key& key : config_keys()) {
-    const auto differs = [&](const Json& config) {
-      return field(config, key.name) != field(configs.front(), key.name);
-    };
-    if (shown.contains(key.name) || std::ranges::none_of(configs, differs)) continue;
-    const Json usual = key.codec.write(Config());
+    const bool follows_ranks = key.name == "batch" && !varies(configs, "global_batch");
+    if (shown.contains(key.name) || follows_ranks || !varies(configs, key.name)) continue;
+    const Json usual = usual_value(configs, key);
     for (std::size_t i = 0; i < configs.size(); ++i) {
       const Json& value = field(configs[i], key.name);
-      if (value.is_object()) {
-        for (const auto& item : value.items())
-          parts[i].push_back(item.key() + "=" + plain_text(item.value()));
-      } else if (!value.is_null() &&
-                 (value != usual || value.is_number() || key.in_id == InId::always)) {
+      const bool follows_batch = key.name == "micro_batch" && value == field(configs[i], "batch");
+      if (value.is_null() || value == usual || follows_batch) continue;
+      if (!value.is_object()) {
         parts[i].push_back(key.name + "=" + plain_text(value));
+        continue;
       }
+      for (const auto& item : value.items())
+        parts[i].push_back(item.key() + "=" + plain_text(item.value()));
     }
   }
   Row texts;

@@ -7,6 +7,7 @@
 #include <list>
 
 #include "common/base/error.hpp"
+#include "orchestrator/group/placement.hpp"
 #include "orchestrator/process/events.hpp"
 #include "orchestrator/process/spawn.hpp"
 #include "orchestrator/record/record.hpp"
@@ -292,10 +293,7 @@ void require_startable(Session& session, const RunTask& task) {
   const std::string problem =
       node_resources(session.host, on_gpu(task), 1).shortfall(task.run.config);
   if (!problem.empty()) throw InputError(problem);
-  if (task.command.empty()) return;
-  Variables env = task.run.config.env;
-  env.merge(inherited_environment());
-  find_program(task.command.front(), env);
+  place_group(group_spec(task, {}));
 }
 
 GroupOutcome run_group(Session& session, const RunTask& task,

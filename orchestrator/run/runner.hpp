@@ -44,7 +44,8 @@ RunResult run_tasks(Session& session, const std::vector<RunTask>& tasks, const S
 /// InputError if the group cannot start here.
 GroupOutcome run_group(Session& session, const RunTask& task, const std::filesystem::path& log_dir);
 
-/// Throws InputError if the task could not start on this machine: too few GPUs, or no such program.
+/// Throws InputError if the task could not start on this machine: too few GPUs or nodes, or no such
+/// program.
 void require_startable(Session& session, const RunTask& task);
 
 }  // namespace parorch

@@ -28,6 +28,8 @@ class Pinned {
   cpu_set_t before_{};
 };
 
+}  // namespace
+
 GroupSpec group_spec(const RunTask& task, const Grant& grant) {
   const Config& config = task.run.config;
   const bool on_gpu = config.backend == BackendKind::cuda;
@@ -56,8 +58,6 @@ GroupSpec group_spec(const RunTask& task, const Grant& grant) {
   }
   return spec;
 }
-
-}  // namespace
 
 Trial::Trial(EventLoop& loop, const RunTask& task, Grant grant, std::filesystem::path log_dir,
              std::function<void()> on_progress, std::function<void()> on_done)

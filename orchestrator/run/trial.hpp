@@ -12,6 +12,9 @@
 
 namespace parorch {
 
+/// All of one group of the task but its log folder and its progress.
+GroupSpec group_spec(const RunTask& task, const Grant& grant);
+
 class Trial {
  public:
   /// `on_done` is called once, from the loop, and may destroy the trial. `task` outlives it.

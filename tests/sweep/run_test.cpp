@@ -92,6 +92,7 @@ TEST_CASE("bad input exits with 2 before anything is made") {
       {"run --graph false", "--NAME=false"},
       {"run --tp 8", "tp 6"},
       {"run --steps", "--steps"},
+      {"run --model tiny --nodes 2", "allocation"},
       {"run --model 1.3B", "--backend cpu"},
       {"run --backend cuda", "none is visible"},
       {"run --model tiny --tokens " + dir / "tokens.bin", "32639"},
