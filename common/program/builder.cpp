@@ -37,6 +37,16 @@ int Builder::emit(const Op& operation, Stream stream) {
   return index;
 }
 
+void Builder::emit_pair(const op::Matmul& product, const Op& then, Stream stream) {
+  if (!overlap_) stream = Stream::main;
+  if (std::vector<int> after = conflicts(then, stream); !after.empty()) {
+    append({op::Join{}, stream, label, std::move(after)});
+  }
+  const int first = emit(product, stream);
+  program_.step[first].paired = true;
+  emit(then, stream);
+}
+
 std::vector<int> Builder::conflicts(const Op& operation, Stream stream) {
   std::array<int, kStreams> latest_conflict{};
   latest_conflict.fill(-1);

@@ -21,6 +21,9 @@ class Builder {
   /// Returns the instruction's index.
   int emit(const Op& operation, Stream stream = Stream::main);
 
+  /// A product and what works on its result, as paired instructions.
+  void emit_pair(const op::Matmul& product, const Op& then, Stream stream = Stream::main);
+
   /// Makes the main stream wait for an instruction (-1: none). A side stream's temporaries are
   /// free only from then on, so this also bounds memory.
   void join(int instruction);

@@ -101,10 +101,13 @@ std::vector<LifeEvent> life_events(const Program& program) {
   std::vector<int> ends(program.buffers.size(), -1);
   std::vector<LifeEvent> events;
   for (int i = 0; i < static_cast<int>(program.step.size()); ++i) {
+    // Paired instructions may be one kernel, so their buffers live through both.
+    const int start = i > 0 && program.step[i - 1].paired ? i - 1 : i;
+    const int end = last[program.step[i].paired ? i + 1 : i];
     for_each_operand(program.step[i].op, [&](const Tensor& tensor, bool /*written*/) {
       if (program.buffers[tensor.buffer].persistent) return;
-      if (ends[tensor.buffer] < 0) events.push_back({i, false, tensor.buffer});
-      ends[tensor.buffer] = std::max(ends[tensor.buffer], last[i]);
+      if (ends[tensor.buffer] < 0) events.push_back({start, false, tensor.buffer});
+      ends[tensor.buffer] = std::max(ends[tensor.buffer], end);
     });
   }
   for (int buffer = 0; buffer < static_cast<int>(ends.size()); ++buffer) {

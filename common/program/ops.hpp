@@ -277,7 +277,7 @@ struct Receive {
   void operands(auto /*read*/, auto write) const { write(data); }
 };
 
-/// Does nothing; its instruction's `after` makes the main stream wait.
+/// Does nothing; its instruction's `after` makes its stream wait.
 struct Join {
   static constexpr std::string_view kName = "join";
   void operands(auto /*read*/, auto /*write*/) const {}

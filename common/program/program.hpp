@@ -34,6 +34,9 @@ struct Instruction {
   Stream stream = Stream::main;
   Label label;
   std::vector<int> after;
+  /// A back end may do the next instruction in one kernel with this one. That one is on the same
+  /// stream and waits for nothing else, and its tensors are in place.
+  bool paired = false;
 };
 
 /// The part of one model tensor that this rank updates. Several ranks may hold the same part.

@@ -5,7 +5,8 @@
 namespace parorch {
 namespace {
 
-constexpr std::int64_t kGeluParts = 32;
+/// One row of partial sums for so many tokens, as the fused product has them.
+constexpr std::int64_t kGeluSumRows = 32;
 
 /// Room for what cuDNN asks: fp32 query gradients and row sums over whole tiles, and for grouped
 /// queries each head's own key and value gradients.
@@ -85,11 +86,10 @@ Tensor Blocks::leave(const BranchActivations& saved, Roles roles, int layer) con
   return sum;
 }
 
-Tensor Blocks::leave_backward(const BranchActivations& saved, const Tensor& grad, Roles roles,
-                              int layer) const {
-  const Tensor grad_mixed = layers_.activation(saved.mixed.count);
-  layers_.linear_backward(saved.mixed, layers_.gather(grad), grad_mixed, roles.out, layer);
-  return grad_mixed;
+void Blocks::leave_backward(const BranchActivations& saved, const Tensor& grad,
+                            const Tensor& grad_mixed, Roles roles, int layer,
+                            const std::optional<Op>& then) const {
+  layers_.linear_backward(saved.mixed, layers_.gather(grad), grad_mixed, roles.out, layer, then);
 }
 
 // ---- Attention
@@ -106,7 +106,8 @@ void Blocks::attention(BlockActivations& saved, const Tensor& x, int layer) cons
 Tensor Blocks::attention_backward(const BlockActivations& saved, const Tensor& grad,
                                   int layer) const {
   const BranchActivations& branch = saved.attention;
-  const Tensor grad_mixed = leave_backward(branch, grad, kAttention, layer);
+  const Tensor grad_mixed = layers_.activation(branch.mixed.count);
+  leave_backward(branch, grad, grad_mixed, kAttention, layer);
   const Tensor grad_qkv = layers_.activation(branch.projected.count);
   const Tensor scratch = builder_.temporary(DType::fp32, attention_scratch_count(shape_));
   builder_.emit(op::AttentionBackward{branch.projected, branch.mixed, saved.log_sums, grad_mixed,
@@ -130,13 +131,16 @@ void Blocks::mlp(BranchActivations& saved, const Tensor& x, int layer) const {
 }
 
 Tensor Blocks::mlp_backward(const BranchActivations& saved, const Tensor& grad, int layer) const {
-  const Tensor grad_mixed = leave_backward(saved, grad, kMlp, layer);
+  const Tensor grad_mixed = layers_.activation(saved.mixed.count);
   if (llama_) {
+    leave_backward(saved, grad, grad_mixed, kMlp, layer);
     builder_.emit(op::SwigluBackward{grad_mixed, saved.projected, mlp_columns_});
     return enter_backward(saved, saved.projected, grad, kMlp, layer);
   }
-  const Tensor partial = layers_.partial_sums(kGeluParts, mlp_columns_);
-  builder_.emit(op::GeluBackward{saved.projected, grad_mixed, partial, mlp_columns_});
+  const Tensor partial =
+      builder_.temporary(DType::fp32, ceil_div(layers_.rows(), kGeluSumRows) * mlp_columns_);
+  leave_backward(saved, grad, grad_mixed, kMlp, layer,
+                 op::GeluBackward{saved.projected, grad_mixed, partial, mlp_columns_});
   layers_.sum_into(partial, Role::mlp_bias, layer);
   return enter_backward(saved, grad_mixed, grad, kMlp, layer);
 }

@@ -40,8 +40,8 @@ class Blocks {
   [[nodiscard]] Tensor enter_backward(const BranchActivations& saved, const Tensor& grad_projected,
                                       const Tensor& grad, Roles roles, int layer) const;
   [[nodiscard]] Tensor leave(const BranchActivations& saved, Roles roles, int layer) const;
-  [[nodiscard]] Tensor leave_backward(const BranchActivations& saved, const Tensor& grad,
-                                      Roles roles, int layer) const;
+  void leave_backward(const BranchActivations& saved, const Tensor& grad, const Tensor& grad_mixed,
+                      Roles roles, int layer, const std::optional<Op>& then = {}) const;
 
   void attention(BlockActivations& saved, const Tensor& x, int layer) const;
   [[nodiscard]] Tensor attention_backward(const BlockActivations& saved, const Tensor& grad,

@@ -16,10 +16,6 @@ Tensor Layers::activation(std::int64_t count) const {
   return builder.temporary(config.dtype, count);
 }
 
-Tensor Layers::partial_sums(std::int64_t parts, std::int64_t columns) const {
-  return builder.temporary(DType::fp32, std::min(parts, ceil_div(rows(), 8)) * columns);
-}
-
 Tensor Layers::gather(const Tensor& x) const {
   if (!config.sequence_parallel) return x;
   const Tensor whole = activation(x.count * config.tp);
@@ -53,13 +49,14 @@ Normed Layers::norm(const Tensor& x, Role role, int layer) const {
 Tensor Layers::norm_backward(const Normed& saved, const Tensor& grad_out,
                              const Tensor& grad_residual, Role role, int layer) const {
   const Tensor vectors = store.weight(role, layer);
+  const std::int64_t parts = std::min(kNormParts, ceil_div(rows(), 8));
   const op::NormBackward backward{.grad_out = grad_out,
                                   .x = saved.input,
                                   .weight = vectors.slice(0, model.width),
                                   .stats = saved.stats,
                                   .grad_residual = grad_residual,
                                   .grad_x = activation(saved.input.count),
-                                  .partial = partial_sums(kNormParts, vectors.count),
+                                  .partial = builder.temporary(DType::fp32, parts * vectors.count),
                                   .sums = static_cast<int>(vectors.count / model.width),
                                   .rms = model.family == Family::llama};
   builder.emit(backward);
@@ -85,23 +82,21 @@ std::int64_t Layers::inputs_of(Role role) const {
 }
 
 void Layers::linear_backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
-                             Role role, int layer) const {
+                             Role role, int layer, const std::optional<Op>& then) const {
   const Tensor weight = store.weight(role, layer);
   const std::int64_t inputs = inputs_of(role);
   const std::int64_t tokens = x.count / inputs;
   const std::int64_t outputs = weight.count / inputs;
-  builder.emit(op::Matmul{
-      .a = grad_out, .b = weight, .out = grad_x, .m = tokens, .n = inputs, .k = outputs});
-  const Gradient gradient = store.gradient(role, layer);
-  builder.emit(op::Matmul{.a = grad_out,
-                          .b = x,
-                          .addend = gradient.accumulate ? gradient.tensor : Tensor{},
-                          .out = gradient.tensor,
-                          .m = outputs,
-                          .n = inputs,
-                          .k = tokens,
-                          .transpose_a = true},
-               Stream::gradient);
+  const op::Matmul input_gradient{
+      .a = grad_out, .b = weight, .out = grad_x, .m = tokens, .n = inputs, .k = outputs};
+  if (then) {
+    builder.emit_pair(input_gradient, *then);
+  } else {
+    builder.emit(input_gradient);
+  }
+  store.multiply_into_gradient(
+      {.a = grad_out, .b = x, .m = outputs, .n = inputs, .k = tokens, .transpose_a = true}, role,
+      layer);
 }
 
 void Layers::sum_into(const Tensor& x, Role role, int layer) const {

@@ -27,8 +27,6 @@ struct Layers {
   /// Elements of the residual stream, which sequence parallelism splits by token.
   [[nodiscard]] std::int64_t residual_count() const;
   [[nodiscard]] Tensor activation(std::int64_t count) const;
-  /// The fp32 rows into which a kernel sums `columns` values over the tokens.
-  [[nodiscard]] Tensor partial_sums(std::int64_t parts, std::int64_t columns) const;
 
   /// From the residual stream to all the tokens. The gradient of `reduce`.
   [[nodiscard]] Tensor gather(const Tensor& x) const;
@@ -43,10 +41,10 @@ struct Layers {
 
   /// x[rows, inputs] · weightᵀ, for the caller to add its epilogue to and emit.
   [[nodiscard]] op::Matmul linear(const Tensor& x, const Tensor& weight, std::int64_t inputs) const;
-  /// Writes the gradient of x into `grad_x`. The weight's follows on the gradient stream, beside
-  /// whatever comes next.
+  /// Writes the gradient of x into `grad_x`, and has the optional `then` work on it. The weight's
+  /// gradient follows on the gradient stream, beside whatever comes next.
   void linear_backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x, Role role,
-                       int layer) const;
+                       int layer, const std::optional<Op>& then = {}) const;
 
   /// Sums the rows of `x` into a parameter's gradient.
   void sum_into(const Tensor& x, Role role, int layer) const;

@@ -1,5 +1,6 @@
 #include "common/train/optimizer.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/base/text.hpp"
@@ -42,7 +43,10 @@ void Optimizer::add(const Bucket& bucket, const Shard& shard) {
       .weight_decay = static_cast<float>(config_.weight_decay),
       .clip = static_cast<float>(config_.clip),
   });
-  first_square_.push_back(first_square_.back() + ceil_div(shard.window.size(), op::kSquaresChunk));
+  taken_.emplace_back();
+  // Each parameter that is updated by itself, and each gap beside one, may round up once.
+  most_squares_ +=
+      ceil_div(shard.window.size(), op::kSquaresChunk) + 2 * std::ssize(bucket.entries);
   add_pieces(bucket, shard, updates_.back().remainder);
 }
 
@@ -67,21 +71,36 @@ void Optimizer::add_pieces(const Bucket& bucket, const Shard& shard, const Tenso
   }
 }
 
-Tensor Optimizer::squares_of(int bucket) {
-  if (!squares_) {
-    squares_ = builder_.persistent(MemoryKind::buffers, DType::fp32, first_square_.back());
+op::AdamW Optimizer::take_update(int bucket, Range elements) {
+  op::AdamW update = updates_[bucket];
+  for (Tensor* tensor :
+       {&update.grad, &update.weight, &update.remainder, &update.mean, &update.square}) {
+    *tensor = tensor->slice(elements.begin, elements.size());
   }
-  return squares_.slice(first_square_[bucket], first_square_[bucket + 1] - first_square_[bucket]);
+  update.decayed = update.decayed.within(elements);
+  update.counted = update.counted.within(elements);
+  if (!squares_) squares_ = builder_.persistent(MemoryKind::buffers, DType::fp32, most_squares_);
+  update.squares = squares_.slice(used_squares_, ceil_div(elements.size(), op::kSquaresChunk));
+  used_squares_ += update.squares.count;
+  taken_[bucket].push_back(elements);
+  return update;
 }
 
 void Optimizer::gradient_final(int bucket) {
   const Label label = std::exchange(builder_.label, {Phase::update});
-  op::AdamW update = updates_[bucket];
-  update.squares = squares_of(bucket);
-  if (config_.clip > 0) {
-    builder_.emit(op::SumSquares{update.grad, update.squares, update.counted}, Stream::update);
-  } else {
-    builder_.emit(update, Stream::update);
+  std::vector<Range> taken = taken_[bucket];
+  taken.push_back({updates_[bucket].grad.count, updates_[bucket].grad.count});
+  std::ranges::sort(taken, {}, &Range::begin);
+  std::int64_t begin = 0;
+  for (const Range range : taken) {
+    const Range rest{std::exchange(begin, range.end), range.begin};
+    if (rest.size() == 0) continue;
+    const op::AdamW update = take_update(bucket, rest);
+    if (config_.clip > 0) {
+      builder_.emit(op::SumSquares{update.grad, update.squares, update.counted}, Stream::update);
+    } else {
+      builder_.emit(update, Stream::update);
+    }
   }
   builder_.label = label;
 }
@@ -90,7 +109,7 @@ void Optimizer::finish() {
   const Tensor totals = builder_.program().totals;
   builder_.label = {Phase::update};
   builder_.join_all();
-  builder_.emit(op::Sum{squares_, totals.slice(1, 1)});
+  builder_.emit(op::Sum{squares_.slice(0, used_squares_), totals.slice(1, 1)});
   // Axis by axis, since a communicator over all ranks would cost each of them its buffers.
   for (const Group group : {Group::tensor, Group::data, Group::pipeline}) {
     if (!mesh_.members(group).empty()) builder_.emit(op::AllReduce{group, totals});

@@ -22,6 +22,10 @@ class Optimizer {
   /// Allocates the next bucket's states, and adds its pieces and initial values to the program.
   void add(const Bucket& bucket, const Shard& shard);
 
+  /// The update of some of a bucket's elements, for the caller to emit as soon as their gradient is
+  /// the whole batch's. Only without clipping.
+  op::AdamW take_update(int bucket, Range elements);
+
   /// The bucket's gradient is the whole batch's. Without clipping its update starts at once.
   void gradient_final(int bucket);
 
@@ -31,15 +35,15 @@ class Optimizer {
 
  private:
   void add_pieces(const Bucket& bucket, const Shard& shard, const Tensor& remainder);
-  /// The place of a bucket's partial sums of squares.
-  Tensor squares_of(int bucket);
 
   Builder& builder_;
   const Config& config_;
   const Mesh& mesh_;
   std::vector<op::AdamW> updates_;
-  std::vector<std::int64_t> first_square_ = {0};
+  std::vector<std::vector<Range>> taken_;  ///< By bucket.
   Tensor squares_;
+  std::int64_t most_squares_ = 0;
+  std::int64_t used_squares_ = 0;
 };
 
 }  // namespace parorch

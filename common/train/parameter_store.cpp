@@ -107,6 +107,22 @@ Gradient ParameterStore::gradient(Role role, int layer) {
   return {cut_out(state.grads, state.bucket.entries[entry]), accumulate};
 }
 
+void ParameterStore::multiply_into_gradient(op::Matmul product, Role role, int layer) {
+  const Gradient target = gradient(role, layer);
+  product.out = target.tensor;
+  if (target.accumulate) product.addend = target.tensor;
+  const int bucket = bucket_of(role, layer);
+  // Outside the blocks, a gradient has several contributions a microbatch.
+  const bool final = layer != kNoLayer && mesh_.data.size == 1 &&
+                     states_[bucket].microbatches + 1 == config_.microbatches();
+  if (!final || config_.clip > 0) {
+    builder_.emit(product, Stream::gradient);
+    return;
+  }
+  const Range elements{target.tensor.offset, target.tensor.offset + target.tensor.count};
+  builder_.emit_pair(product, optimizer_.take_update(bucket, elements), Stream::gradient);
+}
+
 void ParameterStore::open_gradients(State& state) {
   state.grads = builder_.temporary(config_.grad_dtype, state.bucket.count, MemoryKind::buffers);
   const std::vector<Bucket::Entry>& entries = state.bucket.entries;

@@ -49,6 +49,23 @@ TEST_CASE("matrix products, with every epilogue and transposition") {
   });
 }
 
+TEST_CASE("products fused with GELU and with its gradient") {
+  const auto write = [](Case& c) {
+    for (const auto& [m, n, k] : {std::tuple{2048L, 3072L, 768L}, {256L, 256L, 64L}}) {
+      const auto result = [&](std::int64_t count) { return c.checked(c.scratch(count), loose(c)); };
+      const Tensor x = c.input(m * k);
+      const Tensor weight = c.input(n * k, 0.03F);
+      c.emit(op::Matmul{
+          x, weight, c.input(n), {}, result(m * n), result(m * n), m, n, k, false, true});
+      const op::GeluBackward backward{c.input(m * n, 2), result(m * n), c.scratch_fp32(m / 32 * n),
+                                      n};
+      c.emit_pair({x, weight, {}, {}, backward.grad, {}, m, n, k}, backward);
+      c.emit(op::ColumnSum{backward.partial, result(n)});
+    }
+  };
+  check_twins(write, false);
+}
+
 TEST_CASE("add, zero and sums") {
   for_each_size([](Case& c, Size size) {
     const Tensor a = c.input(size.count());

@@ -57,6 +57,43 @@ TEST_CASE("AdamW's masters and moments are within 1e-6, clipped or not") {
   });
 }
 
+/// Small whole numbers, whose products and sums bf16 holds exactly.
+Tensor exact_input(Case& c, std::int64_t count) {
+  const Tensor tensor = c.input(count, 0.4F);
+  for (float& value : c.operands.back().values) value = std::round(value);
+  return tensor;
+}
+
+TEST_CASE("AdamW paired with the weight gradient's product is as exact") {
+  const auto write = [](Case& c) {
+    // Several tiles for each multiprocessor, a narrow last band, and a shape that is not fused.
+    for (const auto& [m, n, k] :
+         {std::tuple{2560L, 2304L, 448L}, {256L, 256L, 64L}, {96L, 40L, 24L}}) {
+      op::AdamW update = fresh_state(c, m * n);
+      update.grad = c.checked(c.scratch(m * n), kExact);
+      update.decayed = update.counted = {0, m * n};
+      for (int step = 1; step <= 2; ++step) {
+        update.schedule = schedule_at(c, step);
+        update.squares = c.scratch_fp32(ceil_div(m * n, op::kSquaresChunk));
+        const Tensor addend = step > 1 ? update.grad : Tensor{};
+        c.emit_pair({exact_input(c, k * m),
+                     exact_input(c, k * n),
+                     {},
+                     addend,
+                     update.grad,
+                     {},
+                     m,
+                     n,
+                     k,
+                     true},
+                    update);
+        c.emit(op::Sum{update.squares, c.output_fp32(1)});
+      }
+    }
+  };
+  check_twins(write, false);
+}
+
 TEST_CASE("initial weights are the CPU's, bit for bit") {
   check_twins([](Case& c) {
     const Case::Master master = c.master(100003);

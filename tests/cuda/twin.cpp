@@ -60,14 +60,15 @@ double worst_error(const std::vector<float>& actual, const std::vector<float>& e
   return worst;
 }
 
-std::string check_type(const BackendFactory& factory, DType type,
+std::string check_type(const BackendFactory& factory, DType type, bool tune,
                        const std::function<void(Case&)>& write) {
   Case on_gpu(type, true);
   Case on_cpu(type, false);
   write(on_gpu);
   write(on_cpu);
   const MemoryPlan plan = plan_memory(on_gpu.program);
-  const std::unique_ptr<Backend> gpu = factory.create({});
+  // A back end that shares its GPU does not tune.
+  const std::unique_ptr<Backend> gpu = factory.create({.local_ranks = tune ? 1 : 1024});
   gpu->allocate(on_gpu.program, plan);
 
   std::map<int, std::vector<float>> host;
@@ -160,15 +161,15 @@ Tensor Case::checked(const Tensor& tensor, double tolerance) {
   return tensor;
 }
 
-std::string check_twins(const std::function<void(Case&)>& write) {
+std::string check_twins(const std::function<void(Case&)>& write, bool tune) {
   const BackendFactory factory = cuda::backend_factory();
   static const bool has_gpu = !factory.describe()["devices"].empty();
   if (!has_gpu) {
     skip("no GPU");
     return {};
   }
-  check_type(factory, DType::fp32, write);
-  return check_type(factory, DType::bf16, write);
+  check_type(factory, DType::fp32, tune, write);
+  return check_type(factory, DType::bf16, tune, write);
 }
 
 }  // namespace parorch::test

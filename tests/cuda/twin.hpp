@@ -42,6 +42,7 @@ class Case {
   Tensor output_fp32(std::int64_t count) { return checked(scratch_fp32(count)); }
 
   void emit(const Op& operation) { builder_.emit(operation); }
+  void emit_pair(const op::Matmul& product, const Op& then) { builder_.emit_pair(product, then); }
 
   /// The type under test, for both writings.
   [[nodiscard]] DType type() const { return type_; }
@@ -60,7 +61,7 @@ class Case {
 };
 
 /// Checks `write`'s operations in fp32 and in bf16, or skips without a GPU. Returns the attention
-/// that ran in bf16.
-std::string check_twins(const std::function<void(Case&)>& write);
+/// that ran in bf16. Without `tune`, every fused kernel that can run does.
+std::string check_twins(const std::function<void(Case&)>& write, bool tune = true);
 
 }  // namespace parorch::test

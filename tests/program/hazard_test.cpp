@@ -19,9 +19,11 @@ struct Touch {
 std::vector<Touch> touches_of(const Program& program, const MemoryPlan& plan) {
   std::vector<Touch> touches;
   for (int i = 0; i < std::ssize(program.step); ++i) {
+    // The second of a pair may run as early as the first.
+    const int when = i > 0 && program.step[i - 1].paired ? i - 1 : i;
     for_each_operand(program.step[i].op, [&](const Tensor& tensor, bool written) {
       const std::int64_t begin = plan.offset_of(tensor);
-      touches.push_back({i, tensor.buffer, {begin, begin + tensor.bytes()}, written});
+      touches.push_back({when, tensor.buffer, {begin, begin + tensor.bytes()}, written});
     });
   }
   return touches;

@@ -1,9 +1,14 @@
-file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
-add_library(parorch_cuda_kernels STATIC ${kernels})
-target_link_libraries(parorch_cuda_kernels PUBLIC parorch_options CUDA::cudart_static)
-target_compile_options(parorch_cuda_kernels PRIVATE
-  --expt-relaxed-constexpr -lineinfo -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers
-  "$<$<BOOL:${PARORCH_WERROR}>:--Werror=all-warnings;-Xcompiler=-Werror>")
+foreach(folder kernels hopper)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cu)
+  add_library(parorch_cuda_${folder} STATIC ${sources})
+  target_link_libraries(parorch_cuda_${folder} PUBLIC parorch_options CUDA::cudart_static)
+  target_compile_options(parorch_cuda_${folder} PRIVATE
+    --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers
+    "$<$<BOOL:${PARORCH_WERROR}>:--Werror=all-warnings;-Xcompiler=-Werror>")
+endforeach()
+# These use instructions that only Hopper has, and are started only there.
+set_target_properties(parorch_cuda_hopper PROPERTIES CUDA_ARCHITECTURES OFF)
+target_compile_options(parorch_cuda_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
 
 find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${library_hints} PATH_SUFFIXES include)
 find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${library_hints} PATH_SUFFIXES lib lib64)
@@ -23,8 +28,8 @@ endif()
 target_link_libraries(parorch_cudnn PRIVATE parorch_cuda_runtime)
 
 parorch_library(cuda_runtime runtime parorch_program CUDA::cudart_static)
-parorch_library(cuda . parorch_cuda_runtime parorch_cuda_kernels parorch_cudnn CUDA::cublasLt
-  ${NCCL_LIBRARY} ${CMAKE_DL_LIBS} Threads::Threads)
+parorch_library(cuda . parorch_cuda_runtime parorch_cuda_kernels parorch_cuda_hopper parorch_cudnn
+  CUDA::cublasLt ${NCCL_LIBRARY} ${CMAKE_DL_LIBS} Threads::Threads)
 target_include_directories(parorch_cuda SYSTEM PUBLIC ${NCCL_INCLUDE_DIR})
 
 add_executable(parorch-worker-cuda main.cpp)

@@ -26,6 +26,19 @@ int select_device(const BackendOptions& options) {
   return static_cast<int>(ceil_div(options.local_ranks - device, devices));
 }
 
+/// An instruction without stamps gets an empty span.
+std::vector<Span> spans_of(const std::vector<std::uint64_t>& clock_ns) {
+  const std::uint64_t first =
+      std::ranges::min(clock_ns, {}, [](std::uint64_t ns) { return std::pair(ns == 0, ns); });
+  const auto ms = [&](std::uint64_t ns) {
+    return ns == 0 ? 0 : static_cast<double>(ns - first) / 1e6;
+  };
+  std::vector<Span> spans(clock_ns.size() / 2);
+  for (std::size_t i = 0; i < spans.size(); ++i)
+    spans[i] = {ms(clock_ns[2 * i]), ms(clock_ns[2 * i + 1])};
+  return spans;
+}
+
 /// One queued step's input and output, in pinned memory.
 struct Slot {
   struct Scalars {
@@ -83,6 +96,8 @@ class CudaBackend final : public Backend {
     arena_ = allocate_device(plan.arena_bytes);
     site_ = {arena_.get(), plan.offsets.data(), main_.get()};
     for (Slot& slot : slots_) slot.tokens = allocate_pinned(program.tokens.bytes());
+    stamps_ = allocate_device(stamp_bytes());
+    check(cudaMemsetAsync(stamps_.get(), 0, stamp_bytes(), main_.get()), "zeroing the clocks");
     operations_.prepare(program.step, site_, [this] { marks_.tick(); });
     runner_.emplace(program.step, operations_, marks_, site_);
     check(cudaMemsetAsync(arena_.get(), 0, plan.persistent_bytes, main_.get()),
@@ -110,9 +125,9 @@ class CudaBackend final : public Backend {
     // one.
     if (use_graph_ && launched_ > 0 && !graph_) {
       drain();
-      graph_ = runner_->capture();
+      graph_ = runner_->capture(usual_stamps());
     }
-    queue_step(input, graph_, nullptr);
+    queue_step(input, graph_, usual_stamps());
   }
 
   StepResult collect() override {
@@ -123,23 +138,16 @@ class CudaBackend final : public Backend {
   }
 
   std::vector<Span> time_step(const StepInput& input) override {
-    std::vector<std::uint64_t> stamps(2 * program_->step.size());
-    const auto bytes = static_cast<std::int64_t>(sizeof(std::uint64_t) * stamps.size());
-    const DeviceMemory memory = allocate_device(bytes);
-    auto* on_device = static_cast<std::uint64_t*>(static_cast<void*>(memory.get()));
-    const Graph stamped = use_graph_ ? runner_->capture(on_device) : nullptr;
-    // Behind an ordinary step, which lines the ranks up and hides the launch, as in training.
-    launch(input);
-    queue_step(input, stamped, on_device);
-    collect();
-    collect();
-    copy(stamps.data(), on_device, bytes);
+    if (usual_stamps() == nullptr) {
+      const Graph stamped = use_graph_ ? runner_->capture(stamps()) : nullptr;
+      // The second run counts: the first lines the ranks up and hides the launch, as in training.
+      for (int i = 0; i < 2; ++i) queue_step(input, stamped, stamps());
+      for (int i = 0; i < 2; ++i) collect();
+    }
+    std::vector<std::uint64_t> clock(2 * program_->step.size());
+    copy(clock.data(), stamps(), stamp_bytes());
     drain();
-    const std::uint64_t first = std::ranges::min(stamps);
-    const auto ms = [&](std::size_t i) { return static_cast<double>(stamps[i] - first) / 1e6; };
-    std::vector<Span> spans(program_->step.size());
-    for (std::size_t i = 0; i < spans.size(); ++i) spans[i] = {ms(2 * i), ms(2 * i + 1)};
-    return spans;
+    return spans_of(clock);
   }
 
   void exhaust_memory() override { allocate_device(memory().total_bytes); }
@@ -173,6 +181,15 @@ class CudaBackend final : public Backend {
     }
     return notes;
   }
+
+  [[nodiscard]] std::int64_t stamp_bytes() const {
+    return 2 * std::ssize(program_->step) * std::int64_t{sizeof(std::uint64_t)};
+  }
+  [[nodiscard]] std::uint64_t* stamps() const {
+    return static_cast<std::uint64_t*>(static_cast<void*>(stamps_.get()));
+  }
+  /// On a shared GPU, clocks in every step cost nothing beside the time slices; more steps would.
+  [[nodiscard]] std::uint64_t* usual_stamps() const { return sharers_ > 1 ? stamps() : nullptr; }
 
   void copy(void* target, const void* source, std::int64_t bytes) {
     check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, main_.get()), "copying");
@@ -221,6 +238,7 @@ class CudaBackend final : public Backend {
   Operations operations_;
   const Program* program_ = nullptr;
   DeviceMemory arena_;
+  DeviceMemory stamps_;
   std::int64_t arena_bytes_ = 0;
   std::int64_t expected_bytes_ = 0;
   Site site_;

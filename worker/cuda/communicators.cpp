@@ -28,8 +28,7 @@ ncclDataType_t nccl_type(const Tensor& tensor) {
 
 /// The user's own settings win.
 void default_settings(const Program& program) {
-  setenv("NCCL_DEBUG", "WARN", 0);    // A failure's cause goes to the rank's log.
-  setenv("NCCL_RAS_ENABLE", "0", 0);  // Groups on one node would clash on its port.
+  setenv("NCCL_DEBUG", "WARN", 0);  // A failure's cause goes to the rank's log.
   const auto groups = std::ranges::count_if(program.groups, [](auto& g) { return !g.empty(); });
   // Communicators on different streams must start their kernels in the order issued.
   if (groups > 1) setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);

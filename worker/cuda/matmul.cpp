@@ -8,13 +8,13 @@
 
 #include "worker/cuda/lt_product.hpp"
 #include "worker/cuda/runtime/disk_cache.hpp"
+#include "worker/cuda/runtime/timer.hpp"
 
 namespace parorch::cuda {
 namespace {
 
 constexpr int kCandidates = 16;
 constexpr std::size_t kFinalists = 4;
-constexpr int kRounds = 4;
 constexpr double kFlopsWorthTuning = 1e9;
 
 struct Choice {
@@ -22,14 +22,6 @@ struct Choice {
   cublasLtMatmulAlgo_t algorithm{};
   double ms = 0;
 };
-
-/// All that the choice of an algorithm depends on.
-std::string key_of(const op::Matmul& op) {
-  return fmt::format("matmul {}x{}x{} {}{} types {} {} aligned {}{}{}{}", op.m, op.n, op.k,
-                     op.transpose_a ? 't' : 'n', op.transpose_b ? 't' : 'n', size_of(op.a.type),
-                     size_of(op.out.type), operand_alignment(op), op.bias ? " bias" : "",
-                     op.addend ? " addend" : "", op.gelu ? " gelu" : "");
-}
 
 /// Most fused first.
 std::vector<Fusion> fusions_for(const op::Matmul& op) {
@@ -39,71 +31,46 @@ std::vector<Fusion> fusions_for(const op::Matmul& op) {
   return {Fusion::bias_and_gelu, Fusion::bias, Fusion::none};
 }
 
-/// Times a product's candidates on its own operands.
-class Contest {
- public:
-  Contest(const op::Matmul& op, const Site& site, void* workspace)
-      : op_(op), site_(site), workspace_(workspace) {
-    // Zeros draw less power than real values, and would flatter some algorithms.
-    for (const Tensor& operand : {op.a, op.b, op.addend, op.bias}) {
-      if (operand) launch(op::Initialize{.weight = operand, .deviation = 0.1F}, site);
-    }
+/// Times the candidates on the product's own operands: all briefly, then the best few at length.
+Choice fastest(std::vector<Choice> choices, const op::Matmul& op, const Site& site,
+               void* workspace) {
+  const auto run = [&](const Choice& c) {
+    return c.product->run(op, c.algorithm, site, workspace);
+  };
+  fill_at_random(op, site);
+  std::erase_if(choices, [&](const Choice& c) { return run(c) != CUBLAS_STATUS_SUCCESS; });
+  if (choices.empty()) throw std::runtime_error("cuBLASLt cannot run " + key_of(op));
+  for (Choice& choice : choices) choice.ms = time_ms([&] { run(choice); }, 3, site.stream);
+  std::ranges::sort(choices, {}, &Choice::ms);
+  std::vector<Work> finalists;
+  for (std::size_t i = 0; i < std::min(choices.size(), kFinalists); ++i) {
+    finalists.emplace_back([&, i] { run(choices[i]); });
   }
-
-  Choice winner(std::vector<Choice> choices) {
-    std::erase_if(choices, [&](const Choice& c) { return run(c) != CUBLAS_STATUS_SUCCESS; });
-    if (choices.empty()) throw std::runtime_error("cuBLASLt cannot run " + key_of(op_));
-    for (Choice& choice : choices) choice.ms = time_ms(choice, 3);
-    const double first_ms = choices.front().ms;
-    const std::size_t tried = choices.size();
-    std::ranges::sort(choices, {}, &Choice::ms);
-    choices.resize(std::min(choices.size(), kFinalists));
-    // The finalists take turns, so that a clock that drifts treats them alike.
-    const int runs = std::clamp(static_cast<int>(1.5 / choices.front().ms), 2, 40);
-    for (Choice& choice : choices) choice.ms = 0;
-    for (int round = 0; round < kRounds; ++round) {
-      for (Choice& choice : choices) choice.ms += time_ms(choice, runs) / kRounds;
-    }
-    Choice best = std::ranges::min(choices, {}, &Choice::ms);
-    fmt::print(stderr, "{}: best of {} takes {:.4f} ms{}; the library's first took {:.4f} ms\n",
-               key_of(op_), tried, best.ms,
-               best.product->fusion() == Fusion::bias_and_gelu ? " with GELU fused" : "", first_ms);
-    return best;
-  }
-
- private:
-  cublasStatus_t run(const Choice& choice) {
-    return choice.product->run(op_, choice.algorithm, site_, workspace_);
-  }
-
-  double time_ms(const Choice& choice, int runs) {
-    run(choice);  // Keeps the device busy while the timed ones are queued.
-    check(cudaEventRecord(start_.get(), site_.stream), "tuning a product");
-    for (int i = 0; i < runs; ++i) run(choice);
-    check(cudaEventRecord(end_.get(), site_.stream), "tuning a product");
-    check(cudaEventSynchronize(end_.get()), "tuning a product");
-    return elapsed_ms(start_, end_) / runs;
-  }
-
-  const op::Matmul& op_;
-  const Site& site_;
-  void* workspace_;
-  Event start_ = make_event(true);
-  Event end_ = make_event(true);
-};
-
-std::string cache_scope() {
-  const cudaDeviceProp device = device_properties();
-  return fmt::format("{}, {} SMs, cuBLASLt {}", device.name, device.multiProcessorCount,
-                     Matmuls::library_version());
+  const std::vector<double> ms = race_ms(finalists, site.stream);
+  const auto best = std::ranges::min_element(ms);
+  fmt::print(stderr, "{}: {:.4f} ms, the best of {}\n", key_of(op), *best, choices.size());
+  return choices[best - ms.begin()];
 }
 
 }  // namespace
 
+std::string key_of(const op::Matmul& op) {
+  return fmt::format("matmul {}x{}x{} {}{} types {} {} aligned {}{}{}{}", op.m, op.n, op.k,
+                     op.transpose_a ? 't' : 'n', op.transpose_b ? 't' : 'n', size_of(op.a.type),
+                     size_of(op.out.type), operand_alignment(op), op.bias ? " bias" : "",
+                     op.addend ? " addend" : "", op.gelu ? " gelu" : "");
+}
+
+void fill_at_random(const op::Matmul& op, const Site& site) {
+  for (const Tensor& operand : {op.a, op.b, op.addend, op.bias}) {
+    if (operand) launch(op::Initialize{.weight = operand, .deviation = 0.1F}, site);
+  }
+}
+
 struct Matmuls::State {
   bool tune = false;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle;
-  DiskCache cache{cache_scope()};
+  DiskCache cache{tuning_scope()};
   std::map<std::string, Choice> choices;
 
   /// A cache entry is the fusion's byte, then the algorithm's.
@@ -136,7 +103,7 @@ struct Matmuls::State {
     }
     if (all.empty()) throw std::runtime_error("cuBLASLt has no algorithm for " + key_of(op));
     if (!timed) return all.front();
-    Choice best = Contest(op, site, workspace).winner(std::move(all));
+    Choice best = fastest(std::move(all), op, site, workspace);
     remember(op, best);
     return best;
   }
@@ -160,6 +127,12 @@ void Matmuls::run(const op::Matmul& op, const Site& site, void* workspace) {
   const std::string key = key_of(op);
   const Choice& choice = state_->choices.at(key);
   check(choice.product->run(op, choice.algorithm, site, workspace), key);
+}
+
+std::string Matmuls::tuning_scope() {
+  const cudaDeviceProp device = device_properties();
+  return fmt::format("{}, {} SMs, cuBLASLt {}", device.name, device.multiProcessorCount,
+                     library_version());
 }
 
 std::string Matmuls::library_version() {

@@ -9,6 +9,12 @@
 
 namespace parorch::cuda {
 
+/// All that the choice of an algorithm depends on, beside the device.
+std::string key_of(const op::Matmul& op);
+
+/// Before timing: zeros draw less power than real values, and would flatter some algorithms.
+void fill_at_random(const op::Matmul& op, const Site& site);
+
 class Matmuls {
  public:
   /// What NVIDIA recommends for Hopper. Each stream that runs products needs its own.
@@ -26,6 +32,8 @@ class Matmuls {
   void run(const op::Matmul& op, const Site& site, void* workspace);
 
   static std::string library_version();
+  /// For DiskCache.
+  static std::string tuning_scope();
 
  private:
   struct State;

@@ -22,6 +22,14 @@ std::future<std::unique_ptr<CudnnAttention>> start_cudnn(
   return {};
 }
 
+/// Nothing unless the instructions start with a product.
+std::optional<Fusible> fusible_in(std::span<const Instruction> instructions) {
+  const auto* product = std::get_if<op::Matmul>(&instructions[0].op);
+  if (product == nullptr) return std::nullopt;
+  const bool paired = instructions[0].paired && instructions.size() > 1;
+  return Fusible{*product, paired ? &instructions[1].op : nullptr};
+}
+
 }  // namespace
 
 void* Operations::workspace(Stream stream) {
@@ -33,11 +41,16 @@ void* Operations::workspace(Stream stream) {
 void Operations::prepare(std::span<const Instruction> instructions, const Site& site,
                          const std::function<void()>& tick) {
   auto compiling = start_cudnn(instructions);
-  for (const Instruction& instruction : instructions) {
-    if (const auto* op = std::get_if<op::Matmul>(&instruction.op)) {
-      matmuls_.prepare(*op, site, workspace(instruction.stream));
-      tick();
-    }
+  for (auto rest = instructions; !rest.empty(); rest = rest.subspan(1)) {
+    const std::optional<Fusible> work = fusible_in(rest);
+    if (!work) continue;
+    matmuls_.prepare(work->product, site, workspace(rest[0].stream));
+    const auto apart = [&] {
+      issue_alone(rest[0], site);
+      if (work->then != nullptr) issue_alone(rest[1], site);
+    };
+    fusions_.prepare(*work, apart, site);
+    tick();
   }
   try {
     if (compiling.valid()) cudnn_ = compiling.get();
@@ -46,7 +59,17 @@ void Operations::prepare(std::span<const Instruction> instructions, const Site& 
   }
 }
 
-void Operations::issue(const Instruction& instruction, const Site& site) {
+int Operations::issue(std::span<const Instruction> instructions, const Site& site) {
+  const std::optional<Fusible> work = fusible_in(instructions);
+  const bool fused = work && fusions_.run(*work, site);
+  if (!fused) issue_alone(instructions[0], site);
+  if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
+    check(error, "starting " + describe(instructions[0]));
+  }
+  return fused && work->then != nullptr ? 2 : 1;
+}
+
+void Operations::issue_alone(const Instruction& instruction, const Site& site) {
   std::visit(
       [&]<class Body>(const Body& op) {
         if constexpr (op::Communication<Body>) {
@@ -62,9 +85,6 @@ void Operations::issue(const Instruction& instruction, const Site& site) {
         }
       },
       instruction.op);
-  if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
-    check(error, "starting " + describe(instruction));
-  }
 }
 
 std::int64_t Operations::workspace_bytes() const {

@@ -7,6 +7,7 @@
 
 #include "worker/cuda/communicators.hpp"
 #include "worker/cuda/cudnn/attention.hpp"
+#include "worker/cuda/fusions.hpp"
 #include "worker/cuda/matmul.hpp"
 #include "worker/cuda/runtime/handles.hpp"
 
@@ -15,14 +16,16 @@ namespace parorch::cuda {
 class Operations {
  public:
   Operations(const Communicators& communicators, bool tune)
-      : communicators_(communicators), matmuls_(tune) {}
+      : communicators_(communicators), matmuls_(tune), fusions_(tune) {}
 
   /// Tunes and compiles what the instructions need, which may overwrite any of their tensors.
   /// They have one shape of attention. `tick` is called as it gets on.
   void prepare(std::span<const Instruction> instructions, const Site& site,
                const std::function<void()>& tick);
 
-  void issue(const Instruction& instruction, const Site& site);
+  /// Queues the first of `instructions`, with the second if they are paired and one kernel does
+  /// both. Returns how many it queued.
+  int issue(std::span<const Instruction> instructions, const Site& site);
 
   /// What the libraries have been given beside the arena.
   [[nodiscard]] std::int64_t workspace_bytes() const;
@@ -33,9 +36,11 @@ class Operations {
 
  private:
   void* workspace(Stream stream);
+  void issue_alone(const Instruction& instruction, const Site& site);
 
   const Communicators& communicators_;
   Matmuls matmuls_;
+  Fusions fusions_;
   std::array<DeviceMemory, kStreams> workspaces_;
   std::unique_ptr<CudnnAttention> cudnn_;
   std::string cudnn_problem_;

@@ -59,21 +59,26 @@ StepRunner::StepRunner(const std::vector<Instruction>& step, Operations& operati
   }
 }
 
-void StepRunner::issue_one(int index, cudaStream_t stream) {
-  const Instruction& instruction = step_[index];
+int StepRunner::issue_first(std::span<const Instruction> instructions, cudaStream_t stream) {
+  const Instruction& instruction = instructions[0];
   const NvtxRange range(describe(instruction));
+  const auto mark = [&](bool entered) {
+    const std::optional<int> index = index_in(step_, instruction);
+    if (index) marks_.leave(instruction.stream, *index, entered, stream);
+  };
   const bool communicates = group_of(instruction.op).has_value();
-  if (communicates) marks_.leave(instruction.stream, index, true, stream);
-  operations_.issue(instruction, {site_.arena, site_.offsets, stream});
+  if (communicates) mark(true);
+  const int issued = operations_.issue(instructions, {site_.arena, site_.offsets, stream});
   // A mark for each microbatch keeps a long step without communication from looking stalled.
   const bool later_microbatch =
       std::holds_alternative<op::Embed>(instruction.op) && instruction.label.microbatch > 0;
-  if (communicates || later_microbatch) marks_.leave(instruction.stream, index, false, stream);
+  if (communicates || later_microbatch) mark(false);
+  return issued;
 }
 
 void StepRunner::issue(std::uint64_t* stamps) {
   constexpr std::string_view kDoing = "ordering the streams";
-  for (int index = 0; index < std::ssize(step_); ++index) {
+  for (std::size_t index = 0; index < step_.size();) {
     const Instruction& instruction = step_[index];
     cudaStream_t stream = site_.stream;
     if (instruction.stream != Stream::main) {
@@ -84,10 +89,13 @@ void StepRunner::issue(std::uint64_t* stamps) {
     for (const int earlier : instruction.after) {
       check(cudaStreamWaitEvent(stream, ends_[earlier].get()), kDoing);
     }
-    if (stamps != nullptr) launch_stamp(stamps++, stream);
-    issue_one(index, stream);
-    if (stamps != nullptr) launch_stamp(stamps++, stream);
-    if (ends_[index]) check(cudaEventRecord(ends_[index].get(), stream), kDoing);
+    const bool stamped = stamps != nullptr && !std::holds_alternative<op::Join>(instruction.op);
+    if (stamped) launch_stamp(stamps + 2 * index, stream);
+    const std::size_t next = index + issue_first(std::span(step_).subspan(index), stream);
+    if (stamped) launch_stamp(stamps + 2 * index + 1, stream);
+    for (; index < next; ++index) {
+      if (ends_[index]) check(cudaEventRecord(ends_[index].get(), stream), kDoing);
+    }
   }
 }
 
@@ -102,18 +110,13 @@ Graph StepRunner::capture(std::uint64_t* stamps) {
   cudaGraphExec_t graph = nullptr;
   check(cudaGraphInstantiateWithFlags(&graph, raw, cudaGraphInstantiateFlagUseNodePriority),
         kDoing);
-  Graph owned(graph);
-  check(cudaGraphUpload(graph, site_.stream), kDoing);
-  return owned;
+  // No cudaGraphUpload: driver 580 crashes in it on the edges of NCCL's implicit launch order.
+  return Graph(graph);
 }
 
 void StepRunner::issue_in_order(std::span<const Instruction> instructions) {
-  for (const Instruction& instruction : instructions) {
-    if (const auto index = index_in(step_, instruction)) {
-      issue_one(*index, site_.stream);
-    } else {
-      operations_.issue(instruction, site_);
-    }
+  while (!instructions.empty()) {
+    instructions = instructions.subspan(issue_first(instructions, site_.stream));
   }
 }
 

@@ -35,7 +35,8 @@ class StepRunner {
   StepRunner(const std::vector<Instruction>& step, Operations& operations, const Marks& marks,
              const Site& site);
 
-  /// With `stamps`, the device's clock before and after instruction i goes to 2i and 2i + 1.
+  /// With `stamps`, the device's clock before and after instruction i goes to 2i and 2i + 1,
+  /// unless it has no kernel of its own.
   void issue(std::uint64_t* stamps = nullptr);
   Graph capture(std::uint64_t* stamps = nullptr);
 
@@ -43,7 +44,8 @@ class StepRunner {
   void issue_in_order(std::span<const Instruction> instructions);
 
  private:
-  void issue_one(int index, cudaStream_t stream);
+  /// Operations::issue, with names and marks.
+  int issue_first(std::span<const Instruction> instructions, cudaStream_t stream);
 
   const std::vector<Instruction>& step_;
   Operations& operations_;

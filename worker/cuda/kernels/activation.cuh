@@ -16,17 +16,22 @@ __device__ float tanh_for(float x) {
 }
 
 inline constexpr float kGeluScale = 0.7978845608F;  // sqrt(2 / pi)
-inline constexpr float kGeluCubic = 0.044715F;
+inline constexpr float kGeluCubic = 0.044715F * kGeluScale;
+
+template <class T>
+__device__ float gelu_tanh(float x) {
+  return tanh_for<T>(x * (kGeluScale + kGeluCubic * (x * x)));
+}
 
 template <class T>
 __device__ float gelu(float x) {
-  return 0.5F * x * (1 + tanh_for<T>(kGeluScale * x * (1 + kGeluCubic * x * x)));
+  return 0.5F * x + 0.5F * x * gelu_tanh<T>(x);
 }
 
 template <class T>
 __device__ float gelu_slope(float x) {
-  const float t = tanh_for<T>(kGeluScale * x * (1 + kGeluCubic * x * x));
-  return 0.5F * (1 + t + x * (1 - t * t) * kGeluScale * (1 + 3 * kGeluCubic * x * x));
+  const float t = gelu_tanh<T>(x);
+  return (0.5F + 0.5F * t) + (1 - t * t) * (x * (0.5F * kGeluScale + 1.5F * kGeluCubic * (x * x)));
 }
 
 template <class T>

@@ -24,16 +24,22 @@ __device__ void store_master(T* weight, std::int16_t* remainder, int64_t i,
                              const Floats<N>& master) {
   if constexpr (std::is_same_v<T, float>) {
     store(weight + i, master);
+  } else if constexpr (N == 1) {
+    const SplitFloat parts = split_float(master[0]);
+    weight[i] = __ushort_as_bfloat16(parts.bf16);
+    remainder[i] = parts.remainder;
   } else {
-    Pack<std::uint16_t, N> high;
+    Pack<Bf16, N> high;
     Pack<std::int16_t, N> low;
 #pragma unroll
-    for (int j = 0; j < N; ++j) {
-      const SplitFloat parts = split_float(master[j]);
-      high[j] = parts.bf16;
-      low[j] = parts.remainder;
+    for (int j = 0; j < N; j += 2) {
+      // split_float, two at a time. The minimum keeps this device's NaN from rounding to zero.
+      const unsigned a = min(__float_as_int(master[j]), 0x7fc00000);
+      const unsigned b = min(__float_as_int(master[j + 1]), 0x7fc00000);
+      high.pairs[j / 2] = __byte_perm(a + 0x8000U, b + 0x8000U, 0x7632);
+      low.pairs[j / 2] = __byte_perm(a, b, 0x5410);
     }
-    store_raw(reinterpret_cast<std::uint16_t*>(weight) + i, high);
+    store_raw(weight + i, high);
     store_raw(remainder + i, low);
   }
 }
@@ -53,10 +59,14 @@ struct AdamRun {
   }
 
   __device__ float master(int j) const {
-    if constexpr (std::is_same_v<T, Bf16>) {
-      return join_float({__bfloat16_as_ushort(weight[j]), remainder[j]});
-    } else {
+    if constexpr (std::is_same_v<T, float>) {
       return weight[j];
+    } else if constexpr (N == 1) {
+      return join_float({__bfloat16_as_ushort(weight.values[0]), remainder.values[0]});
+    } else {
+      const unsigned pair = remainder.pairs[j / 2];
+      const int low = j % 2 == 0 ? static_cast<std::int16_t>(pair) : static_cast<int>(pair) >> 16;
+      return __uint_as_float(__float_as_uint(weight[j]) + low);
     }
   }
 
@@ -71,11 +81,12 @@ struct AdamRun {
     for (int j = 0; j < N; ++j) {
       mean[j] += kNewMean * (grad[j] - mean[j]);
       square[j] += kNewSquare * (grad[j] * grad[j] - square[j]);
-      // The approximate root and quotient are good to two units in the last place.
+      // The approximate root and reciprocal are good to two units in the last place.
       float root = square[j] * schedule.square_correction;
       asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(root));
-      const float change = __fdividef(schedule.lr * schedule.mean_correction * mean[j],
-                                      root + static_cast<float>(op::AdamW::kEps));
+      float inverse = root + static_cast<float>(op::AdamW::kEps);
+      asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(inverse));
+      const float change = schedule.lr * schedule.mean_correction * mean[j] * inverse;
       updated[j] = master(j) - (decay(j) * master(j) + change);
     }
     store_master(state.weight, state.remainder, i, updated);

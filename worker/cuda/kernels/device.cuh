@@ -1,88 +1,18 @@
-// What the kernels share: wide loads and stores, sums over a block, and the choice of a template.
+// What the kernels share: sums over a block, and the choice of a template.
 #pragma once
-
-#include <cuda_bf16.h>
 
 #include <type_traits>
 
 #include "worker/cuda/kernels/launch.hpp"
+#include "worker/cuda/kernels/pack.cuh"
 
 namespace parorch::cuda {
-
-using Bf16 = __nv_bfloat16;
-using std::int64_t;
 
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 inline constexpr int kThreads = 256;
 /// Elements that a thread moves at once where sizes and addresses allow; else it moves one.
 inline constexpr int kWide = 8;
-
-template <class T, int N>
-struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
-  T values[N];
-  __device__ T& operator[](int i) { return values[i]; }
-  __device__ const T& operator[](int i) const { return values[i]; }
-};
-
-template <int N>
-using Floats = Pack<float, N>;
-
-/// The built-in type of a pack's alignment. Copying a pack as such keeps the access whole, where
-/// the compiler would otherwise move a bf16 at a time.
-template <class P>
-using WordOf = std::conditional_t<
-    alignof(P) == 16, uint4,
-    std::conditional_t<alignof(P) == 8, uint2,
-                       std::conditional_t<alignof(P) == 4, unsigned, unsigned short>>>;
-
-template <class P>
-__device__ void copy_words(void* target, const void* source) {
-#pragma unroll
-  for (unsigned i = 0; i < sizeof(P) / alignof(P); ++i) {
-    static_cast<WordOf<P>*>(target)[i] = static_cast<const WordOf<P>*>(source)[i];
-  }
-}
-
-template <int N, class T>
-__device__ Pack<T, N> load_raw(const T* source) {
-  WordOf<Pack<T, N>> words[sizeof(Pack<T, N>) / alignof(Pack<T, N>)];
-  copy_words<Pack<T, N>>(words, source);
-  Pack<T, N> pack;
-  memcpy(static_cast<void*>(&pack), words, sizeof pack);
-  return pack;
-}
-
-template <int N, class T>
-__device__ void store_raw(T* target, const Pack<T, N>& pack) {
-  WordOf<Pack<T, N>> words[sizeof(Pack<T, N>) / alignof(Pack<T, N>)];
-  memcpy(words, &pack, sizeof pack);
-  copy_words<Pack<T, N>>(target, words);
-}
-
-template <class To, class From, int N>
-__device__ Pack<To, N> convert(const Pack<From, N>& pack) {
-  Pack<To, N> converted;
-#pragma unroll
-  for (int i = 0; i < N; ++i) converted[i] = static_cast<To>(pack[i]);
-  return converted;
-}
-
-template <int N, class T>
-__device__ Floats<N> load(const T* source) {
-  return convert<float>(load_raw<N>(source));
-}
-
-template <int N, class T>
-__device__ void store(T* target, const Floats<N>& values) {
-  store_raw(target, convert<T>(values));
-}
-
-template <int N>
-__device__ void operator+=(Floats<N>& sum, const Floats<N>& more) {
-#pragma unroll
-  for (int i = 0; i < N; ++i) sum[i] += more[i];
-}
 
 /// The first of the N elements that this thread has in a one-dimensional grid.
 template <int N>

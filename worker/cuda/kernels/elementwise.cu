@@ -51,9 +51,9 @@ __global__ void gelu_backward_kernel(const T* __restrict__ x, T* __restrict__ gr
 #pragma unroll
     for (int r = 0; r < kInFlight; ++r) {
       if (row + r * stride >= rows) continue;
-      Floats<N> values = convert<float>(grads[r]);
+      Floats<N> values = widen(grads[r]);
 #pragma unroll
-      for (int j = 0; j < N; ++j) values[j] *= gelu_slope<T>(static_cast<float>(inputs[r][j]));
+      for (int j = 0; j < N; ++j) values[j] *= gelu_slope<T>(inputs[r][j]);
       store(grad + (row + r * stride) * columns + column, values);
       sum += values;
     }

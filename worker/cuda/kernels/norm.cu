@@ -57,6 +57,7 @@ __device__ float input_gradient(float g, float h, float scale, float mean_g, flo
 }
 
 constexpr int kBackwardThreads = 512;
+constexpr int kRowsAhead = 3;
 
 /// A thread's share of one row: `Packs` runs of kWide columns.
 template <class T, int Packs>
@@ -84,9 +85,19 @@ struct RowShare {
     return share;
   }
 
-  __device__ float normalised(int p, int j) const {
-    return (static_cast<float>(x[p][j]) - mean) * scale;
+  /// Registers hold too few rows to keep memory busy, so later ones are sent for by the L2 cache.
+  __device__ static void prefetch(const BackwardOperands<T>& in, int64_t row) {
+#pragma unroll
+    for (int p = 0; p < Packs; ++p) {
+      if (row >= in.rows || column(p) >= in.columns) continue;
+      for (const T* matrix : {in.grad_out, in.x, in.grad_residual}) {
+        if (matrix == nullptr) continue;
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(matrix + row * in.columns + column(p)));
+      }
+    }
   }
+
+  __device__ float normalised(int p, int j) const { return (x[p][j] - mean) * scale; }
 };
 
 /// Sums two values over the x axis of a block. `turn` alternates, which saves a barrier a call.
@@ -116,21 +127,26 @@ __global__ void __launch_bounds__(kBackwardThreads)
   Floats<kWide> sums[3][Packs] = {};
   const int64_t stride = int64_t{gridDim.x} * blockDim.y;
   int64_t first_row = int64_t{blockIdx.x} * blockDim.y;
-  Share next = Share::fetch(in, first_row + threadIdx.y);
+  constexpr bool kRoomForNext = Packs == 1;
+  Share next = Share::fetch(in, kRoomForNext ? first_row + threadIdx.y : in.rows);
+  for (int ahead = 1; ahead < kRowsAhead; ++ahead) {
+    Share::prefetch(in, first_row + threadIdx.y + ahead * stride);
+  }
   for (int turn = 0; first_row < in.rows; first_row += stride, turn ^= 1) {
     const int64_t row = first_row + threadIdx.y;
-    const Share own = next;
-    next = Share::fetch(in, row + stride);
+    const Share own = kRoomForNext ? next : Share::fetch(in, row);
+    if (kRoomForNext) next = Share::fetch(in, row + stride);
+    Share::prefetch(in, row + kRowsAhead * stride);
     float sum_g = 0;
     float sum_gh = 0;
 #pragma unroll
     for (int p = 0; p < Packs; ++p) {
 #pragma unroll
       for (int j = 0; j < kWide; ++j) {
-        const auto grad = static_cast<float>(own.grad_out[p][j]);
+        const auto grad = own.grad_out[p][j];
         const float grad_h = grad * own.normalised(p, j);
-        sum_g += grad * static_cast<float>(weight[p][j]);
-        sum_gh += grad_h * static_cast<float>(weight[p][j]);
+        sum_g += grad * weight[p][j];
+        sum_gh += grad_h * weight[p][j];
         sums[0][p][j] += grad_h;
         sums[1][p][j] += grad;
       }
@@ -140,11 +156,11 @@ __global__ void __launch_bounds__(kBackwardThreads)
 #pragma unroll
     for (int p = 0; p < Packs; ++p) {
       if (row >= in.rows || Share::column(p) >= in.columns) continue;
-      Floats<kWide> grad_x = convert<float>(own.grad_residual[p]);
+      Floats<kWide> grad_x = widen(own.grad_residual[p]);
       sums[2][p] += grad_x;
 #pragma unroll
       for (int j = 0; j < kWide; ++j) {
-        const float g = static_cast<float>(own.grad_out[p][j]) * static_cast<float>(weight[p][j]);
+        const float g = own.grad_out[p][j] * weight[p][j];
         grad_x[j] += input_gradient(g, own.normalised(p, j), own.scale, total.x * per_column,
                                     total.y * per_column);
       }

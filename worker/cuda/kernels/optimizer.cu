@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(kThreads)
     for (int r = 0; r < kInFlight; ++r) {
       const int i = first + r * kThreads * N;
       if (i >= count) continue;
-      Floats<N> g = convert<float>(grads[r]);
+      Floats<N> g = widen(grads[r]);
       sum += squares_in(g, i, counted);
 #pragma unroll
       for (int j = 0; j < N; ++j) g[j] *= scale;

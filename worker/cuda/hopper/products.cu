@@ -1,0 +1,256 @@
+#include <dlfcn.h>
+
+#include <stdexcept>
+
+#include "worker/cuda/hopper/pipeline.cuh"
+#include "worker/cuda/hopper/products.hpp"
+#include "worker/cuda/kernels/activation.cuh"
+#include "worker/cuda/kernels/adamw.cuh"
+
+namespace parorch::cuda::hopper {
+namespace {
+
+__device__ int lane() { return static_cast<int>(threadIdx.x % kWarp); }
+
+/// Asks the L2 cache for kRowsInFlight of the strip's rows, if it has them.
+template <class... T>
+__device__ void prefetch_rows(const Strip& strip, int first, const T*... matrices) {
+  if (lane() != 0 || first >= strip.rows) return;
+#pragma unroll 1
+  for (int r = first; r < first + kRowsInFlight; ++r) {
+    (prefetch_to_l2(matrices + strip.index(r, 0), sizeof(T) * kTileColumns), ...);
+  }
+}
+
+/// The operations keep a partial sum for every 32 rows, so a tile has one more than it has strips.
+constexpr int kRowsToASum = 32;
+
+/// Calls `write(i, sum)` for the strip's partial sum, numbered down the matrix, and for the spare.
+template <class Sum, class Write>
+__device__ void write_sum(const Strip& strip, const Sum& sum, Write write) {
+  const int first = strip.row / kTileRows * (kTileRows / kRowsToASum);
+  write(first + strip.number, sum);
+  if (strip.number == 0) write(first + kStrips, Sum{});
+}
+
+struct GeluEpilogue {
+  const Bf16* bias;
+  Bf16 *out, *activated;
+
+  __device__ void prefetch(const Strip& /*strip*/) const {}
+
+  __device__ void finish(const Strip& strip) const {
+    const int c = lane() * kWide;
+    const Floats<kWide> own_bias = load<kWide>(bias + strip.column + c);
+#pragma unroll 1
+    for (int first = 0; first < strip.rows; first += kRowsInFlight) {
+      Floats<kWide> values[kRowsInFlight];
+#pragma unroll
+      for (int r = 0; r < kRowsInFlight; ++r) values[r] = load<kWide>(&strip.values[first + r][c]);
+#pragma unroll
+      for (int r = 0; r < kRowsInFlight; ++r) {
+        values[r] += own_bias;
+        store(out + strip.index(first + r, c), values[r]);
+#pragma unroll
+        for (int j = 0; j < kWide; ++j) values[r][j] = gelu<Bf16>(values[r][j]);
+        store(activated + strip.index(first + r, c), values[r]);
+      }
+    }
+  }
+};
+
+struct GeluBackwardEpilogue {
+  const Bf16* x;
+  Bf16* grad;
+  float* partial;
+
+  __device__ void prefetch(const Strip& strip) const {
+    for (int first = 0; first < strip.rows; first += kRowsInFlight) prefetch_rows(strip, first, x);
+  }
+
+  __device__ void finish(const Strip& strip) const {
+    const int c = lane() * kWide;
+    Floats<kWide> sum{};
+    Pack<Bf16, kWide> inputs[kRowsInFlight];
+#pragma unroll
+    for (int r = 0; r < kRowsInFlight; ++r) inputs[r] = load_raw<kWide>(x + strip.index(r, c));
+#pragma unroll 1
+    for (int first = 0; first < strip.rows; first += kRowsInFlight) {
+      Floats<kWide> own[kRowsInFlight];
+      Floats<kWide> values[kRowsInFlight];
+#pragma unroll
+      for (int r = 0; r < kRowsInFlight; ++r) {
+        own[r] = widen(inputs[r]);
+        values[r] = load<kWide>(&strip.values[first + r][c]);
+        const int next = min(first + kRowsInFlight + r, strip.rows - 1);
+        inputs[r] = load_raw<kWide>(x + strip.index(next, c));
+      }
+#pragma unroll
+      for (int r = 0; r < kRowsInFlight; ++r) {
+#pragma unroll
+        for (int j = 0; j < kWide; ++j) values[r][j] *= gelu_slope<Bf16>(own[r][j]);
+        store(grad + strip.index(first + r, c), values[r]);
+        sum += values[r];
+      }
+    }
+    write_sum(strip, sum, [&](int64_t i, const Floats<kWide>& value) {
+      store(partial + i * strip.n + strip.column + c, value);
+    });
+  }
+};
+
+/// The gradient is stored too, for `verify` to read.
+struct AdamWEpilogue {
+  static_assert(kRowsToASum * kTileColumns == op::kSquaresChunk);
+  static constexpr int kRun = 4;
+  static constexpr int kRunsInRow = kTileColumns / (kWarp * kRun);
+  static constexpr int kRowsAhead = 2 * kRowsInFlight;
+  static constexpr int kRuns = kRowsInFlight * kRunsInRow;
+
+  AdamState<Bf16> state;
+  Bf16* grad;
+  const op::Schedule* schedule;
+  float* squares;
+  float weight_decay;
+  bool accumulate, counted;
+
+  /// Three warps cannot keep memory busy by their loads alone.
+  __device__ void prefetch(const Strip& strip, int first) const {
+    prefetch_rows(strip, first, state.weight, state.remainder, state.mean, state.square);
+  }
+
+  __device__ void prefetch(const Strip& strip) const {
+    for (int first = 0; first < kRowsAhead; first += kRowsInFlight) prefetch(strip, first);
+  }
+
+  __device__ void finish(const Strip& strip) const {
+    const op::Schedule now = *schedule;
+    const auto column = [](int run) { return (run % kRunsInRow * kWarp + lane()) * kRun; };
+    float sum = 0;
+#pragma unroll 1
+    for (int first = 0; first < strip.rows; first += kRowsInFlight) {
+      const int64_t base = strip.index(first, 0);
+      const auto index = [&](int run) { return base + (run / kRunsInRow * strip.n + column(run)); };
+      AdamRun<Bf16, kRun> runs[kRuns];
+      Pack<Bf16, kRun> earlier[kRuns] = {};
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run) {
+        runs[run].fetch(state, index(run));
+        if (accumulate) earlier[run] = load_raw<kRun>(grad + index(run));
+      }
+      prefetch(strip, first + kRowsAhead);
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run) {
+        Floats<kRun> g = load<kRun>(&strip.values[first + run / kRunsInRow][column(run)]);
+        g += widen(earlier[run]);
+        const Pack<Bf16, kRun> rounded = narrow<Bf16>(g);
+        store_raw(grad + index(run), rounded);
+        g = widen(rounded);
+#pragma unroll
+        for (int j = 0; j < kRun; ++j) sum += g[j] * g[j];
+        runs[run].update(state, index(run), g, now, [&](int) { return now.lr * weight_decay; });
+      }
+    }
+    write_sum(strip, counted ? warp_reduce(sum) : 0, [&](int i, float value) {
+      if (lane() == 0) squares[(int64_t{i} * strip.n + strip.column) / kTileColumns] = value;
+    });
+  }
+};
+
+/// A row-major matrix, to be copied in boxes.
+CUtensorMap map_of(void* matrix, int64_t rows, int64_t columns) {
+  // From the driver at run time, so that the worker still starts on a machine without one.
+  static const auto encode = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuTensorMapEncodeTiled"));
+  const cuuint64_t size[] = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows)};
+  const cuuint64_t row_bytes[] = {sizeof(Bf16) * columns};
+  const cuuint32_t box[] = {kBox, kBox};
+  const cuuint32_t steps[] = {1, 1};
+  CUtensorMap map{};
+  if (encode == nullptr || encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, matrix, size,
+                                  row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                  CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
+    throw std::runtime_error("the driver refused to describe a matrix to the copy engine");
+  }
+  return map;
+}
+
+int device_attribute(cudaDeviceAttr attribute) {
+  int device = 0;
+  int value = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&value, attribute, device);
+  return value;
+}
+
+bool fits(const op::Matmul& product, bool transpose_a, bool transpose_b) {
+  return product.a.type == DType::bf16 && product.out.type == DType::bf16 &&
+         product.transpose_a == transpose_a && product.transpose_b == transpose_b &&
+         product.m % (kCluster * kTileRows) == 0 && product.n % kTileColumns == 0 &&
+         product.k % kBox == 0 &&
+         aligned(product.a, product.b, product.out, product.bias, product.gelu) &&
+         device_attribute(cudaDevAttrComputeCapabilityMajor) == 9;
+}
+
+template <bool TransposeA, bool TransposeB, class Epilogue>
+void launch_product(const op::Matmul& op, const Epilogue& epilogue, const Site& site) {
+  const Problem problem{
+      TransposeA ? map_of(site.at(op.a), op.k, op.m) : map_of(site.at(op.a), op.m, op.k),
+      TransposeB ? map_of(site.at(op.b), op.n, op.k) : map_of(site.at(op.b), op.k, op.n),
+      static_cast<int>(op.m), static_cast<int>(op.n), static_cast<int>(op.k)};
+  // As few clusters as finish in the same number of rounds, which leaves room for other streams.
+  const int64_t pairs = op.m / (kCluster * kTileRows) * (op.n / kTileColumns);
+  const int64_t rounds =
+      ceil_div(pairs, device_attribute(cudaDevAttrMultiProcessorCount) / kCluster);
+  const auto kernel = product_kernel<TransposeA, !TransposeB, Epilogue>;
+  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes);
+  kernel<<<kCluster * blocks_for(pairs, rounds), kBlockThreads, kSharedBytes, site.stream>>>(
+      problem, epilogue);
+}
+
+bool all_or_none(Range range, int64_t count) { return range.size() == 0 || range.size() == count; }
+
+}  // namespace
+
+bool supports(const op::Matmul& with_gelu) {
+  return with_gelu.gelu && with_gelu.bias && !with_gelu.addend && fits(with_gelu, false, true);
+}
+
+void launch(const op::Matmul& with_gelu, const Site& site) {
+  const GeluEpilogue epilogue{site.at<Bf16>(with_gelu.bias), site.at<Bf16>(with_gelu.out),
+                              site.at<Bf16>(with_gelu.gelu)};
+  launch_product<false, true>(with_gelu, epilogue, site);
+}
+
+bool supports(const op::Matmul& product, const op::GeluBackward& then) {
+  return then.grad == product.out && then.columns == product.n && !product.bias &&
+         !product.addend && !product.gelu && aligned(then.x, then.partial) &&
+         then.partial.count * kRowsToASum == product.out.count && fits(product, false, false);
+}
+
+void launch(const op::Matmul& product, const op::GeluBackward& then, const Site& site) {
+  const GeluBackwardEpilogue epilogue{site.at<Bf16>(then.x), site.at<Bf16>(then.grad),
+                                      site.at<float>(then.partial)};
+  launch_product<false, false>(product, epilogue, site);
+}
+
+bool supports(const op::Matmul& product, const op::AdamW& then) {
+  return then.grad == product.out && (!product.addend || product.addend == product.out) &&
+         !product.bias && !product.gelu && then.squares && !then.total_squares &&
+         all_or_none(then.decayed, then.grad.count) && all_or_none(then.counted, then.grad.count) &&
+         aligned(then.weight, then.remainder, then.mean, then.square) && fits(product, true, false);
+}
+
+void launch(const op::Matmul& product, const op::AdamW& then, const Site& site) {
+  const AdamWEpilogue epilogue{.state = state_of<Bf16>(then, site),
+                               .grad = site.at<Bf16>(then.grad),
+                               .schedule = site.at<op::Schedule>(then.schedule),
+                               .squares = site.at<float>(then.squares),
+                               .weight_decay = then.decayed.size() > 0 ? then.weight_decay : 0,
+                               .accumulate = static_cast<bool>(product.addend),
+                               .counted = then.counted.size() > 0};
+  launch_product<true, false>(product, epilogue, site);
+}
+
+}  // namespace parorch::cuda::hopper
