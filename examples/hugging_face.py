@@ -46,7 +46,9 @@ def build_model(bench: Benchmark) -> Any:
     config = transformers.AutoConfig.from_pretrained(folder) if folder else _describe(shape)
     config.update({"use_cache": False, **dict.fromkeys(NO_DROPOUT[shape.family], 0.0)})
     factory: Any = transformers.AutoModelForCausalLM
-    model = factory.from_pretrained(folder, config=config) if folder else factory.from_config(config)
+    model = (
+        factory.from_pretrained(folder, config=config) if folder else factory.from_config(config)
+    )
     if bench.config.recompute == "full":
         model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
     bench.reporter.report(attention=model.config._attn_implementation)

@@ -61,7 +61,9 @@ def main() -> None:
     parameters = list(model.parameters())
     bench.reporter.report(parameters=sum(p.numel() for p in parameters))
     optimizer = torch.optim.AdamW(
-        **bench.adamw((p for p in parameters if p.dim() > 1), (p for p in parameters if p.dim() < 2))
+        **bench.adamw(
+            (p for p in parameters if p.dim() > 1), (p for p in parameters if p.dim() < 2)
+        )
     )
 
     def train_step(microbatches: list[torch.Tensor]) -> tuple[torch.Tensor, Any]:

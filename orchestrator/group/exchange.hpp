@@ -17,7 +17,7 @@ namespace parorch {
 struct ConnectionId {
   int node = 0;
   int number = 0;
-  auto operator<=>(const ConnectionId&) const = default;
+  bool operator<(const ConnectionId& other) const { return std::pair(node, number) < std::pair(other.node, other.number); }
 };
 
 class Exchange {

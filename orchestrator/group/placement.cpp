@@ -73,7 +73,7 @@ std::string launch_order(const GroupSpec& spec, const GroupPlacement& placement,
                    {"TORCHELASTIC_RUN_ID", fmt::format("parorch-{}", master_port)},
                    {"TORCHELASTIC_RESTART_COUNT", "0"},
                    {"TORCHELASTIC_MAX_RESTARTS", "0"}};
-  env.insert(spec.env.begin(), spec.env.end());
+  for (const auto& [name, value] : spec.env) env[name] = value;
   env.merge(defaults(spec));
   Json order = {{"command", spec.command}, {"env", env}, {"ranks", Json::array()}};
   for (int local = 0; local < plan.ranks; ++local) {

@@ -98,8 +98,7 @@ TEST_CASE("each library's way of running out of memory is OOM") {
        raised("RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling "
               "`cublasCreate(handle)`"),
        raised("torch.OutOfMemoryError: HIP out of memory. Tried to allocate 2.00 GiB."),
-       "terminate called after throwing an instance of 'std::bad_alloc'\n  what():  "
-       "std::bad_alloc\n",
+       "terminate called after throwing an instance of 'std::bad_alloc'\n",
        "[CUDA ERROR] at file train_gpt2.cu:410:\nout of memory\n",
        nccl("ncclUnhandledCudaError", "Failed to CUDA calloc async 608 bytes"),
        std::string(10'000, 'x') + " CUDA out of memory " + std::string(10'000, 'y'),

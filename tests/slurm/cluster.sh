@@ -101,6 +101,19 @@ stop_daemon() {
   rm -f "$dir/$1.pid"
 }
 
+# A step of a node that was set down goes on calling its srun for minutes. Only this cluster's
+# steps are in its namespace.
+stop_steps() {
+  local munged process
+  munged=/proc/$(cat "$dir/munged.pid" 2>/dev/null) || return 0
+  grep -qsx munged "$munged/comm" || return 0
+  for process in /proc/[0-9]*; do
+    if [ "$process/ns/net" -ef "$munged/ns/net" ] && grep -qsx slurmstepd "$process/comm"; then
+      kill -KILL "${process#/proc/}" || true
+    fi
+  done
+}
+
 case $verb in
 up)
   check_host
@@ -123,7 +136,9 @@ down)
       sleep 0.2
     done
   fi
-  for daemon in n1 n2 slurmctld munged; do stop_daemon "$daemon"; done
+  for daemon in n1 n2 slurmctld; do stop_daemon "$daemon"; done
+  stop_steps
+  stop_daemon munged
   ;;
 *) echo "usage: cluster.sh DIR up [PID] | run CMD... | down" >&2 && exit 2 ;;
 esac
