@@ -97,11 +97,11 @@ Verdict explain_victims(const GroupEvidence& group, const Accounts& accounts) {
     verdict.failure.evidence.push_back(waiter->lines.front());
     return verdict;
   }
+  // Also after its victims: a program closes its connections well before it has exited.
   std::vector<int> left;
   for (int number = 0; number < std::ssize(group.ranks); ++number) {
     const auto& exit = group.ranks.at(static_cast<std::size_t>(number)).exit;
-    if (exit && exit->at_s < first.at_s + kHeadStartS &&
-        !std::ranges::binary_search(victims, number)) {
+    if (exit && !std::ranges::binary_search(victims, number)) {
       left.push_back(number);
     }
   }

@@ -98,7 +98,8 @@ SpawnRequest through_srun(const SpawnRequest& request, const AllocatedNode& node
   srun.arguments = {"--nodes=1",  "--ntasks=1",   "--nodelist=" + node.name,
                     "--overlap",  "--mem=0",      "--cpu-bind=none",
                     "--mpi=none", "--export=ALL", "--job-name=parorch-keeper"};
-  if (node.gpus > 0) srun.arguments.push_back(fmt::format("--gres=gpu:{}", node.gpus));
+  // Of the ways to ask for them, only --gpus works however the job asked for its own.
+  if (node.gpus > 0) srun.arguments.push_back(fmt::format("--gpus={}", node.gpus));
   srun.arguments.push_back(request.program);
   srun.arguments.insert(srun.arguments.end(), request.arguments.begin(), request.arguments.end());
   return srun;

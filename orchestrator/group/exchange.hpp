@@ -17,7 +17,9 @@ namespace parorch {
 struct ConnectionId {
   int node = 0;
   int number = 0;
-  bool operator<(const ConnectionId& other) const { return std::pair(node, number) < std::pair(other.node, other.number); }
+  bool operator<(const ConnectionId& other) const {
+    return std::pair(node, number) < std::pair(other.node, other.number);
+  }
 };
 
 class Exchange {

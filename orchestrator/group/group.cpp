@@ -191,14 +191,17 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     if (!node.done && !give_up_s_) {
       evidence_.launcher.flush();
       const std::vector<std::string> said = evidence_.launcher.last_lines();
-      note_trouble(
-          node,
-          fmt::format(fmt::runtime(node.socket.empty() ? "the keeper did not start on {}{}"
-                                                       : "lost node {}: its keeper ended{}"),
-                      node.host.empty() ? "this host" : node.host,
-                      said.empty() ? "" : " (" + said.back() + ")"),
-          "the node failed, or something killed parorch-keeper there: check sinfo -R and "
-          "dmesg");
+      const std::string host = node.host.empty() ? "this host" : node.host;
+      const std::string reason = said.empty() ? "" : " (" + said.back() + ")";
+      if (node.socket.empty()) {
+        note_trouble(
+            node, "the keeper did not start on " + host + reason,
+            "parorch must be at the same path on every node, and srun able to start a step there");
+      } else {
+        note_trouble(
+            node, "lost node " + host + ": its keeper ended" + reason,
+            "the node failed, or something killed parorch-keeper there: check sinfo -R and dmesg");
+      }
     }
     finish_if_clean();
   }

@@ -175,7 +175,7 @@ TEST_CASE("the cause is told from its victims") {
       {"a victim that faults", {{lost_peer().text, -SIGSEGV, 0.1}, {"", 3}}, Status::crash, 1},
       {"a shell's 137", {lost_peer(), {"Killed\n", 137}}, Status::crash, 1},
       {"Slurm's word on another rank", {{slurm_oom, kHangs}, {"", -SIGKILL}}, Status::oom, 1},
-      {"a rank that leaves", {lost_peer(0.3), {"", 0}}, Status::crash, 1},
+      {"a rank that leaves", {lost_peer(0.3), {"", 0, 1.5}}, Status::crash, 1},
       {"a swallowed OOM", {lost_peer(0.3), {"error: CUDA out of memory\n", 0}}, Status::oom, 1},
       {"a handled exception",
        {{raised("OSError: no cache"), kHangs, 0.1}, {"", 2, 0.9}},

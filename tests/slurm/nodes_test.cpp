@@ -90,18 +90,18 @@ TEST_CASE("a built-in rank that is killed or hangs on the second node is named")
 TEST_CASE("each node's ranks get all that the job holds there, and logs come back byte for byte") {
   const SlurmCluster* cluster = SlurmCluster::get();
   if (cluster == nullptr) return;
-  constexpr const char* kScript = "echo $SLURMD_NODENAME $GROUP_RANK $LOCAL_RANK/$LOCAL_WORLD_SIZE $MASTER_ADDR "
-              "$CUDA_VISIBLE_DEVICES $SLURM_CPUS_ON_NODE \"$0\"; cat \"$1\"";
+  constexpr const char* kScript =
+      "echo $SLURMD_NODENAME $GROUP_RANK $LOCAL_RANK/$LOCAL_WORLD_SIZE $MASTER_ADDR "
+      "$CUDA_VISIBLE_DEVICES $SLURM_CPUS_ON_NODE \"$0\"; cat \"$1\"";
   for (const char* options :
        {"--gres=gpu:2 --ntasks-per-node=1 --cpus-per-task=6 --mem=1000 env SLURM_LABELIO=1",
+        "--gpus=6 --ntasks-per-node=1 --cpus-per-task=6",
         "--ntasks-per-node=2 --gpus-per-task=1 --cpus-per-task=3 --mem-per-cpu=100",
         "--gpus-per-node=2 --ntasks-per-node=6 srun --nodes=1 --ntasks=1"}) {
     const TempDir folder;
     const Finished finished = cluster->run(
         allocated(options, folder, "exec --ranks 4") +
-        Words{"--", "sh", "-c",
-              kScript,
-              "a 'b' $(c)", std::string(kModel) + "/model.safetensors"});
+        Words{"--", "sh", "-c", kScript, "a 'b' $(c)", std::string(kModel) + "/model.safetensors"});
     INFO(std::string(options), finished.err);
     const Json record = finished.json();
     REQUIRE(record.at("status") == "ok");
