@@ -47,6 +47,7 @@ struct Config {
   int threads = 1;
   int warmup = 5;
   int steps = 20;
+  double duration_s = 0;  ///< 0 to run `steps`.
   int repeat = 1;
   int copies = 1;
   double lr = 1e-4;

@@ -3,6 +3,7 @@
 
 #include "common/base/error.hpp"
 #include "orchestrator/cli/running.hpp"
+#include "orchestrator/record/files.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/sweep/expand.hpp"
 
@@ -38,10 +39,23 @@ int run_one(Session& session, const Arguments& arguments, const RunTask& task,
   return has_status(result.records.at(0), Status::ok) ? 0 : 1;
 }
 
+std::filesystem::path trace_path(const std::string& name, const Config& config) {
+  if (!config.command.empty() || config.fault) {
+    throw InputError("--trace needs the built-in worker, and no fault");
+  }
+  std::filesystem::path path = std::filesystem::absolute(name.empty() ? "." : name);
+  if (!path.has_filename() || std::filesystem::is_directory(path)) {
+    throw InputError(fmt::format("--trace takes a file, and {} is a folder", path.string()));
+  }
+  require_writable(path.parent_path());
+  return path;
+}
+
 int run(Session& session, const Arguments& arguments) {
   RunTask task = resolve_task(session, arguments.keys);
   if (arguments.has("--dry-run"))
     task = resolve_task(session, dry_run_keys(task.run, arguments.keys));
+  if (arguments.has("--trace")) task.trace = trace_path(arguments.text("--trace"), task.run.config);
   return run_one(session, arguments, task, "run");
 }
 
@@ -64,7 +78,11 @@ Command run_command() {
   return {"run",
           "Run one config in a fresh worker group",
           "parorch run --model tiny --tp 2 --pp 2",
-          {out_option(), output_option(), retries_option(), dry_run_option()},
+          {out_option(),
+           output_option(),
+           retries_option(),
+           dry_run_option(),
+           {"--trace", "FILE", "Write all ranks' timelines of one step, for ui.perfetto.dev"}},
           true,
           run};
 }

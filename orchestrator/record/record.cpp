@@ -121,8 +121,9 @@ void add_machine(Json& machine, const GroupOutcome& group) {
 }
 
 void add_figures(Json& record, const GroupOutcome& group, bool outside) {
-  std::set<std::string> placed = {"arena_bytes", "peak_bytes", "device_bytes", "memory",
-                                  "machine",     "notes",      "global_batch"};
+  std::set<std::string> placed = {
+      "arena_bytes", "peak_bytes", "device_bytes", "memory",
+      "machine",     "notes",      "global_batch", protocol::kTimelineKey};
   for (const char* name : {"engine", "attention"}) {
     placed.insert(name);
     if (const Json& value = first_figure(group, name); value.is_string()) record[name] = value;
@@ -138,8 +139,8 @@ void add_figures(Json& record, const GroupOutcome& group, bool outside) {
     }
     for (const auto& item : rank.figures.items()) {
       if (!placed.insert(item.key()).second) continue;
-      (outside || record.contains(item.key()) ? record["figures"] : record)[item.key()] =
-          by_rank(group, item.key());
+      const bool own_field = item.key() == "breakdown" || item.key() == "telemetry";
+      (own_field && !outside ? record : record["figures"])[item.key()] = by_rank(group, item.key());
     }
   }
 }
@@ -201,6 +202,8 @@ Json blank_record(const Resolved& run, const Json& machine, bool shared) {
                            "grad_norm",
                            "parameters",
                            "attention",
+                           "breakdown",
+                           "telemetry",
                            "notes",
                            "figures",
                            "config",
@@ -254,6 +257,7 @@ void complete_record(Json& record, const Resolved& run, const std::vector<Round>
   }
   add_speed(record, rounds, run.config.warmup, samples);
   add_rates(record, run);
+  if (const auto warning = noise_warning(record)) record["notes"].push_back(*warning);
   const auto steps = group_steps(group);
   if (!steps.empty() && steps.rbegin()->first < run.config.warmup) {
     record["notes"].push_back(

@@ -15,8 +15,7 @@ Json blank_record(const Resolved& run, const Json& machine, bool shared);
 
 /// Fills in what happened. The first group that did not end ok gives the status.
 ///
-/// A figure that ranks report and that has no field here is kept as an array by rank: the built-in
-/// worker's as a field of that name, an outside program's inside `figures`.
+/// A figure that ranks report and that has no field here goes into `figures`, as an array by rank.
 void complete_record(Json& record, const Resolved& run, const std::vector<Round>& rounds);
 
 /// For a config that cannot exist, or cannot be started here.

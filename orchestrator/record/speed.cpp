@@ -1,8 +1,12 @@
 #include "orchestrator/record/speed.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
+
+#include "orchestrator/record/fields.hpp"
 
 namespace parorch {
 namespace {
@@ -131,6 +135,21 @@ void add_speed(Json& record, const std::vector<Round>& rounds, int warmup,
                        {"spread", (quantile(rates, 1) - quantile(rates, 0)) / median(rates)},
                        {"samples", rates}};
   add_concurrency(record, rounds, warmup, *samples_per_step);
+}
+
+std::optional<std::string> noise_warning(const Json& record) {
+  constexpr std::size_t kFewestSteps = 8;
+  constexpr double kWidestSpread = 0.1;
+  const Json& samples = field(record, "step_ms.samples");
+  if (field(record, "timing") != "measured" || samples.size() < kFewestSteps) return std::nullopt;
+  const auto ms = samples.get<std::vector<double>>();
+  const double low = quantile(ms, 0.25);
+  const double high = quantile(ms, 0.75);
+  if (high - low <= kWidestSpread * median(ms)) return std::nullopt;
+  return fmt::format(
+      "the step times are noisy: their middle half spans {:.3g} to {:.3g} ms; look for "
+      "other work on the machine, or raise --warmup and --steps",
+      low, high);
 }
 
 }  // namespace parorch

@@ -28,4 +28,7 @@ std::optional<double> joint_steps_per_s(const std::vector<GroupOutcome>& copies,
 void add_speed(Json& record, const std::vector<Round>& rounds, int warmup,
                std::optional<double> samples_per_step);
 
+/// A note for a record whose measured steps vary too much to rank it by.
+std::optional<std::string> noise_warning(const Json& record);
+
 }  // namespace parorch

@@ -10,8 +10,10 @@
 #include "orchestrator/group/placement.hpp"
 #include "orchestrator/process/events.hpp"
 #include "orchestrator/process/spawn.hpp"
+#include "orchestrator/record/files.hpp"
 #include "orchestrator/record/record.hpp"
 #include "orchestrator/record/table.hpp"
+#include "orchestrator/run/trace.hpp"
 #include "orchestrator/run/trial.hpp"
 
 namespace parorch {
@@ -222,6 +224,13 @@ class Runner {
     show_outcome(done.index, record);
     store_.save(done.folder, record);
     ++finished_;
+    if (const RunTask& task = tasks_[done.index];
+        !task.trace.empty() && has_status(record, Status::ok)) {
+      const GroupOutcome& group = done.trial->rounds().front().copies.front();
+      replace_file(
+          task.trace,
+          json_text(chrome_trace(task.run, group.ranks, text_field(record, "timing")), -1));
+    }
     const bool transient =
         has_status(record, Status::nccl_crash) || has_status(record, Status::timeout);
     if (transient && !error_ && retried_[done.index] < policy_.retries) {

@@ -1,6 +1,7 @@
 // A config on its way to a worker group, and the checks that come before anything starts.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,7 @@ struct RunTask {
   std::string problem;               ///< Why it cannot exist; it then gets an `invalid` record.
   std::vector<std::string> command;  ///< As it is started; empty for the built-in worker.
   Json job = Json::object();         ///< For the worker, beside "config" and "model".
+  std::filesystem::path trace;       ///< Where the ranks' timelines go, if anywhere.
 };
 
 /// Finds the layout's problem, or else fills in the command. Throws InputError.

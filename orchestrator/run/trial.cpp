@@ -43,6 +43,7 @@ GroupSpec group_spec(const RunTask& task, const Grant& grant) {
                  .share_gpus = on_gpu && ranks_per_node(config) > std::ssize(grant.gpus)};
   spec.job["config"] = config;
   spec.job["model"] = task.run.model;
+  if (!task.trace.empty()) spec.job[protocol::kTimelineKey] = true;
   if (task.command.empty()) {
     spec.command = {Host::worker_path(config.backend)};
   } else if (task.run.given.contains("threads") ||
@@ -152,7 +153,8 @@ std::string Trial::progress() const {
       config.repeat > 1 ? fmt::format("repeat {} of {}, ", rounds_.size(), config.repeat) : "";
   if (step_ < 0) return round + (phase_.empty() ? "running" : phase_);
   const int steps = config.warmup + config.steps;
-  if (!task_.command.empty() || step_ >= steps) return fmt::format("{}step {}", round, step_ + 1);
+  if (!task_.command.empty() || config.duration_s > 0 || step_ >= steps)
+    return fmt::format("{}step {}", round, step_ + 1);
   std::string text = fmt::format("{}step {} of {}", round, step_ + 1, steps);
   if (first_step_ && step_ > first_step_->first) {
     const std::chrono::duration<double> spent = Clock::now() - first_step_->second;

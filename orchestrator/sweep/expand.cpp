@@ -94,7 +94,8 @@ Json dry_run_keys(const Resolved& run, const Json& flags) {
   keys["model"] = "tiny";
   keys["ranks"] = run.config.ranks;
   for (const char* name : {"seq", "tokens"}) keys.erase(name);
-  for (const char* name : {"backend", "dtype", "grad_dtype", "repeat", "memory_limit"}) {
+  for (const char* name :
+       {"backend", "dtype", "grad_dtype", "repeat", "duration", "memory_limit"}) {
     if (!flags.contains(name) && field(keys, name) != "cpu") keys.erase(name);
   }
   if (!run.config.fault) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "common/analysis/breakdown.hpp"
@@ -35,6 +36,18 @@ void report_step(Rank& rank, int step, const StepResult& result) {
        .shared = true});
 }
 
+/// How many steps to add towards `duration`. Ranks must stop after the same step, so the first
+/// decides for all; and in growing stretches, since the pace of a few steps says little.
+int further_steps(Rank& rank, int timed_steps, double timed_ms) {
+  const std::string key = fmt::format("the steps after {}", timed_steps);
+  if (rank.seat.rank == 0) {
+    const double left = (rank.config.duration_s * 1e3 - timed_ms) / timed_ms * timed_steps;
+    const double most = std::min(4.0 * timed_steps, 1e6);
+    rank.peers.put(key, std::to_string(std::lround(std::clamp(std::ceil(left), 0.0, most))));
+  }
+  return std::stoi(rank.peers.get(key));
+}
+
 void report_timeline(Rank& rank, const StepInput& input) {
   rank.heartbeat.enter("profile");
   const std::vector<Span> spans = rank.backend->time_step(input);
@@ -56,7 +69,9 @@ void run_steps(Rank& rank) {
   const auto input = [&](int step) {
     return StepInput{tokens.batch(step, rank.program.samples), schedule_of(config, step)};
   };
-  const int steps = config.warmup + config.steps;
+  const bool by_clock = config.duration_s > 0;
+  int steps = config.warmup + (by_clock ? 1 : config.steps);
+  if (config.fault) steps = std::max(steps, config.fault->step + 1);
   const auto faulty = [&](int step) { return config.fault && config.fault->step == step; };
   const bool verifying = rank.job.contains(protocol::kDigestsKey);
   const auto inspected = [&](int step) { return verifying && (step == 0 || step == steps - 1); };
@@ -66,17 +81,23 @@ void run_steps(Rank& rank) {
 
   std::vector<protocol::Digest> digests;
   int next = 0;  // The first step that has not been started.
+  double timed_ms = 0;
   for (int step = 0; step < steps; ++step) {
     rank.heartbeat.enter(step < config.warmup ? "warmup" : "train", step);
+    StepResult result;
     if (faulty(step)) {
-      report_step(rank, step, run_faulty_step(rank, input(next++)));
+      result = run_faulty_step(rank, input(next++));
     } else if (inspected(step)) {
       digests.push_back({step});
-      report_step(rank, step, run_inspected_step(rank, input(next++), digests.back()));
+      result = run_inspected_step(rank, input(next++), digests.back());
     } else {
       while (next < step + 2 && queueable(next)) backend.launch(input(next++));
-      report_step(rank, step, backend.collect());
+      result = backend.collect();
     }
+    report_step(rank, step, result);
+    if (step >= config.warmup) timed_ms += result.ms;
+    if (by_clock && step + 1 == steps)
+      steps += further_steps(rank, steps - config.warmup, timed_ms);
   }
   if (verifying) {
     rank.link.send(protocol::Report{{{protocol::kDigestsKey, digests}}});
