@@ -1,5 +1,6 @@
 // parorch merge: result files and folders into one array.
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/record/table.hpp"
@@ -24,7 +25,8 @@ int merge(Session& session, const Arguments& arguments) {
     store.write_results(records);
   }
   if (output) output->add(records);
-  if (arguments.has("--json") || (!output && !arguments.has("--out"))) {
+  const bool piped = !output && !arguments.has("--out") && isatty(STDOUT_FILENO) == 0;
+  if (arguments.has("--json") || piped) {
     print(array_text(records));
   } else {
     print(fmt::format("{}{} records\n", format_table(records), records.size()));

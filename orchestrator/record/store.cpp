@@ -35,8 +35,10 @@ std::string safe_file_name(std::string name) {
 }
 
 std::string run_name(const Resolved& run) {
-  return fmt::format("{}-{}-{}", safe_file_name(run.model.name), strategy_label(run.config),
-                     run.id);
+  const std::vector<std::string>& command = run.config.command;
+  const std::string what =
+      command.empty() ? run.model.name : fs::path(command.front()).filename().string();
+  return fmt::format("{}-{}-{}", safe_file_name(what), strategy_label(run.config), run.id);
 }
 
 fs::path new_results_folder(const std::string& what) {
