@@ -72,8 +72,8 @@ TEST_CASE("a cancelled and a requeued task lose nothing and record no crash") {
   cluster->run({"scancel", job + "_0"});
   cluster->run({"scontrol", "requeue", job + "_1"});
   REQUIRE(eventually([&] { return states() == Json{"done", "done", "lost", "waiting"}; }));
-  // Slurm would let a requeued job wait for two minutes.
-  cluster->run({"scontrol", "update", "JobId=" + job + "_1", "StartTime=now"});
+  // Slurm would let it wait for two minutes, and kills one that restarts within the same second.
+  cluster->run({"scontrol", "update", "JobId=" + job + "_1", "StartTime=now+3"});
   CHECK(column(parorch_json(*cluster, submit)["arrays"], "/configs") == Json{1});
   REQUIRE(cluster->wait_until_idle(240));
 
