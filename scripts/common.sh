@@ -33,7 +33,7 @@ install_missing() {
     "${as_root[@]}" apt-get update -qq || true
     # Debian 12's default Boost is older than Boost.Process v2; later releases have no 1.81.
     apt-cache show libboost1.81-dev >/dev/null 2>&1 ||
-      missing=("${missing[@]/libboost1.81-dev/libboost-all-dev}")
+      missing=("${missing[@]/libboost1.81-dev/libboost-dev}")
     if "${as_root[@]}" apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null; then
       missing=()
       return

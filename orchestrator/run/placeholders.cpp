@@ -14,9 +14,8 @@ namespace {
 /// The length of "{name}" at the start of `text`, or 0.
 std::size_t placeholder_length(std::string_view text) {
   constexpr std::string_view kLetters =
-      "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-  if (text.size() < 3 || text[0] != '{' || std::isdigit(static_cast<unsigned char>(text[1])) != 0)
-    return 0;
+      "0123456789-_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  if (text.size() < 3 || text[0] != '{' || kLetters.find(text[1]) < kLetters.find('_')) return 0;
   const std::size_t end = text.find_first_not_of(kLetters, 1);
   return end != std::string_view::npos && end > 1 && text[end] == '}' ? end + 1 : 0;
 }

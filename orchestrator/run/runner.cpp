@@ -131,10 +131,10 @@ class Runner {
     Records earlier = store_.attempts(run_name(task.run));
     std::erase_if(earlier, [](const Json& record) { return has_status(record, Status::invalid); });
     if (earlier.empty()) return nullptr;
-    const Json kind = session_.host.machine(task.run.config.backend)["kind"];
+    const Json here = machine_of(session_.host, task, {});
     const std::string timing = is_shared(session_.host, task) ? "shared" : "measured";
-    std::erase_if(earlier,
-                  [&](const Json& record) { return field(record, "machine.kind") != kind; });
+    std::erase_if(
+        earlier, [&](const Json& record) { return field(record, "machine.kind") != here["kind"]; });
     if (earlier.empty() || field(earlier.back(), "timing") != timing) {
       session_.console.notice(
           fmt::format("{} has records from other hardware, other libraries or another build of "
@@ -142,7 +142,15 @@ class Runner {
                       store_.folder().string()));
       return nullptr;
     }
-    return policy_.wants_again(earlier.back()) ? Json() : earlier.back();
+    if (policy_.wants_again(earlier.back())) return nullptr;
+    for (const char* name : {"usable_cores", "nccl_settings"}) {
+      const Json& then = field(field(earlier.back(), "machine"), name);
+      if (then == here[name]) continue;
+      session_.console.notice(fmt::format(
+          "records made with {} {} count as done, though it is {} now; --retry ok runs them again",
+          name, json_text(then), json_text(here[name])));
+    }
+    return earlier.back();
   }
 
   void sort_out_done() {
@@ -173,7 +181,12 @@ class Runner {
       return true;
     }
     const std::optional<Grant> grant = resources_.take(task.run.config);
-    if (!grant) return false;
+    if (!grant) {
+      session_.console.notice(
+          fmt::format("fewer than {} configs run at a time where the GPUs or cores do not suffice",
+                      policy_.jobs));
+      return false;
+    }
     notice_sharing(session_, task, *grant);
     Running starting{.index = index,
                      .folder = store_.begin_attempt(run_name(task.run)),

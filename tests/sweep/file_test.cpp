@@ -96,7 +96,7 @@ TEST_CASE("no outcome stops a sweep, and --strict tells") {
 TEST_CASE("placeholders reach a command as single words, with no shell") {
   const SweepDir sweep(
       R"json({"defaults": {"ranks": 2, "model": "tiny", "params": {"text": "a b; $(id) {tp}"},
-      "command": ["printf", "%s|", "{text}", "--n={size}", "{global_batch}", "{layers}", "{sweep_dir}",
+      "command": ["printf", "%s|", "{text}", "--n={size}", "{global-batch}", "{layers}", "{sweep_dir}",
                   "{{tp}}", "${HOME}", "{'a': 1}"]},
       "matrix": {"params": [{"size": 1}, {"size": 2.5}]}})json");
   const Json records = sweep.run().json();

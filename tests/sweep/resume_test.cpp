@@ -22,6 +22,7 @@ TEST_CASE("the same command resumes, and an edited sweep runs only what is new")
   const Json second = sweep.run(output + Words{"--timeout", "99"}).json();
   CHECK(read_text(sweep / "ran") == "012");
   CHECK(second[1] == first[1]);
+  CHECK(says(sweep.run({}, {{"NCCL_ALGO", "Tree"}}).err, "records made with nccl_settings"));
   CHECK(sweep.results().size() == 3);
   CHECK(Json::parse(read_text(output[1])) ==
         Json{{{"mine", true}}, second[0], second[1], second[2]});
