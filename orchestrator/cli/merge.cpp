@@ -11,11 +11,8 @@ namespace {
 int merge(Session& session, const Arguments& arguments) {
   const Warn warn = session.console.warnings();
   const std::vector<std::string> paths = arguments.all("PATH");
-  Records records;
-  for (const std::filesystem::path& file : json_files({paths.begin(), paths.end()})) {
-    std::ranges::move(read_records(file, warn), std::back_inserter(records));
-  }
-  records = merge_records(std::move(records));
+  const Records records =
+      merge_records(read_all_records(json_files({paths.begin(), paths.end()}), warn));
   if (records.empty()) warn("found no records");
 
   const auto output = output_of(arguments);

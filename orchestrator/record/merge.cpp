@@ -4,6 +4,8 @@
 #include <sys/file.h>
 
 #include <algorithm>
+#include <atomic>
+#include <future>
 #include <map>
 #include <set>
 #include <unordered_set>
@@ -65,6 +67,31 @@ Records read_records(const fs::path& file, const Warn& warn) {
   } else if (foreign > 0) {
     warn(fmt::format("skipped {} of the entries in {}: they are not records", foreign,
                      file.string()));
+  }
+  return records;
+}
+
+Records read_all_records(const std::vector<fs::path>& files, const Warn& warn) {
+  constexpr std::size_t kMostThreads = 4;
+  constexpr std::size_t kFilesPerThread = 100;
+  std::vector<Records> found(files.size());
+  std::vector<std::string> warnings(files.size());
+  std::atomic<std::size_t> next = 0;
+  const auto read_on = [&] {
+    for (std::size_t i = next++; i < files.size(); i = next++) {
+      found[i] = read_records(files[i], [&](const std::string& text) { warnings[i] = text; });
+    }
+  };
+  std::vector<std::future<void>> readers(
+      std::min(kMostThreads - 1, files.size() / kFilesPerThread));
+  for (auto& reader : readers) reader = std::async(read_on);
+  read_on();
+  for (auto& reader : readers) reader.get();
+
+  Records records;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    if (!warnings[i].empty()) warn(warnings[i]);
+    std::ranges::move(found[i], std::back_inserter(records));
   }
   return records;
 }

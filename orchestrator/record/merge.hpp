@@ -13,6 +13,9 @@ using Warn = std::function<void(const std::string&)>;
 /// The record, or the array of records, in a file. Whatever else it holds gets a warning.
 Records read_records(const std::filesystem::path& file, const Warn& warn);
 
+/// The same of many files, several at a time. The records and warnings keep the files' order.
+Records read_all_records(const std::vector<std::filesystem::path>& files, const Warn& warn);
+
 /// The files themselves, and the JSON files anywhere under the folders, sorted. Throws InputError
 /// for a path that is not there.
 std::vector<std::filesystem::path> json_files(const std::vector<std::filesystem::path>& paths);

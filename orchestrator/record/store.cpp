@@ -131,8 +131,7 @@ Records Store::read_results() const {
 Records Store::write_results(const Records& more) const {
   // Of several writers the last to rename wins, so each looks again afterwards.
   for (std::vector<fs::path> files = record_files();;) {
-    Records own;
-    for (const fs::path& file : files) append(own, read_records(file, warn_));
+    Records own = read_all_records(files, warn_);
     // It may hold records that were merged in from elsewhere. Those stay, unless the config has
     // been run here on the same kind of machine.
     Records all = read_results();

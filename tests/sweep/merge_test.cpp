@@ -26,6 +26,18 @@ TEST_CASE("merge takes both formats in any order, once each, and names what it s
   CHECK(parorch_cli({"merge", dir / "absent"}).exit_code == 2);
 }
 
+TEST_CASE("many files are read side by side, and none is missed") {
+  const TempDir dir;
+  Json record = Json::parse(read_text(kTheirs))[0];
+  for (int i = 0; i < 400; ++i) {
+    record["seq_len"] = i;
+    write_text(dir / (std::to_string(i) + ".json"), i == 277 ? "{" : record.dump());
+  }
+  const Finished merged = parorch_cli({"merge", dir.path()});
+  CHECK(merged.json().size() == 399);
+  CHECK(says(merged.err, "277.json"));
+}
+
 TEST_CASE("kinds of machine stay apart, and equal nodes share a table") {
   const TempDir dir;
   Json record = Json::parse(read_text(std::string(kOurs) + "/results.json"))[2];
