@@ -1,7 +1,7 @@
 """Time parorch's step on one GPU beside the tuned PyTorch step and the floor of torch_step.py.
 
-For each row it also trains 20 steps in fp32, which the tuned step's losses must follow. Exits with 1
-if a goal of docs/performance.md is missed. Needs torch with Triton.
+For each row it also trains 20 steps in fp32, which the tuned step's losses must follow. Exits with
+1 if a goal of docs/performance.md is missed. Needs torch with Triton.
 """
 
 import argparse
@@ -34,7 +34,9 @@ def run(parorch: str, row: str, *flags: str) -> Record:
     keys = [f"--model={model}", f"--batch={batch}", f"--seq={seq}", "--backend=cuda", "--ranks=1"]
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
-        record: Record = json.loads(output_of([parorch, "run", "--json", "--out", out, *keys, *flags]))
+        record: Record = json.loads(
+            output_of([parorch, "run", "--json", "--out", out, *keys, *flags])
+        )
         return record | {"command_s": time.perf_counter() - start}
 
 
@@ -52,8 +54,9 @@ def measure(parorch: str, row: str, check_loss: bool) -> tuple[float, list[str]]
     step_ms, peak_gb = ours["step_ms"]["median"], ours["peak_gpu_mem_gb"]
     ratio = peer["step_ms"] / step_ms
     gap = loss_gap(parorch, row, ours) if check_loss else 0
+    floor_ms = peer["matmul_ms"] + peer["adamw_ms"]
     print(
-        f"{row:12} {step_ms:8.2f} {peer['step_ms']:8.2f} {peer['matmul_ms'] + peer['adamw_ms']:8.2f}"
+        f"{row:12} {step_ms:8.2f} {peer['step_ms']:8.2f} {floor_ms:8.2f}"
         f" {ratio:6.2f} {peak_gb:8.2f} {peer['peak_gb']:8.2f} {ours['mfu'] or 0:6.1%}"
         f" {first['command_s']:7.1f} {ours['command_s']:6.1f}"
         f" {f'{gap:.4%}' if check_loss else '-':>9}"
@@ -71,8 +74,10 @@ def measure(parorch: str, row: str, check_loss: bool) -> tuple[float, list[str]]
 def compare_families(parorch: str) -> list[str]:
     gpt2, llama = (run(parorch, f"{model}:4:1024") for model in ("1.3B", "llama3.2-1b"))
     for record in (gpt2, llama):
-        print(f"{record['model_size']} at 4 x 1024: {record['step_ms']['median']:.2f} ms,"
-              f" MFU {record['mfu'] or 0:.1%} on an {record['gpu']}")
+        print(
+            f"{record['model_size']} at 4 x 1024: {record['step_ms']['median']:.2f} ms,"
+            f" MFU {record['mfu'] or 0:.1%} on an {record['gpu']}"
+        )
     close = (llama["mfu"] or 0) >= (gpt2["mfu"] or 0) - 0.05
     return [] if close else ["Llama's MFU within 5 points of GPT-2's"]
 
@@ -84,7 +89,10 @@ def main() -> None:
     parser.add_argument("--no-loss", action="store_true", help="leave out the slow fp32 runs")
     args = parser.parse_args()
 
-    print("row           ours ms  peer ms floor ms  ratio  ours GB  peer GB    MFU first s next s  loss gap")
+    print(
+        "row           ours ms  peer ms floor ms  ratio  ours GB  peer GB"
+        "    MFU first s next s  loss gap"
+    )
     results = [measure(args.parorch, row, not args.no_loss) for row in args.rows]
     mean = statistics.geometric_mean(ratio for ratio, _ in results)
     print(f"geometric mean: {mean:.2f} times as fast as the peer")
