@@ -99,7 +99,7 @@ class CudaBackend final : public Backend {
     stamps_ = allocate_device(stamp_bytes());
     check(cudaMemsetAsync(stamps_.get(), 0, stamp_bytes(), main_.get()), "zeroing the clocks");
     operations_.prepare(program.step, site_, [this] { marks_.tick(); });
-    runner_.emplace(program.step, operations_, marks_, site_);
+    runner_.emplace(program.step, operations_, marks_, site_, communicators_.needs_ordering());
     check(cudaMemsetAsync(arena_.get(), 0, plan.persistent_bytes, main_.get()),
           "zeroing the arena");
     drain();
@@ -174,7 +174,11 @@ class CudaBackend final : public Backend {
     }
     int driver = 0;
     cudaDriverGetVersion(&driver);
-    if (use_graph_ && communicators_.count() > 1 && driver < kOverlappingDriver) {
+    if (communicators_.needs_ordering()) {
+      notes.emplace_back(
+          "collectives of different groups run one at a time, since overlapping them safely "
+          "needs NCCL 2.26 or newer with NCCL_LAUNCH_ORDER_IMPLICIT left on");
+    } else if (use_graph_ && communicators_.count() > 1 && driver < kOverlappingDriver) {
       notes.emplace_back(
           "with a driver older than CUDA 12.9, collectives of different groups do "
           "not overlap inside a graph; compare with --graph=false");

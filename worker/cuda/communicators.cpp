@@ -26,12 +26,20 @@ ncclDataType_t nccl_type(const Tensor& tensor) {
   return tensor.type == DType::bf16 ? ncclBfloat16 : ncclFloat32;
 }
 
+constexpr const char* kLaunchOrder = "NCCL_LAUNCH_ORDER_IMPLICIT";
+constexpr int kFirstWithLaunchOrder = 22600;
+
+int loaded_version() {
+  int version = 0;
+  ncclGetVersion(&version);
+  return version;
+}
+
 /// The user's own settings win.
 void default_settings(const Program& program) {
   setenv("NCCL_DEBUG", "WARN", 0);  // A failure's cause goes to the rank's log.
   const auto groups = std::ranges::count_if(program.groups, [](auto& g) { return !g.empty(); });
-  // Communicators on different streams must start their kernels in the order issued.
-  if (groups > 1) setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
+  if (groups > 1) setenv(kLaunchOrder, "1", 0);
 }
 
 }  // namespace
@@ -137,9 +145,14 @@ int Communicators::count() const {
   return static_cast<int>(std::ranges::count_if(members_, [](auto& m) { return m.size > 0; }));
 }
 
+bool Communicators::needs_ordering() const {
+  const char* setting = std::getenv(kLaunchOrder);
+  const bool on = setting != nullptr && std::string_view(setting) != "0";
+  return count() > 1 && !(on && loaded_version() >= kFirstWithLaunchOrder);
+}
+
 std::string Communicators::library_version() {
-  int version = 0;
-  ncclGetVersion(&version);
+  const int version = loaded_version();
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 

@@ -34,6 +34,10 @@ class Communicators {
 
   [[nodiscard]] int count() const;
 
+  /// Communicators on different streams can deadlock unless their kernels start in the order
+  /// issued. Whether that is left to the caller: NCCL sees to it from 2.26 on, unless told not to.
+  [[nodiscard]] bool needs_ordering() const;
+
   /// The version of the library that was loaded.
   static std::string library_version();
 

@@ -46,14 +46,20 @@ Position Marks::position() const {
 }
 
 StepRunner::StepRunner(const std::vector<Instruction>& step, Operations& operations,
-                       const Marks& marks, const Site& site)
+                       const Marks& marks, const Site& site, bool one_at_a_time)
     : step_(step), operations_(operations), marks_(marks), site_(site), ends_(step.size()) {
+  int last_communication = -1;
   for (const Instruction& instruction : step) {
     CudaStream& stream = side_streams_.at(index_of(instruction.stream));
     if (instruction.stream != Stream::main && !stream) {
       stream = make_stream(urgency_of(instruction.stream));
     }
-    for (const int earlier : instruction.after) {
+    std::vector<int>& waits = waits_.emplace_back(instruction.after);
+    if (one_at_a_time && group_of(instruction.op)) {
+      if (last_communication >= 0) waits.push_back(last_communication);
+      last_communication = static_cast<int>(waits_.size()) - 1;
+    }
+    for (const int earlier : waits) {
       if (!ends_[earlier]) ends_[earlier] = make_event();
     }
   }
@@ -86,7 +92,7 @@ void StepRunner::issue(std::uint64_t* stamps) {
       check(cudaEventRecord(fork_.get(), site_.stream), kDoing);
       check(cudaStreamWaitEvent(stream, fork_.get()), kDoing);
     }
-    for (const int earlier : instruction.after) {
+    for (const int earlier : waits_[index]) {
       check(cudaStreamWaitEvent(stream, ends_[earlier].get()), kDoing);
     }
     const bool stamped = stamps != nullptr && !std::holds_alternative<op::Join>(instruction.op);

@@ -31,9 +31,9 @@ class Marks {
 
 class StepRunner {
  public:
-  /// `site` has the main stream.
+  /// `site` has the main stream. With `one_at_a_time`, each communication waits for the one before.
   StepRunner(const std::vector<Instruction>& step, Operations& operations, const Marks& marks,
-             const Site& site);
+             const Site& site, bool one_at_a_time);
 
   /// With `stamps`, the device's clock before and after instruction i goes to 2i and 2i + 1,
   /// unless it has no kernel of its own.
@@ -53,6 +53,7 @@ class StepRunner {
   Site site_;
   std::array<CudaStream, kStreams> side_streams_;
   Event fork_ = make_event();
+  std::vector<std::vector<int>> waits_;
   std::vector<Event> ends_;  ///< Of the instructions that some other waits for.
 };
 
