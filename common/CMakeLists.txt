@@ -5,6 +5,8 @@ parorch_library(protocol protocol parorch_base)
 parorch_library(program program parorch_base)
 parorch_library(train train parorch_program)
 parorch_library(analysis analysis parorch_program)
+include(Hardware)
+parorch_embed_hardware(parorch_analysis)
 
 parorch_library(config config parorch_base)
 parorch_library(data data parorch_train)

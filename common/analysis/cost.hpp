@@ -1,0 +1,64 @@
+// How long an instruction takes on a hardware profile, with the device and the wires to itself.
+#pragma once
+
+#include <span>
+
+#include "common/analysis/hardware.hpp"
+#include "common/program/program.hpp"
+
+namespace parorch {
+
+struct Computation {
+  std::string_view kind;  ///< "norm", "matmul-nt", "matmul+adamw".
+  Workload workload;
+};
+
+/// Paired instructions are one computation, which counts for the first. Nothing for the second, for
+/// a join and for communication.
+std::optional<Computation> computation_at(const std::vector<Instruction>& step, std::size_t index);
+
+struct Transfer {
+  Exchange exchange = Exchange::message;
+  int ranks = 2;
+  double bytes = 0;  ///< The whole buffer.
+
+  /// What each rank sends, on a ring.
+  [[nodiscard]] double sent_bytes() const;
+  /// How often the latency is paid.
+  [[nodiscard]] int hops() const;
+};
+
+/// `operation` must be a communication of the program.
+Transfer transfer_of(const Program& program, const Op& operation);
+
+/// Remembers the shapes that it has seen, so each thread needs its own.
+class CostModel {
+ public:
+  CostModel(const Hardware& hardware, DType dtype, int ranks_per_node)
+      : hardware_(hardware), dtype_(dtype), ranks_per_node_(ranks_per_node) {}
+
+  /// From the profile's rates alone.
+  [[nodiscard]] double nominal_ms(const Workload& workload) const;
+  /// The nominal time, scaled as that of the nearest timed shapes of its kind.
+  double computation_ms(const Computation& computation);
+  /// With `on_node` of its ranks on each node, which then use that many network adapters.
+  [[nodiscard]] double transfer_ms(const Transfer& transfer, int on_node) const;
+
+  /// For each instruction of the step. `measured_ms`, unless it is empty, has the computations'.
+  std::vector<double> step_ms(const Program& program, std::span<const double> measured_ms = {});
+
+ private:
+  [[nodiscard]] int parties_on_node(const Program& program, const Op& operation) const;
+
+  const Hardware& hardware_;
+  DType dtype_;
+  int ranks_per_node_;
+  std::map<std::pair<std::array<std::int64_t, 3>, std::string_view>, double> scales_;
+};
+
+/// Each instruction's time, from a worker's `timeline` of a step on one stream. Reading the clock
+/// costs every instruction alike, so all are shortened alike until they add up to `step_ms`, the
+/// time of a step without clocks.
+std::vector<double> instruction_ms(const Json& timeline, double step_ms);
+
+}  // namespace parorch

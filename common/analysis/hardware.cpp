@@ -1,0 +1,164 @@
+#include "common/analysis/hardware.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "common/base/error.hpp"
+#include "common/base/json_file.hpp"
+#include "common/base/spelling.hpp"
+
+namespace parorch {
+namespace {
+
+constexpr int kSchema = 1;
+constexpr std::array<const char*, kExchanges> kExchangeNames = {"all-reduce", "all-gather",
+                                                                "reduce-scatter", "message"};
+
+struct BuiltIn {
+  const char* name;
+  const char* text;
+};
+
+constexpr std::array kBuiltIn = {
+#include "built_in_hardware.inc"
+};
+
+/// Calls `figure(pointer, member, least)` for each number, which serves both directions.
+template <class Profile, class Figure>
+void each_figure(Profile& hardware, Figure figure) {
+  constexpr double kPositive = 1e-6;
+  figure("/threads", hardware.threads, 1);
+  figure("/devices_per_node", hardware.devices_per_node, 1);
+  figure("/memory/bytes", hardware.memory_bytes, 1);
+  figure("/memory/library_bytes", hardware.library_bytes, 0);
+  figure("/memory/communicator_bytes", hardware.communicator_bytes, 0);
+  figure("/memory/gb_per_s", hardware.memory_gb_per_s, kPositive);
+  figure("/memory/efficiency", hardware.memory_efficiency, kPositive);
+  figure("/matrix/bf16_tflops", hardware.bf16_tflops, kPositive);
+  figure("/matrix/fp32_tflops", hardware.fp32_tflops, kPositive);
+  figure("/matrix/efficiency", hardware.matrix_efficiency, kPositive);
+  figure("/streams/launch_us", hardware.launch_us, 0);
+  figure("/streams/overlap_gain_us", hardware.overlap_gain_us, 0);
+  figure("/streams/contention", hardware.contention, 0);
+  for (const bool inside : {true, false}) {
+    for (int i = 0; i < kExchanges; ++i) {
+      auto& wire = (inside ? hardware.inside_node : hardware.between_nodes).at(i);
+      const std::string place =
+          fmt::format("/{}/{}/", inside ? "inside_node" : "between_nodes", kExchangeNames.at(i));
+      figure(place + "latency_us", wire.latency_us, 0);
+      figure(place + "gb_per_s", wire.gb_per_s, kPositive);
+    }
+  }
+}
+
+Timing read_timing(const std::string& kind, const Json& row) {
+  const auto valid = [](const Json& value) { return value.is_number() && value >= 0; };
+  if (!row.is_array() || row.size() != 6 || !std::all_of(row.begin(), row.end(), valid) ||
+      row[0] < 1 || row[1] < 1 || row[2] < 1 || row[5] == 0) {
+    throw InputError(
+        fmt::format("a timing of {} must be three sizes, flops, bytes and microseconds, not {}",
+                    kind, row.dump()));
+  }
+  return {{{row[0], row[1], row[2]}, row[3], row[4]}, row[5]};
+}
+
+Hardware read_hardware(const Json& json) {
+  if (!json.is_object() || !json.contains("hardware_schema")) {
+    throw InputError("it is no hardware profile; parorch probe writes one");
+  }
+  if (json["hardware_schema"] != kSchema) {
+    throw InputError(
+        fmt::format("its hardware_schema is {}, and this parorch reads {}; probe again",
+                    json["hardware_schema"].dump(), kSchema));
+  }
+  Hardware hardware{.name = json.at("name"),
+                    .device = json.value("device", ""),
+                    .gpu = json.at("backend") != "cpu"};
+  each_figure(hardware, [&](const std::string& place, auto& member, double least) {
+    const Json value = json.value(Json::json_pointer(place), Json());
+    const double most = sizeof member == sizeof(int) ? 1e6 : 1e15;
+    if (!value.is_number() || value < least || value > most) {
+      throw InputError(fmt::format("{} must be a number from {} to {}, not {}", place.substr(1),
+                                   least, most, value.dump()));
+    }
+    value.get_to(member);
+  });
+  hardware.timed_dtype = json.value("timed_dtype", "") == "fp32" ? DType::fp32 : DType::bf16;
+  json.value("sources", Json::object()).get_to(hardware.sources);
+  const Json timings = json.value("timings", Json::object());
+  for (const auto& kind : timings.items()) {
+    for (const Json& row : kind.value())
+      hardware.timings[kind.key()].push_back(read_timing(kind.key(), row));
+  }
+  return hardware;
+}
+
+}  // namespace
+
+std::vector<std::string> built_in_hardware_names() {
+  std::vector<std::string> names;
+  names.reserve(kBuiltIn.size());
+  for (const BuiltIn& profile : kBuiltIn) names.emplace_back(profile.name);
+  return names;
+}
+
+Hardware load_hardware(const std::string& name_or_path) {
+  for (const BuiltIn& profile : kBuiltIn) {
+    if (lower_case(profile.name) == lower_case(name_or_path))
+      return read_hardware(Json::parse(profile.text));
+  }
+  if (std::error_code error; !std::filesystem::exists(name_or_path, error)) {
+    throw InputError(fmt::format("hardware \"{}\" is neither a built-in profile nor a file; {}",
+                                 name_or_path,
+                                 suggestion(name_or_path, built_in_hardware_names())));
+  }
+  const Json json = read_json_file(name_or_path);
+  try {
+    return read_hardware(json);
+  } catch (const std::exception& error) {
+    throw InputError(fmt::format("{}: {}", name_or_path, error.what()));
+  }
+}
+
+std::optional<Hardware> hardware_of_device(const std::string& device) {
+  const std::string words = " " + device + " ";
+  if (words.find(" MIG ") != std::string::npos) return std::nullopt;
+  for (const BuiltIn& profile : kBuiltIn) {
+    Hardware hardware = load_hardware(profile.name);
+    if (words.ends_with(" " + hardware.device + " ")) return hardware;
+  }
+  return std::nullopt;
+}
+
+std::string hardware_text(const Hardware& hardware) {
+  Json json = {{"hardware_schema", kSchema},
+               {"name", hardware.name},
+               {"device", hardware.device},
+               {"backend", hardware.gpu ? "cuda" : "cpu"},
+               {"sources", hardware.sources}};
+  each_figure(hardware, [&](const std::string& place, const auto& member, double /*least*/) {
+    json[Json::json_pointer(place)] = member;
+  });
+  json["timed_dtype"] = hardware.timed_dtype == DType::fp32 ? "fp32" : "bf16";
+  std::vector<std::string> lines;
+  for (const auto& item : json.items()) {
+    const bool spread = item.key() == "sources";
+    lines.push_back(fmt::format("\"{}\": {}", item.key(), item.value().dump(spread ? 2 : -1)));
+  }
+  std::vector<std::string> kinds;
+  for (const auto& [kind, timings] : hardware.timings) {
+    std::vector<std::string> rows;
+    for (const auto& [work, us] : timings) {
+      rows.push_back(fmt::format("[{},{},{},{:.5g},{:.5g},{:.5g}]", work.shape[0], work.shape[1],
+                                 work.shape[2], work.flops, work.bytes, us));
+    }
+    kinds.push_back(fmt::format("\n  \"{}\": [{}]", kind, joined(rows, ",")));
+  }
+  return fmt::format("{{\n{},\n\"timings\": {{{}}}\n}}\n", joined(lines, ",\n"),
+                     joined(kinds, ","));
+}
+
+}  // namespace parorch

@@ -1,0 +1,72 @@
+// A hardware profile: what the cost model knows of a machine. docs/planning.md describes its JSON.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/json.hpp"
+#include "common/base/numbers.hpp"
+
+namespace parorch {
+
+enum class Exchange : std::uint8_t { all_reduce, all_gather, reduce_scatter, message };
+inline constexpr int kExchanges = 4;
+
+struct Wire {
+  double latency_us = 0;  ///< Between two ranks.
+  double gb_per_s = 0;    ///< What one rank sends, which nccl-tests calls the bus bandwidth.
+};
+using Fabric = std::array<Wire, kExchanges>;
+
+/// The size of one computation.
+struct Workload {
+  std::array<std::int64_t, 3> shape{1, 1, 1};  ///< Computations of near shapes run at like rates.
+  double flops = 0;
+  double bytes = 0;  ///< The traffic that does not hide behind the arithmetic.
+};
+
+struct Timing {
+  Workload workload;
+  double us = 0;
+};
+
+struct Hardware {
+  std::string name;
+  std::string device;  ///< Words of the name that the driver gives the device.
+  bool gpu = true;
+  int threads = 1;  ///< Of a rank on the CPU.
+  int devices_per_node = 1;
+  std::int64_t memory_bytes = 0;
+  std::int64_t library_bytes = 0;       ///< What a rank takes beside its arena,
+  std::int64_t communicator_bytes = 0;  ///< and again for each of its groups.
+  double bf16_tflops = 0;
+  double fp32_tflops = 0;
+  double matrix_efficiency = 1;
+  double memory_gb_per_s = 0;
+  double memory_efficiency = 1;
+  double launch_us = 0;        ///< The time of a computation of no size.
+  double overlap_gain_us = 0;  ///< What a computation saves by running beside another.
+  double contention = 0;       ///< The part of a communication's time that computation loses.
+  Fabric inside_node;
+  Fabric between_nodes;
+  DType timed_dtype = DType::bf16;
+  std::map<std::string, std::vector<Timing>, std::less<>> timings;  ///< By kind of computation.
+  std::map<std::string, std::string> sources;  ///< Where each group of figures is from.
+};
+
+std::vector<std::string> built_in_hardware_names();
+
+/// A built-in profile in any letter case, or a file. Throws InputError.
+Hardware load_hardware(const std::string& name_or_path);
+
+/// The built-in profile of the GPU that the driver calls `device`, if there is one.
+std::optional<Hardware> hardware_of_device(const std::string& device);
+
+/// The profile's file.
+std::string hardware_text(const Hardware& hardware);
+
+}  // namespace parorch
