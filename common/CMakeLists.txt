@@ -10,3 +10,4 @@ parorch_embed_hardware(parorch_analysis)
 
 parorch_library(config config parorch_base)
 parorch_library(data data parorch_train)
+parorch_library(plan plan parorch_analysis parorch_config parorch_train Threads::Threads)

@@ -30,6 +30,11 @@ inline constexpr const char* kJobKey = "job";
 /// of one step, in nanoseconds.
 inline constexpr const char* kTimelineKey = "timeline";
 
+/// In a projected job: the rank that a group of one stands for, and the memory that each of that
+/// rank's communicators would take.
+inline constexpr const char* kProjectedRankKey = "projected_rank";
+inline constexpr const char* kCommunicatorKey = "communicator_bytes";
+
 /// The group's key-value store, through which ranks find each other. A Get is answered with a Put
 /// as soon as some rank has put that key; nothing else is ever sent to a rank.
 struct Put {

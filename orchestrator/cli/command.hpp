@@ -63,5 +63,7 @@ Command submit_command();
 Command status_command();
 Command merge_command();
 Command verify_command();
+Command plan_command();
+Command probe_command();
 
 }  // namespace parorch

@@ -29,6 +29,8 @@ int main(int argc, char** argv) {
             status_command(),
             merge_command(),
             verify_command(),
+            plan_command(),
+            probe_command(),
         },
         {argv + 1, argv + argc});
   } catch (const Interrupted& interruption) {

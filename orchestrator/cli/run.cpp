@@ -5,6 +5,7 @@
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/table.hpp"
+#include "orchestrator/run/forecast.hpp"
 #include "orchestrator/sweep/expand.hpp"
 
 namespace parorch {
@@ -15,11 +16,12 @@ Option out_option() { return {"--out", "DIR", "The results folder [a new one und
 int run_one(Session& session, const Arguments& arguments, const RunTask& task,
             const std::string& kind) {
   const RunPolicy policy = policy_of(arguments);
-  const std::vector<RunTask> tasks = {task};
+  std::vector<RunTask> tasks = {task};
   check_runnable(session, tasks,
                  "Run it on a node with a GPU or queue it with parorch submit, try the layout with "
                  "--dry-run, or pass --backend cpu");
-  require_startable(session, task);
+  attach_hardware(session, tasks, arguments.text("--hardware"), arguments.has("--project"));
+  require_startable(session, tasks.front());
   const auto output = output_of(arguments);
   const Store store(arguments.has("--out") ? std::filesystem::path(arguments.text("--out"))
                                            : new_results_folder(kind),
@@ -82,6 +84,8 @@ Command run_command() {
            output_option(),
            retries_option(),
            dry_run_option(),
+           hardware_option(),
+           project_option(),
            {"--trace", "FILE", "Write all ranks' timelines of one step, for ui.perfetto.dev"}},
           true,
           run};

@@ -32,6 +32,14 @@ Option dry_run_option() {
   return {"--dry-run,--dry_run", "", "Run each layout for a few steps on the tiny model"};
 }
 
+Option hardware_option() {
+  return {"--hardware", "NAME|FILE", "The profile for predictions and --project [this GPU's]"};
+}
+
+Option project_option() {
+  return {"--project", "", "Run one rank of each stage on one device, and model the communication"};
+}
+
 RunPolicy policy_of(const Arguments& arguments) {
   RunPolicy policy{.retries = arguments.count("--retries", 0, 0),
                    .jobs = arguments.count("--jobs", 1, 1)};

@@ -14,6 +14,8 @@ Option retries_option();
 Option retry_option();
 Option jobs_option();
 Option dry_run_option();
+Option hardware_option();
+Option project_option();
 
 /// From --retry, --retries and --jobs. Throws InputError.
 RunPolicy policy_of(const Arguments& arguments);

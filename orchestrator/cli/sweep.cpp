@@ -6,6 +6,7 @@
 #include "common/base/spelling.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/record/table.hpp"
+#include "orchestrator/run/forecast.hpp"
 #include "orchestrator/slurm/ledger.hpp"
 #include "orchestrator/slurm/script.hpp"
 #include "orchestrator/sweep/expand.hpp"
@@ -55,6 +56,7 @@ int sweep(Session& session, const Arguments& arguments) {
   RunPolicy policy = policy_of(arguments);
   policy.sweep = true;
   policy.fresh = dry_run;
+  policy.skip_oom = arguments.has("--skip-oom");
   const SiteOf site_of = [&](const Json& keys) {
     Site site = session.host.site(keys);
     site.cores = std::max(1, site.cores / policy.jobs);
@@ -63,7 +65,7 @@ int sweep(Session& session, const Arguments& arguments) {
   const SweepFile file = read_sweep_file(arguments.text("FILE"));
   std::vector<RunTask> all = expand_sweep(file, arguments.keys, site_of);
   if (dry_run) all = dry_run_tasks(all, arguments.keys, site_of);
-  const std::vector<RunTask> tasks = shard_of(all, arguments.text("--shard", "0/1"));
+  std::vector<RunTask> tasks = shard_of(all, arguments.text("--shard", "0/1"));
   if (arguments.has("--list")) {
     list(arguments, tasks);
     return 0;
@@ -73,8 +75,12 @@ int sweep(Session& session, const Arguments& arguments) {
       session, tasks,
       "--list shows the configs, --dry-run tries each layout on the tiny model, parorch submit "
       "queues the sweep on Slurm, and --backend cpu runs it here");
+  const bool project = arguments.has("--project");
+  attach_hardware(session, all, arguments.text("--hardware"), project);
+  tasks = shard_of(all, arguments.text("--shard", "0/1"));
   const auto output = output_of(arguments);
-  const Store store(sweep_folder(arguments, file.name + (dry_run ? "-dry-run" : "")),
+  const Store store(sweep_folder(arguments, file.name + (dry_run ? "-dry-run" : "") +
+                                                (project ? "-projected" : "")),
                     session.console.warnings());
   store.create();
   // An array's task sees only a part of the sweep, and `submit` has kept the books for it.
@@ -99,21 +105,25 @@ int sweep(Session& session, const Arguments& arguments) {
 }  // namespace
 
 Command sweep_command() {
-  return {"sweep",
-          "Run every config of a sweep file; the same command resumes",
-          "parorch sweep sweeps/full.json --model 1.3B --steps 50",
-          {{"FILE", "", "The sweep file. A config key given as a flag replaces its values"},
-           {"--list", "", "Print the configs and run none"},
-           dry_run_option(),
-           {"--strict", "", "Exit with 1 unless every config ends ok"},
-           sweep_out_option(),
-           output_option(),
-           retry_option(),
-           retries_option(),
-           jobs_option(),
-           {"--shard", "I/N", "Run only every Nth config, from the Ith on; I counts from 0"}},
-          true,
-          sweep};
+  return {
+      "sweep",
+      "Run every config of a sweep file; the same command resumes",
+      "parorch sweep sweeps/full.json --model 1.3B --steps 50",
+      {{"FILE", "", "The sweep file. A config key given as a flag replaces its values"},
+       {"--list", "", "Print the configs and run none"},
+       dry_run_option(),
+       hardware_option(),
+       project_option(),
+       {"--skip-oom", "", "Record a config that is certain not to fit as OOM, without running it"},
+       {"--strict", "", "Exit with 1 unless every config ends ok"},
+       sweep_out_option(),
+       output_option(),
+       retry_option(),
+       retries_option(),
+       jobs_option(),
+       {"--shard", "I/N", "Run only every Nth config, from the Ith on; I counts from 0"}},
+      true,
+      sweep};
 }
 
 }  // namespace parorch

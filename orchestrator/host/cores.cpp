@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <sched.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -75,6 +76,8 @@ std::vector<int> usable_cores() {
   for (std::size_t i = 0; i < cores.size(); ++i) cores[i] = order[i].second;
   return cores;
 }
+
+std::int64_t host_memory_bytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
 std::string cpu_name() {
   std::ifstream info("/proc/cpuinfo");

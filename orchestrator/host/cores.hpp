@@ -1,6 +1,7 @@
 // The processor cores that this process may use.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -17,5 +18,8 @@ std::vector<int> usable_cores();
 std::optional<double> cpu_quota(const std::filesystem::path& root = "/");
 
 std::string cpu_name();
+
+/// All that is installed.
+std::int64_t host_memory_bytes();
 
 }  // namespace parorch

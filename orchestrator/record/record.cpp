@@ -152,7 +152,7 @@ void add_rates(Json& record, const Resolved& run) {
   const double tokens_per_s = *samples_per_s * *seq;
   record["tokens_per_sec"] = tokens_per_s;
   const auto peak = peak_flops(text_field(record, "gpu"), run.config.dtype);
-  if (!peak || record["timing"] != "measured" || !applies(run, "model")) return;
+  if (!peak || record["timing"] == "shared" || !applies(run, "model")) return;
   record["mfu"] = tokens_per_s * flops_per_token(run.model, static_cast<int>(*seq)) /
                   (*peak * run.config.ranks);
 }
@@ -171,7 +171,7 @@ std::string timestamp() {
                      utc.tm_mday, utc.tm_hour, utc.tm_min, utc.tm_sec, micros.count());
 }
 
-Json blank_record(const Resolved& run, const Json& machine, bool shared) {
+Json blank_record(const Resolved& run, const Json& machine, const Json& timing) {
   const Config& config = run.config;
   Json record = {{"schema", kSchema}, {"id", run.id}, {"engine", "parorch"}};
   for (const char* name : {"status",
@@ -191,6 +191,8 @@ Json blank_record(const Resolved& run, const Json& machine, bool shared) {
                            "mfu",
                            "step_ms",
                            "timing",
+                           "prediction",
+                           "projection",
                            "repeats",
                            "concurrency",
                            "neighbours",
@@ -231,7 +233,7 @@ Json blank_record(const Resolved& run, const Json& machine, bool shared) {
   }
   if (const Json& devices = field(machine, "devices"); !devices.empty())
     record["gpu"] = devices[0]["name"];
-  if (!machine.is_null()) record["timing"] = shared ? "shared" : "measured";
+  record["timing"] = timing;
   record["notes"] = record["attempts"] = Json::array();
   record["config"] = config;
   record["machine"] = machine;
@@ -267,7 +269,7 @@ void complete_record(Json& record, const Resolved& run, const std::vector<Round>
 }
 
 Json invalid_record(const Resolved& run, const std::string& reason) {
-  Json record = blank_record(run, nullptr, false);
+  Json record = blank_record(run, nullptr, nullptr);
   record["status"] = status_name(Status::invalid);
   record["error"] = reason;
   return record;

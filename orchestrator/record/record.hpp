@@ -11,7 +11,7 @@ namespace parorch {
 
 /// The record before the config runs: every field, with null for what only the run can tell.
 /// `machine` is Host::machine() with the devices that the config gets.
-Json blank_record(const Resolved& run, const Json& machine, bool shared);
+Json blank_record(const Resolved& run, const Json& machine, const Json& timing);
 
 /// Fills in what happened. The first group that did not end ok gives the status.
 ///

@@ -89,6 +89,12 @@ std::map<int, protocol::Step> group_steps(const GroupOutcome& group) {
   return steps;
 }
 
+double median_step_ms(const GroupOutcome& group, int warmup) {
+  std::vector<double> times;
+  add_timed_ms(group, warmup, times);
+  return median(times);
+}
+
 std::optional<double> joint_steps_per_s(const std::vector<GroupOutcome>& copies, int warmup) {
   std::vector<std::vector<double>> all;
   std::vector<double> starts;

@@ -19,6 +19,9 @@ struct Round {
 /// that is not finite wins, so that one rank's divergence shows.
 std::map<int, protocol::Step> group_steps(const GroupOutcome& group);
 
+/// The group must have a timed step.
+double median_step_ms(const GroupOutcome& group, int warmup);
+
 /// Steps a second of copies that ran side by side, counted while all were in their timed steps. If
 /// that was too short a time to tell, from the first one's start to the last one's end.
 std::optional<double> joint_steps_per_s(const std::vector<GroupOutcome>& copies, int warmup);

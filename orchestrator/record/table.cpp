@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -133,6 +134,23 @@ Row layout_names(const Block& block) {
   return names;
 }
 
+/// Empty unless some measured record has a prediction.
+std::string planner_errors(const Block& block) {
+  double sum = 0;
+  double worst = 0;
+  int count = 0;
+  for (const Json* record : block) {
+    const auto error = number_field(*record, "prediction.step_error");
+    if (!error) continue;
+    sum += std::abs(*error);
+    worst = std::max(worst, std::abs(*error));
+    ++count;
+  }
+  if (count == 0) return "";
+  return fmt::format("  plan's step times were off by {} on average, {} at worst\n",
+                     percent(sum / count), percent(worst));
+}
+
 std::string format_block(Block block) {
   std::ranges::stable_sort(block, std::greater(),
                            [](const Json* record) { return speed(*record); });
@@ -157,6 +175,7 @@ std::string format_block(Block block) {
     remarks += fmt::format("  fastest: {}{}\n", names.front(),
                            shared ? " (on shared devices, which says little of real speed)" : "");
   }
+  remarks += planner_errors(block);
   return heading(*block.front()) + "\n" + format_columns(rows, "llrrrrr") + remarks;
 }
 
@@ -212,7 +231,9 @@ std::string outcome_line(const Json& record) {
   if (speed(record)) parts.push_back(figure(speed(record)) + " samples/s");
   if (const auto ms = number_field(record, "step_ms.median"))
     parts.push_back(figure(ms) + " ms a step");
-  if (!parts.empty() && field(record, "timing") == "shared") parts.back() += " (shared)";
+  if (const std::string timing = text_field(record, "timing");
+      !parts.empty() && (timing == "shared" || timing == "projected"))
+    parts.back() += " (" + timing + ")";
   if (const auto mfu = number_field(record, "mfu")) parts.push_back("MFU " + percent(mfu));
   if (number_field(record, "peak_gpu_mem_gb")) parts.push_back(memory(record));
   return parts.empty() ? status : status + "  " + joined(parts);
@@ -225,6 +246,11 @@ std::string format_record(const Json& record) {
       losses.back().is_number()) {
     text += fmt::format("    loss {:.4f} to {:.4f} in {} steps\n", losses.front().get<double>(),
                         losses.back().get<double>(), losses.size());
+  }
+  if (const auto error = number_field(record, "prediction.step_error")) {
+    text += fmt::format("    predicted for {}: {} ms a step ({:+.1f}%)\n",
+                        text_field(record, "prediction.hardware"),
+                        figure(number_field(record, "prediction.step_ms")), 100 * *error);
   }
   if (const std::string more = details(record); !more.empty()) text += "    " + more + "\n";
   for (const Json& line : field(record, "failure.evidence"))

@@ -13,6 +13,7 @@
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/record.hpp"
 #include "orchestrator/record/table.hpp"
+#include "orchestrator/run/forecast.hpp"
 #include "orchestrator/run/trace.hpp"
 #include "orchestrator/run/trial.hpp"
 
@@ -34,12 +35,17 @@ Resources node_resources(Host& host, bool with_gpus, int jobs) {
 }
 
 bool is_shared(Host& host, const RunTask& task) {
-  return timing_is_shared(task.run.config, on_gpu(task) ? host.gpus().size() : 0,
+  return timing_is_shared(task.seated(), on_gpu(task) ? host.gpus().size() : 0,
                           host.cores().size());
 }
 
+const char* timing_of(Host& host, const RunTask& task) {
+  if (task.projected) return "projected";
+  return is_shared(host, task) ? "shared" : "measured";
+}
+
 void notice_sharing(Session& session, const RunTask& task, const Grant& grant) {
-  const Config& config = task.run.config;
+  const Config config = task.seated();
   if (on_gpu(task) && ranks_per_node(config) > std::ssize(grant.gpus)) {
     session.console.notice(
         fmt::format("{} ranks share {} GPU{}: the results are right, but the times say nothing "
@@ -129,10 +135,13 @@ class Runner {
   Json standing_record(const RunTask& task) {
     if (!policy_.sweep || policy_.fresh || !task.problem.empty()) return nullptr;
     Records earlier = store_.attempts(run_name(task.run));
-    std::erase_if(earlier, [](const Json& record) { return has_status(record, Status::invalid); });
+    std::erase_if(earlier, [&](const Json& record) {
+      return has_status(record, Status::invalid) ||
+             (!policy_.skip_oom && field(record, "failure.phase") == kPredictedPhase);
+    });
     if (earlier.empty()) return nullptr;
     const Json here = machine_of(session_.host, task, {});
-    const std::string timing = is_shared(session_.host, task) ? "shared" : "measured";
+    const std::string timing = timing_of(session_.host, task);
     std::erase_if(
         earlier, [&](const Json& record) { return field(record, "machine.kind") != here["kind"]; });
     if (earlier.empty() || field(earlier.back(), "timing") != timing) {
@@ -175,23 +184,29 @@ class Runner {
   bool try_start(std::size_t index) {
     const RunTask& task = tasks_[index];
     if (const std::string problem =
-            task.problem.empty() ? resources_.shortfall(task.run.config) : task.problem;
+            task.problem.empty() ? resources_.shortfall(task.seated()) : task.problem;
         !problem.empty()) {
       refuse(index, problem);
       return true;
     }
-    const std::optional<Grant> grant = resources_.take(task.run.config);
+    const std::optional<Grant> grant = resources_.take(task.seated());
     if (!grant) {
       session_.console.notice(
           fmt::format("fewer than {} configs run at a time where the GPUs or cores do not suffice",
                       policy_.jobs));
       return false;
     }
-    notice_sharing(session_, task, *grant);
     Running starting{.index = index,
                      .folder = store_.begin_attempt(run_name(task.run)),
                      .record = blank_record(task.run, machine_of(session_.host, task, *grant),
-                                            is_shared(session_.host, task))};
+                                            timing_of(session_.host, task))};
+    if (const auto oom = policy_.skip_oom ? certain_oom(session_.host, task) : std::nullopt) {
+      resources_.give_back(*grant, {});
+      complete_record(starting.record, task.run, {Round{.copies = {*oom}}});
+      keep(starting);
+      return true;
+    }
+    notice_sharing(session_, task, *grant);
     const auto place = running_.insert(running_.end(), std::move(starting));
     for (Running& running : running_)
       running.neighbours = std::max(running.neighbours, running_.size() - 1);
@@ -225,7 +240,11 @@ class Runner {
       done.record["notes"].push_back(fmt::format(
           "process {} could not be killed, so its GPUs are not used again in this sweep", pid));
     }
-    if (!trial.interrupted()) complete_record(done.record, tasks_[done.index].run, trial.rounds());
+    if (const RunTask& task = tasks_[done.index]; !trial.interrupted()) {
+      complete_record(
+          done.record, task.run,
+          task.projected ? project_rounds(done.record, task, trial.rounds()) : trial.rounds());
+    }
     for (const Json& note : done.record["notes"]) session_.console.notice(note);
     if (!trial.interrupted()) keep(done);
   }
@@ -233,6 +252,7 @@ class Runner {
   void keep(Running& done) {
     done.record["wall_s"] = seconds_since(done.began);
     done.record["neighbours"] = done.neighbours;
+    add_prediction(done.record, tasks_[done.index]);
     Json& record = records_[done.index] = std::move(done.record);
     show_outcome(done.index, record);
     store_.save(done.folder, record);
@@ -313,7 +333,7 @@ RunResult run_tasks(Session& session, const std::vector<RunTask>& tasks, const S
 
 void require_startable(Session& session, const RunTask& task) {
   const std::string problem =
-      node_resources(session.host, on_gpu(task), 1).shortfall(task.run.config);
+      node_resources(session.host, on_gpu(task), 1).shortfall(task.seated());
   if (!problem.empty()) throw InputError(problem);
   place_group(group_spec(task, {}));
 }

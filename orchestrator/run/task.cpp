@@ -36,6 +36,12 @@ void check_backend(Session& session, const RunTask& task, const std::string& oth
 
 }  // namespace
 
+Config RunTask::seated() const {
+  Config config = run.config;
+  if (projected) config.ranks = config.nodes = 1;
+  return config;
+}
+
 RunTask make_task(Resolved run) {
   RunTask task{.run = std::move(run)};
   task.problem = layout_problem(task.run.config, task.run.model).value_or("");

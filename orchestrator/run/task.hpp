@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,8 @@
 #include "orchestrator/run/console.hpp"
 
 namespace parorch {
+
+struct Hardware;
 
 /// What a command has to work with.
 struct Session {
@@ -23,6 +26,11 @@ struct RunTask {
   std::vector<std::string> command;  ///< As it is started; empty for the built-in worker.
   Json job = Json::object();         ///< For the worker, beside "config" and "model".
   std::filesystem::path trace;       ///< Where the ranks' timelines go, if anywhere.
+  std::shared_ptr<const Hardware> hardware;  ///< For its prediction; may be null.
+  bool projected = false;  ///< One rank of each stage runs, in turn, and stands for the others.
+
+  /// The config as far as it takes GPUs, cores and nodes.
+  [[nodiscard]] Config seated() const;
 };
 
 /// Finds the layout's problem, or else fills in the command. Throws InputError.

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include "common/base/spelling.hpp"
+#include "common/plan/predict.hpp"
 #include "orchestrator/host/environment.hpp"
 #include "orchestrator/process/events.hpp"
 #include "orchestrator/record/files.hpp"
@@ -31,7 +32,7 @@ class Pinned {
 }  // namespace
 
 GroupSpec group_spec(const RunTask& task, const Grant& grant) {
-  const Config& config = task.run.config;
+  const Config config = task.seated();
   const bool on_gpu = config.backend == BackendKind::cuda;
   GroupSpec spec{.command = task.command,
                  .ranks = config.ranks,
@@ -41,7 +42,7 @@ GroupSpec group_spec(const RunTask& task, const Grant& grant) {
                  .stall_timeout_s = config.stall_timeout_s,
                  .nodes = config.nodes,
                  .share_gpus = on_gpu && ranks_per_node(config) > std::ssize(grant.gpus)};
-  spec.job["config"] = config;
+  spec.job["config"] = task.run.config;
   spec.job["model"] = task.run.model;
   if (!task.trace.empty()) spec.job[protocol::kTimelineKey] = true;
   if (task.command.empty()) {
@@ -88,7 +89,9 @@ void Trial::start_groups() {
   note_progress("", -1);
   const std::string round = config.repeat > 1 ? fmt::format("repeat{}/", rounds_.size()) : "";
   try {
-    if (config.copies == 1 || wants_baseline()) {
+    if (task_.projected) {
+      start_one(fmt::format("{}stage{}", round, rounds_.back().copies.size()));
+    } else if (config.copies == 1 || wants_baseline()) {
       start_one(round + (config.copies > 1 ? "alone" : ""));
     } else {
       for (int copy = 1; copy <= config.copies; ++copy)
@@ -104,6 +107,10 @@ void Trial::start_groups() {
 void Trial::start_one(const std::string& name) {
   GroupSpec spec = group_spec(task_, grant_);
   spec.log_dir = log_dir_ / name;
+  if (task_.projected) {
+    spec.job[protocol::kProjectedRankKey] =
+        rank_of_stage(task_.run.config, static_cast<int>(rounds_.back().copies.size()));
+  }
   std::error_code error;
   std::filesystem::create_directories(spec.log_dir, error);
   if (error) throw WriteError(spec.log_dir, error);
@@ -128,11 +135,13 @@ void Trial::on_group_done(GroupOutcome outcome) {
   }
   if (--running_ > 0) return;
 
-  const bool has_more = !failed_ && (was_baseline || std::ssize(rounds_) < task_.run.config.repeat);
+  const bool mid_round =
+      was_baseline || (task_.projected && std::ssize(rounds_.back().copies) < task_.run.config.pp);
+  const bool has_more = !failed_ && (mid_round || std::ssize(rounds_) < task_.run.config.repeat);
   interrupted_ = interrupted_ || (has_more && stopping_);
   if (!has_more || interrupted_) {
     defer(loop_, on_done_);
-  } else if (was_baseline) {
+  } else if (mid_round) {
     start_groups();
   } else {
     start();

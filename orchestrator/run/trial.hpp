@@ -1,5 +1,6 @@
 // One attempt at a config: `repeat` rounds of fresh groups, `copies` of them at a time. It ends
-// with the first round that does not end ok.
+// with the first round that does not end ok. A projected task's round has, in place of copies,
+// a group for each pipeline stage, one after another.
 #pragma once
 
 #include <filesystem>

@@ -5,9 +5,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "common/base/spelling.hpp"
 #include "common/base/text.hpp"
-#include "common/train/step.hpp"
+#include "common/plan/fit.hpp"
 
 namespace parorch {
 namespace {
@@ -20,8 +19,9 @@ struct Claim {
 
 std::vector<Claim> gather_claims(Rank& rank, const std::string& topic) {
   const MemoryPool own = rank.backend->memory();
-  const Json figures = {rank.plan.arena_bytes, own.id, own.free_bytes, own.reserve_bytes,
-                        own.context_bytes};
+  const Json figures = {rank.plan.arena_bytes, own.id, own.free_bytes,
+                        own.reserve_bytes + rank.absent_bytes,
+                        own.context_bytes + rank.absent_bytes};
   std::vector<Claim> claims;
   int number = rank.seat.first_on_node();
   for (const Json& given : rank.peers.share_on_node(topic, figures)) {
@@ -32,67 +32,15 @@ std::vector<Claim> gather_claims(Rank& rank, const std::string& topic) {
   return claims;
 }
 
-/// "optimizer 79.9 GB, weights 13.3 GB, ...", the largest first.
-std::string split_by_kind(const MemoryPlan& plan, std::int64_t library_bytes) {
-  std::vector<std::pair<std::int64_t, std::string_view>> parts = {{library_bytes, "libraries"}};
-  for (int i = 0; i < kMemoryKinds; ++i) {
-    const auto kind = static_cast<MemoryKind>(i);
-    parts.emplace_back(plan.kind_bytes.at(i),
-                       kind == MemoryKind::optimizer_states ? "optimizer" : name_of(kind));
-  }
-  std::ranges::sort(parts, std::greater());
-  std::vector<std::string> words;
-  for (const auto& [bytes, name] : parts) {
-    if (bytes > 0) words.push_back(fmt::format("{} {}", name, format_bytes(bytes)));
-  }
-  return joined(words);
-}
-
-/// The fullest stage's; the ranks of a stage are alike.
-std::int64_t arena_of(const Config& config, const ModelSpec& model) {
-  std::int64_t bytes = 0;
-  for (const int rank : {0, config.ranks - 1}) {
-    bytes = std::max(bytes, plan_memory(build_step(config, model, rank)).arena_bytes);
-  }
-  return bytes;
-}
-
-/// Tries changes that keep the ranks and the work, one by one and then on top of each other.
 std::string advice(const Rank& rank, std::int64_t room_bytes) {
-  struct Change {
-    const char* flag;
-    bool applies;
-    void (*apply)(Config&);
-  };
-  const Config& config = rank.config;
-  const std::array changes = {
-      Change{"--strategy zero3", config.dp() > 1 && config.strategy != Strategy::zero3,
-             [](Config& c) { c.strategy = Strategy::zero3; }},
-      Change{"--recompute full", config.recompute == Recompute::none,
-             [](Config& c) { c.recompute = Recompute::full; }},
-      // Many more microbatches would change the default of grad_dtype, and with it the memory.
-      Change{"--micro-batch 1",
-             config.micro_batch > 1 && !config.sequence_parallel && config.replica_batch() <= 8,
-             [](Config& c) { c.micro_batch = 1; }}};
-  std::vector<std::string> fitting;
-  const auto try_config = [&](const Config& changed, const std::string& flags) {
+  // About what NCCL takes for one; a layout with more groups has that much less room.
+  constexpr std::int64_t kCommunicatorBytes = 400'000'000;
+  const std::int64_t group_bytes =
+      rank.config.backend == BackendKind::cuda ? kCommunicatorBytes : 0;
+  return fitting_advice(rank.config, rank.model, [&](const Config& /*layout*/, int groups) {
     rank.heartbeat.tick();
-    const std::int64_t bytes = arena_of(changed, rank.model);
-    if (bytes <= room_bytes) fitting.push_back(fmt::format("{} ({})", flags, format_bytes(bytes)));
-  };
-  Config combined = config;
-  std::vector<std::string> flags;
-  for (const Change& change : changes) {
-    if (!change.applies) continue;
-    Config single = config;
-    change.apply(single);
-    try_config(single, change.flag);
-    change.apply(combined);
-    flags.emplace_back(change.flag);
-    if (fitting.empty() && flags.size() > 1) try_config(combined, joined(flags, " "));
-  }
-  if (!fitting.empty()) return "fits as: " + joined(fitting);
-  return "shard it over more devices: raise --ranks, with --strategy zero3, --tp or --pp";
+    return room_bytes - groups * group_bytes;
+  });
 }
 
 }  // namespace
@@ -118,7 +66,7 @@ void check_memory(Rank& rank, const std::string& topic) {
   }
 
   const std::int64_t library_bytes = over_limit ? pool.context_bytes : pool.reserve_bytes;
-  std::string message = fmt::format("rank {} needs {}", neediest.rank,
+  std::string message = fmt::format("rank {} needs {}", rank.program.rank,
                                     format_bytes(neediest.arena_bytes + library_bytes));
   if (over_limit) {
     message += "; memory_limit is " + format_bytes(limit_bytes);
@@ -132,10 +80,24 @@ void check_memory(Rank& rank, const std::string& topic) {
   }
   std::int64_t room_bytes = free_bytes / std::ssize(claims) - pool.reserve_bytes;
   if (limit_bytes > 0) room_bytes = std::min(room_bytes, limit_bytes - pool.context_bytes);
-  rank.link.fail(
-      {.status = Status::oom,
-       .message = fmt::format("{} ({})", message, split_by_kind(rank.plan, library_bytes)),
-       .hint = advice(rank, room_bytes)});
+  rank.link.fail({.status = Status::oom,
+                  .message = fmt::format("{} ({})", message,
+                                         split_by_kind(rank.plan.kind_bytes, library_bytes)),
+                  .hint = advice(rank, room_bytes + rank.absent_bytes)});
+}
+
+std::string memory_hint(const Rank& rank) {
+  try {
+    if (const std::int64_t bytes = rank.plan.arena_bytes; bytes > 0) {
+      return "look for other work that takes this memory. In a tenth less, " +
+             fitting_advice(rank.config, rank.model, [&](const Config& /*layout*/, int /*groups*/) {
+               return bytes - bytes / 10;
+             });
+    }
+  } catch (const std::bad_alloc&) {
+    return "free some of the host's memory; parorch plan lists layouts that need less";
+  }
+  return "parorch plan lists layouts that need less";
 }
 
 }  // namespace parorch

@@ -17,6 +17,8 @@ struct Rank {
   ModelSpec model;
   Program program;
   MemoryPlan plan;
+  std::int64_t absent_bytes =
+      0;  ///< What the communicators that a projected rank lacks would take.
   std::unique_ptr<Backend> backend;
 };
 

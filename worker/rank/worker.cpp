@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "common/analysis/stand_ins.hpp"
+#include "common/plan/fit.hpp"
 #include "common/train/step.hpp"
 #include "worker/rank/memory_check.hpp"
 #include "worker/rank/steps.hpp"
@@ -30,10 +32,7 @@ const char* fabric_hint(const Config& config) {
 }
 
 void report_plan(Rank& rank) {
-  Json memory = Json::object();
-  for (int kind = 0; kind < kMemoryKinds; ++kind) {
-    memory[std::string(name_of(static_cast<MemoryKind>(kind)))] = rank.plan.kind_bytes.at(kind);
-  }
+  const Json memory = bytes_by_kind(rank.plan.kind_bytes);
   rank.link.send(protocol::Report{{{"arena_bytes", rank.plan.arena_bytes}, {"memory", memory}}});
 }
 
@@ -67,8 +66,14 @@ void live(Rank& rank, const BackendFactory& factory) {
   rank.job = rank.link.get(protocol::kJobKey);
   rank.job.at("config").get_to(rank.config);
   rank.job.at("model").get_to(rank.model);
-  rank.program = build_step(rank.config, rank.model, seat.rank);
+  rank.program =
+      build_step(rank.config, rank.model, rank.job.value(protocol::kProjectedRankKey, seat.rank));
   rank.plan = plan_memory(rank.program);
+  if (rank.job.contains(protocol::kProjectedRankKey)) {
+    rank.absent_bytes =
+        group_count(rank.program) * rank.job.at(protocol::kCommunicatorKey).get<std::int64_t>();
+    isolate(rank.program);
+  }
   report_plan(rank);
   rank.heartbeat.tick();
   rank.backend = factory.create({seat.local_rank, seat.local_ranks, rank.config.nodes,
@@ -102,9 +107,9 @@ void live(Rank& rank, const BackendFactory& factory) {
   try {
     live(rank, factory);
   } catch (const OutOfMemory& error) {
-    link.fail({Status::oom, error.what(), kMemoryHint});
+    link.fail({Status::oom, error.what(), memory_hint(rank)});
   } catch (const std::bad_alloc&) {
-    link.fail({Status::oom, "the host refused an allocation", kMemoryHint});
+    link.fail({Status::oom, "the host refused an allocation", memory_hint(rank)});
   } catch (const CommunicationError& error) {
     link.fail({Status::nccl_crash, error.what(), fabric_hint(rank.config), error.peer_lost});
   } catch (const std::exception& error) {

@@ -1,0 +1,146 @@
+#include "common/plan/fit.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "common/base/spelling.hpp"
+#include "common/base/text.hpp"
+#include "common/plan/layouts.hpp"
+
+namespace parorch {
+namespace {
+
+/// The keys to add to a command that gave `from`. Defaults follow other keys, so a new split of the
+/// ranks states them again where they would move.
+Json changes(const Config& from, const Config& to) {
+  const Json before = from;
+  const Json after = to;
+  Json keys = Json::object();
+  for (const char* name : {"ranks", "global_batch", "strategy", "tp", "pp", "micro_batch",
+                           "recompute", "sequence_parallel", "virtual_stages"}) {
+    if (after[name] != before[name]) keys[name] = after[name];
+  }
+  if (from.dp() != to.dp()) {
+    keys["ranks"] = to.ranks;
+    keys["strategy"] = after["strategy"];
+    keys["micro_batch"] = to.micro_batch;
+  }
+  return keys;
+}
+
+/// How many keys differ; then how finely the work is split, which costs time.
+std::pair<int, int> distance(const Config& from, const Config& to) {
+  const auto count = [](auto... differs) { return (static_cast<int>(differs) + ...); };
+  return {count(from.strategy != to.strategy, from.tp != to.tp, from.pp != to.pp,
+                from.micro_batch != to.micro_batch, from.recompute != to.recompute,
+                from.sequence_parallel != to.sequence_parallel,
+                from.virtual_stages != to.virtual_stages),
+          to.tp * to.pp * to.microbatches()};
+}
+
+/// An input, a target and a loss.
+constexpr std::int64_t kBytesAToken = 12;
+
+/// Once the pipeline is in its stride, more microbatches add nothing to the arena but their tokens.
+Config shortened(Config config) {
+  const int enough = std::max(16, 4 * config.pp) + config.microbatches() % config.pp;
+  config.global_batch = std::min(config.microbatches(), enough) * config.micro_batch * config.dp();
+  return config;
+}
+
+/// Up to `most` layouts that fit, the nearest to `from` first, none a mere addition to an earlier.
+std::vector<Fit> nearest_fits(std::vector<Config> layouts, const Config& from,
+                              const ModelSpec& model, const Room& room, std::size_t most) {
+  constexpr std::int64_t kMostInstructions = 1'000'000;
+  std::erase_if(layouts, [&](const Config& c) { return rough_arena_bytes(c, model) > room(c, 0); });
+  std::vector<Fit> fits;
+  const auto try_in_order = [&] {
+    std::int64_t instructions = 0;
+    for (const Config& layout : layouts) {
+      if (fits.size() == most || instructions > kMostInstructions) return;
+      if (!fits.empty() && distance(from, layout).first > distance(from, fits[0].config).first)
+        return;
+      const auto same_remedy = [&](const Fit& fit) {
+        Config other = fit.config;
+        other.micro_batch = layout.micro_batch;
+        return distance(other, layout).first == 0;
+      };
+      if (std::ranges::any_of(fits, same_remedy)) continue;
+      const Config brief = shortened(layout);
+      instructions += rough_instructions(brief, model);
+      StageMemory memory = fullest_memory(brief, model);
+      memory.arena_bytes +=
+          kBytesAToken * (layout.replica_batch() - brief.replica_batch()) * layout.seq;
+      if (memory.arena_bytes <= room(layout, memory.groups))
+        fits.push_back({layout, memory.arena_bytes});
+    }
+  };
+  std::ranges::stable_sort(layouts, {}, [&](const Config& c) { return distance(from, c); });
+  try_in_order();
+  if (!fits.empty()) return fits;
+  most = 1;
+  std::ranges::stable_sort(layouts, {},
+                           [&](const Config& c) { return rough_arena_bytes(c, model); });
+  try_in_order();
+  return fits;
+}
+
+}  // namespace
+
+Json bytes_by_kind(const std::array<std::int64_t, kMemoryKinds>& kind_bytes) {
+  Json memory = Json::object();
+  for (int kind = 0; kind < kMemoryKinds; ++kind)
+    memory[std::string(name_of(static_cast<MemoryKind>(kind)))] = kind_bytes.at(kind);
+  return memory;
+}
+
+std::string split_by_kind(const std::array<std::int64_t, kMemoryKinds>& kind_bytes,
+                          std::int64_t library_bytes) {
+  std::vector<std::pair<std::int64_t, std::string_view>> parts = {{library_bytes, "libraries"}};
+  for (int i = 0; i < kMemoryKinds; ++i) {
+    const auto kind = static_cast<MemoryKind>(i);
+    parts.emplace_back(kind_bytes.at(i),
+                       kind == MemoryKind::optimizer_states ? "optimizer" : name_of(kind));
+  }
+  std::ranges::sort(parts, std::greater());
+  std::vector<std::string> words;
+  for (const auto& [bytes, name] : parts) {
+    if (bytes > 0) words.push_back(fmt::format("{} {}", name, format_bytes(bytes)));
+  }
+  return joined(words);
+}
+
+std::optional<Fit> fit_on_more_ranks(const Config& config, const ModelSpec& model,
+                                     const Json& fixed, const Room& room) {
+  constexpr int kMostRanks = 4096;
+  constexpr int kLargestBatch = 500'000'000;
+  for (Config more = config; 2 * more.ranks <= kMostRanks && more.global_batch <= kLargestBatch;) {
+    more.ranks *= 2;
+    if (!fixed.contains("global_batch")) more.global_batch *= 2;
+    const std::vector<Fit> fits =
+        nearest_fits(legal_layouts(more, model, fixed), config, model, room, 1);
+    if (!fits.empty()) return fits.front();
+  }
+  return std::nullopt;
+}
+
+std::string fitting_advice(const Config& config, const ModelSpec& model, const Room& room) {
+  constexpr std::size_t kMostNamed = 3;
+  const auto words_for = [&](const Fit& fit) {
+    return fmt::format("{} ({})", flags_of(changes(config, fit.config)),
+                       format_bytes(fit.arena_bytes));
+  };
+  std::vector<Config> others = legal_layouts(config, model, Json::object());
+  std::erase_if(others, [&](const Config& other) { return distance(config, other).first == 0; });
+  std::vector<std::string> words;
+  for (const Fit& fit : nearest_fits(std::move(others), config, model, room, kMostNamed))
+    words.push_back(words_for(fit));
+  if (!words.empty()) return "fits as: " + joined(words);
+  if (const auto fit = fit_on_more_ranks(config, model, Json::object(), room))
+    return "it needs more devices of this size, and fits as: " + words_for(*fit);
+  return "no layout fits, on however many ranks: free some memory, or lower --seq";
+}
+
+}  // namespace parorch

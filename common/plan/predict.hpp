@@ -1,0 +1,53 @@
+// One layout's memory and time, from the programs that its ranks would run.
+#pragma once
+
+#include "common/analysis/cost.hpp"
+#include "common/analysis/simulator.hpp"
+#include "common/config/config.hpp"
+#include "common/config/model.hpp"
+
+namespace parorch {
+
+/// What a stage's ranks allocate.
+struct StageMemory {
+  std::int64_t arena_bytes = 0;
+  std::array<std::int64_t, kMemoryKinds> kind_bytes{};
+  int groups = 0;
+};
+
+struct Prediction {
+  std::vector<StageMemory> stages;
+  SimulatedStep time;
+  std::size_t fullest = 0;        ///< The stage that takes most,
+  std::int64_t device_bytes = 0;  ///< and that, with its libraries.
+  bool fits = false;
+};
+
+/// The first rank of a pipeline stage, which stands for the stage.
+inline int rank_of_stage(const Config& config, int stage) {
+  return stage * (config.ranks / config.pp);
+}
+
+int group_count(const Program& program);
+
+StageMemory memory_of(const Program& program);
+
+/// Of the stage with the largest arena.
+StageMemory fullest_memory(const Config& config, const ModelSpec& model);
+
+/// How many neighbouring ranks have a node in common.
+int node_size(const Config& config, const Hardware& hardware);
+
+/// The largest arena that fits, on a rank of so many groups.
+std::int64_t room_bytes(const Config& config, const Hardware& hardware, int groups);
+
+/// The config must be a legal layout. `measured_ms`, unless it is empty, has each stage's times by
+/// instruction, which then replace the profile's for all but communication.
+Prediction predict(const Config& config, const ModelSpec& model, const Hardware& hardware,
+                   std::span<const std::vector<double>> measured_ms = {});
+
+/// `fits`, `arena_bytes` by rank, `device_gb`, `mem_profile`, `step_ms`,
+/// `exposed_communication_ms` and `bubble_ms`.
+Json prediction_json(const Config& config, const Prediction& prediction);
+
+}  // namespace parorch

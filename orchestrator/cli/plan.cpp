@@ -1,0 +1,208 @@
+// parorch plan: every layout's memory and time, with nothing started.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "common/base/error.hpp"
+#include "common/base/spelling.hpp"
+#include "common/base/text.hpp"
+#include "common/plan/fit.hpp"
+#include "common/plan/layouts.hpp"
+#include "orchestrator/cli/command.hpp"
+#include "orchestrator/plan/export.hpp"
+#include "orchestrator/record/files.hpp"
+#include "orchestrator/record/table.hpp"
+
+namespace parorch {
+namespace {
+
+using Plan = std::vector<PlannedLayout>;
+
+Hardware hardware_to_plan_for(Session& session, const Arguments& arguments) {
+  if (arguments.has("--hardware")) return load_hardware(arguments.text("--hardware"));
+  if (const std::vector<Gpu>& gpus = session.host.gpus(); !gpus.empty()) {
+    if (auto known = hardware_of_device(gpus.front().name)) return *known;
+  }
+  throw InputError(fmt::format("plan needs --hardware: one of {}, or a file from parorch probe",
+                               joined(built_in_hardware_names())));
+}
+
+/// The given keys, and those that follow from the hardware.
+Json keys_on(const Hardware& hardware, const Json& given) {
+  Json keys = Json::object();
+  for (const auto& item : given.items()) {
+    if (!item.value().is_null()) keys[item.key()] = item.value();
+  }
+  if (!keys.contains("ranks")) throw InputError("plan needs --ranks: how many devices to plan for");
+  if (keys.contains("command")) {
+    throw InputError(
+        "a prediction holds only for the built-in worker; plan without --command, and run the "
+        "sweep from --emit with it");
+  }
+  const char* backend = hardware.gpu ? "cuda" : "cpu";
+  if (keys.value("backend", backend) != backend) {
+    throw InputError(
+        fmt::format("{} is a profile of backend {}; leave out --backend, or use a "
+                    "profile from parorch probe --backend {}",
+                    hardware.name, backend, text_field(keys, "backend")));
+  }
+  keys["backend"] = backend;
+  if (!hardware.gpu) keys.emplace("threads", hardware.threads);
+  const int ranks = keys["ranks"];
+  auto nodes = static_cast<int>(ceil_div(ranks, hardware.devices_per_node));
+  while (ranks % nodes != 0) ++nodes;
+  if (nodes > 1 && hardware.gpu) keys.emplace("nodes", nodes);
+  return keys;
+}
+
+/// About a second's work for a node's ranks, and more for a job that costs more.
+std::int64_t most_instructions(const Arguments& arguments, const Config& config) {
+  if (arguments.has("--all")) return std::numeric_limits<std::int64_t>::max();
+  return std::clamp<std::int64_t>(std::int64_t{100'000} * config.ranks, 2'500'000, 25'000'000);
+}
+
+std::string table_of(std::span<const PlannedLayout> plan) {
+  std::vector<std::vector<std::string>> rows = {{"layout", "micro", "with", "fits", "GB", "weights",
+                                                 "grads", "optim", "activ", "buffers", "step ms",
+                                                 "exposed", "bubble"}};
+  for (const auto& [config, prediction] : plan) {
+    std::vector<std::string> with;
+    if (config.recompute == Recompute::full) with.emplace_back("recompute");
+    if (config.sequence_parallel) with.emplace_back("sp");
+    if (config.virtual_stages > 1) with.push_back(fmt::format("v{}", config.virtual_stages));
+    auto& row = rows.emplace_back(
+        std::vector<std::string>{strategy_label(config), std::to_string(config.micro_batch),
+                                 joined(with, " "), prediction.fits ? "yes" : "no"});
+    const auto add_gb = [&](std::int64_t bytes) {
+      row.push_back(fmt::format("{:.1f}", static_cast<double>(bytes) / 1e9));
+    };
+    add_gb(prediction.device_bytes);
+    for (const std::int64_t bytes : prediction.stages[prediction.fullest].kind_bytes) add_gb(bytes);
+    const SimulatedStep& time = prediction.time;
+    for (const double ms : {time.step_ms, time.exposed_communication_ms, time.bubble_ms})
+      row.push_back(fmt::format("{:.{}f}", ms, time.step_ms < 10 ? 2 : 1));
+  }
+  return format_columns(rows, "lrllrrrrrrrrr");
+}
+
+std::string more_ranks_advice(const Resolved& run, const Json& fixed, const Hardware& hardware) {
+  const auto fit = fit_on_more_ranks(
+      run.config, run.model, fixed,
+      [&](const Config& c, int groups) { return room_bytes(c, hardware, groups); });
+  const std::string verdict = fmt::format("Nothing fits on {} ranks", run.config.ranks);
+  if (!fit) return verdict + ", nor on more; hold fewer keys fixed, or lower --seq.\n";
+  return fmt::format("{0}. {1} {2} would do: plan again with --ranks {1}, where {3} fits.\n",
+                     verdict, fit->config.ranks, hardware.gpu ? "GPUs" : "ranks",
+                     flags_of(layout_keys(fit->config)));
+}
+
+void write_json(const std::string& path, const Json& json) {
+  require_writable(std::filesystem::absolute(path).parent_path());
+  replace_file(std::filesystem::absolute(path), json_text(json, 2) + "\n");
+}
+
+/// Returns what to say of the files. Nothing is written unless all can be.
+std::string write_files(const Arguments& arguments, const Json& keys,
+                        std::span<const PlannedLayout> fitting) {
+  constexpr int kUsualEmitted = 5;
+  std::string text;
+  if (const std::string path = arguments.text("--deepspeed"); !path.empty()) {
+    const auto best = std::ranges::find_if(
+        fitting, [](const PlannedLayout& p) { return p.config.tp * p.config.pp == 1; });
+    if (best == fitting.end()) {
+      throw InputError(
+          "a DeepSpeed config cannot split a model by tp or pp, and no layout without them was "
+          "found to fit; plan with --tp 1 --pp 1 to see how many ranks would do");
+    }
+    write_json(path, deepspeed_config(best->config));
+    text += fmt::format(
+        "DeepSpeed config of the best layout without tp or pp ({}): {}{}\n",
+        flags_of(layout_keys(best->config)), path,
+        best->config.recompute == Recompute::full ? "; turn on checkpointing in the model" : "");
+  }
+  if (const std::string path = arguments.text("--emit"); !path.empty()) {
+    const auto count =
+        std::min<std::size_t>(fitting.size(), arguments.count("--top", kUsualEmitted, 1));
+    write_json(path, sweep_of(std::filesystem::path(path).stem(), keys, fitting.first(count)));
+    text += fmt::format("To measure the best {}: parorch sweep {}\n", count, path);
+  }
+  return text;
+}
+
+std::string plan_json(std::span<const PlannedLayout> plan) {
+  Records entries;
+  for (const auto& [config, prediction] : plan) {
+    entries.push_back({{"config", config}, {"strategy", strategy_label(config)}});
+    entries.back().update(prediction_json(config, prediction));
+  }
+  return array_text(entries);
+}
+
+int plan(Session& session, const Arguments& arguments) {
+  constexpr int kUsualRows = 20;
+  constexpr int kMostThreads = 8;
+  const auto top = static_cast<std::size_t>(arguments.count("--top", kUsualRows, 1));
+  const Hardware hardware = hardware_to_plan_for(session, arguments);
+  Json keys = keys_on(hardware, arguments.keys);
+  const Resolved run = resolve_defaults(keys);
+  const Config& base = run.config;
+  keys["model"] = base.model;
+  const std::vector<Config> layouts = legal_layouts(base, run.model, keys);
+  if (layouts.empty()) {
+    throw InputError("no layout has these keys: " +
+                     layout_problem(base, run.model).value_or("they rule each other out"));
+  }
+  const Plan all =
+      rank_layouts(layouts, run.model, hardware, most_instructions(arguments, base),
+                   std::min(kMostThreads, static_cast<int>(session.host.cores().size())));
+  const auto fitting = std::span(all).first(
+      std::ranges::count_if(all, [](const PlannedLayout& p) { return p.prediction.fits; }));
+  const auto best = std::span(all).first(std::min(top, all.size()));
+  const auto shown = arguments.has("--all") && !arguments.has("--top") ? std::span(all) : best;
+
+  std::string text = fmt::format(
+      "{} on {} × {} ({}), global batch {}, seq {}; times are predicted\n{}", run.model.name,
+      base.ranks, hardware.name,
+      format_bytes(base.memory_limit_bytes > 0 ? base.memory_limit_bytes : hardware.memory_bytes),
+      base.global_batch, base.seq, table_of(shown));
+  text +=
+      fmt::format("{} legal layouts: {} simulated, {} of those fit{}.\n", layouts.size(),
+                  all.size() < layouts.size() ? fmt::format("the {} most promising", all.size())
+                                              : std::string("all"),
+                  fitting.size(), shown.size() < layouts.size() ? "; --all lists every one" : "");
+  for (const auto& [figures, source] : hardware.sources)
+    text += fmt::format("  {}: {}\n", figures, source);
+  if (fitting.empty()) {
+    text += more_ranks_advice(run, keys, hardware);
+  } else {
+    text += write_files(arguments, keys, fitting);
+    keys.update(layout_keys(fitting.front().config));
+    text += fmt::format("Fastest: parorch run {}\n", flags_of(keys));
+  }
+  print_result(
+      arguments,
+      arguments.has("--json") ? plan_json(arguments.has("--top") ? best : std::span(all)) : "",
+      text);
+  if (fitting.empty() && (arguments.has("--emit") || arguments.has("--deepspeed")))
+    throw std::runtime_error("no file is written, since no layout fits");
+  return 0;
+}
+
+}  // namespace
+
+Command plan_command() {
+  return {"plan",
+          "List the layouts of a config, whether each fits and how fast it should be; runs nothing",
+          "parorch plan --model 6.7B --ranks 4 --hardware A40",
+          {{"--hardware", "NAME|FILE",
+            joined(built_in_hardware_names()) + ", or a file from parorch probe [this GPU's]"},
+           {"--top", "K", "Only the best K layouts [20 in the table, 5 with --emit]"},
+           {"--all", "", "Simulate and list every layout, however long it takes"},
+           {"--emit", "FILE", "Write a sweep file of the best layouts"},
+           {"--deepspeed", "FILE", "Write the best layout without tp or pp as a DeepSpeed config"}},
+          true,
+          plan};
+}
+
+}  // namespace parorch

@@ -1,0 +1,86 @@
+// parorch probe: this machine as a hardware profile.
+#include "orchestrator/plan/probe.hpp"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "common/base/error.hpp"
+#include "common/base/text.hpp"
+#include "orchestrator/cli/command.hpp"
+#include "orchestrator/record/files.hpp"
+#include "orchestrator/record/store.hpp"
+
+namespace parorch {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kUsualSeconds = 45;
+
+Json place_keys(const Json& given) {
+  const std::set<std::string> taken = {"backend", "dtype", "ranks", "nodes", "threads", "env"};
+  Json keys = Json::object();
+  for (const auto& item : given.items()) {
+    if (!taken.contains(item.key())) {
+      throw InputError(
+          fmt::format("probe chooses its own work, so it takes no {}; its keys are "
+                      "backend, dtype, ranks, nodes, threads and env",
+                      item.key()));
+    }
+    if (!item.value().is_null()) keys[item.key()] = item.value();
+  }
+  return keys;
+}
+
+std::string summary(const Hardware& hardware) {
+  std::string text =
+      fmt::format("{}: {}, {:.3g} TFLOP/s in products, {:.4g} GB/s of memory\n", hardware.device,
+                  format_bytes(hardware.memory_bytes),
+                  hardware.timed_dtype == DType::bf16 ? hardware.bf16_tflops : hardware.fp32_tflops,
+                  hardware.memory_gb_per_s);
+  for (const auto& [name, fabric] : {std::pair("inside_node", hardware.inside_node),
+                                     std::pair("between_nodes", hardware.between_nodes)}) {
+    text +=
+        fmt::format("  {}: all-reduce at {:.3g} GB/s after {:.3g} us ({})\n", name,
+                    fabric.front().gb_per_s, fabric.front().latency_us, hardware.sources.at(name));
+  }
+  return text;
+}
+
+int probe(Session& session, const Arguments& arguments) {
+  const Json keys = place_keys(arguments.keys);
+  const int seconds = arguments.count("--seconds", kUsualSeconds, 0);
+  const fs::path folder =
+      arguments.has("--out") ? fs::path(arguments.text("--out")) : new_results_folder("probe");
+  const fs::path file = arguments.text("--output", folder / "hardware.json");
+  if (fs::is_directory(file))
+    throw InputError(fmt::format("--output takes a file, and {} is a folder", file.string()));
+  require_writable(folder);
+  require_writable(fs::absolute(file).parent_path());
+
+  const Hardware hardware = probe_hardware(session, keys, folder / "probe", seconds);
+  const std::string text = hardware_text(hardware);
+  replace_file(fs::absolute(file), text);
+  print_result(
+      arguments, text,
+      summary(hardware) +
+          fmt::format("To use it, give plan, run or sweep: --hardware {}\n", file.string()));
+  return 0;
+}
+
+}  // namespace
+
+Command probe_command() {
+  return {"probe",
+          "Measure this machine, in under a minute, and write a hardware profile for plan",
+          "parorch probe --output my-gpu.json",
+          {{"--output", "FILE", "The profile [hardware.json in the folder of --out]"},
+           {"--out", "DIR", "The folder for the ranks' logs [a new one under results/]"},
+           {"--seconds", "N",
+            fmt::format("Start no further shape after this long [{}]", kUsualSeconds)}},
+          true,
+          probe};
+}
+
+}  // namespace parorch

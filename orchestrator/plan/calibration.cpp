@@ -1,0 +1,86 @@
+#include "orchestrator/plan/calibration.hpp"
+
+#include <algorithm>
+
+namespace parorch {
+namespace {
+
+double middle(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+/// By size.
+std::map<double, std::pair<Transfer, std::vector<double>>> transfer_times(
+    std::span<const TimedStep> ranks, Exchange exchange) {
+  std::map<double, std::pair<Transfer, std::vector<double>>> times;
+  const bool message = exchange == Exchange::message;
+  for (const TimedStep& rank : ranks) {
+    std::map<double, std::size_t> turns;
+    for (std::size_t i = 0; i < rank.ms.size(); ++i) {
+      const Op& operation = rank.program.step[i].op;
+      // A send may end as soon as its bytes are buffered.
+      if (!group_of(operation) || std::holds_alternative<op::Send>(operation)) continue;
+      const Transfer transfer = transfer_of(rank.program, operation);
+      if (transfer.exchange != exchange) continue;
+      auto& [known, ms] = times[transfer.bytes];
+      known = transfer;
+      // Most receives wait for their sender's computation, so only the shortest of all counts.
+      const std::size_t turn = message ? 0 : turns[transfer.bytes]++;
+      if (turn == ms.size()) ms.push_back(rank.ms[i]);
+      ms[turn] = std::min(ms[turn], rank.ms[i]);
+    }
+  }
+  return times;
+}
+
+}  // namespace
+
+void add_timings(Hardware& hardware, const TimedStep& step) {
+  using Key = std::tuple<std::string_view, std::array<std::int64_t, 3>, double>;
+  std::map<Key, std::pair<Workload, std::vector<double>>> alike;
+  for (std::size_t i = 0; i < step.ms.size(); ++i) {
+    const auto computation = computation_at(step.program.step, i);
+    if (!computation) continue;
+    const Workload& work = computation->workload;
+    auto& [known, ms] = alike[{computation->kind, work.shape, work.bytes}];
+    known = work;
+    ms.push_back(step.ms[i] + (step.program.step[i].paired ? step.ms[i + 1] : 0));
+  }
+  for (const auto& [key, timed] : alike) {
+    if (const double ms = middle(timed.second); ms > 0)
+      hardware.timings[std::string(std::get<0>(key))].push_back({timed.first, ms * 1e3});
+  }
+}
+
+void fit_rates(Hardware& hardware) {
+  double tflops = 0;
+  for (const Timing& timing : hardware.timings.at("matmul-nn"))
+    tflops = std::max(tflops, timing.workload.flops / timing.us / 1e6);
+  // The rate of the type that was not timed keeps its proportion.
+  double& timed = hardware.timed_dtype == DType::bf16 ? hardware.bf16_tflops : hardware.fp32_tflops;
+  const double scale = tflops / timed;
+  hardware.bf16_tflops *= scale;
+  hardware.fp32_tflops *= scale;
+  // Smaller updates fit the caches.
+  const Timing& update = *std::ranges::max_element(
+      hardware.timings.at("adamw"), {}, [](const Timing& t) { return t.workload.bytes; });
+  hardware.memory_gb_per_s = update.workload.bytes / update.us / 1e3;
+  hardware.matrix_efficiency = hardware.memory_efficiency = 1;
+}
+
+Wire fit_wire(std::span<const TimedStep> ranks, Exchange exchange, double latency_us) {
+  const auto times = transfer_times(ranks, exchange);
+  const auto& [small, small_times] = times.begin()->second;
+  const auto& [large, large_times] = times.rbegin()->second;
+  const double large_us = middle(large_times) * 1e3;
+  if (times.size() > 1) {
+    const double small_us = middle(small_times) * 1e3;
+    const double slope = (large_us - small_us) / (large.sent_bytes() - small.sent_bytes());
+    latency_us = (small_us - slope * small.sent_bytes()) / small.hops();
+  }
+  latency_us = std::clamp(latency_us, 0.0, large_us / 2 / large.hops());
+  return {latency_us, large.sent_bytes() / (large_us - latency_us * large.hops()) / 1e3};
+}
+
+}  // namespace parorch

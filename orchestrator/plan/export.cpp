@@ -1,0 +1,40 @@
+#include "orchestrator/plan/export.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "common/plan/layouts.hpp"
+
+namespace parorch {
+
+Json sweep_of(const std::string& name, const Json& keys, std::span<const PlannedLayout> layouts) {
+  Json axis = Json::array();
+  Json defaults = keys;
+  for (const PlannedLayout& layout : layouts) {
+    axis.push_back(layout_keys(layout.config));
+    for (const auto& item : axis.back().items()) defaults.erase(item.key());
+  }
+  return {{"name", name},
+          {"description", "The best layouts that parorch plan found, best first"},
+          {"defaults", defaults},
+          {"matrix", {{"layout", axis}}}};
+}
+
+Json deepspeed_config(const Config& config) {
+  const bool bf16 = config.dtype == DType::bf16;
+  const int stage = config.strategy == Strategy::megatron ? 0 : static_cast<int>(config.strategy);
+  const Json adamw = {{"lr", config.lr},
+                      {"betas", {op::AdamW::kBeta1, op::AdamW::kBeta2}},
+                      {"eps", op::AdamW::kEps},
+                      {"weight_decay", config.weight_decay}};
+  return {
+      {"train_batch_size", config.global_batch},
+      {"train_micro_batch_size_per_gpu", config.micro_batch},
+      {"gradient_accumulation_steps", config.microbatches()},
+      {"gradient_clipping", config.clip},
+      {"bf16", {{"enabled", bf16}}},
+      {"data_types", {{"grad_accum_dtype", config.grad_dtype == DType::bf16 ? "bf16" : "fp32"}}},
+      {"optimizer", {{"type", "AdamW"}, {"params", adamw}}},
+      {"zero_optimization", {{"stage", stage}, {"overlap_comm", config.overlap}}}};
+}
+
+}  // namespace parorch

@@ -1,0 +1,17 @@
+// Measures this machine by training small models of many shapes, and timing each instruction where
+// it stands in a real step: with its real kernel, data and neighbours, at the clock that the power
+// limit then allows. None has the width of a preset.
+#pragma once
+
+#include "common/analysis/hardware.hpp"
+#include "orchestrator/run/task.hpp"
+
+namespace parorch {
+
+/// `keys` are normalized, and say where to run: backend, dtype, ranks, nodes, threads, env. No
+/// further shape is started after `seconds`. Throws InputError and Interrupted, and another error
+/// if a run fails.
+Hardware probe_hardware(Session& session, Json keys, const std::filesystem::path& log_dir,
+                        double seconds);
+
+}  // namespace parorch

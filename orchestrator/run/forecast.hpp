@@ -1,0 +1,28 @@
+// What the planner adds to running: predictions beside measurements, projected runs, and configs
+// that need not run to be known not to fit.
+#pragma once
+
+#include "orchestrator/record/speed.hpp"
+#include "orchestrator/run/task.hpp"
+
+namespace parorch {
+
+/// Gives the tasks of the built-in worker their profile: `hardware` if it is not empty, else the
+/// built-in one of this machine's GPU, if any. With `project` they need one. Throws InputError.
+void attach_hardware(Session& session, std::vector<RunTask>& tasks, const std::string& hardware,
+                     bool project);
+
+/// Sets the record's `prediction`, if the task has a profile. Call it once the record is complete.
+void add_prediction(Json& record, const RunTask& task);
+
+/// Each round of a projected task has one group for each stage that ran. This makes it one outcome
+/// of the whole job, and sets the record's `projection`.
+std::vector<Round> project_rounds(Json& record, const RunTask& task, std::vector<Round> rounds);
+
+/// The OOM that the worker would report, if a rank's arena alone is more than its device has.
+std::optional<GroupOutcome> certain_oom(Host& host, const RunTask& task);
+
+/// The `failure.phase` of such an outcome.
+inline constexpr const char* kPredictedPhase = "predicted";
+
+}  // namespace parorch

@@ -1,0 +1,214 @@
+// plan, probe, --project and --skip-oom as a user runs them, on the CPU.
+#include <doctest/doctest.h>
+
+#include <set>
+
+#include "common/analysis/hardware.hpp"
+#include "tests/support/sweeps.hpp"
+
+namespace parorch::test {
+namespace {
+
+Finished cli(const std::string& words) { return parorch_cli(words_of(words)); }
+
+Json run(const Words& flags) {
+  const TempDir dir;
+  return parorch_cli(words_of("run --json --warmup 1 --steps 2 --out " + dir / "out") + flags)
+      .json();
+}
+
+/// A profile for the CPU that takes no time to make.
+struct CpuProfile : TempDir {
+  CpuProfile() {
+    Hardware hardware = load_hardware("A40");
+    hardware.gpu = false;
+    write_text(file, hardware_text(hardware));
+  }
+  std::string file = *this / "cpu.json";
+  std::string flag = " --hardware " + file;
+};
+
+/// The flags after `lead`, up to the next bracket or line.
+Words flags_after(const std::string& text, const std::string& lead) {
+  REQUIRE_MESSAGE(says(text, lead), text);
+  const std::size_t first = text.find(lead) + lead.size();
+  return words_of(text.substr(first, text.find_first_of("(\n", first) - first));
+}
+
+TEST_CASE("plan lists each layout once, best first, with the arena that every rank allocates") {
+  const CpuProfile profile;
+  const std::string keys = "--model tiny --ranks 4 --batch 1" + profile.flag;
+  const Json plan = cli("plan --json " + keys).json();
+  const Json times = column(plan, "/step_ms");
+  CHECK(std::is_sorted(times.begin(), times.end()));
+  std::set<std::string> configs;
+  std::set<std::string> kinds;
+  for (const Json& entry : plan) {
+    const Json& config = entry["config"];
+    CHECK(configs.insert(config.dump()).second);
+    CHECK(config["global_batch"] == 4);
+    if (!kinds.insert(entry["strategy"]).second) continue;
+    Words flags = {"--model", "tiny", "--backend", "cpu"};
+    for (const std::string key : {"ranks", "batch", "strategy", "tp", "pp", "micro_batch",
+                                  "recompute", "sequence_parallel", "virtual_stages"}) {
+      const Json& value = config[key];
+      flags.push_back("--" + key + "=" +
+                      (value.is_string() ? value.get<std::string>() : value.dump()));
+    }
+    const Json record = run(flags);
+    CHECK(record["status"] == "ok");
+    CHECK(record["arena_bytes"] == entry["arena_bytes"]);
+  }
+  CHECK(kinds.size() == 15);
+
+  const Json held = cli("plan --json --tp 2 --recompute none " + keys).json();
+  CHECK(held.size() > 1);
+  CHECK(column(held, "/config/tp") == Json(held.size(), 2));
+  CHECK(column(held, "/config/recompute") == Json(held.size(), "none"));
+}
+
+TEST_CASE("the winner's command line and the emitted sweep run, and carry their prediction") {
+  const CpuProfile profile;
+  const SweepDir sweep("");
+  const std::string keys = "--model tiny --ranks 2 --memory-limit 8MB --steps 2" + profile.flag;
+  const Finished plan = cli("plan --json --top 3 --emit " + sweep.file + " " + keys);
+  const Json best = plan.json();
+  const Json winner = run(flags_after(plan.err, "parorch run ") + words_of("--warmup 5"));
+  CHECK(winner["status"] == "ok");
+  CHECK(winner["arena_bytes"] == best[0]["arena_bytes"]);
+  CHECK(winner["prediction"].is_null());
+
+  const Json records = sweep.run(words_of(profile.flag)).json();
+  CHECK(column(records, "/status") == Json(3, "ok"));
+  CHECK(column(records, "/config") == column(best, "/config"));
+  CHECK(column(records, "/prediction/step_ms") == column(best, "/step_ms"));
+}
+
+TEST_CASE("plan says how many GPUs would do, and writes DeepSpeed's config") {
+  const TempDir dir;
+  const std::string keys = "plan --model 6.7B --hardware a40 --deepspeed " + dir / "ds.json";
+  const Finished one = cli(keys + " --ranks 1");
+  CHECK(one.exit_code == 1);
+  CHECK(says(one.out, "Nothing fits on 1 ranks. 4 GPUs would do"));
+  CHECK(!std::filesystem::exists(dir / "ds.json"));
+
+  CHECK(cli(keys + " --ranks 4 --strategy zero3 --micro-batch 2").exit_code == 0);
+  const Json config = Json::parse(read_text(dir / "ds.json"));
+  CHECK(config["zero_optimization"]["stage"] == 3);
+  CHECK(config["train_batch_size"] == 16);
+  CHECK(config["train_micro_batch_size_per_gpu"] == 2);
+  CHECK(config["gradient_accumulation_steps"] == 2);
+}
+
+TEST_CASE("bad input to the planning commands names its remedy") {
+  const CpuProfile profile;
+  Json json = Json::parse(read_text(profile.file));
+  json["memory"]["gb_per_s"] = 0;
+  write_text(profile / "zero.json", json.dump());
+  json["hardware_schema"] = 2;
+  write_text(profile / "newer.json", json.dump());
+  const std::string out = " --model tiny --backend cpu --out " + profile / "out";
+  for (const auto& [words, remedy] : std::map<std::string, std::string>{
+           {"plan --hardware A40", "needs --ranks"},
+           {"plan --ranks 2 --hardware H101", "H100"},
+           {"plan --ranks 8 --tp 8 --hardware A40", "nearest valid choice is tp 6"},
+           {"plan --ranks 2 --backend cpu --hardware A40", "probe --backend cpu"},
+           {"plan --ranks 2 --hardware sweeps/full.json", "no hardware profile"},
+           {"plan --ranks 2 --hardware " + profile / "zero.json", "memory/gb_per_s must be"},
+           {"plan --ranks 2 --hardware " + profile / "newer.json", "probe again"},
+           {"probe --seq 64", "takes no seq"},
+           {"run --project" + out, "parorch probe"},
+           {"run --hardware A40" + out, "a profile of a GPU"},
+           {"run --project --copies 2" + out + profile.flag, "copies"}}) {
+    const Finished finished = cli(words);
+    INFO(words, ": ", finished.err);
+    CHECK(finished.exit_code == 2);
+    CHECK(says(finished.err, remedy));
+  }
+}
+
+TEST_CASE("an OOM names flags that fit, on more ranks if it must") {
+  for (const char* keys : {"--ranks 1 --memory-limit 4MB", "--ranks 2 --memory-limit 5MB",
+                           "--pp 2 --batch 24 --memory-limit 5MB"}) {
+    const Words flags = words_of("--model tiny --backend cpu") + words_of(keys);
+    const Json record = run(flags);
+    INFO(record.dump());
+    REQUIRE(record["status"] == "OOM");
+    CHECK(run(flags + flags_after(record["failure"]["hint"], "fits as: "))["status"] == "ok");
+  }
+}
+
+TEST_CASE("--skip-oom starts nothing for a certain OOM, and a later sweep without it does") {
+  const std::int64_t bytes = run(words_of("--model tiny --backend cpu"))["arena_bytes"][0];
+  const SweepDir sweep(Json{{"name", "limits"},
+                            {"defaults", {{"model", "tiny"}, {"backend", "cpu"}, {"steps", 1}}},
+                            {"matrix", {{"memory_limit", {bytes - 1, bytes}}}}}
+                           .dump());
+  const Json skipped = sweep.run({"--skip-oom"}).json();
+  CHECK(column(skipped, "/status") == Json{"OOM", "ok"});
+  CHECK(skipped[0]["failure"]["phase"] == "predicted");
+  CHECK(says(skipped[0]["failure"]["hint"], "fits as"));
+  CHECK(!std::filesystem::exists(sweep.out + "/" + skipped[0]["logs"].get<std::string>() +
+                                 "/rank0.log"));
+  CHECK(sweep.run({"--skip-oom"}).json() == skipped);
+
+  const Json tried = sweep.run().json();
+  CHECK(tried[0]["status"] == "OOM");
+  CHECK(tried[0]["failure"]["phase"] == "plan");
+  CHECK(tried[1] == skipped[1]);
+}
+
+TEST_CASE("a projected run has the real arenas and finite data, and claims no loss") {
+  const CpuProfile profile;
+  for (const char* layout :
+       {"--model tiny --ranks 64 --strategy zero3 --micro-batch 2",
+        "--model tiny --ranks 8 --strategy zero1 --tp 2 --pp 2 --virtual-stages 2 --clip 1",
+        "--model tests/data/reference/llama-tiny --ranks 8 --strategy zero2 --tp 2 --pp 2 "
+        "--sequence-parallel --recompute full --seq 16 --repeat 2"}) {
+    const Json record = run(words_of(layout + (" --backend cpu --project" + profile.flag)));
+    INFO(record.dump());
+    REQUIRE(record["status"] == "ok");
+    CHECK(record["timing"] == "projected");
+    CHECK(record["loss"].is_null());
+    CHECK(record["grad_norm"].is_null());
+    CHECK(record["step_ms"]["median"] > record["projection"]["bubble_ms"]);
+    CHECK(record["projection"]["exposed_communication_ms"] > 0);
+    const Json plan = cli("plan --json " + (layout + profile.flag)).json();
+    const Json arenas = column(plan, "/arena_bytes");
+    CHECK(std::find(arenas.begin(), arenas.end(), record["arena_bytes"]) != arenas.end());
+  }
+}
+
+TEST_CASE("projected records neither replace measured ones nor are ranked with them") {
+  const CpuProfile profile;
+  const SweepDir sweep(R"({"name": "both", "matrix": {"pp": [2]},
+                           "defaults": {"model": "tiny", "backend": "cpu", "steps": 2}})");
+  sweep.run();
+  const Json projected = sweep.run(words_of("--project" + profile.flag)).json();
+  CHECK(sweep.run(words_of("--project" + profile.flag)).json() == projected);
+  CHECK(sweep.results().size() == 2);
+
+  const Json oom = sweep.run(words_of("--project --memory-limit 1MB" + profile.flag)).json();
+  CHECK(oom[0]["status"] == "OOM");
+  CHECK(oom[0]["timing"] == "projected");
+}
+
+TEST_CASE("probe writes a profile that plan and run can use") {
+  const TempDir dir;
+  const Finished probe = cli("probe --backend cpu --seconds 0 --json --out " + dir / "out");
+  REQUIRE_MESSAGE(probe.exit_code == 0, probe.err);
+  const std::string file = dir / "out/hardware.json";
+  CHECK(read_text(file) == probe.out);
+  const Hardware hardware = load_hardware(file);
+  CHECK(hardware.timings.at("matmul-nt").size() >= 8);
+  CHECK(hardware.sources.at("computation") == "probed on 2 model shapes");
+  const Json record = run(words_of("--model tiny --backend cpu --hardware " + file));
+  CHECK(record["prediction"]["step_error"].get<double>() ==
+        doctest::Approx(record["prediction"]["step_ms"].get<double>() /
+                            record["step_ms"]["median"].get<double>() -
+                        1));
+  CHECK(cli("plan --model tiny --ranks 2 --hardware " + file).exit_code == 0);
+}
+
+}  // namespace
+}  // namespace parorch::test
