@@ -30,14 +30,14 @@ Json changes(const Config& from, const Config& to) {
   return keys;
 }
 
-/// How many keys differ; then how finely the work is split, which costs time.
+/// How many keys differ; then how finely the work is split or repeated, which costs time.
 std::pair<int, int> distance(const Config& from, const Config& to) {
   const auto count = [](auto... differs) { return (static_cast<int>(differs) + ...); };
   return {count(from.strategy != to.strategy, from.tp != to.tp, from.pp != to.pp,
                 from.micro_batch != to.micro_batch, from.recompute != to.recompute,
                 from.sequence_parallel != to.sequence_parallel,
                 from.virtual_stages != to.virtual_stages),
-          to.tp * to.pp * to.microbatches()};
+          to.tp * to.pp * to.microbatches() + count(to.recompute == Recompute::full)};
 }
 
 /// An input, a target and a loss.
@@ -65,6 +65,7 @@ std::vector<Fit> nearest_fits(std::vector<Config> layouts, const Config& from,
       const auto same_remedy = [&](const Fit& fit) {
         Config other = fit.config;
         other.micro_batch = layout.micro_batch;
+        other.strategy = layout.strategy;
         return distance(other, layout).first == 0;
       };
       if (std::ranges::any_of(fits, same_remedy)) continue;
@@ -77,7 +78,9 @@ std::vector<Fit> nearest_fits(std::vector<Config> layouts, const Config& from,
         fits.push_back({layout, memory.arena_bytes});
     }
   };
-  std::ranges::stable_sort(layouts, {}, [&](const Config& c) { return distance(from, c); });
+  std::ranges::stable_sort(layouts, {}, [&](const Config& c) {
+    return std::pair(distance(from, c), rough_arena_bytes(c, model));
+  });
   try_in_order();
   if (!fits.empty()) return fits;
   most = 1;

@@ -59,7 +59,10 @@ void check_memory(Rank& rank, const std::string& topic) {
   const bool over_limit =
       limit_bytes > 0 && neediest.arena_bytes + pool.context_bytes > limit_bytes;
   if (!over_limit && needed_bytes <= free_bytes) return;
+  // Finding layouts that fit takes a moment, and a rank that left meanwhile would seem the cause.
+  const std::string advised = fmt::format("the advice of rank {}", neediest.rank);
   if (neediest.rank != rank.seat.rank) {
+    rank.peers.get(advised);
     rank.link.fail({.status = Status::oom,
                     .message = fmt::format("rank {} does not fit", neediest.rank),
                     .victim = true});
@@ -80,10 +83,12 @@ void check_memory(Rank& rank, const std::string& topic) {
   }
   std::int64_t room_bytes = free_bytes / std::ssize(claims) - pool.reserve_bytes;
   if (limit_bytes > 0) room_bytes = std::min(room_bytes, limit_bytes - pool.context_bytes);
+  const std::string hint = advice(rank, room_bytes + rank.absent_bytes);
+  rank.peers.put(advised, "");
   rank.link.fail({.status = Status::oom,
                   .message = fmt::format("{} ({})", message,
                                          split_by_kind(rank.plan.kind_bytes, library_bytes)),
-                  .hint = advice(rank, room_bytes + rank.absent_bytes)});
+                  .hint = hint});
 }
 
 std::string memory_hint(const Rank& rank) {
