@@ -8,6 +8,8 @@ parorch_library(analysis analysis parorch_program)
 include(Hardware)
 parorch_embed_hardware(parorch_analysis)
 
+parorch_library(collective collective parorch_base)
+
 parorch_library(config config parorch_base)
 parorch_library(data data parorch_train)
 parorch_library(plan plan parorch_analysis parorch_config parorch_train Threads::Threads)

@@ -21,7 +21,12 @@ parorch_library(sweep sweep parorch_run)
 parorch_library(verify verify parorch_analysis parorch_run)
 parorch_library(slurm slurm parorch_run)
 parorch_library(planning plan parorch_run)
-parorch_library(cli cli parorch_planning parorch_slurm parorch_sweep parorch_verify CLI11::CLI11)
+find_package(yaml-cpp REQUIRED)
+# Its target got a namespace in version 0.8.
+parorch_library(comm comm parorch_collective parorch_run
+  $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+parorch_library(cli cli
+  parorch_comm parorch_planning parorch_slurm parorch_sweep parorch_verify CLI11::CLI11)
 add_executable(parorch cli/main.cpp)
 target_link_libraries(parorch PRIVATE parorch_cli)
 install(TARGETS parorch)

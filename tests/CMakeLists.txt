@@ -26,6 +26,7 @@ target_link_libraries(test-faulty-worker PRIVATE parorch_cpu parorch_rank)
 add_dependencies(test-verify test-faulty-worker)
 
 parorch_tests(plan parorch_planning)
+parorch_tests(comm parorch_comm)
 parorch_tests(sweep parorch_run)
 add_test(NAME soak COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/soak/soak.py
   --parorch $<TARGET_FILE:parorch> --configs 20 --kills 5 --seed 1)

@@ -1,5 +1,5 @@
-parorch_library(rank rank
-  parorch_analysis parorch_config parorch_data parorch_plan parorch_protocol parorch_train Threads::Threads)
+parorch_library(rank rank parorch_collective parorch_plan
+  parorch_analysis parorch_config parorch_data parorch_protocol parorch_train Threads::Threads)
 
 add_subdirectory(cpu)
 if(parorch_has_cuda)

@@ -12,8 +12,9 @@
 namespace parorch {
 
 struct Option {
-  std::string name;         ///< "--out", "--dry-run,--dry_run", or "FILE" for a positional one.
-  std::string placeholder;  ///< Empty for a switch. A positional's "..." takes one value or more.
+  std::string name;  ///< "--out", "--dry-run,--dry_run", or "FILE" for a positional one.
+  /// Empty for a switch. A positional's "..." takes one value or more, and its "?" one or none.
+  std::string placeholder;
   std::string help;
 };
 
@@ -65,5 +66,6 @@ Command merge_command();
 Command verify_command();
 Command plan_command();
 Command probe_command();
+Command comm_command();
 
 }  // namespace parorch

@@ -31,6 +31,7 @@ int main(int argc, char** argv) {
             verify_command(),
             plan_command(),
             probe_command(),
+            comm_command(),
         },
         {argv + 1, argv + argc});
   } catch (const Interrupted& interruption) {

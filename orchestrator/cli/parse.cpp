@@ -31,13 +31,22 @@ std::vector<Option> options_of(const Command& command) {
   return options;
 }
 
+/// An option of the command's own takes the place of a key of its name.
+std::vector<Key> keys_of(const Command& command) {
+  std::vector<Key> keys = command.takes_keys ? config_keys() : std::vector<Key>();
+  std::erase_if(keys, [&](const Key& key) {
+    return std::ranges::count(command.options, flag_of(key.name), first_name) > 0;
+  });
+  return keys;
+}
+
 CLI::Option* add_option(CLI::App& app, const Option& option) {
   const bool positional = !option.name.starts_with('-');
   if (!positional && option.placeholder.empty()) return app.add_flag(option.name, option.help);
   CLI::Option* added = app.add_option(option.name, CLI::callback_t(), option.help);
   if (positional && option.placeholder == "...")
     return added->required()->expected(1, -1)->allow_extra_args();
-  if (positional) return added->required();
+  if (positional) return added->required(option.placeholder != "?");
   return added->type_name(option.placeholder)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 
@@ -73,9 +82,7 @@ void respell_keys(Words& words) {
   for (const Option& option : options_of(command)) {
     if (option.name.starts_with('-')) flags.push_back(first_name(option));
   }
-  if (command.takes_keys) {
-    for (const Key& key : config_keys()) flags.push_back(flag_of(key.name));
-  }
+  for (const Key& key : keys_of(command)) flags.push_back(flag_of(key.name));
   const std::string flag = word.substr(0, word.find('='));
   throw InputError(
       fmt::format("{} has no option {}; {}", command.name, flag, suggestion(flag, flags)));
@@ -95,7 +102,7 @@ void collect(const Command& command, const CLI::App& app, Arguments& arguments) 
     if (values.back().empty()) throw InputError(name + " is empty");
   }
   if (!command.takes_keys) return;
-  for (const Key& key : config_keys()) {
+  for (const Key& key : keys_of(command)) {
     const Words& values = app.get_option(flag_of(key.name))->results();
     if (!values.empty())
       arguments.keys[key.name] = key.codec.merges ? Json(values) : Json(values.back());
@@ -114,7 +121,7 @@ int run(const Command& command, Words words) {
   app.allow_extras()->footer("Example:\n  " + command.example);
   for (const Option& option : options_of(command)) add_option(app, option);
   if (command.takes_keys) {
-    for (const Key& key : config_keys()) add_key(app, key);
+    for (const Key& key : keys_of(command)) add_key(app, key);
     respell_keys(words);
   }
   std::ranges::reverse(words);

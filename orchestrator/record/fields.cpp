@@ -32,6 +32,8 @@ bool has_status(const Json& record, Status status) {
   return parse_status(text_field(record, "status")) == status;
 }
 
+bool is_comm_record(const Json& record) { return field(record, "collective").is_string(); }
+
 std::string machine_kind(const Json& record) {
   return machine_name(record) + "\n" + text_field(record, "machine.kind");
 }

@@ -25,6 +25,9 @@ std::optional<double> number_field(const Json& record, std::string_view path);
 
 bool has_status(const Json& record, Status status);
 
+/// Whether it is from `parorch comm`, and so of no training step.
+bool is_comm_record(const Json& record);
+
 /// Equal for records from machines with equal hardware and software.
 std::string machine_kind(const Json& record);
 

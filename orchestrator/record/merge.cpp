@@ -21,8 +21,8 @@ namespace {
 namespace fs = std::filesystem;
 
 bool is_record(const Json& json) {
-  return field(json, "status").is_string() && field(json, "strategy").is_string() &&
-         json.contains("model_size");
+  const bool trains = field(json, "strategy").is_string() && json.contains("model_size");
+  return field(json, "status").is_string() && (trains || is_comm_record(json));
 }
 
 Records elements(Json json) {

@@ -67,16 +67,6 @@ const GroupOutcome& deciding_group(const std::vector<Round>& rounds) {
   return rounds.front().copies.front();
 }
 
-void add_verdict(Json& record, const GroupOutcome& group) {
-  record["status"] = status_name(group.status);
-  if (!group.error.empty()) record["error"] = group.error;
-  if (const auto& failure = group.failure) {
-    record["failure"] = {{"rank", or_null(failure->rank)},   {"host", or_null(failure->host)},
-                         {"phase", or_null(failure->phase)}, {"step", or_null(failure->step)},
-                         {"evidence", failure->evidence},    {"hint", failure->hint}};
-  }
-}
-
 void add_losses(Json& record, const GroupOutcome& group) {
   for (const auto& [number, step] : group_steps(group)) {
     if (step.loss) record["loss"].push_back(finite_or_null(step.loss));
@@ -102,22 +92,6 @@ void add_memory(Json& record, const GroupOutcome& group) {
 
 void add_once(Json& list, const Json& value) {
   if (std::find(list.begin(), list.end(), value) == list.end()) list.push_back(value);
-}
-
-void add_machine(Json& machine, const GroupOutcome& group) {
-  Json hosts = Json::array();
-  for (const RankReport& rank : group.ranks) {
-    if (!rank.host.empty()) add_once(hosts, rank.host);
-  }
-  if (!hosts.empty()) machine["hosts"] = hosts;
-  const Json& reported = first_figure(group, "machine");
-  if (!reported.is_object()) return;
-  for (const auto& item : reported.items()) {
-    // What tells machines apart must not depend on how far a run came.
-    Json& known = machine[item.key()];
-    if (known.is_null()) known = item.value();
-    if (item.key() == "versions" && item.value().is_object()) known.update(item.value());
-  }
 }
 
 void add_figures(Json& record, const GroupOutcome& group, bool outside) {
@@ -158,6 +132,32 @@ void add_rates(Json& record, const Resolved& run) {
 }
 
 }  // namespace
+
+void add_verdict(Json& record, const GroupOutcome& group) {
+  record["status"] = status_name(group.status);
+  if (!group.error.empty()) record["error"] = group.error;
+  if (const auto& failure = group.failure) {
+    record["failure"] = {{"rank", or_null(failure->rank)},   {"host", or_null(failure->host)},
+                         {"phase", or_null(failure->phase)}, {"step", or_null(failure->step)},
+                         {"evidence", failure->evidence},    {"hint", failure->hint}};
+  }
+}
+
+void add_machine(Json& machine, const GroupOutcome& group) {
+  Json hosts = Json::array();
+  for (const RankReport& rank : group.ranks) {
+    if (!rank.host.empty()) add_once(hosts, rank.host);
+  }
+  if (!hosts.empty()) machine["hosts"] = hosts;
+  const Json& reported = first_figure(group, "machine");
+  if (!reported.is_object()) return;
+  for (const auto& item : reported.items()) {
+    // What tells machines apart must not depend on how far a run came.
+    Json& known = machine[item.key()];
+    if (known.is_null()) known = item.value();
+    if (item.key() == "versions" && item.value().is_object()) known.update(item.value());
+  }
+}
 
 std::string timestamp() {
   using std::chrono::system_clock;

@@ -21,6 +21,12 @@ void complete_record(Json& record, const Resolved& run, const std::vector<Round>
 /// For a config that cannot exist, or cannot be started here.
 Json invalid_record(const Resolved& run, const std::string& reason);
 
+/// Sets `status`, `error` and `failure`.
+void add_verdict(Json& record, const GroupOutcome& group);
+
+/// Adds to a record's `machine` what only the ranks know.
+void add_machine(Json& machine, const GroupOutcome& group);
+
 /// UTC to the microsecond, as in a record's `started`.
 std::string timestamp();
 

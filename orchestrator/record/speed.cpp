@@ -12,14 +12,6 @@ namespace parorch {
 namespace {
 
 /// Interpolated, as NumPy does.
-double quantile(std::vector<double> values, double fraction) {
-  std::ranges::sort(values);
-  const double place = fraction * static_cast<double>(values.size() - 1);
-  const double below = std::floor(place);
-  return std::lerp(values[static_cast<std::size_t>(below)],
-                   values[static_cast<std::size_t>(std::ceil(place))], place - below);
-}
-
 double median(const std::vector<double>& values) { return quantile(values, 0.5); }
 
 void keep_first(std::optional<double>& kept, const std::optional<double>& value) {
@@ -73,6 +65,14 @@ void add_concurrency(Json& record, const std::vector<Round>& rounds, int warmup,
 }
 
 }  // namespace
+
+double quantile(std::vector<double> values, double fraction) {
+  std::ranges::sort(values);
+  const double place = fraction * static_cast<double>(values.size() - 1);
+  const double below = std::floor(place);
+  return std::lerp(values[static_cast<std::size_t>(below)],
+                   values[static_cast<std::size_t>(std::ceil(place))], place - below);
+}
 
 std::map<int, protocol::Step> group_steps(const GroupOutcome& group) {
   std::map<int, protocol::Step> steps;

@@ -9,6 +9,9 @@
 
 namespace parorch {
 
+/// There must be a value.
+double quantile(std::vector<double> values, double fraction);
+
 /// One of a config's repeats.
 struct Round {
   std::vector<GroupOutcome> copies;   ///< Side by side; usually one.

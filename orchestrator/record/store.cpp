@@ -90,6 +90,10 @@ void Store::save(const fs::path& attempt, Json& record) const {
   replace_file(attempt / kRecordFile, json_text(record, 1) + "\n");
 }
 
+void Store::save_all(const fs::path& attempt, const Records& records) {
+  replace_file(attempt / kRecordFile, array_text(records));
+}
+
 Json Store::save_invalid(const std::string& name, Json record) const {
   const Records earlier = attempts(name);
   if (!earlier.empty() && has_status(earlier.back(), Status::invalid) &&

@@ -45,6 +45,9 @@ class Store {
   /// Sets the record's `logs`, lists the attempts that it replaces, and writes it.
   void save(const std::filesystem::path& attempt, Json& record) const;
 
+  /// For an attempt that leaves several records, none of which replaces another.
+  static void save_all(const std::filesystem::path& attempt, const Records& records);
+
   /// Saves an `invalid` record, unless the latest says the same: that one is then returned.
   [[nodiscard]] Json save_invalid(const std::string& name, Json record) const;
 

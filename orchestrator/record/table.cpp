@@ -87,7 +87,7 @@ std::vector<Block> blocks_of(const Records& records) {
   // An invalid record has no machine, so it joins the first block of its work.
   for (const bool invalid : {false, true}) {
     for (const Json& record : records) {
-      if (has_status(record, Status::invalid) != invalid) continue;
+      if (is_comm_record(record) || has_status(record, Status::invalid) != invalid) continue;
       const std::string work =
           fmt::format("{} {} {} {}", model(record), text_field(record, "config.model"),
                       global_batch(record), text_field(record, "seq_len"));

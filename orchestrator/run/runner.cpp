@@ -34,11 +34,6 @@ Resources node_resources(Host& host, bool with_gpus, int jobs) {
   return {with_gpus ? host.gpus() : std::vector<Gpu>(), host.cores(), jobs};
 }
 
-bool is_shared(Host& host, const RunTask& task) {
-  return timing_is_shared(task.seated(), on_gpu(task) ? host.gpus().size() : 0,
-                          host.cores().size());
-}
-
 const char* timing_of(Host& host, const RunTask& task) {
   if (task.projected) return "projected";
   return is_shared(host, task) ? "shared" : "measured";
@@ -338,14 +333,23 @@ void require_startable(Session& session, const RunTask& task) {
   place_group(group_spec(task, {}));
 }
 
-GroupOutcome run_group(Session& session, const RunTask& task,
-                       const std::filesystem::path& log_dir) {
+bool is_shared(Host& host, const RunTask& task) {
+  return timing_is_shared(task.seated(), on_gpu(task) ? host.gpus().size() : 0,
+                          host.cores().size());
+}
+
+Json whole_machine(Host& host, const RunTask& task) {
+  return machine_of(host, task, {.gpus = on_gpu(task) ? host.gpus() : std::vector<Gpu>()});
+}
+
+GroupOutcome run_group(Session& session, const RunTask& task, const std::filesystem::path& log_dir,
+                       const std::string& title) {
   require_startable(session, task);
   RunTask single = task;
   single.run.config.repeat = single.run.config.copies = 1;
   const Grant grant =
       node_resources(session.host, on_gpu(task), 1).take(single.run.config).value_or(Grant());
-  const std::string name = task_names({task}).front();
+  const std::string name = title.empty() ? task_names({task}).front() : title;
   const auto loop = make_event_loop();
   std::unique_ptr<Watch> signals;
   Trial trial(

@@ -43,7 +43,14 @@ RunResult run_tasks(Session& session, const std::vector<RunTask>& tasks, const S
 
 /// One task as one group, without a record. `log_dir` is made if need be. Throws Interrupted, and
 /// InputError if the group cannot start here.
-GroupOutcome run_group(Session& session, const RunTask& task, const std::filesystem::path& log_dir);
+GroupOutcome run_group(Session& session, const RunTask& task, const std::filesystem::path& log_dir,
+                       const std::string& title = "");
+
+/// Whether the task's ranks share a GPU or outnumber the cores.
+bool is_shared(Host& host, const RunTask& task);
+
+/// The record's `machine` for a task that has the node to itself.
+Json whole_machine(Host& host, const RunTask& task);
 
 /// Throws InputError if the task could not start on this machine: too few GPUs or nodes, or no such
 /// program.

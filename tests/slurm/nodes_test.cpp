@@ -72,6 +72,24 @@ TEST_CASE("tp2 pp2 across two nodes trains the reference model") {
   }
 }
 
+TEST_CASE("collectives run within and across two nodes") {
+  const SlurmCluster* cluster = SlurmCluster::get();
+  if (cluster == nullptr) return;
+  const TempDir folder;
+  const Finished done = cluster->run(
+      allocated("", folder, "comm tests/data/comm/older.yaml --backend cpu --ranks 4"));
+  REQUIRE_MESSAGE(done.exit_code == 0, done.err);
+  Json groups = Json::object();
+  for (const Json& record : done.json()) {
+    groups[record.at("group").get<std::string>()].push_back(record.at("members"));
+    CHECK(record.at("verified") == true);
+    CHECK(record.at("pretend_nodes") == false);
+    CHECK(record.at("machine").at("hosts") == Json{"n1", "n2"});
+  }
+  CHECK(groups.at("within_node") == Json{{0, 1}, {2, 3}});
+  CHECK(groups.at("across_node") == Json{{0, 2}, {1, 3}});
+}
+
 TEST_CASE("a built-in rank that is killed or hangs on the second node is named") {
   const SlurmCluster* cluster = SlurmCluster::get();
   if (cluster == nullptr) return;

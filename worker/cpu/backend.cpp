@@ -11,6 +11,7 @@
 #include "worker/cpu/arena.hpp"
 #include "worker/cpu/communicator.hpp"
 #include "worker/cpu/host_memory.hpp"
+#include "worker/cpu/interconnect.hpp"
 #include "worker/cpu/kernels/blas.hpp"
 #include "worker/cpu/streams.hpp"
 
@@ -165,7 +166,8 @@ BackendFactory backend_factory() {
               },
           .create = [](const BackendOptions& options) -> std::unique_ptr<Backend> {
             return std::make_unique<CpuBackend>(options);
-          }};
+          },
+          .create_interconnect = make_interconnect};
 }
 
 }  // namespace parorch::cpu

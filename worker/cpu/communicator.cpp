@@ -3,94 +3,21 @@
 #include <fmt/core.h>
 #include <gloo/allreduce.h>
 #include <gloo/config.h>
-#include <gloo/rendezvous/context.h>
-#include <gloo/transport/tcp/device.h>
 #include <gloo/types.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <span>
 
+#include "worker/cpu/gloo.hpp"
 #include "worker/cpu/kernels/vectors.hpp"
 #include "worker/cpu/network.hpp"
 
 namespace parorch::cpu {
 namespace {
 
-using Context = std::shared_ptr<gloo::Context>;
-
-// Gloo must have a timeout, but stalls are for the orchestrator to judge: it sees every rank.
-constexpr std::chrono::hours kTimeout{24};
 constexpr std::size_t kInboxFloats = 1U << 20U;
 /// A longer all-reduce goes round Gloo's ring, which sends fewer bytes.
 constexpr std::size_t kMostForEveryRank = 1U << 16U;
-// Slots start with a byte that names their use; Gloo's own collectives count from 1.
-constexpr std::uint8_t kCollectiveSlots = 0x70;
-constexpr std::uint8_t kMessageSlots = 0x71;
-
-class Store : public gloo::rendezvous::Store {
- public:
-  Store(Rendezvous& rendezvous, std::string prefix)
-      : rendezvous_(rendezvous), prefix_(std::move(prefix)) {}
-
-  void set(const std::string& key, const std::vector<char>& data) override {
-    rendezvous_.put(prefix_ + key, {data.begin(), data.end()});
-  }
-  std::vector<char> get(const std::string& key) override {
-    const std::string value = rendezvous_.get(prefix_ + key);
-    return {value.begin(), value.end()};
-  }
-  using gloo::rendezvous::Store::wait;
-  void wait(const std::vector<std::string>& keys) override {
-    for (const std::string& key : keys) get(key);
-  }
-
- private:
-  Rendezvous& rendezvous_;
-  std::string prefix_;
-};
-
-/// Newer versions of Gloo share the ownership of the store.
-template <class Mesh>
-void connect_mesh(Mesh& mesh, const std::shared_ptr<Store>& store,
-                  std::shared_ptr<gloo::transport::Device>& device) {
-  if constexpr (requires { mesh.connectFullMesh(store, device); }) {
-    mesh.connectFullMesh(store, device);
-  } else {
-    mesh.connectFullMesh(*store, device);
-  }
-}
-
-std::shared_ptr<gloo::transport::Device> open_device(const std::string& interface) {
-  gloo::transport::tcp::attr attributes;
-  attributes.iface = interface;
-  return gloo::transport::tcp::CreateDevice(attributes);
-}
-
-/// Gloo's socket thread spins while another thread holds a connection's lock. Where ranks share
-/// cores, a thread that wakes would preempt the holder, and the spin would last a time slice: small
-/// collectives then take four times as long. Threads started from now on inherit this.
-void never_preempt_on_waking() {
-  const sched_param priority{};
-  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &priority);
-}
-
-/// Runs `work`, and turns Gloo's two kinds of exception into ours.
-template <class Work>
-void guarded(Work work) {
-  const auto fail = [](const std::string& text) {
-    const auto says = [&](const char* words) { return text.find(words) != std::string::npos; };
-    throw CommunicationError("Gloo: " + text,
-                             says("by peer") || says("Broken pipe") || says("Connection refused"));
-  };
-  try {
-    work();
-  } catch (const gloo::Exception& error) {
-    fail(error.what());
-  } catch (const gloo::EnforceNotMet& error) {
-    fail(error.what());
-  }
-}
 
 using Floats = std::span<float>;
 
@@ -194,19 +121,14 @@ void greet(const Context& group, std::vector<float>& inbox) {
 void Communicator::connect(const Program& program, Rendezvous& rendezvous, int nodes) {
   never_preempt_on_waking();
   guarded([&] {
-    std::shared_ptr<gloo::transport::Device> device;
+    Device device;
     for (int g = 0; g < kGroups; ++g) {
       const std::vector<int>& members = program.groups.at(g);
       if (members.empty()) continue;
       if (!device) device = open_device(choose_interface(nodes));
-      const auto place = std::ranges::find(members, program.rank) - members.begin();
-      const auto mesh = std::make_shared<gloo::rendezvous::Context>(
-          static_cast<int>(place), static_cast<int>(members.size()));
-      mesh->setTimeout(kTimeout);
-      const std::string prefix = fmt::format("gloo/{}/{}/", g, members.front());
-      connect_mesh(*mesh, std::make_shared<Store>(rendezvous, prefix), device);
-      groups_.at(g) = mesh;
-      greet(mesh, inboxes_.front());
+      const std::string name = fmt::format("{}/{}", g, members.front());
+      groups_.at(g) = open_context(device, name, members, program.rank, rendezvous);
+      greet(groups_.at(g), inboxes_.front());
     }
   });
 }

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "worker/cuda/devices.hpp"
+#include "worker/cuda/interconnect.hpp"
 #include "worker/cuda/step_runner.hpp"
 #include "worker/cuda/telemetry.hpp"
 
@@ -256,9 +257,11 @@ class CudaBackend final : public Backend {
 }  // namespace
 
 BackendFactory backend_factory() {
-  return {describe_devices, [](const BackendOptions& options) -> std::unique_ptr<Backend> {
+  return {describe_devices,
+          [](const BackendOptions& options) -> std::unique_ptr<Backend> {
             return std::make_unique<CudaBackend>(options);
-          }};
+          },
+          make_interconnect};
 }
 
 }  // namespace parorch::cuda

@@ -8,20 +8,6 @@
 namespace parorch::cuda {
 namespace {
 
-/// NCCL has no code for running out of memory, and several for a lost peer; its text tells.
-void check_nccl(ncclResult_t result, std::string_view doing) {
-  if (result == ncclSuccess) return;
-  std::string detail = ncclGetLastError(nullptr);
-  std::ranges::replace(detail, '\n', ' ');
-  const std::string message =
-      fmt::format("NCCL failed in {}: {}: {}", doing, ncclGetErrorString(result), detail);
-  const auto mentions = [&](const char* words) { return detail.find(words) != std::string::npos; };
-  if (mentions("out of memory") || mentions("CUDA calloc")) throw OutOfMemory(message);
-  throw CommunicationError(message, result == ncclRemoteError || mentions("closed by remote") ||
-                                        mentions("reset by peer") || mentions("Broken pipe") ||
-                                        mentions("Connection refused"));
-}
-
 ncclDataType_t nccl_type(const Tensor& tensor) {
   return tensor.type == DType::bf16 ? ncclBfloat16 : ncclFloat32;
 }
@@ -44,31 +30,56 @@ void default_settings(const Program& program) {
 
 }  // namespace
 
+// NCCL has no code for running out of memory, and several for a lost peer; its text tells.
+void check_nccl(ncclResult_t result, std::string_view doing) {
+  if (result == ncclSuccess) return;
+  std::string detail = ncclGetLastError(nullptr);
+  std::ranges::replace(detail, '\n', ' ');
+  const std::string message =
+      fmt::format("NCCL failed in {}: {}: {}", doing, ncclGetErrorString(result), detail);
+  const auto mentions = [&](const char* words) { return detail.find(words) != std::string::npos; };
+  if (mentions("out of memory") || mentions("CUDA calloc")) throw OutOfMemory(message);
+  throw CommunicationError(message, result == ncclRemoteError || mentions("closed by remote") ||
+                                        mentions("reset by peer") || mentions("Broken pipe") ||
+                                        mentions("Connection refused"));
+}
+
+GroupMember join_group(const std::string& key, const std::vector<int>& ranks, int rank,
+                       Rendezvous& rendezvous) {
+  GroupMember member{.index = static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin()),
+                     .size = static_cast<int>(ranks.size())};
+  ncclUniqueId id{};
+  if (member.index == 0) {
+    check_nccl(ncclGetUniqueId(&id), "set-up");
+    rendezvous.put(key, {id.internal, sizeof id.internal});
+  } else {
+    rendezvous.get(key).copy(id.internal, sizeof id.internal);
+  }
+  check_nccl(ncclCommInitRank(&member.communicator, member.size, id, member.index), "set-up");
+  return member;
+}
+
+void GroupMember::poll(std::string_view doing) const {
+  ncclResult_t background = ncclSuccess;
+  check_nccl(ncclCommGetAsyncError(communicator, &background), "polling");
+  if (background != ncclInProgress) check_nccl(background, doing);
+}
+
 void Communicators::connect(const Program& program, Rendezvous& rendezvous) {
   default_settings(program);
   for (std::size_t g = 0; g < kGroups; ++g) {
     const std::vector<int>& ranks = program.groups.at(g);
     if (ranks.empty()) continue;
-    Member& member = members_.at(g);
-    member.size = static_cast<int>(ranks.size());
-    member.index = static_cast<int>(std::ranges::find(ranks, program.rank) - ranks.begin());
     const std::string key =
         fmt::format("NCCL's {} group of rank {}", name_of(static_cast<Group>(g)), ranks[0]);
-    ncclUniqueId id{};
-    if (member.index == 0) {
-      check_nccl(ncclGetUniqueId(&id), "set-up");
-      rendezvous.put(key, {id.internal, sizeof id.internal});
-    } else {
-      rendezvous.get(key).copy(id.internal, sizeof id.internal);
-    }
-    check_nccl(ncclCommInitRank(&member.communicator, member.size, id, member.index), "set-up");
+    members_.at(g) = join_group(key, ranks, program.rank, rendezvous);
   }
 }
 
 void Communicators::exercise(std::byte* scratch, cudaStream_t stream) const {
   constexpr std::string_view kDoing = "its first collective";
   constexpr std::size_t kCount = kExerciseBytes / sizeof(float);
-  for (const Member& member : members_) {
+  for (const GroupMember& member : members_) {
     ncclComm_t communicator = member.communicator;
     if (communicator == nullptr) continue;
     // Small and large messages take different algorithms, and each connects on first use.
@@ -123,15 +134,12 @@ void Communicators::run(const op::Receive& op, const Site& site) const {
 void Communicators::poll() const {
   for (std::size_t g = 0; g < kGroups; ++g) {
     if (members_.at(g).communicator == nullptr) continue;
-    ncclResult_t background = ncclSuccess;
-    check_nccl(ncclCommGetAsyncError(members_.at(g).communicator, &background), "polling");
-    if (background == ncclSuccess || background == ncclInProgress) continue;
-    check_nccl(background, fmt::format("the {} group", name_of(static_cast<Group>(g))));
+    members_.at(g).poll(fmt::format("the {} group", name_of(static_cast<Group>(g))));
   }
 }
 
 void Communicators::send_nowhere(cudaStream_t stream) const {
-  Member member = std::ranges::max(members_, {}, &Member::size);
+  GroupMember member = std::ranges::max(members_, {}, &GroupMember::size);
   if (member.communicator == nullptr) {
     ncclUniqueId id{};
     check_nccl(ncclGetUniqueId(&id), "set-up");

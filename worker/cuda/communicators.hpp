@@ -10,6 +10,22 @@
 
 namespace parorch::cuda {
 
+/// Throws OutOfMemory or CommunicationError.
+void check_nccl(ncclResult_t result, std::string_view doing);
+
+struct GroupMember {
+  ncclComm_t communicator = nullptr;
+  int index = 0;
+  int size = 0;
+
+  /// Throws a failure that NCCL has seen in the background, such as a lost peer.
+  void poll(std::string_view doing) const;
+};
+
+/// Waits for the other ranks. `key` is the group's alone.
+GroupMember join_group(const std::string& key, const std::vector<int>& ranks, int rank,
+                       Rendezvous& rendezvous);
+
 /// They are never destroyed or aborted, since either can hang; the process's exit frees them.
 class Communicators {
  public:
@@ -26,7 +42,7 @@ class Communicators {
   void run(const op::Send& op, const Site& site) const;
   void run(const op::Receive& op, const Site& site) const;
 
-  /// Throws a failure that NCCL has seen in the background, such as a lost peer.
+  /// Polls each.
   void poll() const;
 
   /// Has NCCL fail, by addressing a rank that does not exist.
@@ -42,17 +58,11 @@ class Communicators {
   static std::string library_version();
 
  private:
-  struct Member {
-    ncclComm_t communicator = nullptr;
-    int index = 0;
-    int size = 0;
-  };
-
   [[nodiscard]] ncclComm_t of(Group group) const {
     return members_.at(static_cast<std::size_t>(group)).communicator;
   }
 
-  std::array<Member, kGroups> members_;
+  std::array<GroupMember, kGroups> members_;
 };
 
 }  // namespace parorch::cuda

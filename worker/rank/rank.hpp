@@ -3,6 +3,7 @@
 
 #include "common/config/config.hpp"
 #include "common/config/model.hpp"
+#include "worker/backend/interconnect.hpp"
 #include "worker/rank/peers.hpp"
 
 namespace parorch {
@@ -20,6 +21,7 @@ struct Rank {
   std::int64_t absent_bytes =
       0;  ///< What the communicators that a projected rank lacks would take.
   std::unique_ptr<Backend> backend;
+  std::unique_ptr<Interconnect> interconnect;  ///< In place of `backend`, for `parorch comm`.
 };
 
 }  // namespace parorch

@@ -10,6 +10,7 @@
 #include "common/analysis/stand_ins.hpp"
 #include "common/plan/fit.hpp"
 #include "common/train/step.hpp"
+#include "worker/rank/benchmark.hpp"
 #include "worker/rank/memory_check.hpp"
 #include "worker/rank/steps.hpp"
 #include "worker/rank/weights.hpp"
@@ -43,7 +44,7 @@ void report_backend(Rank& rank) {
 }
 
 /// A broken fabric most often hangs without a word, and here is where that first shows.
-void connect(Rank& rank) {
+void begin_connecting(Rank& rank) {
   constexpr std::chrono::seconds kShortestDeadline{30};
   rank.peers.barrier("the start");
   rank.heartbeat.enter("connect");
@@ -58,13 +59,22 @@ void connect(Rank& rank) {
                 .hint = fabric_hint(rank.config),
                 .shared = true});
   }
-  rank.backend->connect(rank.program, rank.peers);
+}
+
+void benchmark(Rank& rank, const BackendFactory& factory) {
+  const auto asked = rank.job.at(comm::kJobKey).get<comm::Benchmark>();
+  rank.interconnect = factory.create_interconnect(
+      {rank.seat.rank, rank.config.nodes, asked.devices.at(rank.seat.rank)});
+  begin_connecting(rank);
+  run_benchmark(rank, asked, *rank.interconnect);
+  rank.peers.barrier("the end");
 }
 
 void live(Rank& rank, const BackendFactory& factory) {
   const Seat& seat = rank.seat;
   rank.job = rank.link.get(protocol::kJobKey);
   rank.job.at("config").get_to(rank.config);
+  if (rank.job.contains(comm::kJobKey)) return benchmark(rank, factory);
   rank.job.at("model").get_to(rank.model);
   rank.program =
       build_step(rank.config, rank.model, rank.job.value(protocol::kProjectedRankKey, seat.rank));
@@ -83,7 +93,8 @@ void live(Rank& rank, const BackendFactory& factory) {
   // The first check spares a hopeless config the wait; the second counts the libraries' buffers.
   rank.heartbeat.enter("plan");
   check_memory(rank, "the first memory check");
-  connect(rank);
+  begin_connecting(rank);
+  rank.backend->connect(rank.program, rank.peers);
   rank.heartbeat.enter("allocate");
   check_memory(rank, "the second memory check");
   rank.backend->allocate(rank.program, rank.plan);

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "worker/backend/backend.hpp"
+#include "worker/backend/interconnect.hpp"
 
 namespace parorch {
 
@@ -13,6 +14,7 @@ struct BackendFactory {
   /// {library: version}}, with "problem" in place of devices that are there but cannot be used.
   std::function<Json()> describe;
   std::function<std::unique_ptr<Backend>(const BackendOptions&)> create;
+  std::function<std::unique_ptr<Interconnect>(const InterconnectOptions&)> create_interconnect;
 };
 
 /// The whole of a worker's main().

@@ -1,0 +1,13 @@
+// Reads DLcomm's config files: named tasks with `order_of_run`, or the older single `collective`.
+#pragma once
+
+#include <filesystem>
+
+#include "orchestrator/comm/task.hpp"
+
+namespace parorch::comm {
+
+/// A `combined` task becomes two of one name. Throws InputError with the file and the line.
+std::vector<Task> read_dlcomm_file(const std::filesystem::path& path);
+
+}  // namespace parorch::comm

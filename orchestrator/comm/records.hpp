@@ -1,0 +1,18 @@
+// The records of a task: one for each case and sibling group. docs/collectives.md has their fields.
+#pragma once
+
+#include "orchestrator/comm/task.hpp"
+#include "orchestrator/group/group.hpp"
+#include "orchestrator/record/fields.hpp"
+
+namespace parorch::comm {
+
+/// With null for all that only a run can tell.
+Records list_records(const Task& task);
+
+/// A case that its ranks finished stands, whatever became of the group later. `logs` is the folder
+/// of the ranks' logs.
+Records measured_records(const Task& task, const GroupOutcome& outcome,
+                         const std::filesystem::path& logs);
+
+}  // namespace parorch::comm

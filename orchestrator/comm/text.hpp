@@ -1,0 +1,16 @@
+// The records of `parorch comm` as text for a terminal.
+#pragma once
+
+#include <string>
+
+#include "orchestrator/record/fields.hpp"
+
+namespace parorch::comm {
+
+/// One task's records, run or only listed: a table, or for pairs a matrix; then fits and failures.
+std::string format_task(const Records& records);
+
+/// Of all tasks: the transports, and each alarm once.
+std::string format_verdict(const Records& records);
+
+}  // namespace parorch::comm
