@@ -59,7 +59,7 @@ Json keys_on(const Hardware& hardware, const Json& given) {
 /// About a second's work for a node's ranks, and more for a job that costs more.
 std::int64_t most_instructions(const Arguments& arguments, const Config& config) {
   if (arguments.has("--all")) return std::numeric_limits<std::int64_t>::max();
-  return std::clamp<std::int64_t>(std::int64_t{100'000} * config.ranks, 2'500'000, 25'000'000);
+  return std::clamp<std::int64_t>(std::int64_t{100'000} * config.ranks, 2'500'000, 18'000'000);
 }
 
 std::string table_of(std::span<const PlannedLayout> plan) {
@@ -90,11 +90,12 @@ std::string more_ranks_advice(const Resolved& run, const Json& fixed, const Hard
   const auto fit = fit_on_more_ranks(
       run.config, run.model, fixed,
       [&](const Config& c, int groups) { return room_bytes(c, hardware, groups); });
-  const std::string verdict = fmt::format("Nothing fits on {} ranks", run.config.ranks);
+  const char* unit = hardware.gpu ? "GPU" : "rank";
+  const std::string verdict = fmt::format("Nothing fits on {} {}{}", run.config.ranks, unit,
+                                          run.config.ranks > 1 ? "s" : "");
   if (!fit) return verdict + ", nor on more; hold fewer keys fixed, or lower --seq.\n";
-  return fmt::format("{0}. {1} {2} would do: plan again with --ranks {1}, where {3} fits.\n",
-                     verdict, fit->config.ranks, hardware.gpu ? "GPUs" : "ranks",
-                     flags_of(layout_keys(fit->config)));
+  return fmt::format("{0}. {1} {2}s would do: plan again with --ranks {1}, where {3} fits.\n",
+                     verdict, fit->config.ranks, unit, flags_of(layout_keys(fit->config)));
 }
 
 void write_json(const std::string& path, const Json& json) {
@@ -148,6 +149,7 @@ int plan(Session& session, const Arguments& arguments) {
   const Resolved run = resolve_defaults(keys);
   const Config& base = run.config;
   keys["model"] = base.model;
+  if (!base.tokens.empty()) keys["tokens"] = base.tokens;
   const std::vector<Config> layouts = legal_layouts(base, run.model, keys);
   if (layouts.empty()) {
     throw InputError("no layout has these keys: " +

@@ -89,7 +89,7 @@ TEST_CASE("plan says how many GPUs would do, and writes DeepSpeed's config") {
   const std::string keys = "plan --model 6.7B --hardware a40 --deepspeed " + dir / "ds.json";
   const Finished one = cli(keys + " --ranks 1");
   CHECK(one.exit_code == 1);
-  CHECK(says(one.out, "Nothing fits on 1 ranks. 4 GPUs would do"));
+  CHECK(says(one.out, "Nothing fits on 1 GPU. 4 GPUs would do"));
   CHECK(!std::filesystem::exists(dir / "ds.json"));
 
   CHECK(cli(keys + " --ranks 4 --strategy zero3 --micro-batch 2").exit_code == 0);
@@ -121,7 +121,7 @@ TEST_CASE("bad input to the planning commands names its remedy") {
            {"run --hardware A40" + out, "a profile of a GPU"},
            {"run --project --copies 2" + out + profile.flag, "copies"}}) {
     const Finished finished = cli(words);
-    INFO(words, ": ", finished.err);
+    INFO(finished.err);
     CHECK(finished.exit_code == 2);
     CHECK(says(finished.err, remedy));
   }
