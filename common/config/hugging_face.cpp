@@ -30,6 +30,14 @@ class Options {
     return read(name, usual, [](const Json& value) { return read_integer(value, 1, kMost); });
   }
 
+  /// A row of a table, which like Python's may count from the end; -1 if absent.
+  [[nodiscard]] int row(const char* name, int rows) const {
+    return read(name, -1, [rows](const Json& value) {
+      if (value.is_number_integer() && value < 0 && value >= -rows) return rows + value.get<int>();
+      return static_cast<int>(read_integer(value, 0, rows - 1));
+    });
+  }
+
   [[nodiscard]] double number(const char* name, double usual) const {
     return read(name, usual, [](const Json& value) { return read_number(value, 1e-30); });
   }
@@ -90,7 +98,7 @@ ModelSpec read_gpt2(const Options& options) {
 }
 
 /// transformers 4 has `rope_theta` and `rope_scaling`; 5 has both in `rope_parameters`.
-void read_rope(const Json& json, ModelSpec& model) {
+void read_rope(const char* section, const Json& json, ModelSpec& model) {
   if (json.is_null()) return;
   if (!json.is_object()) throw InputError("rotary settings must be an object, not " + json.dump());
   const Options options(json);
@@ -98,6 +106,19 @@ void read_rope(const Json& json, ModelSpec& model) {
   options.require(type, {"default", "llama3"});
   options.require("partial_rotary_factor", {1});
   model.rope_theta = options.number("rope_theta", model.rope_theta);
+  for (const auto& item : json.items()) {
+    if (item.value().is_object()) {
+      throw InputError(fmt::format("{}.{} is not supported; parorch rotates alike in every layer",
+                                   section, item.key()));
+    }
+    if (options.has(type) || item.value().is_null() || item.key() == "rope_theta" ||
+        item.key() == "partial_rotary_factor") {
+      continue;
+    }
+    throw InputError(
+        fmt::format(R"({} has {} and no rope_type; parorch computes "default" or "llama3")",
+                    section, item.key()));
+  }
   if (!options.has(type) || json[type] == "default") return;
   for (const char* name : {"factor", "low_freq_factor", "high_freq_factor"}) {
     if (!options.has(name)) throw InputError(fmt::format("llama3 rotary scaling lacks {}", name));
@@ -135,12 +156,13 @@ ModelSpec read_llama(const Json& json) {
   }
   model.mlp_width = options.count("intermediate_size", 11008);
   model.vocab = options.count("vocab_size", 32000);
+  model.pad_id = options.row("pad_token_id", model.vocab);
   model.positions = options.count("max_position_embeddings", 2048);
   model.tied = options.flag("tie_word_embeddings", false);
   model.norm_eps = options.number("rms_norm_eps", 1e-6);
   model.rope_theta = options.number("rope_theta", model.rope_theta);
   for (const char* name : {"rope_parameters", "rope_scaling"})
-    read_rope(json.value(name, Json()), model);
+    read_rope(name, json.value(name, Json()), model);
   return model;
 }
 

@@ -125,11 +125,24 @@ Problem worker_problem(const Config& config) {
   return std::nullopt;
 }
 
+/// A step is laid out whole before it runs, which takes time and memory for every pass.
+Problem size_problem(const Config& config, const ModelSpec& model) {
+  constexpr std::int64_t kMostLayerPasses = 65'536;
+  const std::int64_t layers = ceil_div(model.layers, config.pp);
+  if (!config.command.empty() || config.microbatches() * layers <= kMostLayerPasses)
+    return std::nullopt;
+  return fmt::format(
+      "{} microbatches a step are too many: with {} layers on a rank the most is {}; raise "
+      "micro_batch or lower the batch",
+      config.microbatches(), layers, kMostLayerPasses / layers);
+}
+
 }  // namespace
 
 Problem layout_problem(const Config& config, const ModelSpec& model) {
   if (Problem problem = model_problem(config, model)) return problem;
   if (Problem problem = group_problem(config)) return problem;
+  if (Problem problem = size_problem(config, model)) return problem;
   return worker_problem(config);
 }
 

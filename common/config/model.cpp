@@ -74,6 +74,7 @@ void each_field(Model& model, Field field) {
   field("mlp_width", model.mlp_width);
   field("vocab", model.vocab);
   field("positions", model.positions);
+  field("pad_id", model.pad_id);
   field("tied", model.tied);
   field("norm_eps", model.norm_eps);
   field("init_std", model.init_std);

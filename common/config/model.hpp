@@ -32,6 +32,7 @@ struct ModelSpec {
   int mlp_width = 0;
   int vocab = 0;
   int positions = 0;  ///< Rows of GPT-2's position table, or the longest sequence of a Llama.
+  int pad_id = -1;    ///< The embedding row that gets no gradient from lookups; -1 for none.
   bool tied = true;
   double norm_eps = 1e-5;
   double init_std = 0.02;

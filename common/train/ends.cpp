@@ -44,7 +44,18 @@ void Ends::embed_backward(const Tensor& grad, int microbatch) const {
   const Tensor whole = layers_.gather(grad);
   const Gradient table = layers_.store.gradient(Role::table);
   if (!table.accumulate) builder_.emit(op::Zero{table.tensor});
-  builder_.emit(op::EmbedBackward{ids(0, microbatch), whole, table.tensor, vocab_.ids});
+  const Range own = vocab_.ids;
+  const std::int64_t pad = layers_.model.pad_id;
+  if (!own.contains(pad)) {
+    builder_.emit(op::EmbedBackward{ids(0, microbatch), whole, table.tensor, own});
+  } else {
+    const std::int64_t width = layers_.model.width;
+    for (const Range side : {Range{own.begin, pad}, Range{pad + 1, own.end}}) {
+      if (side.size() == 0) continue;
+      const Tensor rows = table.tensor.slice((side.begin - own.begin) * width, side.size() * width);
+      builder_.emit(op::EmbedBackward{ids(0, microbatch), whole, rows, side});
+    }
+  }
   if (layers_.model.family != Family::gpt2) return;
 
   const Gradient positions = layers_.store.gradient(Role::positions);

@@ -66,6 +66,9 @@ TEST_CASE("what is not computed is refused by name") {
       {"llama-tiny", R"({"attention_bias": true})"},
       {"llama-tiny", R"({"quantization_config": {"bits": 4}})"},
       {"llama-tiny", R"({"head_dim": 15})"},
+      {"llama-tiny", R"({"rope_scaling": {"factor": 8}})"},
+      {"llama-tiny", R"({"rope_parameters": {"full_attention": {"rope_type": "default"}}})"},
+      {"llama-tiny", R"({"pad_token_id": 1000000})"},
       {"llama-tiny", R"({"head_dim": 512})"},
       {"llama-tiny", R"({"num_key_value_heads": 3})"},
   };
@@ -90,6 +93,20 @@ TEST_CASE("weights are found, or refused, but never passed over") {
   CHECK_THROWS_WITH(load_model(dir.path()), doctest::Contains("2.safetensors is missing"));
   write_text(dir / "2.safetensors", "");
   CHECK(load_model(dir.path()).weight_files == Words{dir / "1.safetensors", dir / "2.safetensors"});
+}
+
+TEST_CASE("only Llama has a padding row, which may count from the end") {
+  const TempDir dir;
+  const ModelSpec last = load_changed(dir, "llama-tiny", R"({"pad_token_id": -1})");
+  CHECK(last.pad_id == last.vocab - 1);
+  CHECK(load_changed(dir, "llama-tiny", R"({"pad_token_id": 0})").pad_id == 0);
+  CHECK(load_changed(dir, "gpt2-tiny", R"({"pad_token_id": 0})").pad_id == -1);
+}
+
+TEST_CASE("a step of too many microbatches is refused") {
+  CHECK_NOTHROW(resolve_config({{"model", "10B"}, {"batch", 2048}, {"micro_batch", 1}}));
+  CHECK_THROWS_WITH(resolve_config({{"model", "10B"}, {"batch", 100'000}, {"micro_batch", 1}}),
+                    doctest::Contains("the most is 2048"));
 }
 
 }  // namespace

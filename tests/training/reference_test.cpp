@@ -79,5 +79,9 @@ TEST_CASE("sharded bf16 weights, Llama 3 rope scaling and a tied Llama head") {
                 {"--ranks 1", "--tp 2", "--tp 2 --pp 3", "--ranks 6 --pp 2 --strategy zero3"});
 }
 
+TEST_CASE("Llama's padding token gets no gradient from its lookups") {
+  check_layouts("llama-pad", {"--ranks 1", "--tp 2", "--ranks 2 --strategy zero3 --micro-batch 1"});
+}
+
 }  // namespace
 }  // namespace parorch::test
