@@ -12,23 +12,6 @@
 namespace parorch {
 namespace {
 
-std::string without_python_numbers(std::string text) {
-  bool in_string = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '"') in_string = !in_string;
-    if (in_string) {
-      if (text[i] == '\\') ++i;
-      continue;
-    }
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (text[i] == word[0] && text.compare(i, word.size(), word) == 0) {
-        text.replace(i, word.size(), "null");
-      }
-    }
-  }
-  return text;
-}
-
 /// Builds the document. The library's own builders take a repeated key and any depth, and copying
 /// or printing a deep document overflows the stack.
 class Builder : public nlohmann::json_sax<Json> {
@@ -110,6 +93,26 @@ Json parse(const std::string& text) {
 
 }  // namespace
 
+std::string without_python_numbers(std::string text, PythonNumbers as) {
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') in_string = !in_string;
+    if (in_string) {
+      if (text[i] == '\\') ++i;
+      continue;
+    }
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (text[i] == word[0] && text.compare(i, word.size(), word) == 0) {
+        const std::string json = as == PythonNumbers::null ? "null" : fmt::format("\"{}\"", word);
+        text.replace(i, word.size(), json);
+        i += json.size() - 1;
+        break;
+      }
+    }
+  }
+  return text;
+}
+
 Json read_json_file(const std::filesystem::path& path) {
   std::error_code ignored;
   if (std::filesystem::is_directory(path, ignored)) {
@@ -130,7 +133,7 @@ Json read_json_file(const std::filesystem::path& path) {
     return parse(text);
   } catch (const InputError&) {
     try {
-      return parse(without_python_numbers(text));
+      return parse(without_python_numbers(text, PythonNumbers::null));
     } catch (const InputError& error) {
       throw InputError(fmt::format("{} is not valid JSON: {}", path.string(), error.what()));
     }

@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <stdexcept>
 
+#include "common/base/json_file.hpp"
+
 namespace parorch::protocol {
 namespace {
 
@@ -101,7 +103,8 @@ std::string encode(const Message& message) {
 
 std::optional<Message> decode(std::string_view line) {
   try {
-    const Json json = Json::parse(line, [](int depth, Json::parse_event_t, Json&) {
+    const std::string text = without_python_numbers(std::string(line), PythonNumbers::strings);
+    const Json json = Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
       if (depth > kMaxDepth) throw std::length_error("nested too deeply");
       return true;
     });

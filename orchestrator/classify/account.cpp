@@ -66,6 +66,7 @@ std::pair<Weight, Status> weigh(Clue clue) {
     case Clue::device_fault:
       return {Weight::proven, Status::crash};
     case Clue::oom:
+    case Clue::oom_retried:
       return {Weight::proven, Status::oom};
     case Clue::diverged:
       return {Weight::proven, Status::diverged};
@@ -81,6 +82,7 @@ std::pair<Weight, Status> weigh(Clue clue) {
     case Clue::peer_lost:
       return {Weight::peer_lost, Status::nccl_crash};
     case Clue::waited:
+    case Clue::alerted:
       return {Weight::waited, Status::timeout};
     default:
       return {Weight::unexplained, Status::crash};
@@ -163,8 +165,16 @@ std::optional<Account> from_oom_killer(const GroupEvidence& group, const RankEvi
       .lines = {notice != nullptr ? notice->line : "the kernel's oom_kill count has risen"}};
 }
 
-/// Whether a rank that has not failed outright is still in the trouble that it printed.
+/// Whether the rank is still in the trouble that it printed.
 bool still_stands(const RankEvidence& rank, const Finding& root) {
+  if (root.clue == Clue::alerted) return rank.failed();
+  if (root.clue == Clue::oom_retried && !rank.failed()) return false;
+  if (root.sequel == Sequel::went_on || root.clue == Clue::oom_retried) {
+    // An exit may still be the program's answer to the error. A hang or a fatal signal is news.
+    if (!rank.exit) return false;
+    const SignalMeaning* meaning = meaning_of(fatal_signal(*rank.exit));
+    if (meaning != nullptr && meaning->weight == Weight::likely) return false;
+  }
   if (rank.failed() || rank.output.uncaught()) return true;
   if (weigh(root.clue).first >= Weight::connection) return true;
   // Programs print exceptions that they handle, and go on.
@@ -196,6 +206,20 @@ std::optional<Account> account_of(const GroupEvidence& group, int rank) {
     account->lines.push_back(fmt::format("rank {} {}", rank, describe(*evidence.exit)));
   }
   return account;
+}
+
+std::optional<std::string> swallowed_oom(const GroupEvidence& group) {
+  std::vector<int> ranks;
+  std::string line;
+  for (int rank = 0; rank < std::ssize(group.ranks); ++rank) {
+    const Finding* root = group.ranks.at(static_cast<std::size_t>(rank)).output.root_finding();
+    if (root == nullptr || root->clue != Clue::oom || root->sequel == Sequel::went_on) continue;
+    ranks.push_back(rank);
+    line = root->line;
+  }
+  if (ranks.empty()) return std::nullopt;
+  return fmt::format("{} ran out of memory and then exited with 0, so the work may not be done: {}",
+                     name_ranks(ranks), line);
 }
 
 const Finding* find_anywhere(const GroupEvidence& group, Clue clue) {

@@ -46,4 +46,7 @@ int fatal_signal(const RankExit& exit);
 /// "rank 3", "ranks 0-2, 5".
 std::string name_ranks(const std::vector<int>& ascending);
 
+/// For a group that ended ok: a note on the ranks whose last word was a lack of memory.
+std::optional<std::string> swallowed_oom(const GroupEvidence& group);
+
 }  // namespace parorch

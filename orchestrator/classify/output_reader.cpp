@@ -9,6 +9,8 @@ namespace {
 constexpr std::size_t kMaxFindings = 32;
 constexpr std::size_t kRecentLineBytes = 401;  // One more than is quoted, so that a cut shows.
 constexpr double kForgetAfterS = 60;
+/// The lines of one exception's message come within this time.
+constexpr double kOneMessageS = 1;
 constexpr auto npos = std::string_view::npos;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -67,6 +69,25 @@ bool is_one_of(Clue clue, std::initializer_list<Clue> clues) {
   return std::ranges::find(clues, clue) != clues.end();
 }
 
+bool has_any(std::string_view text, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(words, [&](auto word) { return text.find(word) != npos; });
+}
+
+bool is_of_collectives(Clue clue) {
+  return is_one_of(
+      clue, {Clue::comm_own, Clue::comm_link, Clue::comm_vague, Clue::peer_lost, Clue::waited});
+}
+
+/// An exception of a type that no collective library raises, such as an HTTP client's, which words
+/// a lost connection as they do.
+bool is_foreign_exception(std::string_view lower) {
+  const std::string_view type = leading_name(lower);
+  if (!type.ends_with("error") && !type.ends_with("exception")) return false;
+  return type != "error" && type != "exception" && type != "timeouterror" &&
+         !has_any(type, {"runtime", "torch", "dist", "nccl", "gloo", "jax", "xla", "tensorflow",
+                         "horovod", "mpi4py"});
+}
+
 }  // namespace
 
 void OutputReader::feed(OutputStream stream, std::string_view bytes, double now_s) {
@@ -108,26 +129,33 @@ void OutputReader::read_line(OutputStream stream, std::string_view line) {
   if (follow_traceback(state, line, from_excepthook)) return;
 
   const bool raised = names_exception(line) || (state.in_traceback && !line.starts_with('['));
-  if (raised) state.in_traceback = false;
+  const bool ends_traceback = raised && std::exchange(state.in_traceback, false);
   const bool refines = state.refinable_lines > 0 && !line.starts_with('[');
   state.refinable_lines = refines ? state.refinable_lines - 1 : 0;
   if (raised && std::exchange(state.ignored, false)) return;
 
   const Signature* signature = match_signature(lower);
+  const auto found = [&](Clue clue, const Signature* row) {
+    add({clue, row, quotable(line), now_s_, stream, tracebacks_, ends_traceback});
+  };
   if (signature != nullptr && signature->clue != Clue::harmless) {
+    if (raised && is_of_collectives(signature->clue) && is_foreign_exception(lower))
+      return found(Clue::vague_crash, nullptr);
+    if (raised && signature->clue == Clue::oom_retried)
+      signature = match_signature("out of memory");
     // The general exception just before was only the first line of this message.
     if (refines && !findings_.empty() && findings_.back().signature == nullptr)
       findings_.pop_back();
-    return add(stream, signature->clue, signature, line);
+    return found(signature->clue, signature);
   }
   const LossReading loss = signature == nullptr ? read_loss(lower) : LossReading::none;
   if (raised) {
     if (lower.find("runtimeerror") != npos || lower.starts_with("torch."))
       state.refinable_lines = 3;
-    return add(stream, loss == LossReading::not_finite ? Clue::diverged : Clue::exception, nullptr,
-               line);
+    return found(loss == LossReading::not_finite ? Clue::diverged : Clue::exception, nullptr);
   }
   note_loss(stream, line, loss);
+  if (signature == nullptr) note_sequel(stream, lower);
   // Only on the same stream: a buffered standard output arrives after the error that ended it.
   if (!findings_.empty() && !uncaught_ && (loss == LossReading::finite || counts_steps(lower))) {
     std::erase_if(findings_, [&](const Finding& finding) {
@@ -166,16 +194,44 @@ void OutputReader::note_loss(OutputStream stream, std::string_view line, LossRea
   }
 }
 
-void OutputReader::add(OutputStream stream, Clue clue, const Signature* signature,
-                       std::string_view line) {
-  // Of a known error a few wordings are worth quoting, since the last often holds the detail.
-  const auto alike = std::ranges::count_if(findings_, [&](const Finding& finding) {
-    return finding.signature == signature && finding.clue == clue &&
-           finding.traceback == tracebacks_;
+void OutputReader::note_sequel(OutputStream stream, std::string_view lower) {
+  const auto is_open = [&](const Finding& finding) {
+    return finding.stream == stream && finding.sequel == Sequel::nothing &&
+           is_one_of(finding.clue, {Clue::oom, Clue::oom_retried, Clue::diverged, Clue::exception,
+                                    Clue::vague_crash}) &&
+           (!finding.ends_traceback || now_s_ > finding.at_s + kOneMessageS);
+  };
+  if (uncaught_ || lower.starts_with("  ") || std::ranges::none_of(findings_, is_open)) return;
+  const bool dying = has_any(lower, {"fatal", "signal", "segmentation", "abort", "terminat",
+                                     "exiting", "shutting down", "backtrace", "stack trace"});
+  if (!dying && has_any(lower, {"warn", "fail", "error"})) return;  // More of the same trouble.
+  for (Finding& finding : findings_) {
+    if (is_open(finding)) finding.sequel = dying ? Sequel::dying : Sequel::went_on;
+  }
+  std::erase_if(findings_, [](const Finding& finding) {
+    return finding.clue == Clue::oom_retried && finding.sequel == Sequel::went_on;
   });
+}
+
+void OutputReader::add(Finding finding) {
+  // A rank that went on from an error and into a collective had got over it. A lack of memory may
+  // yet be why the library fails, but not why a peer is missing.
+  const bool victim = is_one_of(finding.clue, {Clue::peer_lost, Clue::waited});
+  std::erase_if(findings_, [&](const Finding& old) {
+    return old.clue == Clue::oom_retried ||
+           (old.sequel == Sequel::went_on &&
+            (old.clue == Clue::oom ? victim : is_of_collectives(finding.clue)));
+  });
+  // Of a known error a few wordings are worth quoting, since the last often holds the detail.
+  int alike = 0;
+  for (Finding& old : findings_) {
+    if (old.signature != finding.signature || old.clue != finding.clue) continue;
+    old.sequel = Sequel::nothing;  // It has come back.
+    alike += old.traceback == tracebacks_ ? 1 : 0;
+  }
   if (alike >= 3) return;
   if (findings_.size() == kMaxFindings) findings_.erase(findings_.begin() + kMaxFindings / 2);
-  findings_.push_back({clue, signature, quotable(line), now_s_, stream, tracebacks_});
+  findings_.push_back(std::move(finding));
 }
 
 const Finding* OutputReader::first(Clue clue) const {
@@ -201,10 +257,10 @@ const Finding* OutputReader::root_finding() const {
   for (const Finding* finding :
        {earliest({Clue::oom, Clue::diverged}, 0), first(Clue::comm_own), first(Clue::comm_link),
         first(Clue::hung), earliest({Clue::peer_lost, Clue::waited}, 0), comm,
-        first(Clue::exception)}) {
+        first(Clue::exception), first(Clue::vague_crash), first(Clue::oom_retried)}) {
     if (finding != nullptr) return finding;
   }
-  return first(Clue::vague_crash);
+  return first(Clue::alerted);
 }
 
 std::vector<std::string> OutputReader::last_lines() const {

@@ -14,6 +14,9 @@ namespace parorch {
 
 enum class OutputStream : std::uint8_t { out, err };
 
+/// What the lines after an error show.
+enum class Sequel : std::uint8_t { nothing, went_on, dying };
+
 struct Finding {
   Clue clue = Clue::exception;
   const Signature* signature = nullptr;  ///< Null for an exception that the table does not know.
@@ -21,6 +24,8 @@ struct Finding {
   double at_s = 0;
   OutputStream stream = OutputStream::err;
   int traceback = 0;  ///< How many unrelated Python tracebacks had begun by then.
+  bool ends_traceback = false;
+  Sequel sequel = Sequel::nothing;
 };
 
 class OutputReader {
@@ -56,7 +61,8 @@ class OutputReader {
   void read_line(OutputStream stream, std::string_view line);
   bool follow_traceback(StreamState& state, std::string_view line, bool from_excepthook);
   void note_loss(OutputStream stream, std::string_view line, LossReading loss);
-  void add(OutputStream stream, Clue clue, const Signature* signature, std::string_view line);
+  void note_sequel(OutputStream stream, std::string_view lower);
+  void add(Finding finding);
 
   std::array<StreamState, 2> streams_;
   std::vector<Finding> findings_;

@@ -36,10 +36,14 @@ constexpr auto kSignatures = std::to_array<Signature>({
 
     {Clue::harmless,
      "^[w#|^[w |^w#### |^frame *: |nccl info|userwarning:|futurewarning:|this is not a failure|"
+     "nan*skipping|non-finite*skipping|^for debugging consider passing|"
+     "^compile with `torch_use_cuda_dsa",
+     ""},
+    {Clue::oom_retried,
      "out of memory*retry|out of memory*skipping|out of memory*attempting to recover|"
      "out of memory*reducing|out of memory*halving|out of memory*falling back|"
-     "retrying*out of memory|skipping*out of memory|nan*skipping|non-finite*skipping",
-     ""},
+     "retrying*out of memory|skipping*out of memory",
+     kLessDeviceMemory},
 
     // These mention memory, and no smaller model would help.
     {Clue::comm_own,
@@ -70,7 +74,7 @@ constexpr auto kSignatures = std::to_array<Signature>({
      "out of memory|out_of_memory|outofmemoryerror|cudaerrormemoryallocation|status_alloc_failed|"
      "device_allocation_failed|failed to cuda calloc|failed to cuda malloc|"
      "resource_exhausted*alloc|resourceexhaustederror|oom when allocating|"
-     "cublas_status_not_initialized*cublascreate",
+     "cufft_alloc_failed|status_allocation_failed|cublas_status_not_initialized*cublascreate",
      kLessDeviceMemory},
 
     {Clue::diverged, "loss scale already at minimum|minimum loss scale reached", kLowerRate, false},
@@ -142,12 +146,18 @@ constexpr auto kSignatures = std::to_array<Signature>({
      "timed out waiting*for*operation|waiting for clients. #|socket timeout|wait timeout after|"
      "client socket has timed out|timed out initializing process group|"
      "application timeout caused pair closure|"
-     "failed to pass monitoredbarrier|termination timeout for|deadline_exceeded",
+     "failed to pass monitoredbarrier|termination timeout for|deadline_exceeded|"
+     "successfully reached monitoredbarrier|nccl timeout in|timed out in blocking wait",
+     ""},
+    {Clue::alerted,
+     "flight recorder dump signal|received a dump signal|"
+     "terminating the process after attempting to dump debug info",
      ""},
     {Clue::peer_lost,
      "connection closed by peer|connection closed by remote peer|connection reset by peer|"
      "remote process exited|ncclremoteerror|communicator was aborted|connection was likely closed|"
      "distnetworkerror*broken pipe|runtimeerror*broken pipe|nccl warn*broken pipe|"
+     "distbackenderror*broken pipe|diststoreerror*broken pipe|"
      "connect*software caused connection abort|socketstartconnect*connection refused|"
      "socketpollconnect*connection refused|gloo*connection refused|gloo*socket closed|"
      "failed to recv, got 0 bytes|connection closed by localrank|"

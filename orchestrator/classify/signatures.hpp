@@ -12,6 +12,7 @@ enum class Clue : std::uint8_t {
   harmless,      ///< Looks like a failure, and is none.
   device_fault,  ///< Poisons the CUDA context, so every later error on that rank follows from it.
   oom,
+  oom_retried,  ///< Its words say that the program goes on, so it counts only as the last line.
   oom_killer,  ///< Some process of the job was killed for memory, maybe not the one that prints it.
   diverged,
   exception,    ///< A failure of the program's own.
@@ -22,6 +23,7 @@ enum class Clue : std::uint8_t {
   hung,         ///< Its own monitor found it stuck.
   peer_lost,    ///< A victim: another rank went away.
   waited,       ///< A victim: another rank never came.
+  alerted,      ///< Told that another rank gave up waiting, as the one that never came is too.
   time_limit,   ///< The scheduler ended the job.
   cancelled,
 };

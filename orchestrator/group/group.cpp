@@ -1,4 +1,5 @@
 #include "orchestrator/group/group.hpp"
+#include "orchestrator/classify/account.hpp"
 
 #include <fmt/core.h>
 #include <sys/wait.h>
@@ -287,8 +288,8 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
       outcome_.survivors = strays;
     }
     for (RankLog& log : logs_) log.flush();
-    if (!outcome_.interrupted) record_verdict();
     outcome_.ranks = exchange_.take_reports();
+    if (!outcome_.interrupted) record_verdict();
     outcome_.wall_s = clock_.wall_s();
     defer(loop_, [self = shared_from_this()] {
       std::exchange(self->on_done_, nullptr)(std::move(self->outcome_));
@@ -302,7 +303,13 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     Verdict verdict = judge(evidence_);
     outcome_.status = verdict.status;
     outcome_.error = std::move(verdict.error);
-    if (verdict.status != Status::ok) outcome_.failure = std::move(verdict.failure);
+    if (verdict.status != Status::ok) {
+      outcome_.failure = std::move(verdict.failure);
+    } else if (const auto note = swallowed_oom(evidence_)) {
+      Json& notes = outcome_.ranks.front().figures["notes"];
+      if (!notes.is_array()) notes = Json::array();
+      notes.push_back(*note);
+    }
   }
 
   EventLoop& loop_;

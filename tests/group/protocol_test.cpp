@@ -145,10 +145,19 @@ time.sleep(300)
 
 TEST_CASE("a reported loss that is not finite is diverged") {
   const TempDir folder;
-  const GroupOutcome outcome =
-      run_group(python_ranks(folder, 2, "send('step', step=5, loss='nan')"));
-  CHECK(outcome.status == Status::diverged);
-  CHECK(outcome.failure.value_or(Failure{}).step == 5);
+  for (const std::string loss : {"'nan'", "float('nan')", "float('-inf')"}) {
+    const GroupOutcome outcome =
+        run_group(python_ranks(folder, 2, "send('step', step=5, loss=" + loss + ")"));
+    CHECK(outcome.status == Status::diverged);
+    CHECK(outcome.failure.value_or(Failure{}).step == 5);
+  }
+}
+
+TEST_CASE("ranks that swallow an OOM and exit with 0 get a note") {
+  const TempDir folder;
+  const GroupOutcome outcome = run_group(shell_ranks(folder, 2, "echo CUDA out of memory >&2"));
+  CHECK(outcome.status == Status::ok);
+  CHECK(contains(outcome.ranks.at(0).figures.dump(), "ranks 0-1 ran out of memory"));
 }
 
 TEST_CASE("a stall names the rank that stopped and where the others wait") {

@@ -212,6 +212,51 @@ TEST_CASE("ranks that give up waiting name the one that never came") {
   });
 }
 
+TEST_CASE("an error that the rank went on from is not blamed") {
+  const std::string optional = "ModuleNotFoundError: No module named 'apex'\nUsing LayerNorm\n";
+  const std::string search = "Batch 64: CUDA out of memory\nBatch 32 fits\n";
+  const std::string advice = "CUDA out of memory; consider reducing the batch\n";
+  check({
+      {"all hang", {{optional, kHangs}, {optional, kHangs}}, Status::timeout, kNobody},
+      {"a straggler", {{optional, kHangs}, {optional + gave_up().text}}, Status::timeout, 0},
+      {"a hang after a search", {{search, kHangs}, hangs()}, Status::timeout, kNobody},
+      {"a fault after a search", {lost_peer(), {search, -SIGSEGV}}, Status::crash, 1},
+      {"a victim after a search", {{search + lost_peer().text}, {"", 3}}, Status::crash, 1},
+      {"a hang after advice", {{advice, kHangs}, hangs()}, Status::timeout, kNobody},
+      {"another end after advice", {hangs(), {advice + "no such dataset\n"}}, Status::crash, 1},
+      {"a fault on the way out",
+       {hangs(), {"out of memory\nFatal Python error: Segmentation fault\nThread 1\n", -SIGSEGV}},
+       Status::oom,
+       1},
+      {"a message of two lines",
+       {hangs(), {torch_oom() + "See the manual\n", kHangs}},
+       Status::oom,
+       1},
+  });
+  check_causes(Status::oom, {advice, raised("RuntimeError: " + advice), search,
+                             raised("torch.OutOfMemoryError: CUDA out of memory (no retry left)"),
+                             raised("RuntimeError: cuFFT error: CUFFT_ALLOC_FAILED")});
+}
+
+TEST_CASE("only a collective library's exception makes a victim") {
+  check_causes(Status::crash, {raised("httpx.ReadError: [Errno 104] Connection reset by peer"),
+                               raised("botocore.exceptions.ReadTimeoutError: socket timeout"),
+                               raised("KeyError: 'NCCL_ERROR_HANDLING'")});
+  const std::string backend = "torch.distributed.DistBackendError: ";
+  const std::string alert = "[E5] Observed flight recorder dump signal from another rank\n";
+  for (const std::string& text :
+       {raised(backend + "NCCL timeout in: NCCLUtils.cpp:159"),
+        raised(backend + "Work WorkNCCL(SeqNum=5) timed out in blocking wait."),
+        raised("RuntimeError: Rank 1 successfully reached monitoredBarrier, but received errors"),
+        alert}) {
+    check({{text, {gave_up(), {text, -SIGABRT}, {alert, kHangs}}, Status::timeout, 2}});
+  }
+  check({{"the store's host is gone",
+          {{"no dataset\n", 1, 0.4}, {raised(backend + "store->get('0') got error: Broken pipe")}},
+          Status::crash,
+          0}});
+}
+
 TEST_CASE("a loss that stays not finite is diverged, and nothing else is") {
   for (const char* text : {"{'loss': nan, 'grad_norm': nan}\n", "step 4/9 | loss -nan (+nanz)\n",
                            "lm loss: INF | loss scale: 1.0\n", "train_loss=tensor(nan)\n",
