@@ -55,8 +55,11 @@ std::filesystem::path trace_path(const std::string& name, const Config& config) 
 
 int run(Session& session, const Arguments& arguments) {
   RunTask task = resolve_task(session, arguments.keys);
-  if (arguments.has("--dry-run"))
-    task = resolve_task(session, dry_run_keys(task.run, arguments.keys));
+  if (arguments.has("--dry-run")) {
+    task = dry_run_task(task.run, arguments.keys,
+                        [&](const Json& keys) { return session.host.site(keys); });
+    if (!task.problem.empty()) throw InputError(task.problem);
+  }
   if (arguments.has("--trace")) task.trace = trace_path(arguments.text("--trace"), task.run.config);
   return run_one(session, arguments, task, "run");
 }

@@ -8,6 +8,7 @@
 #include <ctime>
 #include <set>
 
+#include "common/base/text.hpp"
 #include "orchestrator/record/fields.hpp"
 #include "orchestrator/record/mfu.hpp"
 
@@ -159,6 +160,19 @@ void add_machine(Json& machine, const GroupOutcome& group) {
   }
 }
 
+Json inputs_fingerprint(const Resolved& run) {
+  if (find_preset(run.config.model) && run.config.tokens.empty()) return nullptr;
+  std::string text = json_text(run.model);
+  std::vector<std::string> files = run.model.weight_files;
+  if (!run.config.tokens.empty()) files.push_back(run.config.tokens);
+  for (const std::string& file : files) {
+    std::error_code absent;
+    text += fmt::format(" {} {}", std::filesystem::file_size(file, absent),
+                        std::filesystem::last_write_time(file, absent).time_since_epoch().count());
+  }
+  return fmt::format("{:016x}", stable_hash(text));
+}
+
 std::string timestamp() {
   using std::chrono::system_clock;
   const auto now = system_clock::now();
@@ -209,6 +223,7 @@ Json blank_record(const Resolved& run, const Json& machine, const Json& timing) 
                            "notes",
                            "figures",
                            "config",
+                           "inputs",
                            "machine",
                            "started",
                            "wall_s",
@@ -236,6 +251,7 @@ Json blank_record(const Resolved& run, const Json& machine, const Json& timing) 
   record["timing"] = timing;
   record["notes"] = record["attempts"] = Json::array();
   record["config"] = config;
+  record["inputs"] = inputs_fingerprint(run);
   record["machine"] = machine;
   record["started"] = timestamp();
   return record;

@@ -27,6 +27,10 @@ void add_verdict(Json& record, const GroupOutcome& group);
 /// Adds to a record's `machine` what only the ranks know.
 void add_machine(Json& machine, const GroupOutcome& group);
 
+/// A record's `inputs`: it changes with the model's settings and with the files that a run reads.
+/// Null for a preset on random tokens, of which the id says everything.
+Json inputs_fingerprint(const Resolved& run);
+
 /// UTC to the microsecond, as in a record's `started`.
 std::string timestamp();
 

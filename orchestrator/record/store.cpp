@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 
 #include "common/base/error.hpp"
 #include "orchestrator/record/files.hpp"
@@ -136,14 +135,8 @@ Records Store::write_results(const Records& more) const {
   // Of several writers the last to rename wins, so each looks again afterwards.
   for (std::vector<fs::path> files = record_files();;) {
     Records own = read_all_records(files, warn_);
-    // It may hold records that were merged in from elsewhere. Those stay, unless the config has
-    // been run here on the same kind of machine.
+    // Records that were merged in from elsewhere stay: only `attempts` replaces a record.
     Records all = read_results();
-    std::set<std::pair<std::string, std::string>> renewed;
-    for (const Json& record : own) renewed.emplace(text_field(record, "id"), machine_kind(record));
-    std::erase_if(all, [&](const Json& record) {
-      return renewed.contains({text_field(record, "id"), machine_kind(record)});
-    });
     append(all, std::move(own));
     append(all, more);
     all = merge_records(std::move(all));

@@ -147,6 +147,7 @@ class Runner {
       return nullptr;
     }
     if (policy_.wants_again(earlier.back())) return nullptr;
+    if (inputs_changed(session_, task, earlier.back())) return nullptr;
     for (const char* name : {"usable_cores", "nccl_settings"}) {
       const Json& then = field(field(earlier.back(), "machine"), name);
       if (then == here[name]) continue;
@@ -319,6 +320,14 @@ class Runner {
 bool RunPolicy::wants_again(const Json& record) const {
   const auto status = parse_status(text_field(record, "status"));
   return !status || retry.contains(*status);
+}
+
+bool inputs_changed(Session& session, const RunTask& task, const Json& record) {
+  if (field(record, "inputs") == inputs_fingerprint(task.run)) return false;
+  session.console.notice(
+      "a model's config.json, its weights or the tokens have changed since some records were "
+      "made; their configs are run again");
+  return true;
 }
 
 RunResult run_tasks(Session& session, const std::vector<RunTask>& tasks, const Store& store,

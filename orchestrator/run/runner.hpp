@@ -56,4 +56,8 @@ Json whole_machine(Host& host, const RunTask& task);
 /// program.
 void require_startable(Session& session, const RunTask& task);
 
+/// Whether the record was made from other files than the task would read now, and says so if it
+/// was.
+bool inputs_changed(Session& session, const RunTask& task, const Json& record);
+
 }  // namespace parorch

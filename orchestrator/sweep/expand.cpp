@@ -78,22 +78,13 @@ std::vector<RunTask> expand(const SweepFile& sweep, const Json& flags, const Sit
   return each_once(std::move(tasks));
 }
 
-}  // namespace
-
-std::vector<RunTask> expand_sweep(const SweepFile& sweep, const Json& flags,
-                                  const SiteOf& site_of) {
-  try {
-    return expand(sweep, flags, site_of);
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}", sweep.path.string(), error.what()));
-  }
-}
-
 Json dry_run_keys(const Resolved& run, const Json& flags) {
   Json keys = run.given;
   keys["model"] = "tiny";
   keys["ranks"] = run.config.ranks;
   for (const char* name : {"seq", "tokens"}) keys.erase(name);
+  if (run.config.sequence_parallel)
+    keys["seq"] = round_up(load_model("tiny").positions, run.config.tp);
   for (const char* name :
        {"backend", "dtype", "grad_dtype", "repeat", "duration", "memory_limit"}) {
     if (!flags.contains(name) && field(keys, name) != "cpu") keys.erase(name);
@@ -105,12 +96,35 @@ Json dry_run_keys(const Resolved& run, const Json& flags) {
   return keys;
 }
 
+}  // namespace
+
+std::vector<RunTask> expand_sweep(const SweepFile& sweep, const Json& flags,
+                                  const SiteOf& site_of) {
+  try {
+    return expand(sweep, flags, site_of);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", sweep.path.string(), error.what()));
+  }
+}
+
+RunTask dry_run_task(const Resolved& run, const Json& flags, const SiteOf& site_of) {
+  const Json keys = dry_run_keys(run, flags);
+  Resolved small = resolve_defaults(keys, site_of(keys));
+  const Config& config = small.config;
+  ModelSpec& model = small.model;
+  const int widening = model.mlp_width / model.width;
+  model.layers = std::max(model.layers, config.pp * config.virtual_stages);
+  model.heads = model.kv_heads = static_cast<int>(round_up(model.heads, config.tp));
+  model.width = model.heads * model.head_dim;
+  model.mlp_width = widening * model.width;
+  return make_task(std::move(small));
+}
+
 std::vector<RunTask> dry_run_tasks(const std::vector<RunTask>& tasks, const Json& flags,
                                    const SiteOf& site_of) {
   std::vector<RunTask> small;
   for (const RunTask& task : tasks) {
-    const Json keys = dry_run_keys(task.run, flags);
-    small.push_back(task.problem.empty() ? make_task(resolve_defaults(keys, site_of(keys))) : task);
+    small.push_back(task.problem.empty() ? dry_run_task(task.run, flags, site_of) : task);
   }
   return each_once(std::move(small));
 }

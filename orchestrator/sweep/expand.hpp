@@ -14,9 +14,10 @@ using SiteOf = std::function<Site(const Json& keys)>;
 /// `flags` are normalized keys, which replace the file's. Throws InputError.
 std::vector<RunTask> expand_sweep(const SweepFile& sweep, const Json& flags, const SiteOf& site_of);
 
-/// The same layout for a few steps of the `tiny` model, on whatever back end is here. Those of
-/// `flags` that bear on the back end and the length of the run still hold.
-Json dry_run_keys(const Resolved& run, const Json& flags);
+/// The same layout for a few steps of the `tiny` model, on whatever back end is here. The model
+/// grows where the layout needs more heads or layers. Those of `flags` that bear on the back end
+/// and the length of the run still hold.
+RunTask dry_run_task(const Resolved& run, const Json& flags, const SiteOf& site_of);
 
 /// Each distinct layout of the tasks as a dry run. Those that cannot exist stay as they are.
 std::vector<RunTask> dry_run_tasks(const std::vector<RunTask>& tasks, const Json& flags,

@@ -106,5 +106,13 @@ TEST_CASE("placeholders reach a command as single words, with no shell") {
         "a b; $(id) {tp}|--n=2.5|8|8|" + sweep.path().string() + "|{tp}|${HOME}|{'a': 1}|");
 }
 
+TEST_CASE("a dry run's model grows to the layout") {
+  const SweepDir sweep(
+      R"({"include": [{"ranks": 3, "tp": 3, "sequence_parallel": true, "micro_batch": 1, "seq": 6},
+      {"ranks": 5, "pp": 5, "virtual_stages": 2}]})");
+  CHECK(column(sweep.run({"--dry-run"}).json(), "/status") == Json{"ok", "ok"});
+  CHECK(parorch_cli(words_of("run --tp 3 --dry-run --out") + Words{sweep.out}).exit_code == 0);
+}
+
 }  // namespace
 }  // namespace parorch::test

@@ -136,5 +136,38 @@ TEST_CASE("--jobs runs configs side by side on their own GPUs and cores") {
   CHECK(read_text(sweep / "cores0") != read_text(sweep / "cores1"));
 }
 
+TEST_CASE("records that were merged in outlast a resume and another merge") {
+  const SweepDir sweep(kTally, 1);
+  REQUIRE(sweep.run().exit_code == 0);
+  parorch_cli({"sweep", sweep.file, "--out", sweep / "other"});
+  parorch_cli({"merge", sweep / "other", "--out", sweep.out});
+  const Json both = sweep.results();
+  CHECK(both.size() == 2);
+  sweep.run();
+  parorch_cli({"merge", sweep.out + "/runs", "--out", sweep.out});
+  CHECK(sweep.results() == both);
+  sweep.run(words_of("--retry ok"));
+  CHECK(sweep.results().size() == 2);
+}
+
+TEST_CASE("a config runs again when its model or tokens have changed") {
+  const SweepDir sweep(kTally, 1);
+  fs::copy("tests/data/reference/llama-pad", sweep / "model");
+  const Words flags = {"--model", sweep / "model", "--tokens", sweep / "model/tokens.bin"};
+  const auto runs_again = [&] { return says(sweep.run(flags).err, "have changed"); };
+  sweep.run(flags);
+  CHECK_FALSE(runs_again());
+  Json config = Json::parse(read_text(sweep / "model/config.json"));
+  config["rms_norm_eps"] = 0.5;
+  write_text(sweep / "model/config.json", config.dump());
+  CHECK(runs_again());
+  for (const char* name : {"model/model.safetensors", "model/tokens.bin"}) {
+    fs::last_write_time(sweep / name, fs::last_write_time(sweep / name) - std::chrono::hours(1));
+    CHECK(runs_again());
+  }
+  CHECK(read_text(sweep / "ran") == "0000");
+  CHECK(sweep.results().size() == 1);
+}
+
 }  // namespace
 }  // namespace parorch::test
