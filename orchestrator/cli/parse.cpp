@@ -114,7 +114,7 @@ int run(const Command& command, Words words) {
   Arguments arguments;
   if (const auto dashes = std::ranges::find(words, "--");
       command.rest != Rest::nothing && dashes != words.end()) {
-    arguments.rest.assign(dashes + 1, words.end());
+    arguments.rest.assign(dashes + (command.rest == Rest::unknown ? 0 : 1), words.end());
     words.erase(dashes, words.end());
   }
   CLI::App app(command.summary, "parorch " + command.name);

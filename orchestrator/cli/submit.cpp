@@ -11,6 +11,7 @@
 #include "orchestrator/slurm/client.hpp"
 #include "orchestrator/slurm/ledger.hpp"
 #include "orchestrator/slurm/script.hpp"
+#include "orchestrator/slurm/spelling.hpp"
 #include "orchestrator/sweep/expand.hpp"
 
 namespace parorch {
@@ -31,6 +32,15 @@ std::string take_file(std::vector<std::string>& words) {
   std::string path = *file;
   words.erase(file);
   return path;
+}
+
+std::vector<std::string> own_flags() {
+  std::vector<std::string> flags = {"--json", "--help"};
+  for (const Option& option : submit_command().options) flags.push_back(option.name);
+  for (const Key& key : config_keys()) {
+    std::ranges::replace(flags.emplace_back("--" + key.name), '_', '-');
+  }
+  return flags;
 }
 
 std::vector<RunTask> tasks_for_cluster(const SweepFile& file, const Json& flags) {
@@ -61,7 +71,7 @@ bool has_record(Session& session, const Store& store, const RunTask& task, const
         "again");
     return false;
   }
-  if (policy.wants_again(record)) return false;
+  if (policy.wants_again(record) || inputs_changed(session, task, record)) return false;
   session.console.notice(
       fmt::format("records from {} count as done; for other hardware, choose another --out",
                   machine_name(record)));
@@ -126,9 +136,9 @@ Json send_array(const Store& store, const Submission& submission, const SlurmArr
   const fs::path script = array_file(submission, index, "sbatch");
   replace_file(snapshot, snapshot_text(array));
   replace_file(script, array_script(submission, array, snapshot));
-  const std::string id = submit_script(script);
-  claim_for_array(store, id, array.tasks, array.configs);
-  return {{"job_id", id},
+  const SlurmJob job = submit_script(script);
+  claim_for_array(store, job, array.tasks, array.configs);
+  return {{"job_id", job.id},
           {"tasks", array.tasks},
           {"configs", array.configs.size()},
           {"script", script.string()}};
@@ -154,7 +164,7 @@ Json send(Session& session, const Store& store, Submission submission,
   const fs::path script = submission.folder / "merge.sbatch";
   replace_file(script, merge_script(submission, ids));
   try {
-    sent["merge_job_id"] = submit_script(script);
+    sent["merge_job_id"] = submit_script(script).id;
   } catch (const InputError& error) {
     session.console.warning(
         fmt::format("{}\nThe tasks keep results.json up to date without it", error.what()));
@@ -164,6 +174,8 @@ Json send(Session& session, const Store& store, Submission submission,
 
 int submit(Session& session, const Arguments& arguments) {
   std::vector<std::string> words = arguments.rest;
+  check_sbatch_spelling(words, own_flags());
+  std::erase(words, "--");
   const SweepFile file = read_sweep_file(take_file(words));
   const RunPolicy policy = policy_of(arguments);
   const std::vector<RunTask> tasks = tasks_for_cluster(file, arguments.keys);
@@ -184,7 +196,9 @@ int submit(Session& session, const Arguments& arguments) {
     if (task.problem.empty() && task.command.empty()) Host::require_built(task.run.config.backend);
   }
 
-  output_of(arguments);
+  // A script that cannot be written must show before any other is sent.
+  for (const SlurmArray& array : arrays) array_script(submission, array, {});
+  const auto output = output_of(arguments);
   store.create();
   write_plan(store, tasks);
   for (const RunTask& task : tasks) {
@@ -192,8 +206,17 @@ int submit(Session& session, const Arguments& arguments) {
       static_cast<void>(
           store.save_invalid(run_name(task.run), invalid_record(task.run, task.problem)));
   }
-  store.write_results();
+  const Records so_far = store.write_results();
   const Json sent = send(session, store, submission, arrays);
+  if (output && sent["merge_job_id"].is_null()) {
+    output->add(so_far);
+    if (!arrays.empty() || !live_claims(store).empty()) {
+      session.console.warning(fmt::format(
+          "{0} has only the records so far; when the jobs have ended, run: parorch merge {1} "
+          "--output {0}",
+          arguments.text("--output"), store.folder().string()));
+    }
+  }
   std::string text;
   for (const Json& array : sent["arrays"]) {
     text += fmt::format("job {}: {} configs in {} tasks\n", text_field(array, "job_id"),

@@ -31,15 +31,18 @@ bool has_slurm() {
   }
 }
 
-std::string submit_script(const std::filesystem::path& script) {
+SlurmJob submit_script(const std::filesystem::path& script) {
   // sbatch retries a busy controller itself, and to kill it might leave a job that nobody knows of.
   constexpr double kNoDeadlineS = 2e6;
   const Captured answer = capture({"sbatch", "--parsable", script}, kNoDeadlineS);
   // A site's wrapper may print lines of its own first.
   const std::vector<std::string> lines = split(answer.out, '\n');
-  std::string id =
+  const std::string id =
       lines.empty() ? "" : lines.back().substr(0, lines.back().find_first_not_of("0123456789"));
-  if (!id.empty()) return id;
+  if (!id.empty()) {
+    const std::size_t mark = lines.back().find(';');
+    return {id, mark == std::string::npos ? "" : lines.back().substr(mark + 1)};
+  }
   throw InputError(fmt::format("Slurm did not take {}: {}", script.string(),
                                answer.problem.empty() ? "sbatch gave no job id" : answer.problem));
 }
@@ -58,10 +61,12 @@ int max_array_tasks() {
   return static_cast<int>(tasks > 0 ? std::min(most, tasks) : most);
 }
 
-std::map<std::string, std::string> unfinished_jobs(const std::string& comma_separated_ids) {
-  const Captured answer = capture({"squeue", "--noheader", "--array", "--all", "--format=%A %i %T",
-                                   "--jobs=" + comma_separated_ids},
-                                  kQueryDeadlineS);
+std::map<std::string, std::string> unfinished_jobs(const std::string& comma_separated_ids,
+                                                   const std::string& cluster) {
+  std::vector<std::string> query = {"squeue", "--noheader",        "--array",
+                                    "--all",  "--format=%A %i %T", "--jobs=" + comma_separated_ids};
+  if (!cluster.empty()) query.push_back("--clusters=" + cluster);
+  const Captured answer = capture(query, kQueryDeadlineS);
   // Slurm forgets a job some minutes after its end.
   if (!answer.problem.empty() && answer.problem.find("Invalid job id") == std::string::npos) {
     throw InputError("squeue cannot tell which jobs are still queued: " + answer.problem);

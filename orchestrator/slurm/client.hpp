@@ -10,14 +10,20 @@ namespace parorch {
 /// Whether its commands are on PATH.
 bool has_slurm();
 
-/// Returns the job's id. Throws InputError with sbatch's words.
-std::string submit_script(const std::filesystem::path& script);
+struct SlurmJob {
+  std::string id;
+  std::string cluster;  ///< Empty unless --clusters chose one.
+};
+
+/// Throws InputError with sbatch's words.
+SlurmJob submit_script(const std::filesystem::path& script);
 
 /// The most tasks that one array may have; Slurm's default where it cannot be asked.
 int max_array_tasks();
 
 /// The state of each job that is still to run or running, such as "PENDING", by its id. An array's
 /// task is also there as "ARRAY_INDEX". Throws InputError.
-std::map<std::string, std::string> unfinished_jobs(const std::string& comma_separated_ids);
+std::map<std::string, std::string> unfinished_jobs(const std::string& comma_separated_ids,
+                                                   const std::string& cluster);
 
 }  // namespace parorch

@@ -94,28 +94,31 @@ ProcessClaim::ProcessClaim(const Store& store, const std::vector<RunTask>& tasks
 
 ProcessClaim::~ProcessClaim() { unlink(path_.c_str()); }
 
-void claim_for_array(const Store& store, const std::string& job_id, int tasks,
+void claim_for_array(const Store& store, const SlurmJob& job, int tasks,
                      const std::vector<RunTask>& configs) {
-  write_entry(ledger_file(store, "claim-array-" + job_id),
-              {{"job", job_id}, {"tasks", tasks}, {"runs", run_names(configs)}});
+  write_entry(
+      ledger_file(store, safe_file_name("claim-array-" + job.id + job.cluster)),
+      {{"job", job.id}, {"cluster", job.cluster}, {"tasks", tasks}, {"runs", run_names(configs)}});
 }
 
 std::map<std::string, bool> live_claims(const Store& store) {
   const Records claims = read_claims(store);
-  std::vector<std::string> ids;
+  std::map<std::string, std::vector<std::string>> ids_by_cluster;
   for (const Json& claim : claims) {
     if (!is_local(claim) && !text_field(claim, "job").empty())
-      ids.push_back(text_field(claim, "job"));
+      ids_by_cluster[text_field(claim, "cluster")].push_back(text_field(claim, "job"));
   }
-  std::map<std::string, std::string> jobs;
-  // A folder that was copied off the cluster has no jobs left.
-  if (!ids.empty() && has_slurm()) jobs = unfinished_jobs(joined(ids, ","));
+  std::map<std::string, std::map<std::string, std::string>> jobs;
+  for (const auto& [cluster, ids] : ids_by_cluster) {
+    // A folder that was copied off the cluster has no jobs left.
+    if (has_slurm()) jobs[cluster] = unfinished_jobs(joined(ids, ","), cluster);
+  }
 
   std::map<std::string, bool> live;
   for (const Json& claim : claims) {
     std::size_t index = 0;
     for (const Json& run : field(claim, "runs")) {
-      const std::string state = claimant_state(claim, index++, jobs);
+      const std::string state = claimant_state(claim, index++, jobs[text_field(claim, "cluster")]);
       if (!state.empty()) live[plain_text(run)] |= state == "RUNNING";
     }
   }

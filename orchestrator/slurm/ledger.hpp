@@ -11,6 +11,7 @@
 
 #include "orchestrator/record/store.hpp"
 #include "orchestrator/run/task.hpp"
+#include "orchestrator/slurm/client.hpp"
 
 namespace parorch {
 
@@ -29,7 +30,7 @@ class ProcessClaim {
 };
 
 /// Task I of the array has every `tasks`-th config from the Ith on.
-void claim_for_array(const Store& store, const std::string& job_id, int tasks,
+void claim_for_array(const Store& store, const SlurmJob& job, int tasks,
                      const std::vector<RunTask>& configs);
 
 /// The run_name of each config whose claimant is still queued or running, and whether it has

@@ -17,20 +17,64 @@ namespace {
 using Words = std::vector<std::string>;
 
 /// The starts of the options that ask for one thing. Slurm refuses some of them side by side.
-using OptionFamily = std::array<std::string_view, 3>;
-constexpr OptionFamily kGpus = {"--gres", "--gpus", "-G"};
+using OptionFamily = std::array<std::string_view, 16>;
+constexpr OptionFamily kGpus = {"--gpus", "-G", "--tres-per-task"};
+constexpr OptionFamily kGres = {"--gres "};
 constexpr OptionFamily kCores = {"--cpus-per-", "-c"};
 constexpr OptionFamily kMemory = {"--mem ", "--mem-per-"};
 constexpr OptionFamily kTime = {"--time ", "-t"};
 constexpr OptionFamily kTasks = {"--ntasks", "-n", "-N"};
 constexpr OptionFamily kName = {"--job-name", "-J"};
-constexpr OptionFamily kOfArraysOnly = {"--exclusive", "--dependency", "-d"};
+constexpr OptionFamily kOfArraysOnly = {
+    "--exclusive",  "--dependency", "-d",         "--time-min", "--gres",
+    "--gpu-",       "--tres-",      "--mem-bind", "--mincpus",  "--sockets-per-",
+    "--cores-per-", "--nodelist",   "-w",         "--signal"};
 
 bool belongs(const SbatchOption& option, const OptionFamily& family) {
   const std::string name = option.front().substr(0, option.front().find('=')) + " ";
-  return name != "--gres-flags " && std::ranges::any_of(family, [&](std::string_view start) {
-           return !start.empty() && name.starts_with(start);
-         });
+  return std::ranges::any_of(
+      family, [&](std::string_view start) { return !start.empty() && name.starts_with(start); });
+}
+
+bool any_belongs(const std::vector<SbatchOption>& options, const OptionFamily& family) {
+  return std::ranges::any_of(options,
+                             [&](const SbatchOption& option) { return belongs(option, family); });
+}
+
+/// A task is a whole node's ranks here, and sees only the task's GPUs.
+void check_gpus_per_task(const std::vector<SbatchOption>& options, const SlurmArray& array) {
+  const auto shares = [](const RunTask& task) { return task.run.config.share_gpus; };
+  if (any_belongs(options, kTasks) || std::ranges::all_of(array.configs, shares)) return;
+  for (const SbatchOption& option : options) {
+    if (!belongs(option, {"--gpus-per-task"})) continue;
+    const std::string& value = option.back();
+    if (std::strtol(&value[value.find_last_of("=:") + 1], nullptr, 10) >= array.request.gpus)
+      continue;
+    throw InputError(fmt::format(
+        "{0} is too few: one task starts all {1} ranks of a node. Leave it out, or pass "
+        "--gpus-per-node {1}",
+        joined(option, " "), array.request.gpus));
+  }
+}
+
+/// Slurm takes only the last --gres, so one that names no GPU gets ours. Returns the user's options
+/// with the GPUs asked for.
+std::vector<SbatchOption> with_gpus(std::vector<SbatchOption> options, int gpus) {
+  const auto names_gpus = [](const SbatchOption& option) {
+    return belongs(option, kGpus) && joined(option).find("gpu") != std::string::npos;
+  };
+  if (gpus == 0 || any_belongs(options, {"-G"}) || std::ranges::any_of(options, names_gpus))
+    return options;
+  const std::string ours = fmt::format("gpu:{}", gpus);
+  if (!any_belongs(options, kGres)) options.insert(options.begin(), {"--gres=" + ours});
+  for (SbatchOption& option : options) {
+    const auto has = [&](const char* text) {
+      return option.back().find(text) != std::string::npos;
+    };
+    if (belongs(option, kGres) && !has("gpu") && !has("shard") && !has("mps"))
+      option.back() += "," + ours;
+  }
+  return options;
 }
 
 bool is_plain(const std::string& word) {
@@ -131,18 +175,17 @@ std::string array_script(const Submission& submission, const SlurmArray& array,
   std::vector<SbatchOption> options = {{fmt::format("--array=0-{}{}", array.tasks - 1, throttle)},
                                        {fmt::format("--nodes={}", request.nodes)}};
   const auto ask = [&](const OptionFamily& family, const std::string& word) {
-    const auto overrules = [&](const SbatchOption& option) { return belongs(option, family); };
-    if (std::ranges::none_of(submission.options, overrules)) options.push_back({word});
+    if (!any_belongs(submission.options, family)) options.push_back({word});
   };
   ask(kName, "--job-name=" + safe_file_name(submission.name));
   ask(kTasks, "--ntasks-per-node=1");
-  if (request.gpus > 0) ask(kGpus, fmt::format("--gres=gpu:{}", request.gpus));
   ask(kCores, fmt::format("--cpus-per-task={}", request.cores));
   ask(kMemory, fmt::format("--mem={}M", ceil_div(request.memory_bytes, 1 << 20)));
   const auto configs = static_cast<double>(ceil_div(std::ssize(array.configs), array.tasks));
   if (request.seconds > 0)
     ask(kTime, fmt::format("--time={:.0f}", std::ceil((configs * request.seconds + kSpareS) / 60)));
-  options.insert(options.end(), submission.options.begin(), submission.options.end());
+  check_gpus_per_task(submission.options, array);
+  std::ranges::move(with_gpus(submission.options, request.gpus), std::back_inserter(options));
 
   Words command = {"sweep", snapshot, "--out", submission.results};
   command.insert(command.end(), submission.sweep_flags.begin(), submission.sweep_flags.end());

@@ -56,5 +56,54 @@ TEST_CASE("each shape gets an array, and none passes MaxArraySize") {
   CHECK(print_scripts(dir, "sweeps/full.json --array=1-2").exit_code == 2);
 }
 
+TEST_CASE("sbatch's options keep the GPUs, and slips are refused") {
+  const TempDir dir;
+  const auto print = [&](const std::string& words) {
+    return parorch_cli(
+        words_of("submit sweeps/full.json --print --out") + Words{dir / "out"} + words_of(words),
+        {{"PATH", dir.path()}});
+  };
+  CHECK(says(print("--gres=lscratch:100").out, "--gres=lscratch:100,gpu:4\n"));
+  CHECK_FALSE(says(print("--gres gpu:a40:4").out, "gpu:4"));
+  CHECK_FALSE(says(print("--gpus-per-task=4").out, "--gres"));
+  CHECK(says(print("-- --container-image x").out, "#SBATCH --container-image x\n"));
+  const std::map<std::string, std::string> refused = {{"--gpus-per-task=1", "--gpus-per-node 4"},
+                                                      {"--stepz 5", "--steps?"},
+                                                      {"--micro_bach 2", "--micro-batch?"},
+                                                      {"--partiton a", "--partition?"},
+                                                      {"--dry-run", "--print"},
+                                                      {"--strict", "parorch sweep"},
+                                                      {"-- --qos high --print", "before --"}};
+  for (const auto& item : refused) {
+    const Finished finished = print(item.first);
+    CHECK(finished.exit_code == 2);
+    CHECK_MESSAGE(says(finished.err, item.second), finished.err);
+  }
+}
+
+TEST_CASE("another cluster's queue is asked, and --output is written without a merge job") {
+  const SweepDir sweep("true", 1);
+  const auto mock = [&](const std::string& name, const std::string& script) {
+    write_text(sweep / name, "#!/bin/sh\n" + script + "\n");
+    std::filesystem::permissions(sweep / name, std::filesystem::perms::owner_all);
+  };
+  mock("sbatch", "case $2 in *merge.sbatch) exit 1;; esac; echo '7;far'");
+  mock("squeue", "case $* in *--clusters=far*) echo 'CLUSTER: far'; echo 7 7_0 PENDING;; esac");
+  const auto submit = [&](const std::string& words) {
+    return parorch_cli(sweep.arguments("submit") + words_of("--backend cpu " + words) +
+                           Words{"--output", sweep / "all.json"},
+                       {{"PATH", sweep.path()}});
+  };
+  CHECK(says(submit("-M far --time-min 30 --gpu-bind closest").err, "run: parorch merge"));
+  const std::string merge = read_text(sweep.out + "/slurm/1/merge.sbatch");
+  CHECK(says(merge, "-M far"));
+  CHECK_FALSE(says(merge, "--time-min"));
+  CHECK_FALSE(says(merge, "--gpu-bind"));
+  CHECK(says(submit("-M far").err, "1 are queued"));
+  const Json done = sweep.run(words_of("--backend cpu")).json();
+  CHECK(submit("-M far").json()["arrays"].empty());
+  CHECK(Json::parse(read_text(sweep / "all.json")) == done);
+}
+
 }  // namespace
 }  // namespace parorch::test
