@@ -26,7 +26,8 @@ void skip(const std::string& reason) {
 
 int main(int argc, char** argv) {
   constexpr int kAllSkipped = 77;
-  const int result = doctest::Context(argc, argv).run();
+  doctest::Context context(argc, argv);  // It owns the counts that are read below.
+  const int result = context.run();
   const bool nothing_tried =
       parorch::test::skipped_cases() > 0 && doctest::detail::g_cs->numAsserts == 0;
   return result == 0 && nothing_tried ? kAllSkipped : result;
