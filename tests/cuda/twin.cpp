@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstdlib>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <thread>
@@ -12,6 +13,7 @@
 #include "tests/support/harness.hpp"
 #include "worker/cpu/kernels.hpp"
 #include "worker/cuda/backend.hpp"
+#include "worker/cuda/fusions.hpp"
 
 namespace parorch::test {
 namespace {
@@ -67,6 +69,7 @@ std::string check_type(const BackendFactory& factory, DType type, bool tune,
   write(on_gpu);
   write(on_cpu);
   const MemoryPlan plan = plan_memory(on_gpu.program);
+  setenv(cuda::Fusions::kSwitch, tune ? "0" : "1", 1);
   // A back end that shares its GPU does not tune.
   const std::unique_ptr<Backend> gpu = factory.create({.local_ranks = tune ? 1 : 1024});
   gpu->allocate(on_gpu.program, plan);

@@ -80,7 +80,7 @@ class CudaBackend final : public Backend {
   [[nodiscard]] Position position() const override { return marks_.position(); }
 
   void connect(const Program& program, Rendezvous& rendezvous) override {
-    communicators_.connect(program, rendezvous);
+    communicators_.connect(program, rendezvous, use_graph_);
     if (communicators_.count() == 0) return;
     marks_.tick();
     const DeviceMemory scratch = allocate_device(Communicators::kExerciseBytes);
@@ -177,8 +177,8 @@ class CudaBackend final : public Backend {
     cudaDriverGetVersion(&driver);
     if (communicators_.needs_ordering()) {
       notes.emplace_back(
-          "collectives of different groups run one at a time, since overlapping them safely "
-          "needs NCCL 2.26 or newer with NCCL_LAUNCH_ORDER_IMPLICIT left on");
+          "collectives of different groups run one at a time, which rules out a deadlock; with "
+          "NCCL 2.26 or newer, --graph=false lets them overlap");
     } else if (use_graph_ && communicators_.count() > 1 && driver < kOverlappingDriver) {
       notes.emplace_back(
           "with a driver older than CUDA 12.9, collectives of different groups do "

@@ -22,10 +22,11 @@ int loaded_version() {
 }
 
 /// The user's own settings win.
-void default_settings(const Program& program) {
+void default_settings(const Program& program, bool graph) {
   setenv("NCCL_DEBUG", "WARN", 0);  // A failure's cause goes to the rank's log.
   const auto groups = std::ranges::count_if(program.groups, [](auto& g) { return !g.empty(); });
-  if (groups > 1) setenv(kLaunchOrder, "1", 0);
+  // Driver 580 crashed on uploading a graph with the edges that this order adds.
+  if (groups > 1 && !graph) setenv(kLaunchOrder, "1", 0);
 }
 
 }  // namespace
@@ -65,8 +66,8 @@ void GroupMember::poll(std::string_view doing) const {
   if (background != ncclInProgress) check_nccl(background, doing);
 }
 
-void Communicators::connect(const Program& program, Rendezvous& rendezvous) {
-  default_settings(program);
+void Communicators::connect(const Program& program, Rendezvous& rendezvous, bool graph) {
+  default_settings(program, graph);
   for (std::size_t g = 0; g < kGroups; ++g) {
     const std::vector<int>& ranks = program.groups.at(g);
     if (ranks.empty()) continue;

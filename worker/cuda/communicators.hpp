@@ -29,7 +29,8 @@ GroupMember join_group(const std::string& key, const std::vector<int>& ranks, in
 /// They are never destroyed or aborted, since either can hang; the process's exit frees them.
 class Communicators {
  public:
-  void connect(const Program& program, Rendezvous& rendezvous);
+  /// `graph` says whether the step will be captured.
+  void connect(const Program& program, Rendezvous& rendezvous, bool graph);
 
   /// Queues traffic over every communicator, which makes NCCL take its buffers and connect.
   /// `scratch` has kExerciseBytes.
@@ -51,7 +52,7 @@ class Communicators {
   [[nodiscard]] int count() const;
 
   /// Communicators on different streams can deadlock unless their kernels start in the order
-  /// issued. Whether that is left to the caller: NCCL sees to it from 2.26 on, unless told not to.
+  /// issued. Whether that is left to the caller: NCCL can see to it from 2.26 on.
   [[nodiscard]] bool needs_ordering() const;
 
   /// The version of the library that was loaded.

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cstdlib>
+
 #include "worker/cuda/hopper/products.hpp"
 #include "worker/cuda/matmul.hpp"
 
@@ -24,6 +26,11 @@ Work fused_kernel(Fusible work, const Site& site) {
       *work.then);
 }
 
+bool asked_for() {
+  const char* setting = std::getenv(Fusions::kSwitch);
+  return setting != nullptr && std::string_view(setting) == "1";
+}
+
 std::string fusion_key(Fusible work) {
   return fmt::format("{}, fused with {}", key_of(work.product),
                      work.then != nullptr ? name_of(*work.then) : "its epilogue");
@@ -31,12 +38,12 @@ std::string fusion_key(Fusible work) {
 
 }  // namespace
 
-Fusions::Fusions(bool tune) : tune_(tune), cache_(Matmuls::tuning_scope()) {}
+Fusions::Fusions(bool tune) : enabled_(asked_for()), tune_(tune), cache_(Matmuls::tuning_scope()) {}
 
 void Fusions::prepare(Fusible work, const Work& apart, const Site& site) {
   const Work together = fused_kernel(work, site);
   const std::string key = fusion_key(work);
-  if (!together || fused_.contains(key)) return;
+  if (!enabled_ || !together || fused_.contains(key)) return;
   std::optional<std::string> verdict = tune_ ? cache_.find(key) : "fused";
   if (!verdict) {
     fill_at_random(work.product, site);

@@ -20,6 +20,9 @@ struct Fusible {
 
 class Fusions {
  public:
+  /// The kernels have not yet run on a GPU, so nothing is fused unless this variable is 1.
+  static constexpr const char* kSwitch = "PARORCH_HOPPER_KERNELS";
+
   /// Without `tune`, it fuses whatever can be.
   explicit Fusions(bool tune);
 
@@ -30,6 +33,7 @@ class Fusions {
   bool run(Fusible work, const Site& site) const;
 
  private:
+  bool enabled_;
   bool tune_;
   DiskCache cache_;
   std::map<std::string, bool> fused_;

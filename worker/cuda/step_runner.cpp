@@ -116,7 +116,6 @@ Graph StepRunner::capture(std::uint64_t* stamps) {
   cudaGraphExec_t graph = nullptr;
   check(cudaGraphInstantiateWithFlags(&graph, raw, cudaGraphInstantiateFlagUseNodePriority),
         kDoing);
-  // No cudaGraphUpload: driver 580 crashes in it on the edges of NCCL's implicit launch order.
   return Graph(graph);
 }
 
