@@ -34,9 +34,9 @@ TEST_CASE("a step lasts as long as on its slowest rank, and MFU follows the form
   group.ranks[0].figures = {{"peak_bytes", 1e9}, {"breakdown", "a"}, {"notes", {"slow"}}};
   group.ranks[1].figures = {{"peak_bytes", 2e9}, {"breakdown", "b"}, {"notes", {"slow"}}};
   const auto record_of = [&](bool shared) {
-    Json record = blank_record(
-        run, Json::parse(R"({"devices": [{"name": "NVIDIA H100 80GB HBM3"}]})"),
-        shared ? "shared" : "measured");
+    Json record =
+        blank_record(run, Json::parse(R"({"devices": [{"name": "NVIDIA H100 80GB HBM3"}]})"),
+                     shared ? "shared" : "measured");
     complete_record(record, run, {{{group}}});
     return record;
   };
