@@ -9,26 +9,44 @@
 namespace parorch::test {
 namespace {
 
-int& skipped_cases() {
-  static int count = 0;
-  return count;
+struct Counts {
+  int skips = 0;
+  int assertions = 0;
+};
+
+Counts& counts() {
+  static Counts shared;
+  return shared;
 }
+
+/// doctest tells its totals only to reporters.
+class CountingReporter : public doctest::ConsoleReporter {
+ public:
+  using ConsoleReporter::ConsoleReporter;
+
+  void test_run_end(const doctest::TestRunStats& stats) override {
+    counts().assertions = stats.numAsserts;
+    ConsoleReporter::test_run_end(stats);
+  }
+};
 
 }  // namespace
 
 void skip(const std::string& reason) {
   std::cout << "SKIPPED " << doctest::getContextOptions()->currentTest->m_name << ": " << reason
             << std::endl;
-  ++skipped_cases();
+  ++counts().skips;
 }
 
 }  // namespace parorch::test
 
 int main(int argc, char** argv) {
+  using namespace parorch::test;
   constexpr int kAllSkipped = 77;
-  doctest::Context context(argc, argv);  // It owns the counts that are read below.
+  doctest::registerReporter<CountingReporter>("counting", 0, true);
+  doctest::Context context;
+  context.addFilter("reporters", "counting");
+  context.applyCommandLine(argc, argv);
   const int result = context.run();
-  const bool nothing_tried =
-      parorch::test::skipped_cases() > 0 && doctest::detail::g_cs->numAsserts == 0;
-  return result == 0 && nothing_tried ? kAllSkipped : result;
+  return result == 0 && counts().skips > 0 && counts().assertions == 0 ? kAllSkipped : result;
 }
