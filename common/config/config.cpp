@@ -22,7 +22,8 @@ const Key& known_key(const std::string& name) {
 }
 
 Json normalize_value(const Key& key, const Json& value) {
-  if (value.is_null() || (key.set_default != nullptr && value == "auto")) return nullptr;
+  const bool auto_is_default = key.set_default != nullptr && key.name != "bind";
+  if (value.is_null() || (auto_is_default && value == "auto")) return nullptr;
   Config scratch;
   try {
     key.codec.read(value, scratch);

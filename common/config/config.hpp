@@ -15,6 +15,7 @@ namespace parorch {
 enum class Strategy : std::uint8_t { zero0, zero1, zero2, zero3, megatron };
 enum class Recompute : std::uint8_t { none, full };
 enum class BackendKind : std::uint8_t { cpu, cuda };
+enum class Bind : std::uint8_t { none, automatic };
 enum class FaultKind : std::uint8_t { oom, segv, kill, hang, comm, nan };
 
 struct Fault {
@@ -45,6 +46,9 @@ struct Config {
   DType dtype = DType::fp32;
   DType grad_dtype = DType::fp32;
   int threads = 1;
+  std::string bind_cores;  ///< A list of CPUs; empty for all that may be used.
+  int reserve_cores = 0;
+  Bind bind = Bind::none;
   int warmup = 5;
   int steps = 20;
   double duration_s = 0;  ///< 0 to run `steps`.
@@ -62,6 +66,8 @@ struct Config {
   std::map<std::string, std::string> env;
   std::vector<std::string> command;
   std::map<std::string, std::string> params;  ///< Further placeholders for `command`.
+  /// No key sets this: `finetune` does, for a step that leaves some targets out of the loss.
+  bool masked_loss = false;
 
   [[nodiscard]] int dp() const { return ranks / (tp * pp); }
   /// The samples that one data-parallel replica takes each step.

@@ -4,6 +4,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "common/base/cpus.hpp"
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
 #include "common/config/values.hpp"
@@ -91,6 +92,12 @@ Codec fault() {
            std::to_string(config.fault->rank) + ":" + std::to_string(config.fault->step);
   };
   return {"KIND@RANK:STEP", read, write};
+}
+
+std::string read_cpus(const Json& value) {
+  if (const auto cpus = parse_cpus(plain_text(value))) return format_cpus(*cpus);
+  throw InputError("must be a list such as 0-53,54-107 that names no CPU twice, not \"" +
+                   plain_text(value) + "\"");
 }
 
 /// What a replica takes each step; 0 where the layout is impossible.
@@ -189,6 +196,18 @@ std::vector<Key> declare_keys() {
          c.threads = std::max<int>(1, b.site.cores / c.copies / ceil_div(c.ranks, c.nodes));
        },
        "the usable cores, shared out among the ranks", InId::if_given},
+      {.name = "bind_cores",
+       .codec = optional(&C::bind_cores, "LIST", read_cpus),
+       .help = "A node's CPUs for the ranks, such as 0-53,54-107, split evenly in that order",
+       .default_help = "all that may be used"},
+      {"reserve_cores", integer(&C::reserve_cores, 0, 4096),
+       "Physical cores of each node that are left to the system"},
+      {"bind", choice(&C::bind, {"none", "auto"}),
+       "Give each rank cores of its own, and memory, near its GPU",
+       [](C& c, const Basis&) {
+         c.bind = c.bind_cores.empty() && c.reserve_cores == 0 ? Bind::none : Bind::automatic;
+       },
+       "none, but auto with bind_cores or reserve_cores"},
       {"warmup", integer(&C::warmup, 0, kMostCount), "Untimed steps"},
       {"steps", integer(&C::steps, 1, kMostCount), "Timed steps"},
       {"duration", seconds(&C::duration_s), "Time steps for this long, in place of steps"},

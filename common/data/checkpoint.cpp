@@ -75,41 +75,13 @@ Checkpoint::Checkpoint(const ModelSpec& model) : tied_(model.tied) {
 }
 
 void Checkpoint::add_file(const std::string& path) {
-  const std::string_view bytes = files_.emplace_back(path).bytes();
-  const auto damaged = [&](const std::string& what) {
-    return InputError(fmt::format("{} {}; download or copy it again", path, what));
-  };
-  if (bytes.starts_with("version https://git-lfs")) {
-    throw InputError(path + " is a Git LFS pointer, not the weights; run `git lfs pull` there");
-  }
-  // The header's length, the header in JSON, and then the tensors.
-  constexpr std::size_t kPrefix = sizeof(std::uint64_t);
-  if (bytes.size() < kPrefix || load<std::uint64_t>(bytes.data()) > bytes.size() - kPrefix) {
-    throw damaged("is cut short or is no safetensors file");
-  }
-  const std::string_view text = bytes.substr(kPrefix, load<std::uint64_t>(bytes.data()));
-  const std::string_view data = bytes.substr(kPrefix + text.size());
-  try {
-    const Json header = Json::parse(text);
-    for (const auto& item : header.items()) {
-      if (item.key() == "__metadata__") continue;
-      const Json& about = item.value();
-      const auto begin = about.at("data_offsets").at(0).get<std::size_t>();
-      const auto end = about.at("data_offsets").at(1).get<std::size_t>();
-      if (begin > end || end > data.size()) {
-        throw damaged(fmt::format("is cut short: {} ends at byte {} of the data, which has {}",
-                                  item.key(), end, data.size()));
-      }
-      const Entry entry{item.key(), about.at("dtype").get<std::string>(),
-                        about.at("shape").get<std::vector<std::int64_t>>(), files_.size() - 1,
-                        data.substr(begin, end - begin)};
-      if (const auto [other, added] = entries_.emplace(short_name(item.key()), entry); !added) {
-        throw InputError(fmt::format("{} is in both {} and {}; keep one checkpoint in a folder",
-                                     item.key(), files_[other->second.file].path(), path));
-      }
+  for (const StoredTensor& tensor :
+       read_safetensors(files_.emplace_back(path), "download or copy it again")) {
+    const Entry entry{tensor, files_.size() - 1};
+    if (const auto [other, added] = entries_.emplace(short_name(tensor.name), entry); !added) {
+      throw InputError(fmt::format("{} is in both {} and {}; keep one checkpoint in a folder",
+                                   tensor.name, files_[other->second.file].path(), path));
     }
-  } catch (const Json::exception& error) {
-    throw damaged(fmt::format("has a damaged header ({})", error.what()));
   }
 }
 

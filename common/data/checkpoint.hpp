@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/config/model.hpp"
-#include "common/data/mapped_file.hpp"
+#include "common/data/safetensors.hpp"
 #include "common/program/program.hpp"
 
 namespace parorch {
@@ -25,12 +25,8 @@ class Checkpoint {
   void read(const Piece& piece, std::int64_t first, std::span<float> values) const;
 
  private:
-  struct Entry {
-    std::string name;  ///< As stored.
-    std::string type;
-    std::vector<std::int64_t> shape;
+  struct Entry : StoredTensor {
     std::size_t file = 0;
-    std::string_view bytes;
   };
 
   void add_file(const std::string& path);

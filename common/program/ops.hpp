@@ -182,12 +182,17 @@ struct LogitStats {
 
 /// Writes each row's fp32 loss, and replaces the logits with scale · (softmax - one-hot), 0 in the
 /// padding. stats[ranks, rows, 3] is every rank's LogitStats; absent if the vocabulary is whole.
+/// A row with a negative target gets 0 throughout. With the int32 `counted`, the losses and `scale`
+/// are divided by counted[0].
 struct CrossEntropy {
   static constexpr std::string_view kName = "cross-entropy";
   Tensor logits, targets, stats, losses;
   Range vocab;
   float scale = 1;
-  void operands(auto read, auto write) const { read(targets, stats), write(logits, losses); }
+  Tensor counted;
+  void operands(auto read, auto write) const {
+    read(targets, stats, counted), write(logits, losses);
+  }
 };
 
 // ---- Parameters. A master weight is `weight` itself in fp32; in bf16 it is join_float of `weight`

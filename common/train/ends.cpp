@@ -17,7 +17,13 @@ Ends::Ends(const Layers& layers)
   const std::int64_t tokens = samples * layers.config.seq;
   Program& program = builder_.program();
   program.samples = {layers.mesh.data.index * samples, (layers.mesh.data.index + 1) * samples};
-  program.tokens = builder_.persistent(MemoryKind::buffers, DType::int32, 2 * tokens);
+  const bool masked = layers.config.masked_loss;
+  program.tokens =
+      builder_.persistent(MemoryKind::buffers, DType::int32, 2 * tokens + (masked ? 1 : 0));
+  if (masked) {
+    counted_ = program.tokens.slice(2 * tokens, 1);
+    per_token_ = 1;
+  }
   if (layers.mesh.last_stage()) {
     losses_ = builder_.persistent(MemoryKind::buffers, DType::fp32, tokens);
   }
@@ -100,7 +106,7 @@ void Ends::cross_entropy(const Tensor& logits, const Tensor& targets, const Tens
     builder_.emit(op::LogitStats{logits, targets, own, vocab_.ids});
     builder_.emit(op::AllGather{Group::tensor, own, stats});
   }
-  builder_.emit(op::CrossEntropy{logits, targets, stats, losses, vocab_.ids, per_token_});
+  builder_.emit(op::CrossEntropy{logits, targets, stats, losses, vocab_.ids, per_token_, counted_});
 }
 
 void Ends::total_loss() const {

@@ -28,6 +28,7 @@ class Ends {
   Builder& builder_;
   VocabShard vocab_;
   float per_token_;
+  Tensor counted_;  ///< With `masked_loss`, after the tokens: how many targets the batch has.
   Tensor losses_;
 };
 

@@ -96,14 +96,21 @@ void run(const op::CrossEntropy& op, const Host& host) {
   const std::int64_t rows = op.targets.count;
   const std::int64_t columns = op.logits.count / rows;
   const std::int64_t held = std::max<std::int64_t>(op.vocab.size(), 0);
+  const float weight = op.counted ? 1 / static_cast<float>(*host.ids(op.counted)) : 1;
+  const float scale = op.scale * weight;
   host.parallel(rows, op.logits.count, [&](std::int64_t r) {
     float* row = logits + r * columns;
+    if (targets[r] < 0) {
+      losses[r] = 0;
+      std::fill(row, row + columns, 0.F);
+      return;
+    }
     const Softmax whole = op.stats ? combine(stats, op.stats.count / (rows * kStats), rows, r)
                                    : measure(row, op.vocab, targets[r]);
-    losses[r] = std::log(whole.sum) + (whole.largest - whole.target);
-    exponentiate(row, whole.largest, op.scale / whole.sum, held);
+    losses[r] = weight * (std::log(whole.sum) + (whole.largest - whole.target));
+    exponentiate(row, whole.largest, scale / whole.sum, held);
     std::fill(row + held, row + columns, 0.F);
-    if (op.vocab.contains(targets[r])) row[targets[r] - op.vocab.begin] -= op.scale;
+    if (op.vocab.contains(targets[r])) row[targets[r] - op.vocab.begin] -= scale;
   });
 }
 

@@ -106,11 +106,13 @@ __global__ void __launch_bounds__(kLossThreads)
 template <class T, int N>
 __global__ void __launch_bounds__(kLossThreads)
     cross_entropy_kernel(T* logits, const int* targets, const RowStats* stats, int ranks,
-                         float* losses, int columns, Range vocab, float scale) {
+                         float* losses, int columns, Range vocab, float scale, const int* counted) {
   logits += int64_t{blockIdx.x} * columns;
   const int64_t target = targets[blockIdx.x];
   const RowStats all = ranks > 0 ? merged_stats(stats, ranks) : row_stats<N>(logits, target, vocab);
-  if (threadIdx.x == 0) losses[blockIdx.x] = logf(all.sum) + (all.largest - all.target);
+  const float weight = target < 0 ? 0 : counted != nullptr ? 1 / static_cast<float>(*counted) : 1;
+  if (threadIdx.x == 0) losses[blockIdx.x] = weight * (logf(all.sum) + (all.largest - all.target));
+  scale *= weight;
   const auto real = static_cast<int>(vocab.size());
   const auto hot = static_cast<int>(target - vocab.begin);
   const float share = scale / all.sum;
@@ -169,7 +171,7 @@ void launch(const op::CrossEntropy& op, const Site& site) {
   with_type_and_width(op.logits.type, wide, [&]<class T>(T, auto n) {
     cross_entropy_kernel<T, n()><<<blocks_for(op.targets.count, 1), kLossThreads, 0, site.stream>>>(
         site.at<T>(op.logits), site.at<int>(op.targets), site.at<RowStats>(op.stats), ranks,
-        site.at<float>(op.losses), columns, op.vocab, op.scale);
+        site.at<float>(op.losses), columns, op.vocab, op.scale, site.at<int>(op.counted));
   });
 }
 

@@ -1,0 +1,72 @@
+#include "common/data/safetensors.hpp"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "common/base/error.hpp"
+#include "common/base/json.hpp"
+#include "common/base/numbers.hpp"
+
+namespace parorch {
+namespace {
+
+constexpr std::size_t kPrefix = sizeof(std::uint64_t);
+
+}  // namespace
+
+std::vector<StoredTensor> read_safetensors(const MappedFile& file, std::string_view remedy) {
+  const std::string_view bytes = file.bytes();
+  const auto damaged = [&](const std::string& what) {
+    return InputError(fmt::format("{} {}; {}", file.path(), what, remedy));
+  };
+  if (bytes.starts_with("version https://git-lfs")) {
+    throw InputError(file.path() +
+                     " is a Git LFS pointer, not the weights; run `git lfs pull` there");
+  }
+  if (bytes.size() < kPrefix || load<std::uint64_t>(bytes.data()) > bytes.size() - kPrefix) {
+    throw damaged("is cut short or is no safetensors file");
+  }
+  const std::string_view text = bytes.substr(kPrefix, load<std::uint64_t>(bytes.data()));
+  const std::string_view data = bytes.substr(kPrefix + text.size());
+  std::vector<StoredTensor> tensors;
+  try {
+    const Json header = Json::parse(text);
+    for (const auto& item : header.items()) {
+      if (item.key() == "__metadata__") continue;
+      const Json& about = item.value();
+      const auto begin = about.at("data_offsets").at(0).get<std::size_t>();
+      const auto end = about.at("data_offsets").at(1).get<std::size_t>();
+      if (begin > end || end > data.size()) {
+        throw damaged(fmt::format("is cut short: {} ends at byte {} of the data, which has {}",
+                                  item.key(), end, data.size()));
+      }
+      tensors.push_back({item.key(), about.at("dtype").get<std::string>(),
+                         about.at("shape").get<std::vector<std::int64_t>>(),
+                         data.substr(begin, end - begin)});
+    }
+  } catch (const Json::exception& error) {
+    throw damaged(fmt::format("has a damaged header ({})", error.what()));
+  }
+  return tensors;
+}
+
+std::string safetensors_header(const std::vector<StoredTensor>& tensors) {
+  // transformers refuses a file that does not name its framework.
+  Json header = {{"__metadata__", {{"format", "pt"}}}};
+  std::int64_t offset = 0;
+  for (const StoredTensor& tensor : tensors) {
+    std::int64_t bytes = tensor.type == "F32" ? 4 : 2;
+    for (const std::int64_t length : tensor.shape) bytes *= length;
+    header[tensor.name] = {{"dtype", tensor.type},
+                           {"shape", tensor.shape},
+                           {"data_offsets", {offset, offset + bytes}}};
+    offset += bytes;
+  }
+  std::string text = header.dump();
+  text.resize(round_up(std::ssize(text), kPrefix), ' ');
+  const std::uint64_t length = text.size();
+  return std::string(reinterpret_cast<const char*>(&length), kPrefix) + text;
+}
+
+}  // namespace parorch
