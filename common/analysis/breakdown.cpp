@@ -14,10 +14,12 @@ bool is_one_of(const Op& operation) {
 }
 
 /// What claims a moment first. Waiting on other stages is the pipeline's bubble.
-enum class Claim : std::uint8_t { computation, collective, bubble, none };
+enum class Claim : std::uint8_t { computation, collective, host, transfer, bubble, none };
 
 Claim claim_of(const Op& operation) {
   if (is_one_of<op::Join>(operation)) return Claim::none;
+  if (is_offloaded(operation))
+    return is_one_of<op::Copy>(operation) ? Claim::transfer : Claim::host;
   const std::optional<Group> group = group_of(operation);
   if (!group) return Claim::computation;
   return group == Group::data || group == Group::tensor ? Claim::collective : Claim::bubble;
@@ -32,7 +34,7 @@ std::vector<double> claimed_ms(const std::vector<Instruction>& step, std::span<c
   }
   std::ranges::sort(edges);
   std::vector<double> claimed(step.size());
-  std::array<std::vector<int>, 3> running;
+  std::array<std::vector<int>, static_cast<std::size_t>(Claim::none)> running;
   double before = 0;
   for (const auto& [now, index] : edges) {
     const auto* first = std::ranges::find_if(running, [](auto& some) { return !some.empty(); });
@@ -68,8 +70,12 @@ std::string_view category_of(const Op& operation) {
   if (group_of(operation)) return "communication";
   if (is_one_of<op::Matmul>(operation)) return "matmul";
   if (is_one_of<op::Attention, op::AttentionBackward>(operation)) return "attention";
-  if (is_one_of<op::AdamW, op::SumSquares>(operation)) return "optimizer";
-  return is_one_of<op::Zero>(operation) ? "copy" : "other_compute";
+  if (is_one_of<op::Zero, op::Copy>(operation)) return "copy";
+  const bool updates =
+      is_offloaded(operation) ||
+      is_one_of<op::AdamW, op::SumSquares, op::ScoreColumns, op::SelectColumns, op::ListColumns,
+                op::CountUpdates, op::KeptAdamW, op::Accumulate>(operation);
+  return updates ? "optimizer" : "other_compute";
 }
 
 Json break_down(const Program& program, std::span<const Span> spans) {
@@ -83,7 +89,8 @@ Json break_down(const Program& program, std::span<const Span> spans) {
   for (std::size_t i = 0; i < spans.size(); ++i) {
     const Op& operation = program.step[i].op;
     const Claim claim = claim_of(operation);
-    if (claim == Claim::none) continue;
+    const bool left_out = program.step[i].when != 0 && spans[i].end_ms <= spans[i].start_ms;
+    if (claim == Claim::none || left_out) continue;
     const double own_ms = spans[i].end_ms - spans[i].start_ms;
     Tally& tally = by_kind[{group_of(operation), name_of(operation)}];
     tally = {tally.calls + 1, tally.bytes + payload_bytes(operation), tally.total_ms + own_ms,

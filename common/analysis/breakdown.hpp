@@ -12,8 +12,9 @@ namespace parorch {
 std::string_view category_of(const Op& operation);
 
 /// The record's `breakdown` for this rank, as docs/performance.md describes it. Each moment of the
-/// step counts once: computations that overlap share it, and communication gets it only when
-/// nothing is computed. `spans` has one entry for each instruction of the step.
+/// step counts once: computations that overlap share it, and communication or offloaded work gets
+/// it only when the device computes nothing. `spans` has one entry for each instruction of the
+/// step.
 Json break_down(const Program& program, std::span<const Span> spans);
 
 }  // namespace parorch

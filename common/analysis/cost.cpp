@@ -26,6 +26,8 @@ double traffic_bytes(const Op& operation) {
   const auto again = [&](const auto&... tensors) { ((bytes += real(tensors.bytes())), ...); };
   if (const auto* o = std::get_if<op::AdamW>(&operation))
     again(o->weight, o->remainder, o->mean, o->square);
+  if (const auto* o = std::get_if<op::KeptAdamW>(&operation)) again(o->weight, o->state);
+  if (const auto* o = std::get_if<op::Accumulate>(&operation)) again(o->sum);
   if (const auto* o = std::get_if<op::GeluBackward>(&operation)) again(o->grad);
   if (const auto* o = std::get_if<op::SwigluBackward>(&operation)) again(o->x);
   if (const auto* o = std::get_if<op::Rotary>(&operation)) again(o->qkv);
@@ -69,7 +71,7 @@ double squared_distance(const Workload& a, const Workload& b) {
 std::optional<Computation> computation_at(const std::vector<Instruction>& step, std::size_t index) {
   const Op& operation = step[index].op;
   if ((index > 0 && step[index - 1].paired) || std::holds_alternative<op::Join>(operation) ||
-      group_of(operation)) {
+      group_of(operation) || is_offloaded(operation)) {
     return std::nullopt;
   }
   if (const auto* product = std::get_if<op::Matmul>(&operation))
@@ -149,6 +151,24 @@ double CostModel::transfer_ms(const Transfer& transfer, int on_node) const {
   return transfer.hops() * wire.latency_us / 1e3 + transfer.sent_bytes() / (wire.gb_per_s * 1e6);
 }
 
+double CostModel::offloaded_ms(const Program& program, const Op& operation) const {
+  // The driver passes pageable memory through a buffer of its own, on one thread.
+  constexpr double kPageableGbPerS = 10;
+  if (const auto* copy = std::get_if<op::Copy>(&operation)) {
+    const Home home =
+        std::max(program.buffers[copy->from.buffer].home, program.buffers[copy->to.buffer].home);
+    const double gb_per_s = home == Home::host && hardware_.gpu
+                                ? std::min(kPageableGbPerS, hardware_.link_gb_per_s)
+                                : hardware_.link_gb_per_s;
+    return hardware_.launch_us / 1e3 + real(copy->to.bytes()) / (gb_per_s * 1e6);
+  }
+  const auto* update = std::get_if<op::HostAdamW>(&operation);
+  if (update == nullptr) return 0;
+  // The copies beside it draw on the same memory.
+  return real(update->traffic_bytes() + update->grad.bytes() + update->weight.bytes()) /
+         (hardware_.host_gb_per_s * 1e6);
+}
+
 int CostModel::parties_on_node(const Program& program, const Op& operation) const {
   const int node = program.rank / ranks_per_node_;
   return std::visit(
@@ -176,6 +196,8 @@ std::vector<double> CostModel::step_ms(const Program& program,
                             : measured_ms[i] + (instruction.paired ? measured_ms[i + 1] : 0);
       const bool beside = instruction.stream != Stream::main;
       times[i] = std::max(0.0, ms - (beside ? hardware_.overlap_gain_us / 1e3 : 0));
+    } else if (is_offloaded(instruction.op)) {
+      times[i] = measured_ms.empty() ? offloaded_ms(program, instruction.op) : measured_ms[i];
     } else if (group_of(instruction.op)) {
       times[i] = transfer_ms(transfer_of(program, instruction.op),
                              parties_on_node(program, instruction.op));

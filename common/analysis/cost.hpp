@@ -14,7 +14,7 @@ struct Computation {
 };
 
 /// Paired instructions are one computation, which counts for the first. Nothing for the second, for
-/// a join and for communication.
+/// a join, for communication and for offloaded work.
 std::optional<Computation> computation_at(const std::vector<Instruction>& step, std::size_t index);
 
 struct Transfer {
@@ -44,7 +44,11 @@ class CostModel {
   /// With `on_node` of its ranks on each node, which then use that many network adapters.
   [[nodiscard]] double transfer_ms(const Transfer& transfer, int on_node) const;
 
-  /// For each instruction of the step. `measured_ms`, unless it is empty, has the computations'.
+  /// Of a copy or the host's work, detached or not.
+  [[nodiscard]] double offloaded_ms(const Program& program, const Op& operation) const;
+
+  /// For each instruction of the step. `measured_ms`, unless it is empty, has all but
+  /// communication's.
   std::vector<double> step_ms(const Program& program, std::span<const double> measured_ms = {});
 
  private:

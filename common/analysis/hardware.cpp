@@ -43,6 +43,9 @@ void each_figure(Profile& hardware, Figure figure) {
   figure("/streams/launch_us", hardware.launch_us, 0);
   figure("/streams/overlap_gain_us", hardware.overlap_gain_us, 0);
   figure("/streams/contention", hardware.contention, 0);
+  figure("/host/bytes", hardware.host_bytes, 1);
+  figure("/host/gb_per_s", hardware.host_gb_per_s, kPositive);
+  figure("/host/link_gb_per_s", hardware.link_gb_per_s, kPositive);
   for (const bool inside : {true, false}) {
     for (int i = 0; i < kExchanges; ++i) {
       auto& wire = (inside ? hardware.inside_node : hardware.between_nodes).at(i);
@@ -78,6 +81,7 @@ Hardware read_hardware(const Json& json) {
                     .device = json.value("device", ""),
                     .gpu = json.at("backend") != "cpu"};
   each_figure(hardware, [&](const std::string& place, auto& member, double least) {
+    if (place.starts_with("/host/") && !json.contains("host")) return;
     const Json value = json.value(Json::json_pointer(place), Json());
     const double most = sizeof member == sizeof(int) ? 1e6 : 1e15;
     if (!value.is_number() || value < least || value > most) {
@@ -88,6 +92,10 @@ Hardware read_hardware(const Json& json) {
   });
   hardware.timed_dtype = json.value("timed_dtype", "") == "fp32" ? DType::fp32 : DType::bf16;
   json.value("sources", Json::object()).get_to(hardware.sources);
+  if (!json.contains("host")) {
+    if (!hardware.gpu) hardware.host_gb_per_s = hardware.link_gb_per_s = hardware.memory_gb_per_s;
+    hardware.sources["host"] = "assumed, since the profile has none; parorch probe measures it";
+  }
   const Json timings = json.value("timings", Json::object());
   for (const auto& kind : timings.items()) {
     for (const Json& row : kind.value())

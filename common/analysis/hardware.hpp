@@ -51,6 +51,10 @@ struct Hardware {
   double launch_us = 0;        ///< The time of a computation of no size.
   double overlap_gain_us = 0;  ///< What a computation saves by running beside another.
   double contention = 0;       ///< The part of a communication's time that computation loses.
+  // One device's share of its host. Profiles from before offload have these defaults.
+  std::int64_t host_bytes = 128'000'000'000;
+  double host_gb_per_s = 40;  ///< What the host's AdamW reads plus what it writes.
+  double link_gb_per_s = 19;  ///< Each way, between the device and pinned memory.
   Fabric inside_node;
   Fabric between_nodes;
   DType timed_dtype = DType::bf16;

@@ -6,16 +6,20 @@
 
 namespace parorch {
 
-void Simulator::add_stage(const Program& program, std::span<const double> instruction_ms) {
+void Simulator::add_stage(const Program& program, std::span<const double> instruction_ms,
+                          Occasions occasions) {
   Stage& stage = stages_.emplace_back();
   stage.jobs.reserve(program.step.size());
   for (const Instruction& instruction : program.step) {
-    stage.after.insert(stage.after.end(), instruction.after.begin(), instruction.after.end());
+    const bool runs = instruction.runs_on(occasions);
+    if (runs)
+      stage.after.insert(stage.after.end(), instruction.after.begin(), instruction.after.end());
     Job job{.ms = instruction_ms[stage.jobs.size()],
             .after_end = static_cast<int>(stage.after.size()),
             .stream = instruction.stream};
     std::visit(
         [&]<class Body>(const Body& body) {
+          if (!runs) return;
           if constexpr (requires { body.peer; }) {
             job.need = Need::peer;
             job.peer = body.peer;
@@ -24,8 +28,10 @@ void Simulator::add_stage(const Program& program, std::span<const double> instru
             job.need = body.group == Group::pipeline    ? Need::all_stages
                        : body.group == Group::embedding ? Need::both_ends
                                                         : Need::own_group;
+          } else if constexpr (std::is_same_v<Body, op::HostAdamW>) {
+            if (!body.detached) job.need = Need::host;
           } else if (job.ms > 0) {
-            job.need = Need::device;
+            job.need = std::is_same_v<Body, op::Copy> ? Need::host : Need::device;
           }
         },
         instruction.op);
@@ -47,7 +53,9 @@ bool Simulator::is_ready(const Stage& stage, int index) {
 void Simulator::count_idle(Stage& stage) {
   const double ms = totals_.step_ms - std::exchange(stage.counted_to_ms, totals_.step_ms);
   if (stage.computing) return;
-  (stage.collectives > 0 ? totals_.exposed_communication_ms : totals_.bubble_ms) += ms;
+  (stage.collectives > 0 ? totals_.exposed_communication_ms
+   : stage.offloaded > 0 ? totals_.offload_ms
+                         : totals_.bubble_ms) += ms;
   stage.owed_ms = std::max(0.0, stage.owed_ms - ms);
 }
 
@@ -58,6 +66,8 @@ void Simulator::start(int stage, const Job& job, double ms) {
     own.computing = true;
     totals_.exposed_communication_ms += own.owed_ms;
     ms += std::exchange(own.owed_ms, 0);
+  } else if (job.need == Need::host) {
+    ++own.offloaded;
   } else {
     own.owed_ms += contention_ * ms;
     own.collectives += job.need == Need::own_group ? 1 : 0;
@@ -100,7 +110,7 @@ void Simulator::start_ready(int stage) {
     const Job& job = own.jobs[own.head[stream]];
     if (job.need == Need::device && own.computing) continue;
     own.started[stream] = true;
-    if (job.need == Need::device || job.need == Need::own_group) {
+    if (job.need == Need::device || job.need == Need::host || job.need == Need::own_group) {
       start(stage, job, job.ms);
     } else {
       meet(stage, job);
@@ -116,6 +126,7 @@ void Simulator::finish(const Ending& ending) {
   const Job& job = own.jobs[head];
   if (job.need == Need::device) own.computing = false;
   if (job.need == Need::own_group) --own.collectives;
+  if (job.need == Need::host) --own.offloaded;
   own.started[index_of(ending.stream)] = false;
   head = job.next;
   start_ready(ending.stage);
@@ -135,7 +146,8 @@ SimulatedStep Simulator::run() {
     count_idle(stage);
   }
   const auto stages = static_cast<double>(stages_.size());
-  return {totals_.step_ms, totals_.exposed_communication_ms / stages, totals_.bubble_ms / stages};
+  return {totals_.step_ms, totals_.exposed_communication_ms / stages, totals_.bubble_ms / stages,
+          totals_.offload_ms / stages};
 }
 
 }  // namespace parorch

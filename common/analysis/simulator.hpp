@@ -12,10 +12,11 @@ namespace parorch {
 
 struct SimulatedStep {
   double step_ms = 0;
-  // Means over the stages. Where a stage computes nothing, it waits for a collective of its own or
-  // else for other stages.
+  // Means over the stages. Where a stage computes nothing, it waits for a collective of its own, or
+  // else for its host, or else for other stages.
   double exposed_communication_ms = 0;
   double bubble_ms = 0;
+  double offload_ms = 0;
 };
 
 /// A stage's streams follow Instruction's rules. They share one device, which does one computation
@@ -26,13 +27,15 @@ class Simulator {
   explicit Simulator(double contention = 0) : contention_(contention) {}
 
   /// In the pipeline's order, with the time of each instruction. It keeps little of the program.
-  void add_stage(const Program& program, std::span<const double> instruction_ms);
+  /// Detached work on the host takes no time here.
+  void add_stage(const Program& program, std::span<const double> instruction_ms,
+                 Occasions occasions = 0);
 
   /// Once. Throws std::logic_error if the stages wait on each other for good.
   SimulatedStep run();
 
  private:
-  enum class Need : std::uint8_t { nothing, device, own_group, peer, both_ends, all_stages };
+  enum class Need : std::uint8_t { nothing, device, host, own_group, peer, both_ends, all_stages };
 
   struct Job {
     double ms = 0;
@@ -52,6 +55,7 @@ class Simulator {
     const Job* meeting = nullptr;  ///< Ready, and waiting for other stages.
     bool computing = false;
     int collectives = 0;
+    int offloaded = 0;
     double owed_ms = 0;  ///< To communication, from the next computation.
     double counted_to_ms = 0;
   };

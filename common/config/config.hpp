@@ -14,6 +14,7 @@ namespace parorch {
 
 enum class Strategy : std::uint8_t { zero0, zero1, zero2, zero3, megatron };
 enum class Recompute : std::uint8_t { none, full };
+enum class Offload : std::uint8_t { none, optimizer, zenflow };
 enum class BackendKind : std::uint8_t { cpu, cuda };
 enum class Bind : std::uint8_t { none, automatic };
 enum class FaultKind : std::uint8_t { oom, segv, kill, hang, comm, nan };
@@ -38,6 +39,13 @@ struct Config {
   Recompute recompute = Recompute::none;
   bool sequence_parallel = false;
   int virtual_stages = 1;
+  Offload offload = Offload::none;
+  bool pin_memory = true;
+  bool overlap_step = false;
+  int update_interval = 4;
+  int select_interval = 0;  ///< 0 to select once.
+  int full_warm_up_rounds = 0;
+  double topk_ratio = 0.1;
   bool graph = true;
   bool overlap = true;
   double bucket_mb = 25;

@@ -33,6 +33,14 @@ Codec number(double Config::*field, double least = 0) {
   return member(field, "X", [=](const Json& value) { return read_number(value, least); });
 }
 
+Codec fraction(double Config::*field) {
+  return member(field, "X", [](const Json& value) {
+    const double part = read_number(value, 0);
+    if (part > 1) throw InputError("must be from 0 to 1, not " + plain_text(value));
+    return part;
+  });
+}
+
 Codec boolean(bool Config::*field) { return member(field, "", read_boolean); }
 
 Codec seconds(double Config::*field) {
@@ -184,6 +192,19 @@ std::vector<Key> declare_keys() {
          c.grad_dtype = share(c) / c.micro_batch > 8 ? DType::fp32 : c.dtype;
        },
        "dtype, but fp32 beyond 8 microbatches"},
+      {"offload", choice(&C::offload, {"none", "optimizer", "zenflow"}),
+       "Keep the optimizer's state on the host; zenflow also updates most of it less often"},
+      {"pin_memory", boolean(&C::pin_memory), "Offload through pinned host memory"},
+      {"topk_ratio", fraction(&C::topk_ratio),
+       "ZenFlow: the share of each matrix's columns that is updated at every step"},
+      {"update_interval", integer(&C::update_interval, 1, kMostLength),
+       "ZenFlow: steps between the host's updates"},
+      {"select_interval", integer(&C::select_interval, 0, kMostCount),
+       "ZenFlow: steps between selections of columns; 0 to select once"},
+      {"full_warm_up_rounds", integer(&C::full_warm_up_rounds, 0, kMostCount),
+       "ZenFlow: first steps that update every weight"},
+      {"overlap_step", boolean(&C::overlap_step),
+       "ZenFlow: the host updates during the next window, one window late"},
       {"graph", boolean(&C::graph), "Replay the step as a CUDA graph"},
       {"overlap", boolean(&C::overlap), "Communicate beside computation"},
       {"bucket_mb", number(&C::bucket_mb, 1e-6), "Size of a gradient bucket"},

@@ -103,6 +103,16 @@ Problem group_problem(const Config& config) {
   return std::nullopt;
 }
 
+Problem offload_problem(const Config& config) {
+  if (config.offload != Offload::zenflow || config.select_interval % config.update_interval == 0)
+    return std::nullopt;
+  return fmt::format(
+      "select_interval {} is no multiple of update_interval {}; the nearest valid choice is "
+      "select_interval {}",
+      config.select_interval, config.update_interval,
+      nearest_multiple(config.update_interval, config.select_interval));
+}
+
 Problem worker_problem(const Config& config) {
   if (!config.command.empty()) {
     if (config.fault) return "fault is made by the built-in worker; leave it out with a command";
@@ -143,6 +153,7 @@ Problem layout_problem(const Config& config, const ModelSpec& model) {
   if (Problem problem = model_problem(config, model)) return problem;
   if (Problem problem = group_problem(config)) return problem;
   if (Problem problem = size_problem(config, model)) return problem;
+  if (Problem problem = offload_problem(config)) return problem;
   return worker_problem(config);
 }
 

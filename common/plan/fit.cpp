@@ -19,7 +19,7 @@ Json changes(const Config& from, const Config& to) {
   const Json after = to;
   Json keys = Json::object();
   for (const char* name : {"ranks", "global_batch", "strategy", "tp", "pp", "micro_batch",
-                           "recompute", "sequence_parallel", "virtual_stages"}) {
+                           "recompute", "sequence_parallel", "virtual_stages", "offload"}) {
     if (after[name] != before[name]) keys[name] = after[name];
   }
   if (from.dp() != to.dp()) {
@@ -75,7 +75,7 @@ std::vector<Fit> nearest_fits(std::vector<Config> layouts, const Config& from,
       memory.arena_bytes +=
           kBytesAToken * (layout.replica_batch() - brief.replica_batch()) * layout.seq;
       if (memory.arena_bytes <= room(layout, memory.groups))
-        fits.push_back({layout, memory.arena_bytes});
+        fits.push_back({layout, memory.arena_bytes, memory.host_bytes});
     }
   };
   std::ranges::stable_sort(layouts, {}, [&](const Config& c) {
@@ -132,8 +132,11 @@ std::optional<Fit> fit_on_more_ranks(const Config& config, const ModelSpec& mode
 std::string fitting_advice(const Config& config, const ModelSpec& model, const Room& room) {
   constexpr std::size_t kMostNamed = 3;
   const auto words_for = [&](const Fit& fit) {
-    return fmt::format("{} ({})", flags_of(changes(config, fit.config)),
-                       format_bytes(fit.arena_bytes));
+    return fmt::format(
+        "{} ({}{})", flags_of(changes(config, fit.config)), format_bytes(fit.arena_bytes),
+        fit.host_bytes > 0
+            ? fmt::format(", and {} a rank on the host", format_bytes(fit.host_bytes))
+            : "");
   };
   std::vector<Config> others = legal_layouts(config, model, Json::object());
   std::erase_if(others, [&](const Config& other) { return distance(config, other).first == 0; });
@@ -141,8 +144,19 @@ std::string fitting_advice(const Config& config, const ModelSpec& model, const R
   for (const Fit& fit : nearest_fits(std::move(others), config, model, room, kMostNamed))
     words.push_back(words_for(fit));
   if (!words.empty()) return "fits as: " + joined(words);
-  if (const auto fit = fit_on_more_ranks(config, model, Json::object(), room))
-    return "it needs more devices of this size, and fits as: " + words_for(*fit);
+  if (config.offload == Offload::none) {
+    Config offloaded = config;
+    offloaded.offload = Offload::optimizer;
+    for (const Fit& fit :
+         nearest_fits(legal_layouts(offloaded, model, Json::object()), config, model, room, 1))
+      words.push_back("fits as: " + words_for(fit));
+  }
+  if (const auto fit = fit_on_more_ranks(config, model, Json::object(), room)) {
+    words.push_back((words.empty() ? "it needs more devices of this size, and fits as: "
+                                   : "or on more devices of this size, as: ") +
+                    words_for(*fit));
+  }
+  if (!words.empty()) return joined(words, "; ");
   return "no layout fits, on however many ranks: free some memory, or lower --seq";
 }
 

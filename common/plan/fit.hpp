@@ -20,6 +20,7 @@ using Room = std::function<std::int64_t(const Config& layout, int groups)>;
 struct Fit {
   Config config;
   std::int64_t arena_bytes = 0;
+  std::int64_t host_bytes = 0;
 };
 
 /// A layout that fits on the fewest of 2, 4, 8, ... times the ranks, with the keys in `fixed` held.
@@ -28,7 +29,8 @@ std::optional<Fit> fit_on_more_ranks(const Config& config, const ModelSpec& mode
                                      const Json& fixed, const Room& room);
 
 /// "fits as: --strategy zero3 (29.8 GB), --recompute full (41.0 GB)": flags to add, the fewest
-/// first, that keep the ranks and the global batch. If there are none, it names more ranks.
+/// first, that keep the ranks and the global batch. If there are none, it names offload
+/// and more ranks.
 std::string fitting_advice(const Config& config, const ModelSpec& model, const Room& room);
 
 }  // namespace parorch

@@ -52,6 +52,20 @@ double stage_parameters(const Config& config, const ModelSpec& model) {
 
 double bytes_of(DType type) { return static_cast<double>(size_of(type)); }
 
+/// For each parameter, on the device, and likewise the next.
+double gradient_bytes(const Config& config) {
+  const bool leave_at_once = config.offload != Offload::none && config.microbatches() == 1 &&
+                             (config.offload == Offload::optimizer || config.clip <= 0);
+  return leave_at_once ? 0 : bytes_of(config.grad_dtype);
+}
+
+double optimizer_bytes(const Config& config) {
+  if (config.offload == Offload::optimizer) return 0;
+  if (config.offload == Offload::zenflow)
+    return bytes_of(config.grad_dtype) + 12 * config.topk_ratio;
+  return config.dtype == DType::bf16 ? 10 : 8;
+}
+
 std::string shell_word(const std::string& word) {
   const auto plain = [](char c) {
     return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
@@ -106,7 +120,7 @@ Json layout_keys(const Config& config) {
   const Config usual;
   Json keys = Json::object();
   for (const char* name : {"strategy", "tp", "pp", "micro_batch", "recompute", "sequence_parallel",
-                           "virtual_stages"}) {
+                           "virtual_stages", "offload"}) {
     const Key& key = *find_key(name);
     Json value = key.codec.write(config);
     if (key.set_default != nullptr || value != key.codec.write(usual))
@@ -135,8 +149,8 @@ std::string flags_of(const Json& keys) {
 
 std::int64_t rough_arena_bytes(const Config& config, const ModelSpec& model) {
   const double state = bytes_of(config.dtype) * kept(config, Strategy::zero3) +
-                       bytes_of(config.grad_dtype) * kept(config, Strategy::zero2) +
-                       (config.dtype == DType::bf16 ? 10 : 8) * kept(config, Strategy::zero1);
+                       gradient_bytes(config) * kept(config, Strategy::zero2) +
+                       optimizer_bytes(config) * kept(config, Strategy::zero1);
   // In elements for each token and layer.
   const double residual = 1.0 * model.width / (config.sequence_parallel ? config.tp : 1);
   const double inner = 2.0 * (model.heads + model.kv_heads) * model.head_dim +
@@ -184,8 +198,10 @@ double rough_step_ms(const Config& config, const ModelSpec& model, const Hardwar
   } else {
     once_ms += data_ms(kept(config, Strategy::zero1) < 1 ? config.dtype : config.grad_dtype);
   }
-  const double update_ms =
-      costs.nominal_ms({.bytes = 26 * parameters * kept(config, Strategy::zero1)});
+  const double update_bytes = 26 * parameters * kept(config, Strategy::zero1);
+  double update_ms = config.offload == Offload::none ? costs.nominal_ms({.bytes = update_bytes})
+                                                     : update_bytes / hardware.host_gb_per_s / 1e6;
+  if (config.offload == Offload::zenflow) update_ms /= config.update_interval;
   return turns * std::max(microbatch_ms + hardware.contention * each_ms, each_ms) +
          std::max(hardware.contention * once_ms, once_ms - microbatch_ms) + update_ms;
 }

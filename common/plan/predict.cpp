@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/program/memory_plan.hpp"
+#include "common/train/occasions.hpp"
 #include "common/train/step.hpp"
 
 namespace parorch {
@@ -12,6 +13,60 @@ namespace {
 std::int64_t library_bytes(const Hardware& hardware, int groups) {
   return hardware.library_bytes + groups * hardware.communicator_bytes;
 }
+
+/// Plays each kind of step of a window, which without ZenFlow is one step.
+class WindowSimulator {
+ public:
+  WindowSimulator(const Config& config, double contention)
+      : steps_(config.offload == Offload::zenflow ? config.update_interval : 1) {
+    const auto add = [&](int step, int count) {
+      const Occasions occasions = occasions_of(config, config.full_warm_up_rounds + step);
+      if (count > 0)
+        kinds_.push_back(
+            {static_cast<Occasions>(occasions & ~kSelects), count, Simulator(contention)});
+    };
+    add(steps_ - 1, 1);
+    add(0, std::min(1, steps_ - 1));
+    add(1, steps_ - 2);
+  }
+
+  void add_stage(const Program& program, std::span<const double> instruction_ms) {
+    for (Kind& kind : kinds_) kind.simulator.add_stage(program, instruction_ms, kind.occasions);
+    double ms = 0;
+    for (std::size_t i = 0; i < program.step.size(); ++i) {
+      const auto* update = std::get_if<op::HostAdamW>(&program.step[i].op);
+      if (update != nullptr && update->detached) ms += instruction_ms[i];
+    }
+    detached_ms_ = std::max(detached_ms_, ms);
+  }
+
+  SimulatedStep run() {
+    SimulatedStep mean;
+    for (Kind& kind : kinds_) {
+      const SimulatedStep step = kind.simulator.run();
+      for (const auto part : {&SimulatedStep::step_ms, &SimulatedStep::exposed_communication_ms,
+                              &SimulatedStep::bubble_ms, &SimulatedStep::offload_ms}) {
+        mean.*part += step.*part * kind.count / steps_;
+      }
+    }
+    // A window cannot be shorter than the host's work that runs beside it.
+    const double stall_ms = std::max(0.0, detached_ms_ / steps_ - mean.step_ms);
+    mean.step_ms += stall_ms;
+    mean.offload_ms += stall_ms;
+    return mean;
+  }
+
+ private:
+  struct Kind {
+    Occasions occasions;
+    int count;
+    Simulator simulator;
+  };
+
+  int steps_;
+  std::vector<Kind> kinds_;
+  double detached_ms_ = 0;
+};
 
 }  // namespace
 
@@ -22,7 +77,7 @@ int group_count(const Program& program) {
 
 StageMemory memory_of(const Program& program) {
   const MemoryPlan plan = plan_memory(program);
-  return {plan.arena_bytes, plan.kind_bytes, group_count(program)};
+  return {plan.arena_bytes, plan.kind_bytes, group_count(program), plan.host_bytes};
 }
 
 StageMemory fullest_memory(const Config& config, const ModelSpec& model) {
@@ -51,17 +106,30 @@ std::int64_t room_bytes(const Config& config, const Hardware& hardware, int grou
          library_bytes(hardware, groups);
 }
 
+bool fits_host(const Config& config, const Hardware& hardware, const StageMemory& memory) {
+  if (memory.host_bytes == 0) return true;
+  if (hardware.gpu) {
+    // For the system, and for the GPU's libraries.
+    constexpr std::int64_t kOtherBytes = 4'000'000'000;
+    return memory.host_bytes + kOtherBytes <= hardware.host_bytes;
+  }
+  return memory.host_bytes + memory.arena_bytes + library_bytes(hardware, memory.groups) <=
+         hardware.memory_bytes / node_size(config, hardware);
+}
+
 Prediction predict(const Config& config, const ModelSpec& model, const Hardware& hardware,
                    std::span<const std::vector<double>> measured_ms) {
   Prediction prediction{.fits = true};
   CostModel costs(hardware, config.dtype, node_size(config, hardware));
-  Simulator simulator(hardware.contention);
+  WindowSimulator simulator(config, hardware.contention);
   for (int stage = 0; stage < config.pp; ++stage) {
     const Program program = build_step(config, model, rank_of_stage(config, stage));
     simulator.add_stage(program, measured_ms.empty() ? costs.step_ms(program)
                                                      : costs.step_ms(program, measured_ms[stage]));
     const StageMemory& memory = prediction.stages.emplace_back(memory_of(program));
     if (memory.arena_bytes > room_bytes(config, hardware, memory.groups)) prediction.fits = false;
+    if (!fits_host(config, hardware, memory)) prediction.fits = false;
+    prediction.host_bytes = std::max(prediction.host_bytes, memory.host_bytes);
     if (const std::int64_t bytes = memory.arena_bytes + library_bytes(hardware, memory.groups);
         bytes > prediction.device_bytes) {
       prediction.device_bytes = bytes;
@@ -84,10 +152,12 @@ Json prediction_json(const Config& config, const Prediction& prediction) {
   return {{"fits", prediction.fits},
           {"arena_bytes", std::move(arenas)},
           {"device_gb", static_cast<double>(prediction.device_bytes) / 1e9},
+          {"host_gb", static_cast<double>(prediction.host_bytes) / 1e9},
           {"mem_profile", std::move(kinds)},
           {"step_ms", prediction.time.step_ms},
           {"exposed_communication_ms", prediction.time.exposed_communication_ms},
-          {"bubble_ms", prediction.time.bubble_ms}};
+          {"bubble_ms", prediction.time.bubble_ms},
+          {"offload_ms", prediction.time.offload_ms}};
 }
 
 }  // namespace parorch

@@ -13,6 +13,7 @@ struct StageMemory {
   std::int64_t arena_bytes = 0;
   std::array<std::int64_t, kMemoryKinds> kind_bytes{};
   int groups = 0;
+  std::int64_t host_bytes = 0;
 };
 
 struct Prediction {
@@ -20,6 +21,7 @@ struct Prediction {
   SimulatedStep time;
   std::size_t fullest = 0;        ///< The stage that takes most,
   std::int64_t device_bytes = 0;  ///< and that, with its libraries.
+  std::int64_t host_bytes = 0;    ///< The most that a rank offloads.
   bool fits = false;
 };
 
@@ -41,13 +43,17 @@ int node_size(const Config& config, const Hardware& hardware);
 /// The largest arena that fits, on a rank of so many groups.
 std::int64_t room_bytes(const Config& config, const Hardware& hardware, int groups);
 
+/// Whether the ranks of a node find room on its host for what each offloads.
+bool fits_host(const Config& config, const Hardware& hardware, const StageMemory& memory);
+
 /// The config must be a legal layout. `measured_ms`, unless it is empty, has each stage's times by
-/// instruction, which then replace the profile's for all but communication.
+/// instruction, which then replace the profile's for all but communication. Under ZenFlow the
+/// time is the mean over a window without a selection.
 Prediction predict(const Config& config, const ModelSpec& model, const Hardware& hardware,
                    std::span<const std::vector<double>> measured_ms = {});
 
-/// `fits`, `arena_bytes` by rank, `device_gb`, `mem_profile`, `step_ms`,
-/// `exposed_communication_ms` and `bubble_ms`.
+/// `fits`, `arena_bytes` by rank, `device_gb`, `host_gb`, `mem_profile`, `step_ms`,
+/// `exposed_communication_ms`, `bubble_ms` and `offload_ms`.
 Json prediction_json(const Config& config, const Prediction& prediction);
 
 }  // namespace parorch

@@ -19,16 +19,20 @@ Tensor Builder::temporary(DType type, std::int64_t count, MemoryKind kind) {
   return add_buffer({count * size_of(type), kind, false}, type);
 }
 
+Tensor Builder::on_host(Home home, DType type, std::int64_t count) {
+  return add_buffer({count * size_of(type), MemoryKind::optimizer_states, true, home}, type);
+}
+
 Tensor Builder::add_buffer(const Buffer& buffer, DType type) {
   program_.buffers.push_back(buffer);
   in_flight_.emplace_back();
   return {static_cast<int>(program_.buffers.size()) - 1, type, 0, buffer.bytes / size_of(type)};
 }
 
-int Builder::emit(const Op& operation, Stream stream) {
+int Builder::emit(const Op& operation, Stream stream, Occasions when) {
   if (!overlap_) stream = Stream::main;
   const auto index = static_cast<int>(program_.step.size());
-  append({operation, stream, label, conflicts(operation, stream)});
+  append({operation, stream, label, conflicts(operation, stream), false, when});
   if (stream != Stream::main) {
     for_each_operand(operation, [&](const Tensor& tensor, bool written) {
       in_flight_[tensor.buffer].push_back({index, byte_range(tensor), written});

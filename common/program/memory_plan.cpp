@@ -121,6 +121,17 @@ std::int64_t aligned_bytes(const Buffer& buffer) {
   return round_up(std::max<std::int64_t>(buffer.bytes, 1), kBufferAlignment);
 }
 
+void place_on_host(const Program& program, MemoryPlan& plan) {
+  for (const Home home : {Home::pinned, Home::host}) {
+    plan.pinned_bytes = plan.host_bytes;
+    for (std::size_t i = 0; i < program.buffers.size(); ++i) {
+      if (program.buffers[i].home != home) continue;
+      plan.offsets[i] = plan.arena_bytes + plan.host_bytes;
+      plan.host_bytes += aligned_bytes(program.buffers[i]);
+    }
+  }
+}
+
 }  // namespace
 
 MemoryPlan plan_memory(const Program& program) {
@@ -129,7 +140,7 @@ MemoryPlan plan_memory(const Program& program) {
   std::array<std::int64_t, kMemoryKinds> live{};
   for (std::size_t i = 0; i < program.buffers.size(); ++i) {
     const Buffer& buffer = program.buffers[i];
-    if (!buffer.persistent) continue;
+    if (!buffer.persistent || buffer.home != Home::device) continue;
     plan.offsets[i] = plan.persistent_bytes;
     plan.persistent_bytes += aligned_bytes(buffer);
     live[static_cast<std::size_t>(buffer.kind)] += aligned_bytes(buffer);
@@ -156,6 +167,7 @@ MemoryPlan plan_memory(const Program& program) {
   plan.arena_bytes = plan.persistent_bytes + heap.size();
   plan.kind_bytes[static_cast<std::size_t>(MemoryKind::buffers)] +=
       plan.arena_bytes - fullest_bytes;
+  place_on_host(program, plan);
   return plan;
 }
 

@@ -15,7 +15,10 @@ void Order::append(const Instruction& instruction) {
     for (std::size_t s = 0; s < kStreams; ++s) clock[s] = std::max(clock[s], other[s]);
   };
   learn(current_[index_of(Stream::main)]);
-  for (const int earlier : instruction.after) learn(clocks_[earlier]);
+  // Some steps leave the instruction's waits out, so nothing may rely on them.
+  if (instruction.when == 0) {
+    for (const int earlier : instruction.after) learn(clocks_[earlier]);
+  }
   clock[stream] = static_cast<int>(clocks_.size());
   streams_.push_back(instruction.stream);
   clocks_.push_back(clock);

@@ -33,7 +33,8 @@ std::string_view name_of(Group group) {
 }
 
 std::string_view name_of(Stream stream) {
-  return pick_name<Stream, kStreams>(stream, {"main", "gradient", "update", "data", "pipeline"});
+  return pick_name<Stream, kStreams>(
+      stream, {"main", "gradient", "update", "data", "pipeline", "download", "host", "upload"});
 }
 
 std::string_view name_of(MemoryKind kind) {
@@ -48,6 +49,15 @@ std::optional<Group> group_of(const Op& operation) {
         return std::nullopt;
       },
       operation);
+}
+
+bool is_offloaded(const Op& operation) {
+  return std::holds_alternative<op::Copy>(operation) ||
+         std::visit([]<class Body>(const Body&) { return op::OnHost<Body>; }, operation);
+}
+
+bool steps_are_alike(const Program& program) {
+  return std::ranges::all_of(program.step, [](const Instruction& i) { return i.when == 0; });
 }
 
 std::string describe(const Instruction& instruction) {
@@ -70,6 +80,7 @@ std::string dump(const Program& program) {
                           tensor.count);
     });
     for (const int earlier : instruction.after) text += fmt::format(" after {}", earlier);
+    if (instruction.when != 0) text += fmt::format(" when {:#b}", instruction.when);
     text += '\n';
   }
   return text;

@@ -12,9 +12,10 @@
 
 namespace parorch {
 
-/// `gradient` and `update` carry computation, `data` and `pipeline` communication.
-enum class Stream : std::uint8_t { main, gradient, update, data, pipeline };
-inline constexpr int kStreams = 5;
+/// `gradient` and `update` carry computation, `data` and `pipeline` communication, and the last
+/// three an offloaded update on its way to the host and back.
+enum class Stream : std::uint8_t { main, gradient, update, data, pipeline, download, host, upload };
+inline constexpr int kStreams = 8;
 
 constexpr std::size_t index_of(Stream stream) { return static_cast<std::size_t>(stream); }
 
@@ -25,6 +26,9 @@ struct Label {
   int microbatch = -1;  ///< -1 where there is none, and likewise `layer`.
   int layer = -1;
 };
+
+/// Bits that say what is special about a step, where steps differ.
+using Occasions = std::uint8_t;
 
 /// An instruction starts after the earlier ones of its own stream, after those that `after` lists,
 /// and, if it is on a side stream, after the earlier ones of the main stream. A list ends with the
@@ -37,6 +41,13 @@ struct Instruction {
   /// A back end may do the next instruction in one kernel with this one. That one is on the same
   /// stream and waits for nothing else, and its tensors are in place.
   bool paired = false;
+  /// Unless 0, only a step with one of these occasions has it. In any other it keeps its place on
+  /// its stream, but does nothing and ignores `after`.
+  Occasions when = 0;
+
+  [[nodiscard]] bool runs_on(Occasions occasions) const {
+    return when == 0 || (when & occasions) != 0;
+  }
 };
 
 /// The part of one model tensor that this rank updates. Several ranks may hold the same part.
@@ -45,8 +56,14 @@ struct Piece {
   std::int64_t rows = 0;  ///< Of the whole tensor as [outputs, inputs]; a vector is one column.
   bool transposed = false;  ///< Checkpoints store it as [inputs, outputs].
   Placement placement;
-  Tensor weight, remainder;
-  Tensor grad;  ///< After a step: the whole batch's gradient, before clipping.
+  Tensor weight, remainder;  ///< The master.
+  /// After a step: the whole batch's gradient, before clipping. Under ZenFlow, the window's sum.
+  Tensor grad;
+  Tensor mean, square;
+  Tensor working;  ///< If the master is on the host: the weight that the device computes with.
+  /// Only for ZenFlow's matrices: the window's sum of gradients; and in fp32, for each of the
+  /// placement's block_columns, 1 if it is kept, and how many updates it has had.
+  Tensor pending, kept, updates;
 };
 
 /// Values that the host writes once.
@@ -64,6 +81,9 @@ struct Program {
   std::vector<Piece> pieces;
   std::vector<Instruction> initialize;  ///< Random weights; not for a model that has its own.
   std::vector<Instruction> step;
+  /// With offload, `settle` must run before the pieces are read, and `publish` after they have been
+  /// written. Neither communicates.
+  std::vector<Instruction> settle, publish;
 
   /// This rank's samples within a step's global batch.
   Range samples;
@@ -92,6 +112,12 @@ std::string_view name_of(MemoryKind kind);
 
 /// The group of a communication, else nothing.
 std::optional<Group> group_of(const Op& operation);
+
+/// Whether it is the host's work or a copy to or from there, which leave the device free.
+bool is_offloaded(const Op& operation);
+
+/// Whether every step has every instruction.
+bool steps_are_alike(const Program& program);
 
 /// For a person: "all-reduce (data), backward layer 3, microbatch 1".
 std::string describe(const Instruction& instruction);

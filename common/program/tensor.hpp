@@ -11,10 +11,14 @@ namespace parorch {
 enum class MemoryKind : std::uint8_t { weights, gradients, optimizer_states, activations, buffers };
 inline constexpr int kMemoryKinds = 5;
 
+/// `pinned` is host memory that the device can copy to and from while it computes.
+enum class Home : std::uint8_t { device, pinned, host };
+
 struct Buffer {
   std::int64_t bytes = 0;
   MemoryKind kind = MemoryKind::activations;
-  bool persistent = false;  ///< Kept between steps, and zero at the start. Else it holds garbage.
+  bool persistent = false;   ///< Kept between steps, and zero at the start. Else it holds garbage.
+  Home home = Home::device;  ///< All of the host's buffers are persistent.
 };
 
 /// A contiguous run of elements. Shapes are row-major and belong to the operation.
@@ -53,6 +57,23 @@ struct Range {
   [[nodiscard]] Range within(Range window) const {
     const std::int64_t first = std::clamp(begin, window.begin, window.end);
     return {first - window.begin, std::clamp(end, first, window.end) - window.begin};
+  }
+};
+
+/// `count` consecutive elements of a matrix that is `width` columns wide, from column `first` on.
+/// Their first and last row may be partial.
+struct Strip {
+  std::int64_t width = 1;
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t rows() const {
+    return ceil_div(first + count, width);
+  }
+  /// The element at that place, or -1 where there is none.
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t index(std::int64_t row, std::int64_t column) const {
+    const std::int64_t i = row * width + column - first;
+    return column >= 0 && i >= 0 && i < count ? i : -1;
   }
 };
 

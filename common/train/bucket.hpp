@@ -24,6 +24,12 @@ struct Bucket {
   bool on_both_ends = false;
 };
 
+/// The elements `window` of a bucket, which this rank updates.
+struct Shard {
+  Range window;
+  Tensor weight, grad;
+};
+
 /// A rank's buckets. Consecutive blocks share one until its gradients reach `bucket_mb`, but ZeRO-3
 /// gathers a block at a time. A tied model keeps everything outside its blocks in a single bucket,
 /// laid out alike on both ends of a pipeline so that their ZeRO shards line up.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/base/text.hpp"
+#include "common/train/zenflow.hpp"
 
 namespace parorch {
 namespace {
@@ -24,33 +25,40 @@ Optimizer::Optimizer(Builder& builder, const Config& config, const Mesh& mesh)
     : builder_(builder), config_(config), mesh_(mesh) {
   builder.program().schedule = builder.persistent(MemoryKind::buffers, DType::fp32, 3);
   builder.program().totals = builder.persistent(MemoryKind::buffers, DType::fp32, 2);
+  if (config.offload == Offload::optimizer)
+    offloader_ = std::make_unique<PlainOffload>(builder, config);
+  if (config.offload == Offload::zenflow)
+    offloader_ = std::make_unique<ZenFlow>(builder, config, mesh);
 }
 
 void Optimizer::add(const Bucket& bucket, const Shard& shard) {
+  const Range matrices =
+      bucket.regions(Region::replicated_matrices, Region::split_matrices).within(shard.window);
+  const Range offloaded = offloader_ ? offloader_->add(bucket, shard, matrices) : Range{};
   const auto state = [&](DType type) {
-    return builder_.persistent(MemoryKind::optimizer_states, type, shard.window.size());
+    const std::int64_t count = shard.window.size() - offloaded.size();
+    return count > 0 ? builder_.persistent(MemoryKind::optimizer_states, type, count) : Tensor{};
   };
-  updates_.push_back({
+  const op::AdamW whole{
       .grad = shard.grad,
       .schedule = builder_.program().schedule,
       .weight = shard.weight,
       .remainder = config_.dtype == DType::bf16 ? state(DType::int16) : Tensor{},
       .mean = state(DType::fp32),
       .square = state(DType::fp32),
-      .decayed =
-          bucket.regions(Region::replicated_matrices, Region::split_matrices).within(shard.window),
+      .decayed = matrices,
       .counted = counted_elements(bucket, mesh_).within(shard.window),
       .weight_decay = static_cast<float>(config_.weight_decay),
       .clip = static_cast<float>(config_.clip),
-  });
-  taken_.emplace_back();
+  };
+  updates_.push_back({whole, offloaded});
   // Each parameter that is updated by itself, and each gap beside one, may round up once.
   most_squares_ +=
       ceil_div(shard.window.size(), op::kSquaresChunk) + 2 * std::ssize(bucket.entries);
-  add_pieces(bucket, shard, updates_.back().remainder);
+  add_pieces(bucket, shard);
 }
 
-void Optimizer::add_pieces(const Bucket& bucket, const Shard& shard, const Tensor& remainder) {
+void Optimizer::add_pieces(const Bucket& bucket, const Shard& shard) {
   Program& program = builder_.program();
   for (const Bucket::Entry& entry : bucket.entries) {
     std::int64_t offset = entry.offset;
@@ -59,38 +67,54 @@ void Optimizer::add_pieces(const Bucket& bucket, const Shard& shard, const Tenso
       offset = whole.end;
       const Range own = whole.within(shard.window);
       if (own.size() == 0) continue;
-      const auto cut = [&](const Tensor& tensor) { return tensor.slice(own.begin, own.size()); };
-      Placement placement = part.placement;
-      placement.first = shard.window.begin + own.begin - whole.begin;
-      program.pieces.push_back({part.name, part.rows, part.transposed, placement, cut(shard.weight),
-                                cut(remainder), cut(shard.grad)});
+      const op::AdamW state = update_of(static_cast<int>(updates_.size()) - 1, own);
+      Piece piece{part.name,       part.rows,  part.transposed, part.placement, state.weight,
+                  state.remainder, state.grad, state.mean,      state.square};
+      piece.placement.first = shard.window.begin + own.begin - whole.begin;
+      if (offloader_) offloader_->adopt(piece, own);
       const std::uint64_t key = random_bits(stable_hash(part.name), config_.seed);
-      program.initialize.push_back({op::Initialize{cut(shard.weight), cut(remainder), placement,
-                                                   key, part.mean, part.deviation}});
+      const op::Initialize values{piece.weight, piece.remainder, piece.placement,
+                                  key,          part.mean,       part.deviation};
+      program.initialize.push_back({piece.working ? Op(op::HostInitialize{values}) : Op(values)});
+      program.pieces.push_back(std::move(piece));
     }
   }
 }
 
-op::AdamW Optimizer::take_update(int bucket, Range elements) {
-  op::AdamW update = updates_[bucket];
-  for (Tensor* tensor :
-       {&update.grad, &update.weight, &update.remainder, &update.mean, &update.square}) {
+op::AdamW Optimizer::update_of(int bucket, Range elements) const {
+  op::AdamW update = updates_[bucket].whole;
+  const Range offloaded = updates_[bucket].offloaded;
+  const std::int64_t skipped = elements.begin >= offloaded.end ? offloaded.size() : 0;
+  for (Tensor* tensor : {&update.grad, &update.weight})
     *tensor = tensor->slice(elements.begin, elements.size());
-  }
+  for (Tensor* tensor : {&update.remainder, &update.mean, &update.square})
+    *tensor = tensor->slice(elements.begin - skipped, elements.size());
   update.decayed = update.decayed.within(elements);
   update.counted = update.counted.within(elements);
+  return update;
+}
+
+Tensor Optimizer::take_squares(std::int64_t elements) {
   if (!squares_) squares_ = builder_.persistent(MemoryKind::buffers, DType::fp32, most_squares_);
-  update.squares = squares_.slice(used_squares_, ceil_div(elements.size(), op::kSquaresChunk));
-  used_squares_ += update.squares.count;
-  taken_[bucket].push_back(elements);
+  const Tensor taken = squares_.slice(used_squares_, ceil_div(elements, op::kSquaresChunk));
+  used_squares_ += taken.count;
+  return taken;
+}
+
+op::AdamW Optimizer::take_update(int bucket, Range elements) {
+  op::AdamW update = update_of(bucket, elements);
+  update.squares = take_squares(elements.size());
+  updates_[bucket].taken.push_back(elements);
   return update;
 }
 
 void Optimizer::gradient_final(int bucket) {
   const Label label = std::exchange(builder_.label, {Phase::update});
-  std::vector<Range> taken = taken_[bucket];
-  taken.push_back({updates_[bucket].grad.count, updates_[bucket].grad.count});
-  std::ranges::sort(taken, {}, &Range::begin);
+  const std::int64_t count = updates_[bucket].whole.grad.count;
+  std::vector<Range> taken = updates_[bucket].taken;
+  if (offloader_) taken.push_back(updates_[bucket].offloaded);
+  taken.push_back({count, count});
+  std::ranges::stable_sort(taken, {}, &Range::begin);
   std::int64_t begin = 0;
   for (const Range range : taken) {
     const Range rest{std::exchange(begin, range.end), range.begin};
@@ -102,23 +126,45 @@ void Optimizer::gradient_final(int bucket) {
       builder_.emit(update, Stream::update);
     }
   }
+  if (offloader_) offload_gradient(bucket);
   builder_.label = label;
+}
+
+void Optimizer::offload_gradient(int bucket) {
+  if (const Range offloaded = updates_[bucket].offloaded; offloaded.size() > 0) {
+    const op::AdamW update = take_update(bucket, offloaded);
+    builder_.emit(op::SumSquares{update.grad, update.squares, update.counted}, Stream::update);
+  }
+  offloader_->gradient_final(bucket);
+  if (config_.clip <= 0) offloader_->update(bucket, {});
+  // Offloaded gradients are temporaries, and this lets go of the previous bucket's.
+  builder_.join(std::exchange(trailing_, builder_.latest(Stream::update)));
 }
 
 void Optimizer::finish() {
   const Tensor totals = builder_.program().totals;
   builder_.label = {Phase::update};
-  builder_.join_all();
+  // The totals need not wait for the host.
+  for (const Stream stream : {Stream::gradient, Stream::update, Stream::data, Stream::pipeline})
+    builder_.join(builder_.latest(stream));
   builder_.emit(op::Sum{squares_.slice(0, used_squares_), totals.slice(1, 1)});
   // Axis by axis, since a communicator over all ranks would cost each of them its buffers.
   for (const Group group : {Group::tensor, Group::data, Group::pipeline}) {
     if (!mesh_.members(group).empty()) builder_.emit(op::AllReduce{group, totals});
   }
-  if (config_.clip <= 0) return;
-  for (op::AdamW update : updates_) {
-    update.total_squares = totals.slice(1, 1);
-    builder_.emit(update);
+  for (int bucket = 0; config_.clip > 0 && bucket < std::ssize(updates_); ++bucket) {
+    const Range offloaded = updates_[bucket].offloaded;
+    const std::int64_t count = updates_[bucket].whole.grad.count;
+    for (const Range elements : {Range{0, offloaded.begin}, Range{offloaded.end, count}}) {
+      if (elements.size() == 0) continue;
+      op::AdamW update = update_of(bucket, elements);
+      update.total_squares = totals.slice(1, 1);
+      builder_.emit(update);
+    }
+    if (offloader_) offloader_->update(bucket, totals.slice(1, 1));
   }
+  if (offloader_) offloader_->finish();
+  builder_.join_all();
 }
 
 }  // namespace parorch

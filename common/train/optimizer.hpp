@@ -1,19 +1,14 @@
 // AdamW over a rank's shards, with the gradient norm and clipping.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "common/config/config.hpp"
 #include "common/program/builder.hpp"
-#include "common/train/bucket.hpp"
+#include "common/train/offload.hpp"
 
 namespace parorch {
-
-/// The elements `window` of a bucket, which this rank updates.
-struct Shard {
-  Range window;
-  Tensor weight, grad;
-};
 
 class Optimizer {
  public:
@@ -23,7 +18,7 @@ class Optimizer {
   void add(const Bucket& bucket, const Shard& shard);
 
   /// The update of some of a bucket's elements, for the caller to emit as soon as their gradient is
-  /// the whole batch's. Only without clipping.
+  /// the whole batch's. Only without clipping and offload.
   op::AdamW take_update(int bucket, Range elements);
 
   /// The bucket's gradient is the whole batch's. Without clipping its update starts at once.
@@ -34,13 +29,23 @@ class Optimizer {
   void finish();
 
  private:
-  void add_pieces(const Bucket& bucket, const Shard& shard, const Tensor& remainder);
+  struct Update {
+    op::AdamW whole;  ///< Its states leave out the offloaded elements.
+    Range offloaded;
+    std::vector<Range> taken;
+  };
+
+  [[nodiscard]] op::AdamW update_of(int bucket, Range elements) const;
+  Tensor take_squares(std::int64_t elements);
+  void add_pieces(const Bucket& bucket, const Shard& shard);
+  void offload_gradient(int bucket);
 
   Builder& builder_;
   const Config& config_;
   const Mesh& mesh_;
-  std::vector<op::AdamW> updates_;
-  std::vector<std::vector<Range>> taken_;  ///< By bucket.
+  std::unique_ptr<Offloader> offloader_;  ///< Null without offload.
+  std::vector<Update> updates_;           ///< By bucket.
+  int trailing_ = -1;
   Tensor squares_;
   std::int64_t most_squares_ = 0;
   std::int64_t used_squares_ = 0;

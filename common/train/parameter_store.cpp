@@ -1,5 +1,6 @@
 #include "common/train/parameter_store.hpp"
 
+#include <algorithm>
 #include <stdexcept>
 
 namespace parorch {
@@ -48,8 +49,12 @@ void ParameterStore::allocate(Bucket bucket) {
   state.shard.window = {owners.index * share, (owners.index + 1) * share};
   // Returns the shard, which is part of `whole` unless the stage keeps only the shard.
   const auto keep = [&](MemoryKind kind, DType type, bool only_shard, Tensor& whole) {
-    if (only_shard) return builder_.persistent(kind, type, share);
-    whole = builder_.persistent(kind, type, bucket.count);
+    const std::int64_t count = only_shard ? share : bucket.count;
+    const bool leaves = kind == MemoryKind::gradients && config_.offload != Offload::none;
+    const Tensor kept =
+        leaves ? builder_.temporary(type, count, kind) : builder_.persistent(kind, type, count);
+    if (only_shard) return kept;
+    whole = kept;
     return cut_out(whole, state.shard.window);
   };
   state.shard.weight = keep(MemoryKind::weights, config_.dtype, stage_ >= 3, state.weights);
@@ -101,7 +106,7 @@ Tensor ParameterStore::weight(Role role, int layer) const {
 Gradient ParameterStore::gradient(Role role, int layer) {
   const auto [bucket, entry] = places_.at({layer, role});
   State& state = states_[bucket];
-  if (!state.grads) open_gradients(state);
+  if (std::ranges::count(state.written, true) == 0) open_gradients(state);
   const bool accumulate = state.written[entry];
   state.written[entry] = true;
   return {cut_out(state.grads, state.bucket.entries[entry]), accumulate};
@@ -115,7 +120,7 @@ void ParameterStore::multiply_into_gradient(op::Matmul product, Role role, int l
   // Outside the blocks, a gradient has several contributions a microbatch.
   const bool final = layer != kNoLayer && mesh_.data.size == 1 &&
                      states_[bucket].microbatches + 1 == config_.microbatches();
-  if (!final || config_.clip > 0) {
+  if (!final || config_.clip > 0 || config_.offload != Offload::none) {
     builder_.emit(product, Stream::gradient);
     return;
   }
@@ -124,7 +129,9 @@ void ParameterStore::multiply_into_gradient(op::Matmul product, Role role, int l
 }
 
 void ParameterStore::open_gradients(State& state) {
-  state.grads = builder_.temporary(config_.grad_dtype, state.bucket.count, MemoryKind::buffers);
+  if (!state.grads)
+    state.grads = builder_.temporary(config_.grad_dtype, state.bucket.count, MemoryKind::buffers);
+  if (builder_.program().buffers[state.grads.buffer].persistent) return;
   const std::vector<Bucket::Entry>& entries = state.bucket.entries;
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const Range padding{entries[i].offset + entries[i].parameter.count,

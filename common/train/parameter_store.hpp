@@ -6,7 +6,9 @@
 //   2      whole; gathered once a step    a shard; reduce-scattered after every microbatch
 //   3      a shard; gathered for each use a shard; reduce-scattered after every microbatch
 //
-// Gathers run one bucket ahead of the computation, and reductions one bucket behind it.
+// Gathers run one bucket ahead of the computation, and reductions one bucket behind it. With
+// offload, a gradient is on the device only from its first contribution until the optimizer has
+// taken it.
 #pragma once
 
 #include <map>

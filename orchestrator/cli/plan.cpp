@@ -7,6 +7,7 @@
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
 #include "common/base/text.hpp"
+#include "common/config/values.hpp"
 #include "common/plan/fit.hpp"
 #include "common/plan/layouts.hpp"
 #include "orchestrator/cli/command.hpp"
@@ -26,6 +27,14 @@ Hardware hardware_to_plan_for(Session& session, const Arguments& arguments) {
   }
   throw InputError(fmt::format("plan needs --hardware: one of {}, or a file from parorch probe",
                                joined(built_in_hardware_names())));
+}
+
+std::int64_t host_memory_given(const Arguments& arguments) {
+  try {
+    return read_bytes(arguments.text("--host-memory"));
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("--host-memory {}", error.what()));
+  }
 }
 
 /// The given keys, and those that follow from the hardware.
@@ -66,6 +75,13 @@ std::string table_of(std::span<const PlannedLayout> plan) {
   std::vector<std::vector<std::string>> rows = {{"layout", "micro", "with", "fits", "GB", "weights",
                                                  "grads", "optim", "activ", "buffers", "step ms",
                                                  "exposed", "bubble"}};
+  // With offload, the host's two columns take the place of the two that matter least.
+  constexpr std::size_t kBuffersColumn = 9;
+  const bool offloads = plan.front().config.offload != Offload::none;
+  if (offloads) {
+    rows[0][kBuffersColumn] = "host GB";
+    rows[0].back() = "offload";
+  }
   for (const auto& [config, prediction] : plan) {
     std::vector<std::string> with;
     if (config.recompute == Recompute::full) with.emplace_back("recompute");
@@ -79,24 +95,49 @@ std::string table_of(std::span<const PlannedLayout> plan) {
     };
     add_gb(prediction.device_bytes);
     for (const std::int64_t bytes : prediction.stages[prediction.fullest].kind_bytes) add_gb(bytes);
+    if (offloads) {
+      row.pop_back();
+      add_gb(prediction.host_bytes);
+    }
     const SimulatedStep& time = prediction.time;
-    for (const double ms : {time.step_ms, time.exposed_communication_ms, time.bubble_ms})
+    for (const double ms :
+         {time.step_ms, time.exposed_communication_ms, offloads ? time.offload_ms : time.bubble_ms})
       row.push_back(fmt::format("{:.{}f}", ms, time.step_ms < 10 ? 2 : 1));
   }
   return format_columns(rows, "lrllrrrrrrrrr");
 }
 
-std::string more_ranks_advice(const Resolved& run, const Json& fixed, const Hardware& hardware) {
+std::string more_ranks_advice(const Resolved& run, const Json& fixed, const Hardware& hardware,
+                              std::string_view but) {
   const auto fit = fit_on_more_ranks(
       run.config, run.model, fixed,
       [&](const Config& c, int groups) { return room_bytes(c, hardware, groups); });
   const char* unit = hardware.gpu ? "GPU" : "rank";
-  const std::string verdict = fmt::format("Nothing fits on {} {}{}", run.config.ranks, unit,
-                                          run.config.ranks > 1 ? "s" : "");
+  const std::string verdict = fmt::format("Nothing fits on {} {}{}{}", run.config.ranks, unit,
+                                          run.config.ranks > 1 ? "s" : "", but);
   if (!fit) return verdict + ", nor on more; hold fewer keys fixed, or lower --seq.\n";
   return fmt::format("{0}. {1} {2}s would do: plan again with --ranks {1}, where {3} fits.\n",
                      verdict, fit->config.ranks, unit, flags_of(layout_keys(fit->config)));
 }
+
+/// Empty unless the host's memory is all that a layout lacks.
+std::string host_advice(const Plan& plan, const Hardware& hardware) {
+  std::optional<std::int64_t> least_bytes;
+  for (const PlannedLayout& layout : plan) {
+    const Prediction& prediction = layout.prediction;
+    const StageMemory& memory = prediction.stages[prediction.fullest];
+    if (prediction.host_bytes > 0 &&
+        memory.arena_bytes <= room_bytes(layout.config, hardware, memory.groups))
+      least_bytes = std::min(least_bytes.value_or(prediction.host_bytes), prediction.host_bytes);
+  }
+  if (!least_bytes || !hardware.gpu) return "";
+  return fmt::format(
+      "Offload needs at least {} of host memory a GPU, and the profile has {}; if yours has more, "
+      "give --host-memory.\n",
+      format_bytes(*least_bytes), format_bytes(hardware.host_bytes));
+}
+
+bool any_fits(const Plan& plan) { return plan.front().prediction.fits; }
 
 void write_json(const std::string& path, const Json& json) {
   require_writable(std::filesystem::absolute(path).parent_path());
@@ -144,30 +185,49 @@ int plan(Session& session, const Arguments& arguments) {
   constexpr int kUsualRows = 20;
   constexpr int kMostThreads = 8;
   const auto top = static_cast<std::size_t>(arguments.count("--top", kUsualRows, 1));
-  const Hardware hardware = hardware_to_plan_for(session, arguments);
+  Hardware hardware = hardware_to_plan_for(session, arguments);
+  if (arguments.has("--host-memory")) hardware.host_bytes = host_memory_given(arguments);
   Json keys = keys_on(hardware, arguments.keys);
   const Resolved run = resolve_defaults(keys);
   const Config& base = run.config;
   keys["model"] = base.model;
   if (!base.tokens.empty()) keys["tokens"] = base.tokens;
-  const std::vector<Config> layouts = legal_layouts(base, run.model, keys);
+  std::vector<Config> layouts = legal_layouts(base, run.model, keys);
   if (layouts.empty()) {
     throw InputError("no layout has these keys: " +
                      layout_problem(base, run.model).value_or("they rule each other out"));
   }
-  const Plan all =
-      rank_layouts(layouts, run.model, hardware, most_instructions(arguments, base),
-                   std::min(kMostThreads, static_cast<int>(session.host.cores().size())));
+  const auto ranked = [&] {
+    return rank_layouts(layouts, run.model, hardware, most_instructions(arguments, base),
+                        std::min(kMostThreads, static_cast<int>(session.host.cores().size())));
+  };
+  Plan all = ranked();
+  std::string advice;
+  if (!any_fits(all) && keys.contains("offload")) {
+    advice = host_advice(all, hardware);
+    if (advice.empty()) advice = more_ranks_advice(run, keys, hardware, "");
+  } else if (!any_fits(all)) {
+    for (Config& layout : layouts) layout.offload = Offload::optimizer;
+    Plan offloaded = ranked();
+    const bool helps = any_fits(offloaded);
+    advice = more_ranks_advice(run, keys, hardware, helps ? " without offload" : "") +
+             (helps ? "" : host_advice(offloaded, hardware));
+    if (helps) all = std::move(offloaded);
+  }
   const auto fitting = std::span(all).first(
       std::ranges::count_if(all, [](const PlannedLayout& p) { return p.prediction.fits; }));
   const auto best = std::span(all).first(std::min(top, all.size()));
   const auto shown = arguments.has("--all") && !arguments.has("--top") ? std::span(all) : best;
 
   std::string text = fmt::format(
-      "{} on {} × {} ({}), global batch {}, seq {}; times are predicted\n{}", run.model.name,
+      "{} on {} × {} ({}), global batch {}, seq {}{}; times are predicted\n{}", run.model.name,
       base.ranks, hardware.name,
       format_bytes(base.memory_limit_bytes > 0 ? base.memory_limit_bytes : hardware.memory_bytes),
-      base.global_batch, base.seq, table_of(shown));
+      base.global_batch, base.seq,
+      all.front().config.offload == Offload::none
+          ? ""
+          : ", offload " + plain_text(Json(all.front().config)["offload"]),
+      table_of(shown));
   text +=
       fmt::format("{} legal layouts: {} simulated, {} of those fit{}.\n", layouts.size(),
                   all.size() < layouts.size() ? fmt::format("the {} most promising", all.size())
@@ -175,9 +235,8 @@ int plan(Session& session, const Arguments& arguments) {
                   fitting.size(), shown.size() < layouts.size() ? "; --all lists every one" : "");
   for (const auto& [figures, source] : hardware.sources)
     text += fmt::format("  {}: {}\n", figures, source);
-  if (fitting.empty()) {
-    text += more_ranks_advice(run, keys, hardware);
-  } else {
+  text += advice;
+  if (!fitting.empty()) {
     text += write_files(arguments, keys, fitting);
     keys.update(layout_keys(fitting.front().config));
     text += fmt::format("Fastest: parorch run {}\n", flags_of(keys));
@@ -199,6 +258,7 @@ Command plan_command() {
           "parorch plan --model 6.7B --ranks 4 --hardware A40",
           {{"--hardware", "NAME|FILE",
             joined(built_in_hardware_names()) + ", or a file from parorch probe [this GPU's]"},
+           {"--host-memory", "SIZE", "The host's memory for each GPU, for offload [the profile's]"},
            {"--top", "K", "Only the best K layouts [20 in the table, 5 with --emit]"},
            {"--all", "", "Simulate and list every layout, however long it takes"},
            {"--emit", "FILE", "Write a sweep file of the best layouts"},

@@ -69,6 +69,25 @@ void fit_rates(Hardware& hardware) {
   hardware.matrix_efficiency = hardware.memory_efficiency = 1;
 }
 
+void fit_host(Hardware& hardware, const TimedStep& step) {
+  double update_bytes = 0;
+  double update_ms = 0;
+  double copy_bytes = 0;
+  double copy_ms = 0;
+  for (std::size_t i = 0; i < step.ms.size(); ++i) {
+    const Op& operation = step.program.step[i].op;
+    if (const auto* update = std::get_if<op::HostAdamW>(&operation)) {
+      update_bytes += static_cast<double>(update->traffic_bytes());
+      update_ms += step.ms[i];
+    } else if (const auto* copy = std::get_if<op::Copy>(&operation)) {
+      copy_bytes += static_cast<double>(copy->to.bytes());
+      copy_ms += step.ms[i];
+    }
+  }
+  hardware.host_gb_per_s = update_bytes / update_ms / 1e6;
+  hardware.link_gb_per_s = copy_bytes / copy_ms / 1e6;
+}
+
 Wire fit_wire(std::span<const TimedStep> ranks, Exchange exchange, double latency_us) {
   const auto times = transfer_times(ranks, exchange);
   const auto& [small, small_times] = times.begin()->second;

@@ -21,4 +21,7 @@ void fit_rates(Hardware& hardware);
 /// waited least. Transfers of a single size keep `latency_us`.
 Wire fit_wire(std::span<const TimedStep> ranks, Exchange exchange, double latency_us);
 
+/// Sets the host's two rates, from a step with `offload` optimizer.
+void fit_host(Hardware& hardware, const TimedStep& step);
+
 }  // namespace parorch

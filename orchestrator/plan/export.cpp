@@ -26,6 +26,19 @@ Json deepspeed_config(const Config& config) {
                       {"betas", {op::AdamW::kBeta1, op::AdamW::kBeta2}},
                       {"eps", op::AdamW::kEps},
                       {"weight_decay", config.weight_decay}};
+  Json zero = {{"stage", stage}, {"overlap_comm", config.overlap}};
+  if (config.offload != Offload::none) {
+    zero["stage"] = std::max(stage, 1);  // DeepSpeed offloads only under ZeRO.
+    zero["offload_optimizer"] = {{"device", "cpu"}, {"pin_memory", config.pin_memory}};
+  }
+  if (config.offload == Offload::zenflow) {
+    zero["zenflow"] = {{"topk_ratio", config.topk_ratio},
+                       {"select_strategy", "step"},
+                       {"select_interval", config.select_interval},
+                       {"update_interval", config.update_interval},
+                       {"full_warm_up_rounds", config.full_warm_up_rounds},
+                       {"overlap_step", config.overlap_step}};
+  }
   return {
       {"train_batch_size", config.global_batch},
       {"train_micro_batch_size_per_gpu", config.micro_batch},
@@ -34,7 +47,7 @@ Json deepspeed_config(const Config& config) {
       {"bf16", {{"enabled", bf16}}},
       {"data_types", {{"grad_accum_dtype", config.grad_dtype == DType::bf16 ? "bf16" : "fp32"}}},
       {"optimizer", {{"type", "AdamW"}, {"params", adamw}}},
-      {"zero_optimization", {{"stage", stage}, {"overlap_comm", config.overlap}}}};
+      {"zero_optimization", zero}};
 }
 
 }  // namespace parorch

@@ -63,6 +63,10 @@ constexpr Shape kGpuMessageShape = {kGpt, 2048, 128, 2, 256, 16, 512, 4};
 constexpr Shape kCpuWireShape = {kGpt, 64, 16, 8, 60000, 1, 4, 1};
 constexpr Shape kCpuMessageShape = {kGpt, 64, 64, 2, 64, 256, 8, 8};
 
+/// Their state is several times any cache, and most of it in one bucket.
+constexpr Shape kGpuHostShape = {kGpt, 1024, 64, 2, 128000, 1, 64, 1};
+constexpr Shape kCpuHostShape = {kGpt, 128, 64, 1, 100000, 1, 4, 1};
+
 ModelSpec model_of(const Shape& shape) {
   const bool llama = shape.family == kLlama;
   const int heads = shape.width / shape.head_dim;
@@ -121,6 +125,7 @@ class Probe {
     }
     if (shapes == 0) throw std::runtime_error("too little memory is free for any of the models");
     fit_rates(hardware_);
+    measure_host();
     if (hardware_.gpu && grouped_bytes_ > 0)
       hardware_.communicator_bytes = std::max<std::int64_t>(0, grouped_bytes_ - alone_bytes_);
     hardware_.library_bytes = alone_bytes_;
@@ -162,7 +167,8 @@ class Probe {
       hardware_.inside_node.fill({.latency_us = 50, .gb_per_s = 2});
       hardware_.between_nodes.fill({.latency_us = 100, .gb_per_s = 1});
       hardware_.sources = {{"inside_node", "assumed: TCP on the loopback interface"},
-                           {"between_nodes", "assumed: 80% of 10 Gbit/s"}};
+                           {"between_nodes", "assumed: 80% of 10 Gbit/s"},
+                           {"host", "assumed"}};
     }
     hardware_.name = hardware_.device + " (probed)";
     hardware_.timed_dtype = place_.dtype;
@@ -228,6 +234,17 @@ class Probe {
     hardware_.overlap_gain_us =
         std::clamp((serial_ms - overlapped.step_ms) * 1e3 / beside, 0.0, hardware_.launch_us);
     alone_bytes_ = std::max(alone_bytes_, overlapped.library_bytes);
+  }
+
+  /// On all of a node's ranks at once, since they share its memory's bandwidth.
+  void measure_host() {
+    const int ranks = ranks_per_node(place_);
+    hardware_.host_bytes = host_memory_bytes() / ranks;
+    const Run offloaded = run(hardware_.gpu ? kGpuHostShape : kCpuHostShape,
+                              {{"ranks", ranks}, {"offload", "optimizer"}});
+    if (offloaded.ranks.empty()) return;
+    fit_host(hardware_, offloaded.ranks.front());
+    hardware_.sources["host"] = fmt::format("probed on {} threads a rank", place_.threads);
   }
 
   Fabric measure_fabric(int ranks, int nodes) {

@@ -34,6 +34,8 @@ bool has_status(const Json& record, Status status) {
 
 bool is_comm_record(const Json& record) { return field(record, "collective").is_string(); }
 
+bool is_approximate(const Json& record) { return field(record, "config.offload") == "zenflow"; }
+
 std::string machine_kind(const Json& record) {
   return machine_name(record) + "\n" + text_field(record, "machine.kind");
 }

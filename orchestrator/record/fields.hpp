@@ -28,6 +28,9 @@ bool has_status(const Json& record, Status status);
 /// Whether it is from `parorch comm`, and so of no training step.
 bool is_comm_record(const Json& record);
 
+/// Whether its optimizer changes the mathematics, so that it is not to be ranked with exact ones.
+bool is_approximate(const Json& record);
+
 /// Equal for records from machines with equal hardware and software.
 std::string machine_kind(const Json& record);
 

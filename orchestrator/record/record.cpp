@@ -11,6 +11,7 @@
 #include "common/base/text.hpp"
 #include "orchestrator/record/fields.hpp"
 #include "orchestrator/record/mfu.hpp"
+#include "orchestrator/record/windows.hpp"
 
 namespace parorch {
 namespace {
@@ -114,7 +115,8 @@ void add_figures(Json& record, const GroupOutcome& group, bool outside) {
     }
     for (const auto& item : rank.figures.items()) {
       if (!placed.insert(item.key()).second) continue;
-      const bool own_field = item.key() == "breakdown" || item.key() == "telemetry";
+      const bool own_field =
+          item.key() == "breakdown" || item.key() == "telemetry" || item.key() == "offload";
       (own_field && !outside ? record : record["figures"])[item.key()] = by_rank(group, item.key());
     }
   }
@@ -220,6 +222,8 @@ Json blank_record(const Resolved& run, const Json& machine, const Json& timing) 
                            "attention",
                            "breakdown",
                            "telemetry",
+                           "offload",
+                           "zenflow",
                            "notes",
                            "figures",
                            "config",
@@ -273,7 +277,10 @@ void complete_record(Json& record, const Resolved& run, const std::vector<Round>
     samples = said.get<double>();
     record["batch_size"] = ceil_div(said, run.config.ranks);
   }
-  add_speed(record, rounds, run.config.warmup, samples);
+  const bool windowed = run.config.offload == Offload::zenflow;
+  add_speed(record, rounds, run.config.warmup, samples,
+            windowed ? window_means(run.config) : nullptr);
+  if (windowed) add_window_times(record, rounds, run.config);
   add_rates(record, run);
   if (const auto warning = noise_warning(record)) record["notes"].push_back(*warning);
   const auto steps = group_steps(group);

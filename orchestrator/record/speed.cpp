@@ -119,12 +119,17 @@ std::optional<double> joint_steps_per_s(const std::vector<GroupOutcome>& copies,
 }
 
 void add_speed(Json& record, const std::vector<Round>& rounds, int warmup,
-               std::optional<double> samples_per_step) {
+               std::optional<double> samples_per_step, const Sampler& sampler) {
   std::vector<double> all_ms;
   std::vector<double> rates;
   for (const Round& round : rounds) {
     std::vector<double> times;
-    for (const GroupOutcome& copy : round.copies) add_timed_ms(copy, warmup, times);
+    for (const GroupOutcome& copy : round.copies) {
+      std::vector<double> own;
+      add_timed_ms(copy, warmup, own);
+      if (sampler) own = sampler(own);
+      times.insert(times.end(), own.begin(), own.end());
+    }
     if (times.empty()) return;
     rates.push_back(samples_per_step.value_or(0) * 1e3 / median(times));
     all_ms.insert(all_ms.end(), times.begin(), times.end());

@@ -1,6 +1,7 @@
 // From the steps that ranks reported to a record's figures of speed.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <vector>
@@ -29,10 +30,13 @@ double median_step_ms(const GroupOutcome& group, int warmup);
 /// that was too short a time to tell, from the first one's start to the last one's end.
 std::optional<double> joint_steps_per_s(const std::vector<GroupOutcome>& copies, int warmup);
 
+/// Turns the times of a group's timed steps into the samples of `step_ms`.
+using Sampler = std::function<std::vector<double>(const std::vector<double>& step_ms)>;
+
 /// Sets `step_ms`, and with `samples_per_step` also `throughput_samples_per_sec`, `repeats` and,
 /// for several copies, `concurrency`. Leaves what cannot be known as it is.
 void add_speed(Json& record, const std::vector<Round>& rounds, int warmup,
-               std::optional<double> samples_per_step);
+               std::optional<double> samples_per_step, const Sampler& sampler = {});
 
 /// A note for a record whose measured steps vary too much to rank it by.
 std::optional<std::string> noise_warning(const Json& record);

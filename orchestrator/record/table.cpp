@@ -54,13 +54,19 @@ double global_batch(const Json& record) {
                 number_field(record, "num_gpus").value_or(0));
 }
 
-/// Over fresh groups and over copies, where there were several.
+/// Over fresh groups, kinds of step and copies, where there were several.
 std::string details(const Json& record) {
   Row parts;
   if (const std::size_t count = field(record, "repeats.samples").size(); count > 1) {
     parts.push_back(fmt::format("best of {} {}, spread {}", count,
                                 figure(number_field(record, "repeats.best")),
                                 percent(number_field(record, "repeats.spread"))));
+  }
+  if (const auto stall_ms = number_field(record, "zenflow.stall_ms")) {
+    parts.push_back(fmt::format("accumulation steps {} ms, update steps {} ms, stall {} ms",
+                                figure(number_field(record, "zenflow.accumulate_ms")),
+                                figure(number_field(record, "zenflow.update_ms")),
+                                figure(stall_ms)));
   }
   if (const auto ratio = number_field(record, "concurrency.ratio")) {
     parts.push_back(fmt::format(
@@ -78,6 +84,7 @@ std::string heading(const Json& record) {
   if (!field(record, "seq_len").is_null()) parts.push_back("seq " + text_field(record, "seq_len"));
   if (const std::string timing = text_field(record, "timing"); !timing.empty())
     parts.push_back("timing " + timing);
+  if (is_approximate(record)) parts.emplace_back("ZenFlow (not exact AdamW)");
   return joined(parts);
 }
 
@@ -89,8 +96,8 @@ std::vector<Block> blocks_of(const Records& records) {
     for (const Json& record : records) {
       if (is_comm_record(record) || has_status(record, Status::invalid) != invalid) continue;
       const std::string work =
-          fmt::format("{} {} {} {}", model(record), text_field(record, "config.model"),
-                      global_batch(record), text_field(record, "seq_len"));
+          fmt::format("{} {} {} {} {}", model(record), text_field(record, "config.model"),
+                      global_batch(record), text_field(record, "seq_len"), is_approximate(record));
       const std::string key =
           invalid ? work : work + machine_kind(record) + text_field(record, "timing");
       const std::size_t place = places.emplace(key, blocks.size()).first->second;

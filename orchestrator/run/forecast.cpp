@@ -18,6 +18,10 @@ void make_projected(RunTask& task) {
   if (!task.command.empty() || config.fault || config.copies > 1 || !task.trace.empty()) {
     throw InputError("--project needs the built-in worker, and no fault, copies or --trace");
   }
+  if (config.offload == Offload::zenflow) {
+    throw InputError(
+        "--project times one step, and ZenFlow's steps differ; parorch plan predicts it");
+  }
   if (!task.hardware) {
     throw InputError(fmt::format(
         "--project takes communication times from a hardware profile, and none is built in for "

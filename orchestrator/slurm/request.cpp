@@ -23,12 +23,14 @@ std::int64_t host_bytes_per_rank(const RunTask& task) {
         task.run.given.contains("model") ? parameter_count(task.run.model) : 0;
     return 4 * kGb + parameters * (on_gpu ? 4 : 20);
   }
-  if (on_gpu) return 4 * kGb;  // CUDA's, cuDNN's and NCCL's own.
-  std::int64_t arena = 0;
+  const std::int64_t library_bytes = on_gpu ? 4 * kGb : kGb / 2;  // CUDA, cuDNN and NCCL, or Gloo.
+  if (on_gpu && config.offload == Offload::none) return library_bytes;
+  std::int64_t bytes = 0;
   for (int rank = 0; rank < config.ranks; rank += config.tp) {
-    arena = std::max(arena, plan_memory(build_step(config, task.run.model, rank)).arena_bytes);
+    const MemoryPlan plan = plan_memory(build_step(config, task.run.model, rank));
+    bytes = std::max(bytes, plan.host_bytes + (on_gpu ? 0 : plan.arena_bytes));
   }
-  return arena + arena / 10 + kGb / 2;
+  return bytes + bytes / 10 + library_bytes;
 }
 
 }  // namespace
@@ -38,8 +40,11 @@ SlurmRequest request_for(const RunTask& task, int retries) {
   const bool on_gpu = config.backend == BackendKind::cuda;
   const int processes = ranks_per_node(config) * config.copies;
   // A GPU rank has NCCL's proxy thread busy beside its own.
+  // An offloaded optimizer needs about this many to draw a GPU's share of the memory's bandwidth.
+  constexpr int kOffloadCores = 8;
+  const int usual_threads = on_gpu && config.offload != Offload::none ? kOffloadCores : 1;
   const int cores_each =
-      std::max(on_gpu ? 2 : 1, task.run.given.contains("threads") ? config.threads : 1);
+      std::max(on_gpu ? 2 : 1, task.run.given.contains("threads") ? config.threads : usual_threads);
   const double groups = 1.0 * config.repeat * (config.copies > 1 ? 2 : 1) * (retries + 1);
   return {config.nodes, on_gpu ? ranks_per_node(config) : 0, processes * cores_each,
           processes * host_bytes_per_rank(task), groups * config.timeout_s};

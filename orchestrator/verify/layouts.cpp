@@ -85,6 +85,13 @@ Resolved on_one_rank(const Config& config, DType dtype, const Site& site) {
         "seed", "tokens", "timeout", "stall_timeout", "env"}) {
     keys[name] = all.at(name);
   }
+  // Plain offload must give what no offload does; ZenFlow can only be compared with itself.
+  if (config.offload == Offload::zenflow) {
+    for (const char* name : {"offload", "topk_ratio", "update_interval", "select_interval",
+                             "full_warm_up_rounds", "overlap_step"}) {
+      keys[name] = all.at(name);
+    }
+  }
   return resolve_config(keys, site);
 }
 
@@ -92,7 +99,7 @@ std::string name_of(const Resolved& run) {
   const Json all = run.config;
   std::string name = fmt::format("{} {}", strategy_label(run.config), plain_text(all["dtype"]));
   for (const char* key :
-       {"micro_batch", "sequence_parallel", "virtual_stages", "recompute", "clip"}) {
+       {"micro_batch", "sequence_parallel", "virtual_stages", "recompute", "clip", "offload"}) {
     if (run.given.contains(key)) name += fmt::format(" {}={}", key, plain_text(all[key]));
   }
   return name;

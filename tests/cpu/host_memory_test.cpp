@@ -1,4 +1,4 @@
-#include "worker/cpu/host_memory.hpp"
+#include "worker/host/host_memory.hpp"
 
 #include <doctest/doctest.h>
 
@@ -15,7 +15,7 @@ struct Machine {
     std::filesystem::create_directories((root.path() / name).parent_path());
     write_text(root / name, text);
   }
-  [[nodiscard]] cpu::HostMemory memory() const { return cpu::host_memory(root.path()); }
+  [[nodiscard]] HostMemory memory() const { return host_memory(root.path()); }
 
   TempDir root;
 };

@@ -87,7 +87,7 @@ TEST_CASE("the winner's command line and the emitted sweep run, and carry their 
 TEST_CASE("plan says how many GPUs would do, and writes DeepSpeed's config") {
   const TempDir dir;
   const std::string keys = "plan --model 6.7B --hardware a40 --deepspeed " + dir / "ds.json";
-  const Finished one = cli(keys + " --ranks 1");
+  const Finished one = cli(keys + " --ranks 1 --offload none");
   CHECK(one.exit_code == 1);
   CHECK(says(one.out, "Nothing fits on 1 GPU. 4 GPUs would do"));
   CHECK(!std::filesystem::exists(dir / "ds.json"));
@@ -98,6 +98,41 @@ TEST_CASE("plan says how many GPUs would do, and writes DeepSpeed's config") {
   CHECK(config["train_batch_size"] == 16);
   CHECK(config["train_micro_batch_size_per_gpu"] == 2);
   CHECK(config["gradient_accumulation_steps"] == 2);
+}
+
+TEST_CASE("plan offers offload when nothing else fits, and counts the host's memory and time") {
+  const TempDir dir;
+  const std::string keys = "plan --model 6.7B --ranks 1 --micro-batch 4 --hardware A40 --json";
+  const Finished offered = cli(keys + " --deepspeed " + dir / "ds.json");
+  CHECK(says(offered.err, "Nothing fits on 1 GPU without offload"));
+  CHECK(says(offered.err, "--offload optimizer"));
+  const Json plain = offered.json()[0];
+  CHECK(plain["fits"] == true);
+  // 14 bytes a parameter; and 30 of traffic at the profile's 40 GB/s.
+  CHECK(plain["host_gb"].get<double>() == doctest::Approx(14 * 6.65).epsilon(0.01));
+  CHECK(plain["step_ms"].get<double>() == doctest::Approx(30 * 6650 / 40.0).epsilon(0.1));
+  CHECK(plain["offload_ms"] > plain["step_ms"].get<double>() / 2);
+  CHECK(Json::parse(read_text(dir / "ds.json"))["zero_optimization"].contains("offload_optimizer"));
+
+  const Finished small = cli(keys + " --host-memory 64GB");
+  CHECK(small.json()[0]["fits"] == false);
+  CHECK(says(small.err, "Offload needs at least 93."));
+
+  const double waiting_ms = cli(keys + " --offload zenflow").json()[0]["step_ms"];
+  const double late_ms = cli(keys + " --offload zenflow --overlap-step").json()[0]["step_ms"];
+  CHECK(waiting_ms < plain["step_ms"].get<double>() / 2);
+  CHECK(late_ms < waiting_ms);
+  CHECK(late_ms == doctest::Approx(30 * 6650 / 40.0 / 4).epsilon(0.02));
+}
+
+TEST_CASE("a profile from before offload still opens, and says what it assumes") {
+  const CpuProfile profile;
+  Json json = Json::parse(read_text(profile.file));
+  json.erase("host");
+  write_text(profile.file, json.dump());
+  const Finished plan = cli("plan --model tiny --ranks 1 --offload optimizer" + profile.flag);
+  CHECK(plan.exit_code == 0);
+  CHECK(says(plan.out, "host: assumed"));
 }
 
 TEST_CASE("bad input to the planning commands names its remedy") {
@@ -116,6 +151,9 @@ TEST_CASE("bad input to the planning commands names its remedy") {
            {"plan --ranks 2 --hardware sweeps/full.json", "no hardware profile"},
            {"plan --ranks 2 --hardware " + profile / "zero.json", "memory/gb_per_s must be"},
            {"plan --ranks 2 --hardware " + profile / "newer.json", "probe again"},
+           {"plan --ranks 1 --hardware A40 --host-memory lots", "--host-memory"},
+           {"run --offload zenflow --select-interval 7" + out, "select_interval 8"},
+           {"run --topk-ratio 10" + out, "from 0 to 1"},
            {"probe --seq 64", "takes no seq"},
            {"run --project" + out, "parorch probe"},
            {"run --hardware A40" + out, "a profile of a GPU"},

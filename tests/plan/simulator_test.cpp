@@ -147,7 +147,7 @@ TEST_CASE("each built-in profile knows its device, and says where its figures ar
   for (const std::string& name : built_in_hardware_names()) {
     const Hardware hardware = load_hardware(name);
     CHECK(hardware.name == name);
-    CHECK(hardware.sources.size() == 4);
+    CHECK(hardware.sources.size() == 5);
     CHECK(hardware_of_device("NVIDIA " + hardware.device).value_or(Hardware()).name == name);
   }
   CHECK(built_in_hardware_names().size() == 6);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "common/program/memory_plan.hpp"
+#include "common/train/occasions.hpp"
 #include "tests/program/layouts.hpp"
 
 namespace parorch::test {
@@ -54,7 +55,7 @@ std::string find_hazard(const Program& program, const MemoryPlan& plan) {
   std::vector<int> last_use(program.buffers.size());
   for (const Touch& touch : touches) last_use[touch.buffer] = touch.instruction;
   for (auto late = touches.begin(); late != touches.end(); ++late) {
-    if (late->bytes.end > plan.arena_bytes) return "outside the arena";
+    if (late->bytes.end > plan.arena_bytes + plan.host_bytes) return "outside the arena";
     for (auto early = touches.begin(); early != late; ++early) {
       if (early->bytes.end <= late->bytes.begin || late->bytes.end <= early->bytes.begin) continue;
       const bool clobbers =
@@ -74,6 +75,14 @@ std::string find_hazard(const Program& program, const MemoryPlan& plan) {
   return joined ? "" : "a stream is left running";
 }
 
+/// The step as it runs on those occasions.
+Program on_occasions(Program program, Occasions occasions) {
+  for (Instruction& instruction : program.step) {
+    if (!instruction.runs_on(occasions)) instruction = {op::Join{}, instruction.stream};
+  }
+  return program;
+}
+
 TEST_CASE("no two instructions race for memory, and no live buffer is reused") {
   std::mt19937 random(2);
   for (int i = 0; i < 150; ++i) {
@@ -81,7 +90,9 @@ TEST_CASE("no two instructions race for memory, and no live buffer is reused") {
     const auto rank = static_cast<int>(random() % layout.config.ranks);
     const Program program = build_step(layout.config, layout.model, rank);
     INFO(layout.name(), " rank ", rank);
-    REQUIRE(find_hazard(program, plan_memory(program)) == "");
+    const MemoryPlan plan = plan_memory(program);
+    for (int step = 0; step < (steps_are_alike(program) ? 1 : 4); ++step)
+      REQUIRE(find_hazard(on_occasions(program, occasions_of(layout.config, step)), plan) == "");
   }
 }
 
@@ -129,6 +140,32 @@ TEST_CASE("each data-parallel collective but the first and last has computation 
       for (std::size_t c = 1; c + 1 < collectives.size(); ++c) {
         INFO(layout.name(), ": ", describe(step[collectives[c]]));
         CHECK(has_cover(step, ordered, collectives[c]));
+      }
+    }
+  }
+}
+
+TEST_CASE("without clipping, the device waits for the host only when a step ends") {
+  for (const Offload offload : {Offload::optimizer, Offload::zenflow}) {
+    for (const bool late : {false, true}) {
+      Layout layout = small_layout(Strategy::zero2, 2, 1, 1, 1);
+      layout.model.layers = 4;
+      layout.config.offload = offload;
+      layout.config.overlap_step = late;
+      layout.config.select_interval = 8;
+      layout.config.full_warm_up_rounds = 1;
+      const auto step =
+          on_occasions(build_step(layout.config, layout.model, 0), kClosesWindow).step;
+      const auto ordered = ordering_of(step);
+      const auto first = std::ranges::find_if(step, [](const Instruction& i) {
+        return i.stream == Stream::host && is_offloaded(i.op);
+      });
+      REQUIRE(first != step.end());
+      for (int i = 0; i < std::ssize(step); ++i) {
+        if (step[i].stream >= Stream::download || std::holds_alternative<op::Join>(step[i].op))
+          continue;
+        INFO(describe(step[i]));
+        CHECK(ordered[i][first - step.begin()] == 0);
       }
     }
   }

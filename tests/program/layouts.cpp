@@ -76,6 +76,13 @@ Layout random_layout(std::mt19937& random) {
   layout.model.layers += upto(4) - 1;
   layout.model.family = coin() ? Family::llama : Family::gpt2;
   layout.model.tied = coin();
+  if (coin()) config.offload = coin() ? Offload::optimizer : Offload::zenflow;
+  config.pin_memory = coin();
+  config.overlap_step = coin();
+  config.update_interval = upto(3);
+  config.select_interval = coin() ? config.update_interval : 0;
+  config.full_warm_up_rounds = upto(2) - 1;
+  config.topk_ratio = 0.3;
   return layout;
 }
 

@@ -55,6 +55,22 @@ TEST_CASE("references: Llama and the other kinds of layout") {
   run_cases(cases, "cuda", kAtOnce);
 }
 
+TEST_CASE("offload") {
+  if (!has_gpu()) return;
+  std::vector<Case> cases = offload_cases();
+  for (const auto& [variant, flags] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"plain", "--ranks 1 --offload optimizer"},
+           {"plain", "--ranks 1 --offload optimizer --pin-memory=false"},
+           {"clipped", "--ranks 1 --offload optimizer --grad-dtype fp32 --graph=false"},
+           {"zenflow", "--ranks 1 --overlap=false"},
+           {"zenflow_overlap", "--ranks 1 --grad-dtype fp32"},
+           {"zenflow_everything", "--ranks 1 --pin-memory=false"},
+           {"zenflow_everything", "--ranks 4 --tp 2 --strategy zero3"}}) {
+    cases.push_back(reference_case("gpt2-tiny", variant, flags, "bf16"));
+  }
+  run_cases(cases, "cuda", kAtOnce);
+}
+
 TEST_CASE("verify") {
   if (!has_gpu()) return;
   const TempDir out;

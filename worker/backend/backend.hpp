@@ -58,6 +58,7 @@ struct MemoryPool {
 struct StepInput {
   std::vector<std::int32_t> tokens;
   op::Schedule schedule;
+  Occasions occasions = 0;
 };
 
 struct StepResult {
@@ -87,6 +88,7 @@ class Backend {
   /// Takes the arena, zeroes its persistent part, and prepares the step's operations.
   virtual void allocate(const Program& program, const MemoryPlan& plan) = 0;
 
+  /// These three take the host's tensors too, and first wait for its detached work.
   virtual void write(const Tensor& tensor, const void* host) = 0;
   virtual void read(const Tensor& tensor, void* host) = 0;
   /// Runs instructions one after another, whatever their streams, and waits for them. With part of

@@ -12,7 +12,8 @@ target_link_libraries(parorch_cpu_kernels PRIVATE ${OPENBLAS_LIBRARY} OpenMP::Op
 target_compile_options(parorch_cpu_kernels PRIVATE
   -fno-math-errno -fno-trapping-math -ffp-contract=fast)
 
-parorch_library(cpu . parorch_collective parorch_cpu_kernels ${GLOO_LIBRARY} Threads::Threads)
+parorch_library(cpu . parorch_collective parorch_cpu_kernels parorch_host_side ${GLOO_LIBRARY}
+  Threads::Threads)
 target_include_directories(parorch_cpu SYSTEM PRIVATE ${GLOO_INCLUDE_DIR})
 
 add_executable(parorch-worker-cpu main.cpp)

@@ -8,12 +8,13 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
-#include "worker/cpu/arena.hpp"
 #include "worker/cpu/communicator.hpp"
-#include "worker/cpu/host_memory.hpp"
 #include "worker/cpu/interconnect.hpp"
 #include "worker/cpu/kernels/blas.hpp"
 #include "worker/cpu/streams.hpp"
+#include "worker/host/arena.hpp"
+#include "worker/host/host_memory.hpp"
+#include "worker/host/host_side.hpp"
 
 namespace parorch::cpu {
 namespace {
@@ -64,11 +65,12 @@ class CpuBackend final : public Backend {
     arena_bytes_ = plan.arena_bytes;
     arena_ = std::make_unique<Arena>(plan.arena_bytes);
     arena_->fill(plan.persistent_bytes, [this] { ++ticks_; });
-    address_ = [&plan, base = arena_->data()](const Tensor& tensor) -> void* {
-      return base + plan.offset_of(tensor);
+    if (plan.host_bytes > 0) host_.emplace(plan, options_.threads, [this] { ++ticks_; });
+    address_ = [this, &plan](const Tensor& tensor) -> void* {
+      return plan.on_host(tensor) ? host_->address(tensor)
+                                  : arena_->data() + plan.offset_of(tensor);
     };
     turns_ = number_collectives(program.step);
-    spans_.resize(program.step.size());
     streams_ = std::make_unique<Streams>(program.step, [this](int index) {
       const Instruction& instruction = program_->step[index];
       const double start_ms = step_ms();
@@ -79,14 +81,17 @@ class CpuBackend final : public Backend {
   }
 
   void write(const Tensor& tensor, const void* host) override {
+    if (host_) host_->drain();
     std::memcpy(address_(tensor), host, tensor.bytes());
   }
 
   void read(const Tensor& tensor, void* host) override {
+    if (host_) host_->drain();
     std::memcpy(host, address_(tensor), tensor.bytes());
   }
 
   void run(std::span<const Instruction> instructions) override {
+    if (host_) host_->drain();
     for (const Instruction& instruction : instructions) {
       perform(instruction, index_in(program_->step, instruction).value_or(-1), true);
     }
@@ -97,17 +102,24 @@ class CpuBackend final : public Backend {
 
   StepResult collect() override {
     step_start_ = std::chrono::steady_clock::now();
-    if (program_->tokens) write(program_->tokens, queued_.front().tokens.data());
-    write(program_->schedule, &queued_.front().schedule);
+    const StepInput input = std::move(queued_.front());
     queued_.pop_front();
-    streams_->run_step();
-    std::array<float, 2> totals{};
-    read(program_->totals, totals.data());
+    if (const Tensor& tokens = program_->tokens)
+      std::memcpy(address_(tokens), input.tokens.data(), tokens.bytes());
+    std::memcpy(address_(program_->schedule), &input.schedule, sizeof input.schedule);
+    spans_.assign(program_->step.size(), {});
+    streams_->run_step(input.occasions);
+    const auto* totals = static_cast<const float*>(address_(program_->totals));
     return {totals[0], totals[1], step_ms()};
   }
 
-  // Reading the clock costs nothing here, so the last step's times serve as they are.
-  std::vector<Span> time_step(const StepInput& /*input*/) override { return spans_; }
+  // Reading the clock costs nothing here, so the last step's times serve where steps are alike.
+  std::vector<Span> time_step(const StepInput& input) override {
+    if (steps_are_alike(*program_)) return spans_;
+    launch(input);
+    collect();
+    return spans_;
+  }
 
   // More than any processor can address, so that it fails however the kernel overcommits.
   void exhaust_memory() override { const Arena vast(std::int64_t{1} << 60U); }
@@ -121,6 +133,7 @@ class CpuBackend final : public Backend {
     figures["device_bytes"] = std::int64_t{usage.ru_maxrss} * 1024;
     figures["attention"] = "openblas";
     figures["machine"] = {{"versions", versions()}, {"blas_core", blas_core()}};
+    if (host_) host_->report(figures);
   }
 
  private:
@@ -135,8 +148,14 @@ class CpuBackend final : public Backend {
       if (blocking) blocked_in_ = index;
       communicator_.run(instruction, index < 0 ? 0 : turns_[index], address_);
       if (blocking) blocked_in_ = -1;
+    } else if (const auto* copy = std::get_if<op::Copy>(&instruction.op)) {
+      std::memcpy(address_(copy->to), address_(copy->from), copy->to.bytes());
+    } else if (is_offloaded(instruction.op)) {
+      host_->perform(instruction.op);
     } else {
-      execute(instruction.op, address_, options_.threads);
+      // The offload streams have threads of their own, and the kernels' threads are the caller's.
+      const bool aside = instruction.stream >= Stream::download;
+      execute(instruction.op, address_, aside ? 1 : options_.threads);
     }
     ++ticks_;
   }
@@ -154,6 +173,7 @@ class CpuBackend final : public Backend {
   std::atomic<std::int64_t> ticks_ = 0;
   std::atomic<int> blocked_in_ = -1;
   std::atomic<bool> allocated_ = false;
+  std::optional<HostSide> host_;
   std::unique_ptr<Streams> streams_;
 };
 

@@ -15,10 +15,10 @@
 #include <cstring>
 #include <thread>
 
-#include "worker/cpu/arena.hpp"
 #include "worker/cpu/gloo.hpp"
 #include "worker/cpu/kernels/blas.hpp"
 #include "worker/cpu/network.hpp"
+#include "worker/host/arena.hpp"
 
 namespace parorch::cpu {
 namespace {

@@ -6,19 +6,22 @@ namespace parorch::cpu {
 namespace {
 
 constexpr std::array kCommunicating = {Stream::data, Stream::pipeline};
+constexpr std::array kThreaded = {Stream::data, Stream::pipeline, Stream::download, Stream::host,
+                                  Stream::upload};
 
 }  // namespace
 
 Streams::Streams(const std::vector<Instruction>& step, std::function<void(int)> perform)
     : step_(step), perform_(std::move(perform)) {
-  for (const Stream stream : kCommunicating) {
+  for (const Stream stream : kThreaded) {
     if (std::ranges::count(step_, stream, &Instruction::stream) == 0) continue;
     threads_.emplace_back([this, stream](const std::stop_token& stop) { serve(stop, stream); });
   }
 }
 
-void Streams::run_step() {
+void Streams::run_step(Occasions occasions) {
   Lock lock(mutex_);
+  occasions_ = occasions;
   done_.assign(step_.size(), false);
   for (int index = 0; index < std::ssize(step_); ++index) {
     const Instruction& instruction = step_[index];
@@ -28,7 +31,7 @@ void Streams::run_step() {
       continue;
     }
     // Blocked in a collective, this thread could not do work that a peer is waiting for.
-    const bool blocks = group_of(instruction.op).has_value();
+    const bool blocks = group_of(instruction.op) && instruction.runs_on(occasions);
     compute_until(lock, [&] {
       return ready(index) &&
              (!blocks || (queue(Stream::gradient).empty() && queue(Stream::update).empty()));
@@ -50,7 +53,8 @@ int Streams::waiting_in() const {
 }
 
 bool Streams::ready(int index) const {
-  return std::ranges::all_of(step_[index].after, [&](int earlier) { return done_[earlier]; });
+  return !step_[index].runs_on(occasions_) ||
+         std::ranges::all_of(step_[index].after, [&](int earlier) { return done_[earlier]; });
 }
 
 /// Does the stream's oldest instruction if it is ready, and says whether it was.
@@ -58,12 +62,14 @@ bool Streams::advance(Stream stream, Lock& lock) {
   std::deque<int>& issued = queue(stream);
   if (issued.empty() || !ready(issued.front())) return false;
   const int index = issued.front();
-  lock.unlock();
-  perform_(index);
-  lock.lock();
+  if (step_[index].runs_on(occasions_)) {
+    lock.unlock();
+    perform_(index);
+    lock.lock();
+  }
   issued.pop_front();
   done_[index] = true;
-  for (const Stream other : kCommunicating) {
+  for (const Stream other : kThreaded) {
     if (!queue(other).empty() && ready(queue(other).front()))
       wake_.at(index_of(other)).notify_one();
   }

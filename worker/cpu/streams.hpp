@@ -1,6 +1,7 @@
-// Runs a step with its streams overlapped, by the rules of Instruction. Each communication stream
-// has a thread. All computation stays on the caller's, which has the kernels' threads to itself:
-// it puts off a side stream's work until that is ready, and does it while it would otherwise wait.
+// Runs a step with its streams overlapped, by the rules of Instruction. Each stream of
+// communication or offload has a thread. All other computation stays on the caller's, which has the
+// kernels' threads to itself: it puts off a side stream's work until that is ready, and does it
+// while it would otherwise wait.
 #pragma once
 
 #include <array>
@@ -23,7 +24,7 @@ class Streams {
 
   /// Throws the first failure of any stream. Others may then be blocked for good, so the process
   /// must end without destroying this.
-  void run_step();
+  void run_step(Occasions occasions = 0);
 
   /// While the caller of run_step is idle: the oldest communication in progress. Else -1.
   [[nodiscard]] int waiting_in() const;
@@ -44,6 +45,7 @@ class Streams {
   std::array<std::condition_variable_any, kStreams> wake_;
   std::array<std::deque<int>, kStreams> queues_;  ///< Issued and not finished, oldest first.
   std::vector<bool> done_;
+  Occasions occasions_ = 0;
   bool idle_ = false;
   std::exception_ptr failure_;
   std::vector<std::jthread> threads_;

@@ -29,7 +29,7 @@ target_link_libraries(parorch_cudnn PRIVATE parorch_cuda_runtime)
 
 parorch_library(cuda_runtime runtime parorch_program CUDA::cudart_static)
 parorch_library(cuda . parorch_cuda_runtime parorch_cuda_kernels parorch_cuda_hopper parorch_cudnn
-  parorch_collective CUDA::cublasLt ${NCCL_LIBRARY} ${CMAKE_DL_LIBS} Threads::Threads)
+  parorch_collective parorch_host_side CUDA::cublasLt ${NCCL_LIBRARY} ${CMAKE_DL_LIBS} Threads::Threads)
 target_include_directories(parorch_cuda SYSTEM PUBLIC ${NCCL_INCLUDE_DIR})
 
 add_executable(parorch-worker-cuda main.cpp)

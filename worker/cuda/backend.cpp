@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <thread>
 
@@ -60,6 +61,7 @@ class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const BackendOptions& options)
       : use_graph_(options.graph),
+        threads_(options.threads),
         sharers_(select_device(options)),
         operations_(communicators_, sharers_ == 1) {}
 
@@ -96,6 +98,10 @@ class CudaBackend final : public Backend {
     expected_bytes_ = memory().context_bytes + arena_bytes_;
     arena_ = allocate_device(plan.arena_bytes);
     site_ = {arena_.get(), plan.offsets.data(), main_.get()};
+    if (plan.host_bytes > 0) {
+      operations_.use(offloading_.emplace(plan, threads_, [this] { marks_.tick(); }));
+      if (!offloading_->pinned()) use_graph_ = false;
+    }
     for (Slot& slot : slots_) slot.tokens = allocate_pinned(program.tokens.bytes());
     stamps_ = allocate_device(stamp_bytes());
     check(cudaMemsetAsync(stamps_.get(), 0, stamp_bytes(), main_.get()), "zeroing the clocks");
@@ -107,16 +113,17 @@ class CudaBackend final : public Backend {
   }
 
   void write(const Tensor& tensor, const void* host) override {
-    copy(site_.at(tensor), host, tensor.bytes());
+    copy(settled_address(tensor), host, tensor.bytes());
     check(cudaStreamSynchronize(main_.get()), "writing a tensor");
   }
 
   void read(const Tensor& tensor, void* host) override {
-    copy(host, site_.at(tensor), tensor.bytes());
+    copy(host, settled_address(tensor), tensor.bytes());
     check(cudaStreamSynchronize(main_.get()), "reading a tensor");
   }
 
   void run(std::span<const Instruction> instructions) override {
+    if (offloading_) offloading_->drain();
     runner_->issue_in_order(instructions);
     drain();
   }
@@ -124,11 +131,12 @@ class CudaBackend final : public Backend {
   void launch(const StepInput& input) override {
     // The first step runs without a graph, so that NCCL makes its remaining connections outside
     // one.
-    if (use_graph_ && launched_ > 0 && !graph_) {
+    Graph& graph = graphs_[input.occasions];
+    if (use_graph_ && launched_ > 0 && !graph) {
       drain();
-      graph_ = runner_->capture(usual_stamps());
+      graph = runner_->capture(input.occasions, usual_stamps());
     }
-    queue_step(input, graph_, usual_stamps());
+    queue_step(input, graph, usual_stamps());
   }
 
   StepResult collect() override {
@@ -139,8 +147,9 @@ class CudaBackend final : public Backend {
   }
 
   std::vector<Span> time_step(const StepInput& input) override {
-    if (usual_stamps() == nullptr) {
-      const Graph stamped = use_graph_ ? runner_->capture(stamps()) : nullptr;
+    if (usual_stamps() == nullptr || !steps_are_alike(*program_)) {
+      check(cudaMemsetAsync(stamps(), 0, stamp_bytes(), main_.get()), "zeroing the clocks");
+      const Graph stamped = use_graph_ ? runner_->capture(input.occasions, stamps()) : nullptr;
       // The second run counts: the first lines the ranks up and hides the launch, as in training.
       for (int i = 0; i < 2; ++i) queue_step(input, stamped, stamps());
       for (int i = 0; i < 2; ++i) collect();
@@ -164,6 +173,7 @@ class CudaBackend final : public Backend {
     figures["machine"] = describe_libraries(telemetry_);
     figures["telemetry"] = telemetry_.figures();
     figures["notes"] = notes();
+    if (offloading_) offloading_->report(figures);
   }
 
  private:
@@ -196,6 +206,12 @@ class CudaBackend final : public Backend {
   /// On a shared GPU, clocks in every step cost nothing beside the time slices; more steps would.
   [[nodiscard]] std::uint64_t* usual_stamps() const { return sharers_ > 1 ? stamps() : nullptr; }
 
+  void* settled_address(const Tensor& tensor) {
+    if (!offloading_) return site_.at(tensor);
+    offloading_->drain();
+    return offloading_->address(tensor, site_);
+  }
+
   void copy(void* target, const void* source, std::int64_t bytes) {
     check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, main_.get()), "copying");
   }
@@ -211,7 +227,7 @@ class CudaBackend final : public Backend {
     if (graph) {
       check(cudaGraphLaunch(graph.get(), main_.get()), "starting a step");
     } else {
-      runner_->issue(stamps);
+      runner_->issue(input.occasions, stamps);
     }
     copy(slot.scalars().totals.data(), site_.at(program_->totals), program_->totals.bytes());
     check(cudaEventRecord(slot.end.get(), main_.get()), "starting a step");
@@ -234,6 +250,7 @@ class CudaBackend final : public Backend {
   }
 
   bool use_graph_;
+  int threads_;
   int sharers_;  ///< First, since it selects the device on which the others are made.
   CudaStream main_ = make_stream(urgency_of(Stream::main));
   Event drained_ = make_event();
@@ -247,8 +264,9 @@ class CudaBackend final : public Backend {
   std::int64_t arena_bytes_ = 0;
   std::int64_t expected_bytes_ = 0;
   Site site_;
+  std::optional<Offloading> offloading_;
   std::optional<StepRunner> runner_;
-  Graph graph_;
+  std::map<Occasions, Graph> graphs_;
   std::array<Slot, 2> slots_;
   std::size_t launched_ = 0;
   std::size_t collected_ = 0;

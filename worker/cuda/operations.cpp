@@ -74,6 +74,8 @@ void Operations::issue_alone(const Instruction& instruction, const Site& site) {
       [&]<class Body>(const Body& op) {
         if constexpr (op::Communication<Body>) {
           communicators_.run(op, site);
+        } else if constexpr (op::OnHost<Body> || std::is_same_v<Body, op::Copy>) {
+          offloading_->issue(instruction.op, site);
         } else if constexpr (std::is_same_v<Body, op::Matmul>) {
           matmuls_.run(op, site, workspace(instruction.stream));
         } else if constexpr (std::is_same_v<Body, op::Zero>) {

@@ -9,6 +9,7 @@
 #include "worker/cuda/cudnn/attention.hpp"
 #include "worker/cuda/fusions.hpp"
 #include "worker/cuda/matmul.hpp"
+#include "worker/cuda/offload.hpp"
 #include "worker/cuda/runtime/handles.hpp"
 
 namespace parorch::cuda {
@@ -27,6 +28,9 @@ class Operations {
   /// both. Returns how many it queued.
   int issue(std::span<const Instruction> instructions, const Site& site);
 
+  /// For a program that has buffers on the host.
+  void use(Offloading& offloading) { offloading_ = &offloading; }
+
   /// What the libraries have been given beside the arena.
   [[nodiscard]] std::int64_t workspace_bytes() const;
   /// "cudnn" or "builtin".
@@ -39,6 +43,7 @@ class Operations {
   void issue_alone(const Instruction& instruction, const Site& site);
 
   const Communicators& communicators_;
+  Offloading* offloading_ = nullptr;
   Matmuls matmuls_;
   Fusions fusions_;
   std::array<DeviceMemory, kStreams> workspaces_;

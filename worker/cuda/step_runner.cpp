@@ -22,7 +22,7 @@ int* slots_in(const PinnedMemory& memory) {
 }  // namespace
 
 int urgency_of(Stream stream) {
-  constexpr std::array<int, kStreams> kUrgency = {2, 1, 0, 3, 3};
+  constexpr std::array<int, kStreams> kUrgency = {2, 1, 0, 3, 3, 3, 3, 3};
   return kUrgency.at(index_of(stream));
 }
 
@@ -82,7 +82,7 @@ int StepRunner::issue_first(std::span<const Instruction> instructions, cudaStrea
   return issued;
 }
 
-void StepRunner::issue(std::uint64_t* stamps) {
+void StepRunner::issue(Occasions occasions, std::uint64_t* stamps) {
   constexpr std::string_view kDoing = "ordering the streams";
   for (std::size_t index = 0; index < step_.size();) {
     const Instruction& instruction = step_[index];
@@ -92,12 +92,17 @@ void StepRunner::issue(std::uint64_t* stamps) {
       check(cudaEventRecord(fork_.get(), site_.stream), kDoing);
       check(cudaStreamWaitEvent(stream, fork_.get()), kDoing);
     }
-    for (const int earlier : waits_[index]) {
+    // An instruction that is left out still passes on the order of the communications.
+    const bool runs = instruction.runs_on(occasions);
+    for (const int earlier :
+         std::span(waits_[index]).subspan(runs ? 0 : instruction.after.size())) {
       check(cudaStreamWaitEvent(stream, ends_[earlier].get()), kDoing);
     }
-    const bool stamped = stamps != nullptr && !std::holds_alternative<op::Join>(instruction.op);
+    const bool stamped =
+        runs && stamps != nullptr && !std::holds_alternative<op::Join>(instruction.op);
     if (stamped) launch_stamp(stamps + 2 * index, stream);
-    const std::size_t next = index + issue_first(std::span(step_).subspan(index), stream);
+    const std::size_t next =
+        index + (runs ? issue_first(std::span(step_).subspan(index), stream) : 1);
     if (stamped) launch_stamp(stamps + 2 * index + 1, stream);
     for (; index < next; ++index) {
       if (ends_[index]) check(cudaEventRecord(ends_[index].get(), stream), kDoing);
@@ -105,11 +110,11 @@ void StepRunner::issue(std::uint64_t* stamps) {
   }
 }
 
-Graph StepRunner::capture(std::uint64_t* stamps) {
+Graph StepRunner::capture(Occasions occasions, std::uint64_t* stamps) {
   constexpr std::string_view kDoing = "capturing the step (--graph=false does without)";
   // Relaxed, since the libraries may load kernels and connect while they are being captured.
   check(cudaStreamBeginCapture(site_.stream, cudaStreamCaptureModeRelaxed), kDoing);
-  issue(stamps);
+  issue(occasions, stamps);
   cudaGraph_t raw = nullptr;
   check(cudaStreamEndCapture(site_.stream, &raw), kDoing);
   const Owned<cudaGraph_t, cudaGraphDestroy> captured(raw);

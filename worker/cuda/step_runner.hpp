@@ -37,8 +37,8 @@ class StepRunner {
 
   /// With `stamps`, the device's clock before and after instruction i goes to 2i and 2i + 1,
   /// unless it has no kernel of its own.
-  void issue(std::uint64_t* stamps = nullptr);
-  Graph capture(std::uint64_t* stamps = nullptr);
+  void issue(Occasions occasions, std::uint64_t* stamps);
+  Graph capture(Occasions occasions, std::uint64_t* stamps);
 
   /// On the main stream, whatever the instructions say. They need not be the step's.
   void issue_in_order(std::span<const Instruction> instructions);

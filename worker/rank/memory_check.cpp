@@ -7,6 +7,7 @@
 
 #include "common/base/text.hpp"
 #include "common/plan/fit.hpp"
+#include "worker/host/host_memory.hpp"
 
 namespace parorch {
 namespace {
@@ -43,9 +44,7 @@ std::string advice(const Rank& rank, std::int64_t room_bytes) {
   });
 }
 
-}  // namespace
-
-void check_memory(Rank& rank, const std::string& topic) {
+void check_device(Rank& rank, const std::string& topic) {
   const std::vector<Claim> claims = gather_claims(rank, topic);
   const Claim& neediest = *std::ranges::max_element(claims, {}, &Claim::arena_bytes);
   const MemoryPool& pool = neediest.pool;
@@ -89,6 +88,48 @@ void check_memory(Rank& rank, const std::string& topic) {
                   .message = fmt::format("{} ({})", message,
                                          split_by_kind(rank.plan.kind_bytes, library_bytes)),
                   .hint = hint});
+}
+
+void check_host(Rank& rank, const std::string& topic) {
+  // For a GPU's libraries; and page tables, which pinning doubles.
+  constexpr std::int64_t kLibraryBytes = 500'000'000;
+  constexpr std::int64_t kBytesForOneOfTables = 256;
+  const Config& config = rank.config;
+  const MemoryPlan& plan = rank.plan;
+  const std::int64_t beside_bytes = config.backend == BackendKind::cpu
+                                        ? plan.arena_bytes + rank.backend->memory().reserve_bytes
+                                        : kLibraryBytes;
+  const HostMemory host = host_memory();
+  const Json figures = {plan.host_bytes + plan.host_bytes / kBytesForOneOfTables + beside_bytes,
+                        host.free_bytes};
+  std::int64_t needed_bytes = 0;
+  std::int64_t free_bytes = host.free_bytes;
+  for (const Json& given : rank.peers.share_on_node(topic + " of the host", figures)) {
+    needed_bytes += given[0].get<std::int64_t>();
+    free_bytes = std::min(free_bytes, given[1].get<std::int64_t>());
+  }
+  if (needed_bytes <= free_bytes) return;
+  const bool copied = config.dp() > 1 &&
+                      (config.strategy == Strategy::zero0 || config.strategy == Strategy::megatron);
+  const int ranks = rank.seat.local_ranks;
+  rank.link.fail(
+      {.status = Status::oom,
+       .message = fmt::format(
+           "with offload, {} {} of host memory; the host{} has {} free of {}",
+           ranks > 1 ? fmt::format("this node's {} ranks need", ranks) : "the rank needs",
+           format_bytes(needed_bytes), host.cgroup ? "'s cgroup" : "", format_bytes(free_bytes),
+           format_bytes(host.total_bytes)),
+       .hint = fmt::format("{}, or spread the ranks over more nodes",
+                           copied ? "every replica keeps the whole state: add --strategy zero1"
+                                  : "free some of it, ask Slurm for more (--mem)"),
+       .shared = ranks > 1});
+}
+
+}  // namespace
+
+void check_memory(Rank& rank, const std::string& topic) {
+  check_device(rank, topic);
+  if (rank.config.offload != Offload::none) check_host(rank, topic);
 }
 
 std::string memory_hint(const Rank& rank) {

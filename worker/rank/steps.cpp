@@ -7,6 +7,7 @@
 
 #include "common/analysis/breakdown.hpp"
 #include "common/data/tokens.hpp"
+#include "common/train/occasions.hpp"
 #include "worker/rank/fault.hpp"
 #include "worker/rank/inspection.hpp"
 
@@ -67,7 +68,8 @@ void run_steps(Rank& rank) {
   Backend& backend = *rank.backend;
   const TokenSource tokens(config, rank.model.vocab);
   const auto input = [&](int step) {
-    return StepInput{tokens.batch(step, rank.program.samples), schedule_of(config, step)};
+    return StepInput{tokens.batch(step, rank.program.samples), schedule_of(config, step),
+                     occasions_of(config, step)};
   };
   const bool by_clock = config.duration_s > 0;
   int steps = config.warmup + (by_clock ? 1 : config.steps);
@@ -102,7 +104,9 @@ void run_steps(Rank& rank) {
   if (verifying) {
     rank.link.send(protocol::Report{{{protocol::kDigestsKey, digests}}});
   } else if (!config.fault) {
-    report_timeline(rank, input(steps));
+    StepInput usual = input(steps);
+    usual.occasions = usual_occasions(config);
+    report_timeline(rank, usual);
   }
 }
 

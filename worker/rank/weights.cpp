@@ -33,6 +33,7 @@ void load_weights(Rank& rank) {
   }
   if (rank.model.weight_files.empty()) {
     backend.run(rank.program.initialize);
+    backend.run(rank.program.publish);
     return;
   }
   const Checkpoint checkpoint(rank.model);
@@ -47,6 +48,7 @@ void load_weights(Rank& rank) {
       rank.heartbeat.tick();
     }
   }
+  backend.run(rank.program.publish);
 }
 
 }  // namespace parorch

@@ -15,7 +15,11 @@ namespace {
 
 Words flags_of(const Json& keys) {
   Words flags;
-  for (const auto& key : keys.items()) flags.push_back("--" + key.key() + "=" + key.value().dump());
+  for (const auto& key : keys.items()) {
+    const Json& value = key.value();
+    flags.push_back("--" + key.key() + "=" +
+                    (value.is_string() ? value.get<std::string>() : value.dump()));
+  }
   return flags;
 }
 
@@ -60,6 +64,22 @@ Case reference_case(const std::string& model, const std::string& variant, const 
             CHECK(norm < (dtype == "fp32" ? 1e-4 : 2e-2));
             return fmt::format("loss {:.1e}, norm {:.1e}", loss, norm);
           }};
+}
+
+std::vector<Case> offload_cases() {
+  const Words stages = {"--ranks 2 --strategy zero1", "--ranks 2 --strategy zero2 --micro-batch 2",
+                        "--ranks 2 --strategy zero3"};
+  std::vector<Case> cases;
+  std::size_t turn = 0;
+  for (const char* model : {"gpt2-tiny", "llama-tiny"}) {
+    for (const std::string variant :
+         {"plain", "clipped", "zenflow", "zenflow_overlap", "zenflow_everything"}) {
+      const std::string kind = variant.starts_with("zenflow") ? "" : " --offload optimizer";
+      cases.push_back(reference_case(model, variant, "--ranks 1" + kind));
+      cases.push_back(reference_case(model, variant, stages[turn++ % stages.size()] + kind));
+    }
+  }
+  return cases;
 }
 
 std::vector<Case> fault_cases(int stall_timeout_s) {

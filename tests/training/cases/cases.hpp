@@ -18,10 +18,14 @@ struct Case {
 inline const Words kMainLayouts = {"--ranks 1", "--ranks 4 --strategy zero0",
                                    "--ranks 4 --strategy zero3", "--tp 4", "--tp 2 --pp 2"};
 
-/// Trains a folder of tests/data/reference as one of the cases in its expected.json, "plain" or
-/// "clipped", and expects PyTorch's losses and gradient norms within the dtype's tolerances.
+/// Trains a folder of tests/data/reference as one of the cases in its expected.json, such as
+/// "plain" or "clipped", and expects PyTorch's losses and gradient norms within the dtype's
+/// tolerances.
 Case reference_case(const std::string& model, const std::string& variant, const std::string& flags,
                     const std::string& dtype = "fp32");
+
+/// Plain offload and ZenFlow in fp32, on one rank and under each ZeRO stage on two.
+std::vector<Case> offload_cases();
 
 /// Every kind of fault, on the first and the last of 4 ranks, under ZeRO-3 and tp 2 pp 2.
 std::vector<Case> fault_cases(int stall_timeout_s);

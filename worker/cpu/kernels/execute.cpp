@@ -11,8 +11,10 @@ void execute(const Op& operation, const Address& address, int threads) {
   });
   std::visit(
       [&]<class Body>(const Body& body) {
-        if constexpr (op::Communication<Body>) {
-          throw std::invalid_argument(std::string(Body::kName) + " is no computation");
+        if constexpr (op::Communication<Body> || op::OnHost<Body> ||
+                      std::is_same_v<Body, op::Copy>) {
+          throw std::invalid_argument(std::string(Body::kName) +
+                                      " is no computation of the device");
         } else if constexpr (!std::is_same_v<Body, op::Join>) {
           run(body, Host{address, threads});
         }

@@ -75,5 +75,11 @@ void run(const op::CrossEntropy& op, const Host& host);
 void run(const op::Initialize& op, const Host& host);
 void run(const op::SumSquares& op, const Host& host);
 void run(const op::AdamW& op, const Host& host);
+void run(const op::ScoreColumns& op, const Host& host);
+void run(const op::SelectColumns& op, const Host& host);
+void run(const op::ListColumns& op, const Host& host);
+void run(const op::CountUpdates& op, const Host& host);
+void run(const op::KeptAdamW& op, const Host& host);
+void run(const op::Accumulate& op, const Host& host);
 
 }  // namespace parorch::cpu

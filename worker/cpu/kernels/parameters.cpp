@@ -76,14 +76,13 @@ void run(const op::AdamW& op, const Host& host) {
   const op::Schedule schedule{numbers[0], numbers[1], numbers[2]};
   const float* total = host.floats(op.total_squares);
   float* squares = host.floats(op.squares);
-  const Update u{
-      .grad = host.floats(op.grad),
-      .weight = host.floats(op.weight),
-      .mean = host.floats(op.mean),
-      .square = host.floats(op.square),
-      .grad_scale = total != nullptr ? std::min(1.F, op.clip / (std::sqrt(*total) + 1e-6F)) : 1,
-      .step_size = schedule.lr * schedule.mean_correction,
-      .root_correction = std::sqrt(schedule.square_correction)};
+  const Update u{.grad = host.floats(op.grad),
+                 .weight = host.floats(op.weight),
+                 .mean = host.floats(op.mean),
+                 .square = host.floats(op.square),
+                 .grad_scale = op::clip_factor(total, op.clip),
+                 .step_size = schedule.lr * schedule.mean_correction,
+                 .root_correction = std::sqrt(schedule.square_correction)};
   host.in_chunks(op.grad.count, op::kSquaresChunk, op.grad.count, [&](Range chunk) {
     const Range part = op.decayed.within(chunk);
     const Range decayed{chunk.begin + part.begin, chunk.begin + part.end};

@@ -49,6 +49,12 @@ void launch(const op::CrossEntropy& op, const Site& site);
 void launch(const op::Initialize& op, const Site& site);
 void launch(const op::SumSquares& op, const Site& site);
 void launch(const op::AdamW& op, const Site& site);
+void launch(const op::ScoreColumns& op, const Site& site);
+void launch(const op::SelectColumns& op, const Site& site);
+void launch(const op::ListColumns& op, const Site& site);
+void launch(const op::CountUpdates& op, const Site& site);
+void launch(const op::KeptAdamW& op, const Site& site);
+void launch(const op::Accumulate& op, const Site& site);
 
 /// What is left of a product's epilogue when cuBLASLt does not do it: adds the optional bias to x
 /// in place, and writes GELU(x) to the optional `gelu`.

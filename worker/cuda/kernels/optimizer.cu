@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kThreads)
   const Chunk::Span counted = chunk.clamp(op.counted);
   const op::Schedule schedule = *schedule_in;
   const float decay = schedule.lr * op.weight_decay;
-  const float scale = total_squares ? fminf(1, op.clip / (sqrtf(*total_squares) + 1e-6F)) : 1;
+  const float scale = op::clip_factor(total_squares, op.clip);
   float sum = 0;
   for (int first = threadIdx.x * N; first < count; first += kInFlight * kThreads * N) {
     AdamRun<T, N> runs[kInFlight];

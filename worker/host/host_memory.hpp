@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 
-namespace parorch::cpu {
+namespace parorch {
 
 struct HostMemory {
   std::int64_t free_bytes = 0;  ///< Page cache counts as free, since it is given up on demand.
@@ -16,4 +16,4 @@ struct HostMemory {
 /// version 1 or 2. `root` holds /proc and /sys.
 HostMemory host_memory(const std::filesystem::path& root = "/");
 
-}  // namespace parorch::cpu
+}  // namespace parorch

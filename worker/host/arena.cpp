@@ -1,4 +1,4 @@
-#include "worker/cpu/arena.hpp"
+#include "worker/host/arena.hpp"
 
 #include <fmt/core.h>
 #include <sys/mman.h>
@@ -8,9 +8,9 @@
 
 #include "common/base/text.hpp"
 #include "worker/backend/backend.hpp"
-#include "worker/cpu/host_memory.hpp"
+#include "worker/host/host_memory.hpp"
 
-namespace parorch::cpu {
+namespace parorch {
 
 Arena::Arena(std::int64_t bytes) : bytes_(bytes) {
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -27,14 +27,18 @@ Arena::Arena(std::int64_t bytes) : bytes_(bytes) {
 
 Arena::~Arena() { munmap(data_, bytes_); }
 
+void Arena::require_rest(std::int64_t taken_bytes) const {
+  if (const std::int64_t free = host_memory().free_bytes; free < bytes_ - taken_bytes) {
+    throw OutOfMemory(fmt::format("{} more are needed, of {} in all; the host now has {} free",
+                                  format_bytes(bytes_ - taken_bytes), format_bytes(bytes_),
+                                  format_bytes(free)));
+  }
+}
+
 void Arena::fill(std::int64_t zero_bytes, const std::function<void()>& tick) {
   constexpr std::int64_t kPieceBytes = std::int64_t{64} << 20U;
   for (std::int64_t begin = 0; begin < bytes_; begin += kPieceBytes) {
-    if (const std::int64_t free = host_memory().free_bytes; free < bytes_ - begin) {
-      throw OutOfMemory(fmt::format("{} more are needed, of {} in all; the host now has {} free",
-                                    format_bytes(bytes_ - begin), format_bytes(bytes_),
-                                    format_bytes(free)));
-    }
+    require_rest(begin);
     const std::int64_t end = std::min(bytes_, begin + kPieceBytes);
     const std::int64_t middle = std::clamp(zero_bytes, begin, end);
     std::fill(data_ + begin, data_ + middle, std::byte{0});
@@ -43,4 +47,4 @@ void Arena::fill(std::int64_t zero_bytes, const std::function<void()>& tick) {
   }
 }
 
-}  // namespace parorch::cpu
+}  // namespace parorch

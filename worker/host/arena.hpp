@@ -1,11 +1,11 @@
-// A rank's one allocation of host memory.
+// One large allocation of host memory.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 
-namespace parorch::cpu {
+namespace parorch {
 
 class Arena {
  public:
@@ -20,6 +20,9 @@ class Arena {
   /// up the memory meanwhile.
   void fill(std::int64_t zero_bytes, const std::function<void()>& tick);
 
+  /// Throws OutOfMemory unless the host has room for the pages after the first `taken_bytes`.
+  void require_rest(std::int64_t taken_bytes) const;
+
   [[nodiscard]] std::byte* data() const { return data_; }
 
  private:
@@ -27,4 +30,4 @@ class Arena {
   std::byte* data_ = nullptr;
 };
 
-}  // namespace parorch::cpu
+}  // namespace parorch

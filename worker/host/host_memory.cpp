@@ -1,4 +1,4 @@
-#include "worker/cpu/host_memory.hpp"
+#include "worker/host/host_memory.hpp"
 
 #include <algorithm>
 #include <fstream>
@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace parorch::cpu {
+namespace parorch {
 namespace {
 
 namespace fs = std::filesystem;
@@ -109,4 +109,4 @@ HostMemory host_memory(const fs::path& root) {
   return memory;
 }
 
-}  // namespace parorch::cpu
+}  // namespace parorch

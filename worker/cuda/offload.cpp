@@ -1,0 +1,58 @@
+#include "worker/cuda/offload.hpp"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "common/base/text.hpp"
+
+namespace parorch::cuda {
+
+// Pinning memory of our own keeps its huge pages and its place near the optimizer's cores.
+Offloading::Offloading(const MemoryPlan& plan, int threads, std::function<void()> tick)
+    : plan_(plan), host_(plan, threads, std::move(tick)) {
+  if (plan.pinned_bytes == 0) return;
+  constexpr std::int64_t kPageBytes = 4096;
+  const cudaError_t result = cudaHostRegister(host_.data(), round_up(plan.pinned_bytes, kPageBytes),
+                                              cudaHostRegisterDefault);
+  if (result == cudaSuccess) {
+    pinned_.reset(host_.data());
+    return;
+  }
+  cudaGetLastError();
+  refusal_ = fmt::format(
+      "the driver would not pin {} of host memory ({}), so this ran as with --pin-memory=false; "
+      "check ulimit -l",
+      format_bytes(plan.pinned_bytes), cudaGetErrorString(result));
+}
+
+void* Offloading::address(const Tensor& tensor, const Site& site) const {
+  return plan_.on_host(tensor) ? host_.address(tensor) : site.at(tensor);
+}
+
+void Offloading::issue(const Op& operation, const Site& site) {
+  if (const auto* copy = std::get_if<op::Copy>(&operation)) {
+    const bool up = plan_.on_host(copy->from);
+    // The driver may read pageable memory during the call, before the stream has got this far.
+    if (up && !pinned()) check(cudaStreamSynchronize(site.stream), "waiting for the host");
+    check(cudaMemcpyAsync(address(copy->to, site), address(copy->from, site), copy->to.bytes(),
+                          up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost, site.stream),
+          "copying between the device and the host");
+    return;
+  }
+  const auto perform = [](void* data) {
+    const auto* call = static_cast<const Call*>(data);
+    call->host->perform(*call->operation);
+  };
+  Call& call = calls_.try_emplace(&operation, Call{&host_, &operation}).first->second;
+  check(cudaLaunchHostFunc(site.stream, perform, &call), "queueing the host's work");
+}
+
+void Offloading::report(Json& figures) const {
+  host_.report(figures);
+  if (refusal_.empty()) return;
+  figures["offload"]["pinned_gb"] = 0;
+  figures["notes"].push_back(refusal_);
+}
+
+}  // namespace parorch::cuda
