@@ -12,4 +12,5 @@ parorch_library(collective collective parorch_base)
 
 parorch_library(config config parorch_base)
 parorch_library(data data parorch_train)
+parorch_library(finetune finetune parorch_data)
 parorch_library(plan plan parorch_analysis parorch_config parorch_train Threads::Threads)

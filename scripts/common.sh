@@ -52,6 +52,7 @@ need_build_tools() {
   need_header CLI/CLI.hpp libcli11-dev
   need_header fmt/core.h libfmt-dev
   need_header gloo/context.h libgloo-dev
+  need_header hwloc.h libhwloc-dev
   need_header nlohmann/json.hpp nlohmann-json3-dev
   need_header spdlog/spdlog.h libspdlog-dev
   need_header yaml-cpp/yaml.h libyaml-cpp-dev
@@ -83,6 +84,13 @@ fetch_cudnn_frontend() {
     echo "pip could not fetch cuDNN's frontend headers, so attention on the GPU will be slow." >&2
   fi
   rm -rf $folder.new
+}
+
+# For the test of make_tokens.py, which skips without them.
+fetch_tokenizers() {
+  PYTHONPATH=.deps/python python3 -c 'import numpy, tokenizers' 2>/dev/null ||
+    python3 -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: \
+      --upgrade --target .deps/python numpy tokenizers || true
 }
 
 # configure [CMAKE_OPTION...]: PARORCH_CUDA=AUTO|ON|OFF in the environment is passed on.

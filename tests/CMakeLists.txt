@@ -26,6 +26,11 @@ target_link_libraries(test-faulty-worker PRIVATE parorch_cpu parorch_rank)
 add_dependencies(test-verify test-faulty-worker)
 
 parorch_tests(plan parorch_planning)
+parorch_tests(finetune parorch_training_cases parorch_finetune parorch_planning)
+parorch_tests(binding parorch_binding)
+add_test(NAME make-tokens COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/make-tokens/make_tokens_test.py)
+set_tests_properties(make-tokens PROPERTIES
+  SKIP_RETURN_CODE 77 ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/.deps/python)
 parorch_tests(comm parorch_comm)
 parorch_tests(sweep parorch_run)
 add_test(NAME soak COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/soak/soak.py

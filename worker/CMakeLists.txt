@@ -1,6 +1,6 @@
 add_subdirectory(host)
 
-parorch_library(rank rank parorch_host_side parorch_collective parorch_plan
+parorch_library(rank rank parorch_host_side parorch_collective parorch_finetune parorch_plan
   parorch_analysis parorch_config parorch_data parorch_protocol parorch_train Threads::Threads)
 
 add_subdirectory(cpu)

@@ -18,6 +18,7 @@ class TokenFile {
  public:
   explicit TokenFile(const std::string& path);
 
+  [[nodiscard]] const std::string& path() const { return file_.path(); }
   [[nodiscard]] std::int64_t size() const { return size_; }
   /// Refuses an id that is not below `vocab`.
   [[nodiscard]] std::int32_t at(std::int64_t index, int vocab) const;

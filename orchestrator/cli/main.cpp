@@ -25,6 +25,7 @@ int main(int argc, char** argv) {
             run_command(),
             sweep_command(),
             exec_command(),
+            finetune_command(),
             submit_command(),
             status_command(),
             merge_command(),

@@ -146,7 +146,7 @@ std::string overview(const std::vector<Command>& commands) {
       "Finds which way of splitting a transformer's training is fastest, and which fail.\n\n"
       "Usage: parorch COMMAND [OPTIONS]\n\n";
   for (const Command& command : commands)
-    text += fmt::format("  {:8}{}\n", command.name, command.summary);
+    text += fmt::format("  {:10}{}\n", command.name, command.summary);
   return text + "\nparorch COMMAND --help lists a command's options.\n\nExample:\n  " +
          commands.front().example + "\n";
 }

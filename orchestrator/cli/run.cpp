@@ -54,10 +54,10 @@ std::filesystem::path trace_path(const std::string& name, const Config& config) 
 }
 
 int run(Session& session, const Arguments& arguments) {
-  RunTask task = resolve_task(session, arguments.keys);
+  const Json asked = keys_with_deepspeed(session, arguments);
+  RunTask task = resolve_task(session, asked);
   if (arguments.has("--dry-run")) {
-    task = dry_run_task(task.run, arguments.keys,
-                        [&](const Json& keys) { return session.host.site(keys); });
+    task = dry_run_task(task.run, asked, [&](const Json& keys) { return session.host.site(keys); });
     if (!task.problem.empty()) throw InputError(task.problem);
   }
   if (arguments.has("--trace")) task.trace = trace_path(arguments.text("--trace"), task.run.config);
@@ -89,6 +89,7 @@ Command run_command() {
            dry_run_option(),
            hardware_option(),
            project_option(),
+           deepspeed_option(),
            {"--trace", "FILE", "Write all ranks' timelines of one step, for ui.perfetto.dev"}},
           true,
           run};

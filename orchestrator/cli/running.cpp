@@ -4,6 +4,7 @@
 
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
+#include "common/config/deepspeed.hpp"
 #include "orchestrator/host/environment.hpp"
 
 namespace parorch {
@@ -38,6 +39,22 @@ Option hardware_option() {
 
 Option project_option() {
   return {"--project", "", "Run one rank of each stage on one device, and model the communication"};
+}
+
+Option deepspeed_option() {
+  return {"--deepspeed-config,--deepspeed_config", "FILE",
+          "Take the stage, batch, optimizer and offload from a DeepSpeed JSON"};
+}
+
+Json keys_with_deepspeed(Session& session, const Arguments& arguments) {
+  if (!arguments.has("--deepspeed-config")) return arguments.keys;
+  const std::string path = arguments.text("--deepspeed-config");
+  const DeepSpeedImport found =
+      import_deepspeed(path, arguments.keys, session.host.site(arguments.keys));
+  if (!found.unused.empty())
+    session.console.notice(
+        fmt::format("not used from {}:\n  {}", path, joined(found.unused, "\n  ")));
+  return found.keys;
 }
 
 RunPolicy policy_of(const Arguments& arguments) {

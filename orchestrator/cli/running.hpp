@@ -16,6 +16,10 @@ Option jobs_option();
 Option dry_run_option();
 Option hardware_option();
 Option project_option();
+Option deepspeed_option();
+
+/// The keys that were typed, over those of --deepspeed-config. Throws InputError.
+Json keys_with_deepspeed(Session& session, const Arguments& arguments);
 
 /// From --retry, --retries and --jobs. Throws InputError.
 RunPolicy policy_of(const Arguments& arguments);

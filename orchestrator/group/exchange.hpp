@@ -35,6 +35,7 @@ class Exchange {
 
   /// Whether any rank has sent a heartbeat or a step.
   [[nodiscard]] bool reports_progress() const { return reports_progress_; }
+  RankReport& report(int rank) { return reports_.at(rank); }
   std::vector<RankReport> take_reports();
 
  private:

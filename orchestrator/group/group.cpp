@@ -88,6 +88,8 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     stop(kInterruptGraceS, kInterruptPatienceS);
   }
 
+  const RankReport& report(int rank) override { return exchange_.report(rank); }
+
  private:
   struct Node {
     std::unique_ptr<KeeperLink> link;
@@ -114,6 +116,9 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     switch (frame.kind) {
       case FrameKind::ready:
         return on_ready(index, Json::parse(frame.payload));
+      case FrameKind::bound:
+        exchange_.report(frame.channel).binding = Json::parse(frame.payload);
+        return;
       case FrameKind::out:
       case FrameKind::err:
         return on_output(node, frame);
@@ -134,7 +139,9 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
       case FrameKind::trouble:
         note_trouble(node,
                      fmt::format("cannot run ranks on {}: {}", node.host, quotable(frame.payload)),
-                     "the command and parorch must be at the same paths on every node");
+                     frame.channel == 1
+                         ? "the binding keys must suit every node; --bind auto alone always does"
+                         : "the command and parorch must be at the same paths on every node");
         return stop(0, spec_.kill_timeout_s);
       case FrameKind::done:
         node.done = true;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/protocol/messages.hpp"
+#include "orchestrator/binding/plan.hpp"
 #include "orchestrator/classify/verdict.hpp"
 
 namespace boost::asio {
@@ -17,6 +18,15 @@ class io_context;
 }
 
 namespace parorch {
+
+/// What one rank said before it ended.
+struct RankReport {
+  std::string host;
+  std::vector<protocol::Step> steps;
+  Json figures = Json::object();
+  std::vector<double> step_ends_s;  ///< When each of `steps` came in, on a clock that groups share.
+  Json binding;                     ///< A RankBinding; null if the rank was not bound.
+};
 
 struct GroupSpec {
   std::vector<std::string> command;  ///< Started `ranks` times under torchrun's contract.
@@ -34,14 +44,7 @@ struct GroupSpec {
   bool share_gpus = false;
   double kill_timeout_s = 30;  ///< A process that outlasts SIGKILL for this long is a survivor.
   double node_timeout_s = 30;  ///< A node that is silent for this long is lost.
-};
-
-/// What one rank said before it ended.
-struct RankReport {
-  std::string host;
-  std::vector<protocol::Step> steps;
-  Json figures = Json::object();
-  std::vector<double> step_ends_s;  ///< When each of `steps` came in, on a clock that groups share.
+  std::optional<BindRequest> bind;
 };
 
 struct GroupOutcome {
@@ -59,6 +62,8 @@ class RunningGroup {
   virtual ~RunningGroup() = default;
   /// Ends the group within 3 s; its outcome is `interrupted`.
   virtual void interrupt() = 0;
+  /// What a rank has said so far. Only during `on_progress`.
+  [[nodiscard]] virtual const RankReport& report(int rank) = 0;
 };
 
 /// Calls `on_done` once, from `io`, when no process of the group is left. Several groups may run at

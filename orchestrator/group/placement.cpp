@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "common/base/error.hpp"
+#include "orchestrator/binding/topology.hpp"
 #include "orchestrator/group/allocation.hpp"
 
 namespace parorch {
@@ -20,7 +21,8 @@ std::filesystem::path keeper_program() {
 Variables defaults(const GroupSpec& spec) {
   // Else a Python rank that is killed takes its last lines with it.
   Variables env = {{"PYTHONUNBUFFERED", "1"}};
-  if (spec.ranks > spec.nodes) env["OMP_NUM_THREADS"] = "1";
+  const bool own_cores = spec.bind && spec.bind->apart;
+  if (spec.ranks > spec.nodes && !own_cores) env["OMP_NUM_THREADS"] = "1";
   // Groups that share a node would clash on the fixed port of NCCL's diagnostic service.
   env["NCCL_RAS_ENABLE"] = "0";
   const Variables inherited = inherited_environment();
@@ -47,6 +49,8 @@ GroupPlacement place_group(const GroupSpec& spec) {
                             .arguments = {"--serve"},
                             .env = inherited,
                             .isolation = Isolation::session};
+  // Other nodes' cores are known only to their keepers.
+  if (spec.bind && spec.nodes == 1) plan_binding(Topology().layout(), *spec.bind);
   if (spec.nodes == 1) return {.nodes = {{.keeper = keeper, .ranks = spec.ranks}}};
 
   const std::vector<AllocatedNode> nodes = allocated_nodes(spec.nodes, inherited);
@@ -84,6 +88,7 @@ std::string launch_order(const GroupSpec& spec, const GroupPlacement& placement,
     if (spec.share_gpus) own["NCCL_HOSTID"] = fmt::format("parorch-rank-{}", rank);
     order["ranks"].push_back({{"rank", rank}, {"env", own}});
   }
+  if (spec.bind) order["bind"] = *spec.bind;
   std::string bytes;
   Json::to_cbor(order, bytes);
   return bytes;

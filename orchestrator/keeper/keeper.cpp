@@ -9,7 +9,10 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
+#include "common/base/cpus.hpp"
+#include "common/base/error.hpp"
 #include "common/protocol/messages.hpp"
+#include "orchestrator/binding/binder.hpp"
 #include "orchestrator/keeper/endpoints.hpp"
 #include "orchestrator/keeper/oom_kills.hpp"
 #include "orchestrator/process/events.hpp"
@@ -110,7 +113,10 @@ class Keeper {
 
   void launch(const Json& order) {
     Variables shared = inherited_environment();
-    shared.erase("TORCHELASTIC_USE_AGENT_STORE");
+    for (const char* name :
+         {"TORCHELASTIC_USE_AGENT_STORE", kLaunchCpusVariable, kOptimizerCpusVariable}) {
+      shared.erase(name);
+    }
     for (const auto& entry : order.at("env").items()) shared[entry.key()] = entry.value();
     shared[protocol::kSocketVariable] = socket_.path();
     const std::vector<std::string> command = order.at("command");
@@ -118,6 +124,12 @@ class Keeper {
     SpawnRequest request{.program = find_program(command.front(), shared),
                          .arguments = {command.begin() + 1, command.end()},
                          .in = nothing.get()};
+    std::optional<Binder> binder;
+    try {
+      if (order.contains("bind")) binder.emplace(order.at("bind").get<BindRequest>(), shared);
+    } catch (const InputError& error) {
+      return send(FrameKind::trouble, 1, error.what());
+    }
     for (const Json& rank : order.at("ranks")) {
       request.env = shared;
       for (const auto& entry : rank.at("env").items()) request.env[entry.key()] = entry.value();
@@ -126,8 +138,16 @@ class Keeper {
       request.out = out.child.get();
       request.err = err.child.get();
       const int number = rank.at("rank");
-      ranks_[spawn(request)] = {number, relay(std::move(out.parent), FrameKind::out, number),
-                                relay(std::move(err.parent), FrameKind::err, number)};
+      const auto start = [&] {
+        ranks_[spawn(request)] = {number, relay(std::move(out.parent), FrameKind::out, number),
+                                  relay(std::move(err.parent), FrameKind::err, number)};
+      };
+      if (binder) {
+        const Json binding = binder->start(static_cast<int>(ranks_.size()), request.env, start);
+        send(FrameKind::bound, number, binding.dump());
+      } else {
+        start();
+      }
     }
   }
 

@@ -12,17 +12,19 @@ namespace parorch {
 enum class FrameKind : char {
   // From the keeper.
   ready = 'R',      ///< {"host", "socket", "port"}, at once.
+  bound = 'B',      ///< Rank CHANNEL's RankBinding as JSON, if binding was asked for.
   out = '1',        ///< Bytes of rank CHANNEL's standard output.
   err = '2',        ///< Likewise its standard error.
   exited = 'X',     ///< {"wait_status", "stopped", "frozen", "oom_kills"}, after its last output.
   stopping = 'S',   ///< What follows may be the ranks' answer to being stopped.
   alive = 'A',      ///< Several times a second.
   signalled = 'T',  ///< The keeper itself got signal CHANNEL.
-  trouble = '!',    ///< Text: why the keeper cannot go on.
+  trouble = '!',    ///< Text: why the keeper cannot go on. CHANNEL is 1 if the binding is to blame.
   done = 'D',       ///< {"survivors"}, last.
   // To the keeper. The end of its input makes it kill everything at once.
-  launch = 'L',  ///< {"command", "env", "ranks": [{"rank", "env"}]} as CBOR: words are any bytes.
-  stop = 'K',    ///< {"grace_s", "patience_s"}: until SIGKILL, and until it gives up.
+  /// {"command", "env", "ranks": [{"rank", "env"}], "bind"} as CBOR: words are any bytes.
+  launch = 'L',
+  stop = 'K',  ///< {"grace_s", "patience_s"}: until SIGKILL, and until it gives up.
   // Both ways.
   data = 'M',    ///< Bytes of socket connection CHANNEL.
   closed = 'C',  ///< That connection has ended, or is to be ended.

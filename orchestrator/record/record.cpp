@@ -122,6 +122,17 @@ void add_figures(Json& record, const GroupOutcome& group, bool outside) {
   }
 }
 
+void add_binding(Json& record, const GroupOutcome& group) {
+  if (std::ranges::all_of(group.ranks, &Json::is_null, &RankReport::binding)) return;
+  for (const RankReport& rank : group.ranks) {
+    Json& binding = record["binding"].emplace_back(rank.binding);
+    if (binding.is_null()) continue;
+    for (const Json& note : binding["notes"]) add_once(record["notes"], note);
+    binding.erase("notes");
+    binding["host"] = rank.host;
+  }
+}
+
 void add_rates(Json& record, const Resolved& run) {
   const auto samples_per_s = number_field(record, "throughput_samples_per_sec");
   const auto seq = number_field(record, "seq_len");
@@ -224,6 +235,8 @@ Json blank_record(const Resolved& run, const Json& machine, const Json& timing) 
                            "telemetry",
                            "offload",
                            "zenflow",
+                           "binding",
+                           "finetune",
                            "notes",
                            "figures",
                            "config",
@@ -266,6 +279,7 @@ void complete_record(Json& record, const Resolved& run, const std::vector<Round>
   add_verdict(record, group);
   add_losses(record, group);
   add_memory(record, group);
+  add_binding(record, group);
   add_machine(record["machine"], group);
   add_figures(record, group, !run.config.command.empty());
   if (group.status != Status::ok) return;

@@ -58,7 +58,7 @@ std::string Resources::shortfall(const Config& config) const {
 
 std::optional<Grant> Resources::take(const Config& config) {
   std::size_t cores = cores_;
-  if (jobs_ > 1 && config.nodes == 1) {
+  if (jobs_ > 1 && config.nodes == 1 && !names_cores(config)) {
     cores = std::min(cores_, processes(config) * static_cast<std::size_t>(config.threads));
   }
   const std::size_t gpus = gpus_needed(config);

@@ -18,6 +18,11 @@ struct Grant {
 
 inline int ranks_per_node(const Config& config) { return config.ranks / config.nodes; }
 
+/// Such a config speaks of the whole node's cores, and so runs alone.
+inline bool names_cores(const Config& config) {
+  return !config.bind_cores.empty() || config.reserve_cores > 0;
+}
+
 /// Whether ranks will share a GPU or outnumber the cores, on a node with so many.
 bool timing_is_shared(const Config& config, std::size_t gpus, std::size_t cores);
 

@@ -249,6 +249,7 @@ class Runner {
     done.record["wall_s"] = seconds_since(done.began);
     done.record["neighbours"] = done.neighbours;
     add_prediction(done.record, tasks_[done.index]);
+    if (const auto& follower = tasks_[done.index].follower) follower->complete(done.record);
     Json& record = records_[done.index] = std::move(done.record);
     show_outcome(done.index, record);
     store_.save(done.folder, record);

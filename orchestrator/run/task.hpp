@@ -13,11 +13,22 @@
 namespace parorch {
 
 struct Hardware;
+struct RankReport;
 
 /// What a command has to work with.
 struct Session {
   Host host;
   Console console;
+};
+
+/// A command's own view of a task that runs as one group.
+class Follower {
+ public:
+  virtual ~Follower() = default;
+  /// The live line, from what the first rank has said so far.
+  virtual std::string progress(const std::string& phase, int step, const RankReport& first) = 0;
+  /// Has the last word on the record before it is saved.
+  virtual void complete(Json& record) = 0;
 };
 
 struct RunTask {
@@ -28,6 +39,7 @@ struct RunTask {
   std::filesystem::path trace;       ///< Where the ranks' timelines go, if anywhere.
   std::shared_ptr<const Hardware> hardware;  ///< For its prediction; may be null.
   bool projected = false;  ///< One rank of each stage runs, in turn, and stands for the others.
+  std::shared_ptr<Follower> follower;  ///< May be null.
 
   /// The config as far as it takes GPUs, cores and nodes.
   [[nodiscard]] Config seated() const;

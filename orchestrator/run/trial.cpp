@@ -42,6 +42,15 @@ GroupSpec group_spec(const RunTask& task, const Grant& grant) {
                  .stall_timeout_s = config.stall_timeout_s,
                  .nodes = config.nodes,
                  .share_gpus = on_gpu && ranks_per_node(config) > std::ssize(grant.gpus)};
+  if (config.bind != Bind::none || names_cores(config)) {
+    spec.bind = {.apart = config.bind == Bind::automatic,
+                 .cpus = config.bind_cores,
+                 .reserved = config.reserve_cores,
+                 .ranks = ranks_per_node(config),
+                 .copies = config.copies,
+                 .on_gpu = on_gpu,
+                 .split = on_gpu || !task.command.empty()};
+  }
   spec.job["config"] = task.run.config;
   spec.job["model"] = task.run.model;
   if (!task.trace.empty()) spec.job[protocol::kTimelineKey] = true;
@@ -107,6 +116,7 @@ void Trial::start_groups() {
 void Trial::start_one(const std::string& name) {
   GroupSpec spec = group_spec(task_, grant_);
   spec.log_dir = log_dir_ / name;
+  if (spec.bind) spec.bind->copy = static_cast<int>(groups_.size());
   if (task_.projected) {
     spec.job[protocol::kProjectedRankKey] =
         rank_of_stage(task_.run.config, static_cast<int>(rounds_.back().copies.size()));
@@ -160,6 +170,8 @@ std::string Trial::progress() const {
   const Config& config = task_.run.config;
   const std::string round =
       config.repeat > 1 ? fmt::format("repeat {} of {}, ", rounds_.size(), config.repeat) : "";
+  if (task_.follower && !groups_.empty())
+    return task_.follower->progress(phase_, step_, groups_.front()->report(0));
   if (step_ < 0) return round + (phase_.empty() ? "running" : phase_);
   const int steps = config.warmup + config.steps;
   if (!task_.command.empty() || config.duration_s > 0 || step_ >= steps)

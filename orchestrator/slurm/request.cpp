@@ -45,8 +45,9 @@ SlurmRequest request_for(const RunTask& task, int retries) {
   const int usual_threads = on_gpu && config.offload != Offload::none ? kOffloadCores : 1;
   const int cores_each =
       std::max(on_gpu ? 2 : 1, task.run.given.contains("threads") ? config.threads : usual_threads);
+  const int reserved = 2 * config.reserve_cores;  // Slurm may count hardware threads.
   const double groups = 1.0 * config.repeat * (config.copies > 1 ? 2 : 1) * (retries + 1);
-  return {config.nodes, on_gpu ? ranks_per_node(config) : 0, processes * cores_each,
+  return {config.nodes, on_gpu ? ranks_per_node(config) : 0, processes * cores_each + reserved,
           processes * host_bytes_per_rank(task), groups * config.timeout_s};
 }
 

@@ -47,6 +47,22 @@ bool brood_is_gone(const TempDir& folder) {
 
 }  // namespace
 
+TEST_CASE("each node binds its own ranks") {
+  const SlurmCluster* cluster = SlurmCluster::get();
+  if (cluster == nullptr) return;
+  const TempDir folder;
+  const auto run = [&](const std::string& flags) {
+    return cluster->run(allocated("", folder, "exec --ranks 4 " + flags) + Words{"--", "true"},
+                        {{"HWLOC_SYNTHETIC", "package:2 [numa] core:4 pu:1"}});
+  };
+  const Json binding = run("--bind auto").json()["binding"];
+  for (int rank = 0; rank < 4; ++rank) {
+    CHECK(binding[rank]["host"] == (rank < 2 ? "n1" : "n2"));
+    CHECK(binding[rank]["cores"] == (rank % 2 == 0 ? "0-3" : "4-7"));
+  }
+  CHECK(says(run("--bind-cores 0-9").json()["error"], "only the CPUs 0-7"));
+}
+
 TEST_CASE("tp2 pp2 across two nodes trains the reference model") {
   const SlurmCluster* cluster = SlurmCluster::get();
   if (cluster == nullptr) return;

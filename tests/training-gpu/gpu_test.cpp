@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/training/cases/cases.hpp"
+#include "tests/training/cases/finetunes.hpp"
 
 namespace parorch::test {
 namespace {
@@ -86,6 +87,21 @@ TEST_CASE("verify") {
     std::cout << run.out;
     CHECK_MESSAGE(run.exit_code == 0, run.err);
   }
+}
+
+TEST_CASE("finetune") {
+  if (!has_gpu()) return;
+  const Tuning gpt2("gpt2-odd", "cuda");
+  gpt2.check_against_pytorch("--ranks 1 --dtype fp32 --micro-batch 3 --bind auto", 5e-5);
+  const Tuning llama("llama3-odd", "cuda");
+  llama.check_against_pytorch("--ranks 1 --dtype bf16", 1e-2);
+  llama.check_against_pytorch("--ranks 2 --strategy zero3 --offload optimizer --dtype fp32", 5e-5);
+  llama.check_resume("--dtype fp32", "--tp 2", "--ranks 1 --strategy zero2 --offload optimizer",
+                     1e-3);
+  // Attention's gradient in bf16 differs from run to run.
+  llama.check_resume(
+      "--ranks 1 --strategy zero2 --offload zenflow --update-interval 2 --overlap-step",
+      "--dtype bf16", "--dtype bf16", 0.05);
 }
 
 TEST_CASE("faults") {

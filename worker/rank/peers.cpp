@@ -28,6 +28,30 @@ std::vector<Json> Peers::share_on_node(const std::string& topic, const Json& own
   return all;
 }
 
+std::vector<Json> Peers::gather(const std::string& topic, const Json& own) {
+  if (seat_.rank != 0) {
+    link_.send(protocol::Put{key_of(topic, seat_.rank), own});
+    return {};
+  }
+  std::vector<Json> all(1, own);
+  for (int rank = 1; rank < seat_.ranks; ++rank) {
+    all.push_back(await(key_of(topic, rank), topic));
+    link_.send(protocol::Put{key_of(topic, rank), nullptr});  // Or a long run would fill the store.
+  }
+  return all;
+}
+
+Json Peers::scatter(const std::string& topic, const std::vector<Json>& parts) {
+  if (seat_.rank != 0) {
+    Json part = await(key_of(topic, seat_.rank), topic);
+    link_.send(protocol::Put{key_of(topic, seat_.rank), nullptr});
+    return part;
+  }
+  for (int rank = 1; rank < seat_.ranks; ++rank)
+    link_.send(protocol::Put{key_of(topic, rank), parts.at(rank)});
+  return parts.front();
+}
+
 // Through rank 0, so that the messages grow with the ranks and not with their square.
 void Peers::barrier(const std::string& topic) {
   if (seat_.rank == 0) {

@@ -17,7 +17,7 @@ struct Seat {
   [[nodiscard]] int first_on_node() const { return rank - local_rank; }
 };
 
-/// Every rank must make the same calls of `share_on_node` and `barrier`.
+/// Every rank must make the same calls of all but `put` and `get`.
 class Peers final : public Rendezvous {
  public:
   Peers(Link& link, Heartbeat& heartbeat, Seat seat)
@@ -28,6 +28,10 @@ class Peers final : public Rendezvous {
 
   /// What each rank of this node gave, by local rank.
   std::vector<Json> share_on_node(const std::string& topic, const Json& own);
+  /// On the first rank, what each gave; on the others, nothing.
+  std::vector<Json> gather(const std::string& topic, const Json& own);
+  /// This rank's of the first rank's `parts`.
+  Json scatter(const std::string& topic, const std::vector<Json>& parts);
   void barrier(const std::string& topic);
 
  private:

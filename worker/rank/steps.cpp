@@ -8,34 +8,12 @@
 #include "common/analysis/breakdown.hpp"
 #include "common/data/tokens.hpp"
 #include "common/train/occasions.hpp"
+#include "worker/rank/binding.hpp"
 #include "worker/rank/fault.hpp"
 #include "worker/rank/inspection.hpp"
 
 namespace parorch {
 namespace {
-
-op::Schedule schedule_of(const Config& config, int step) {
-  const auto correction = [&](double beta) {
-    return static_cast<float>(1 / (1 - std::pow(beta, step + 1)));
-  };
-  return {static_cast<float>(config.lr), correction(op::AdamW::kBeta1),
-          correction(op::AdamW::kBeta2)};
-}
-
-void report_step(Rank& rank, int step, const StepResult& result) {
-  const double norm = std::sqrt(static_cast<double>(result.grad_squares));
-  rank.link.send(protocol::Step{step, result.ms, result.loss, norm});
-  if (std::isfinite(result.loss) && std::isfinite(norm)) return;
-  // Every rank has these totals. One that left first would cut off those still receiving them.
-  rank.peers.barrier("the end");
-  rank.link.fail(
-      {.status = Status::diverged,
-       .message = fmt::format("the loss is {:.4g} and the gradient norm {:.4g} in step {}",
-                              std::abs(result.loss), std::abs(norm), step),
-       .hint = "lower --lr or set --clip; if one rank trains where this layout does not, "
-               "run `parorch verify` with the same keys",
-       .shared = true});
-}
 
 /// How many steps to add towards `duration`. Ranks must stop after the same step, so the first
 /// decides for all; and in growing stretches, since the pace of a few steps says little.
@@ -63,13 +41,37 @@ void report_timeline(Rank& rank, const StepInput& input) {
 
 }  // namespace
 
+StepInput step_input(const Config& config, int step, double lr, std::vector<std::int32_t> tokens) {
+  const auto correction = [&](double beta) {
+    return static_cast<float>(1 / (1 - std::pow(beta, step + 1)));
+  };
+  return {std::move(tokens),
+          {static_cast<float>(lr), correction(op::AdamW::kBeta1), correction(op::AdamW::kBeta2)},
+          occasions_of(config, step)};
+}
+
+void report_step(Rank& rank, int step, const StepResult& result) {
+  const double norm = std::sqrt(static_cast<double>(result.grad_squares));
+  rank.link.send(protocol::Step{step, result.ms, result.loss, norm});
+  if (std::isfinite(result.loss) && std::isfinite(norm)) return;
+  // Every rank has these totals. One that left first would cut off those still receiving them.
+  rank.peers.barrier("the end");
+  rank.link.fail(
+      {.status = Status::diverged,
+       .message = fmt::format("the loss is {:.4g} and the gradient norm {:.4g} in step {}",
+                              std::abs(result.loss), std::abs(norm), step),
+       .hint = "lower --lr or set --clip; if one rank trains where this layout does not, "
+               "run `parorch verify` with the same keys",
+       .shared = true});
+}
+
 void run_steps(Rank& rank) {
+  const LaunchingThread narrowed;
   const Config& config = rank.config;
   Backend& backend = *rank.backend;
   const TokenSource tokens(config, rank.model.vocab);
   const auto input = [&](int step) {
-    return StepInput{tokens.batch(step, rank.program.samples), schedule_of(config, step),
-                     occasions_of(config, step)};
+    return step_input(config, step, config.lr, tokens.batch(step, rank.program.samples));
   };
   const bool by_clock = config.duration_s > 0;
   int steps = config.warmup + (by_clock ? 1 : config.steps);

@@ -5,8 +5,14 @@
 
 namespace parorch {
 
+/// `step` counts from 0.
+StepInput step_input(const Config& config, int step, double lr, std::vector<std::int32_t> tokens);
+
+/// Ends the rank as diverged at a loss or norm that is not finite.
+void report_step(Rank& rank, int step, const StepResult& result);
+
 /// Runs and reports the warm-up and the timed steps. The next step is queued while one runs, so the
-/// device never waits for the host. Ends the rank as diverged at a loss or norm that is not finite.
+/// device never waits for the host.
 void run_steps(Rank& rank);
 
 }  // namespace parorch

@@ -7,6 +7,8 @@ namespace {
 
 constexpr std::int64_t kChunk = 1 << 20;
 
+}  // namespace
+
 void write_masters(Backend& backend, const Tensor& weight, const Tensor& remainder,
                    const std::vector<float>& masters) {
   if (weight.type == DType::fp32) {
@@ -24,13 +26,29 @@ void write_masters(Backend& backend, const Tensor& weight, const Tensor& remaind
   if (remainder) backend.write(remainder, remainders.data());
 }
 
-}  // namespace
+void read_masters(Backend& backend, const Tensor& weight, const Tensor& remainder,
+                  std::vector<float>& masters) {
+  if (weight.type == DType::fp32) {
+    backend.read(weight, masters.data());
+    return;
+  }
+  std::vector<std::uint16_t> rounded(masters.size());
+  std::vector<std::int16_t> remainders(masters.size());
+  backend.read(weight, rounded.data());
+  if (remainder) backend.read(remainder, remainders.data());
+  for (std::size_t i = 0; i < masters.size(); ++i)
+    masters[i] = join_float({rounded[i], remainders[i]});
+}
+
+void load_constants(Rank& rank) {
+  for (const Constant& constant : rank.program.constants) {
+    write_masters(*rank.backend, constant.tensor, {}, constant.values);
+  }
+}
 
 void load_weights(Rank& rank) {
   Backend& backend = *rank.backend;
-  for (const Constant& constant : rank.program.constants) {
-    write_masters(backend, constant.tensor, {}, constant.values);
-  }
+  load_constants(rank);
   if (rank.model.weight_files.empty()) {
     backend.run(rank.program.initialize);
     backend.run(rank.program.publish);

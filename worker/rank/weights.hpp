@@ -5,6 +5,14 @@
 
 namespace parorch {
 
+/// Between floats and an fp32 or bf16 tensor of as many elements, with its optional remainder.
+void write_masters(Backend& backend, const Tensor& weight, const Tensor& remainder,
+                   const std::vector<float>& masters);
+void read_masters(Backend& backend, const Tensor& weight, const Tensor& remainder,
+                  std::vector<float>& masters);
+
+void load_constants(Rank& rank);
+
 /// Writes the program's constants and this rank's pieces of the weights, from the model's files if
 /// it has any. Whatever the model's size, it needs a few megabytes of host memory.
 void load_weights(Rank& rank);

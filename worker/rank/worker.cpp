@@ -8,9 +8,12 @@
 #include <cstdlib>
 
 #include "common/analysis/stand_ins.hpp"
+#include "common/finetune/recipe.hpp"
 #include "common/plan/fit.hpp"
 #include "common/train/step.hpp"
 #include "worker/rank/benchmark.hpp"
+#include "worker/rank/binding.hpp"
+#include "worker/rank/finetune.hpp"
 #include "worker/rank/memory_check.hpp"
 #include "worker/rank/steps.hpp"
 #include "worker/rank/weights.hpp"
@@ -76,6 +79,8 @@ void live(Rank& rank, const BackendFactory& factory) {
   rank.job.at("config").get_to(rank.config);
   if (rank.job.contains(comm::kJobKey)) return benchmark(rank, factory);
   rank.job.at("model").get_to(rank.model);
+  const bool finetuning = rank.job.contains(kFinetuneKey);
+  rank.config.masked_loss = finetuning;
   rank.program =
       build_step(rank.config, rank.model, rank.job.value(protocol::kProjectedRankKey, seat.rank));
   rank.plan = plan_memory(rank.program);
@@ -87,22 +92,29 @@ void live(Rank& rank, const BackendFactory& factory) {
   report_plan(rank);
   rank.heartbeat.tick();
   rank.backend = factory.create({seat.local_rank, seat.local_ranks, rank.config.nodes,
-                                 rank.config.threads, rank.config.graph});
+                                 bound_threads(rank.config.threads), rank.config.graph});
   rank.heartbeat.watch(*rank.backend, rank.program);
 
   // The first check spares a hopeless config the wait; the second counts the libraries' buffers.
   rank.heartbeat.enter("plan");
   check_memory(rank, "the first memory check");
   begin_connecting(rank);
-  rank.backend->connect(rank.program, rank.peers);
+  {
+    const LaunchingThread narrowed;
+    rank.backend->connect(rank.program, rank.peers);
+  }
   rank.heartbeat.enter("allocate");
   check_memory(rank, "the second memory check");
   rank.backend->allocate(rank.program, rank.plan);
   report_backend(rank);
 
   rank.heartbeat.enter("load");
-  load_weights(rank);
-  run_steps(rank);
+  if (finetuning) {
+    run_finetune(rank);
+  } else {
+    load_weights(rank);
+    run_steps(rank);
+  }
   report_backend(rank);
   // A rank that left now would look like a lost peer to one that is still receiving.
   rank.peers.barrier("the end");

@@ -1,0 +1,181 @@
+#include "common/finetune/snapshot.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <set>
+#include <sstream>
+
+#include "common/base/error.hpp"
+#include "common/base/json_file.hpp"
+#include "common/data/safetensors.hpp"
+#include "common/finetune/new_folder.hpp"
+
+namespace parorch {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kSchema = 1;
+constexpr const char* kManifest = "checkpoint.json";
+constexpr std::string_view kPrefix = "step-";
+constexpr const char* kRemedy = "restore it from a copy, or start again with --fresh";
+
+/// By step.
+std::map<int, fs::path> snapshots_in(const fs::path& checkpoints) {
+  std::map<int, fs::path> found;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(checkpoints, absent)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(kPrefix)) continue;
+    int step = 0;
+    std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), step);
+    // Another program's step-N must never be removed as one of ours.
+    const bool ours = fs::exists(entry.path() / kManifest, absent) ||
+                      fs::exists(entry.path() / rank_file_name(0), absent);
+    if (ours && entry.path() == snapshot_folder(checkpoints, step)) found[step] = entry.path();
+  }
+  return found;
+}
+
+/// Of `count` elements from the start of `place`, those in the `columns` of one row of the whole.
+Range elements_in(const Placement& place, std::int64_t count, std::int64_t row, Range columns) {
+  const Range own = columns.within({place.column, place.column + place.block_columns});
+  const std::int64_t start = (row - place.row) * place.block_columns;
+  return Range{start + own.begin, start + own.end}.within({place.first, place.first + count});
+}
+
+}  // namespace
+
+Json describe(const History& history) {
+  return {{"checkpoint_schema", kSchema}, {"step", history.step},
+          {"finished", history.finished}, {"settings", history.settings},
+          {"held_out", history.held_out}, {"loss", history.loss}};
+}
+
+History read_history(const fs::path& file) {
+  try {
+    const Json json = read_json_file(file);
+    if (const int schema = json.at("checkpoint_schema"); schema > kSchema) {
+      throw std::range_error(fmt::format(
+          "{} has checkpoint_schema {}, and this parorch reads up to {}; use a later release",
+          file.string(), schema, kSchema));
+    }
+    History history{json.at("settings"), json.at("step"), json.at("finished"), json.at("loss"),
+                    json.at("held_out")};
+    if (!history.settings.is_object() || history.step != std::ssize(history.loss) ||
+        !history.held_out.is_array()) {
+      throw InputError(file.string() + " contradicts itself");
+    }
+    return history;
+  } catch (const std::range_error& error) {
+    throw InputError(error.what());
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}; {}", error.what(), kRemedy));
+  } catch (const Json::exception& error) {
+    throw InputError(fmt::format("{} is damaged ({}); {}", file.string(), error.what(), kRemedy));
+  }
+}
+
+std::string Slice::stored_name() const {
+  return fmt::format("{} {} {} {} {} {}", name, placement.columns, placement.row, placement.column,
+                     placement.block_columns, placement.first);
+}
+
+fs::path snapshot_folder(const fs::path& checkpoints, int step) {
+  return checkpoints / fmt::format("{}{}", kPrefix, step);
+}
+
+std::string rank_file_name(int rank) { return fmt::format("rank{}.safetensors", rank); }
+
+std::optional<fs::path> latest_snapshot(const fs::path& checkpoints) {
+  const auto found = snapshots_in(checkpoints);
+  if (found.empty()) return std::nullopt;
+  return found.rbegin()->second;
+}
+
+void commit_snapshot(const fs::path& checkpoints, const History& history, int ranks) {
+  const fs::path folder = snapshot_folder(checkpoints, history.step);
+  Json manifest = describe(history);
+  manifest["ranks"] = ranks;
+  write_file(draft_of(folder) / kManifest, manifest.dump() + "\n");
+  commit_draft(folder);
+  for (const auto& [step, earlier] : snapshots_in(checkpoints)) {
+    if (step < history.step) remove_whole(earlier);
+  }
+}
+
+void tidy_snapshots(const fs::path& checkpoints) {
+  const auto latest = latest_snapshot(checkpoints);
+  for (const auto& [step, folder] : snapshots_in(checkpoints)) {
+    if (folder != latest) remove_whole(folder);
+  }
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(checkpoints, absent)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(".step-") && name.ends_with(".partial")) fs::remove_all(entry.path());
+  }
+}
+
+Snapshot::Snapshot(const fs::path& folder)
+    : folder_(folder), history_(read_history(folder / kManifest)) {
+  const Json ranks = read_json_file(folder / kManifest).value("ranks", Json());
+  for (int rank = 0; rank == 0 || (ranks.is_number() && rank < ranks); ++rank)
+    add_file(folder / rank_file_name(rank));
+}
+
+void Snapshot::add_file(const fs::path& path) {
+  if (std::error_code absent; !fs::exists(path, absent))
+    throw InputError(fmt::format("{} is missing; {}", path.string(), kRemedy));
+  for (const StoredTensor& tensor : read_safetensors(files_.emplace_back(path), kRemedy)) {
+    Stored stored{.count = std::ssize(tensor.bytes) / 4,
+                  .data = tensor.bytes.data(),
+                  .file = files_.size() - 1};
+    Placement& place = stored.placement;
+    std::string name;
+    std::istringstream words(tensor.name);
+    words >> name >> place.columns >> place.row >> place.column >> place.block_columns >>
+        place.first;
+    const bool small = std::max({place.columns, place.row, place.column, place.block_columns}) <
+                           std::int64_t{1} << 31U &&
+                       place.first < std::int64_t{1} << 62U;
+    if (!words || tensor.type != "F32" || !small || place.block_columns < 1 ||
+        std::min({place.row, place.column, place.first}) < 0) {
+      throw InputError(
+          fmt::format("{} has the unknown tensor \"{}\"; {}", path.string(), tensor.name, kRemedy));
+    }
+    tensors_[name].push_back(stored);
+  }
+}
+
+void Snapshot::read(const Slice& slice, std::int64_t first, std::span<float> values) const {
+  const auto found = tensors_.find(slice.name);
+  const Placement& place = slice.placement;
+  std::set<std::size_t> touched;
+  for (std::int64_t i = 0; i < std::ssize(values);) {
+    // The rest of this row, as far as one stored slice has it.
+    const std::int64_t index = place.whole_index(first + i);
+    const std::int64_t column = index % place.columns;
+    const Range columns{column,
+                        column + std::min(std::ssize(values) - i, place.run_from(first + i))};
+    Range run;
+    for (std::size_t s = 0; found != tensors_.end() && s < found->second.size(); ++s) {
+      const Stored& stored = found->second[s];
+      const Range part =
+          elements_in(stored.placement, stored.count, index / place.columns, columns);
+      if (part.size() == 0 || stored.placement.whole_index(part.begin) != index) continue;
+      run = part;
+      std::memcpy(&values[i], stored.data + run.begin * sizeof(float), run.size() * sizeof(float));
+      touched.insert(stored.file);
+      break;
+    }
+    if (run.size() == 0) {
+      throw InputError(fmt::format("{} lacks element {} of {}; {}", folder_.string(), index,
+                                   slice.name, kRemedy));
+    }
+    i += run.size();
+  }
+  for (const std::size_t file : touched) files_[file].release_pages();
+}
+
+}  // namespace parorch

@@ -1,0 +1,125 @@
+// parorch finetune: real weights on real tokens, to a saved model.
+#include <fmt/core.h>
+
+#include "common/base/error.hpp"
+#include "orchestrator/cli/running.hpp"
+#include "orchestrator/finetune/folders.hpp"
+#include "orchestrator/finetune/progress.hpp"
+#include "orchestrator/record/table.hpp"
+
+namespace parorch {
+namespace {
+
+/// The default batch follows the ranks, and a resumed run must not.
+void keep_batch(Session& session, FinetuneRequest& request, const History& earlier) {
+  const Json& then = field(earlier.settings, "global_batch");
+  const int now =
+      resolve_defaults(request.keys, session.host.site(request.keys)).config.global_batch;
+  if (then.is_null() || then == now) return;
+  request.keys["global_batch"] = then;
+  session.console.notice(fmt::format(
+      "global_batch stays {}, as the fine-tune began, and is not {}; --micro-batch sets what one "
+      "pass takes",
+      json_text(then), now));
+}
+
+void show(const Arguments& arguments, const FinetuneJob& job, const Store& store,
+          const Json& record) {
+  print_result(arguments, json_text(record, 1) + "\n",
+               fmt::format("{}: {}{}    record and logs: {}\n", task_names({job.task}).front(),
+                           format_record(record), format_finetune(record, store.folder()),
+                           (store.folder() / text_field(record, "logs")).string()));
+}
+
+int show_done(Session& session, const Arguments& arguments, const FinetuneJob& job,
+              const Store& store) {
+  std::error_code absent;
+  Json latest;
+  if (std::filesystem::exists(store.results_file(), absent)) {
+    for (const Json& record : store.write_results()) {
+      if (field(record, "finetune.saved") == job.recipe.save &&
+          text_field(record, "started") > text_field(latest, "started")) {
+        latest = record;
+      }
+    }
+  }
+  const std::string text =
+      fmt::format("this fine-tune is already done, in {}; --fresh runs it again", job.recipe.save);
+  if (latest.is_null()) throw InputError(text);
+  session.console.line(text);
+  show(arguments, job, store, latest);
+  if (const auto output = output_of(arguments)) output->add({latest});
+  return 0;
+}
+
+int finetune(Session& session, const Arguments& arguments) {
+  FinetuneRequest request{.keys = keys_with_deepspeed(session, arguments),
+                          .out = arguments.has("--out")
+                                     ? std::filesystem::path(arguments.text("--out"))
+                                     : new_results_folder("finetune")};
+  for (const auto& [name, values] : arguments.options) request.options[name] = values.back();
+  const bool fresh = arguments.has("--fresh");
+  const std::optional<History> earlier = fresh ? std::nullopt : earlier_history(request);
+  const bool resumes = earlier && latest_snapshot(checkpoints_folder(request));
+  const bool batch_given =
+      arguments.keys.contains("global_batch") || (!resumes && arguments.keys.contains("batch"));
+  if (earlier && !batch_given) keep_batch(session, request, *earlier);
+  FinetuneJob job = plan_finetune(session, request);
+  if (earlier) require_same_settings(request, *earlier, job.recipe);
+  const Store store(request.out, session.console.warnings());
+  if (earlier && !resumes) return show_done(session, arguments, job, store);
+
+  const RunPolicy policy = policy_of(arguments);
+  check_runnable(session, {job.task}, "Run it on a node with a GPU, or pass --backend cpu");
+  require_startable(session, job.task);
+  const auto output = output_of(arguments);
+  const Descriptor claim = claim_folders(session.console, job, fresh);
+  store.create();
+  if (job.task.run.model.weight_files.empty())
+    session.console.warning("the model has no weights, so training starts from random ones");
+  session.console.line(job.summary);
+  session.console.line(resumes
+                           ? fmt::format("resuming from step {}", earlier->step)
+                           : fmt::format("if it stops, the same command with --out {} resumes it",
+                                         request.out.string()));
+
+  job.task.follower = follow_finetune(session.console, job);
+  const RunResult result = run_tasks(session, {job.task}, store, policy);
+  for (const Json& record : result.records) show(arguments, job, store, record);
+  if (output) output->add(result.records);
+  if (result.error) std::rethrow_exception(result.error);
+  if (!has_status(result.records.at(0), Status::ok)) return 1;
+  drop_checkpoints(job.recipe);
+  return 0;
+}
+
+}  // namespace
+
+Command finetune_command() {
+  return {
+      "finetune",
+      "Train a Hugging Face model on your tokens, under any layout, and save it",
+      "parorch finetune --model SmolLM2-135M --tokens train.npy --epochs 3 --lr 2e-5 --out tuned",
+      {{"--out", "DIR",
+        "For checkpoints and records; the same one resumes [a new one in results/]"},
+       {"--save", "DIR", "The model's new folder [model, in --out]"},
+       {"--save-dtype", "fp32|bf16", "The type of the saved weights [dtype]"},
+       {"--fresh", "", "Drop the checkpoints in --out and start again"},
+       {"--epochs", "X", "Passes over the tokens [1]"},
+       {"--steps", "N", "Steps in all, in place of --epochs"},
+       {"--warmup", "N|X%", "Steps in which the learning rate rises to --lr [3%]"},
+       {"--schedule", "cosine|linear|constant", "How it then falls [cosine]"},
+       {"--min-lr", "X", "Where it ends [0]"},
+       {"--no-shuffle", "", "Take the samples in the file's order"},
+       {"--held-out", "N|X%", "Samples at the file's end not to train on [5%, at most 1024]"},
+       {"--held-out-tokens", "FILE", "Tokens for the held-out loss, in place of --held-out"},
+       {"--eval-every", "N", "Steps between held-out losses; 0: first and last only [an epoch]"},
+       {"--checkpoint-every", "N|TIME", "Steps, or a time such as 30s or 2h; 0 for never [10min]"},
+       deepspeed_option(),
+       output_option(),
+       retries_option()},
+      true,
+      finetune};
+}
+
+}  // namespace parorch

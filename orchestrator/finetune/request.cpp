@@ -1,0 +1,236 @@
+#include "orchestrator/finetune/request.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/base/error.hpp"
+#include "common/base/text.hpp"
+#include "common/config/values.hpp"
+#include "common/finetune/samples.hpp"
+
+namespace parorch {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kMostSteps = 1'000'000'000;
+
+class Options {
+ public:
+  explicit Options(const FinetuneRequest& request) : given_(request.options) {}
+
+  [[nodiscard]] bool has(const std::string& name) const { return given_.contains(name); }
+
+  /// `reader` takes the option's text, or else `usual`.
+  template <class Reader>
+  auto read(const std::string& name, const std::string& usual, Reader reader) const {
+    try {
+      return reader(has(name) ? given_.at(name) : usual);
+    } catch (const InputError& error) {
+      throw InputError(name + " " + error.what());
+    }
+  }
+
+  [[nodiscard]] int count(const std::string& name, int usual, int least) const {
+    return read(name, std::to_string(usual), [&](const std::string& text) {
+      return static_cast<int>(read_integer(text, least, kMostSteps));
+    });
+  }
+
+ private:
+  const std::map<std::string, std::string>& given_;
+};
+
+/// "12", or "3%" of `whole`, rounded up.
+std::int64_t read_part(const std::string& text, std::int64_t whole) {
+  try {
+    if (!text.ends_with('%')) return static_cast<std::int64_t>(read_integer(text, 0, kMostSteps));
+    const double percent = read_number(text.substr(0, text.size() - 1), 0);
+    return std::llround(std::ceil(std::min(percent, 1e3) * static_cast<double>(whole) / 100));
+  } catch (const InputError&) {
+    throw InputError("must be a count, or a share such as 5%, not \"" + text + "\"");
+  }
+}
+
+void read_checkpoint_period(const std::string& text, Recipe& recipe) {
+  try {
+    for (const auto& [unit, seconds] : {std::pair("s", 1), {"min", 60}, {"h", 3600}}) {
+      if (!text.ends_with(unit)) continue;
+      recipe.checkpoint_s = seconds * read_number(text.substr(0, text.rfind(unit)), 0);
+      return;
+    }
+    recipe.checkpoint_steps = static_cast<int>(read_integer(text, 0, kMostSteps));
+  } catch (const InputError&) {
+    throw InputError("must be steps, or a time such as 30s, 10min or 2h, not \"" + text + "\"");
+  }
+}
+
+void check_keys(const Resolved& run) {
+  if (find_preset(run.config.model)) {
+    throw InputError(
+        "finetune needs --model FOLDER, a Hugging Face GPT-2 or Llama; a preset has no weights");
+  }
+  if (run.config.tokens.empty()) {
+    throw InputError(
+        "finetune needs --tokens FILE; make one with: scripts/make_tokens.py MODEL TEXT -o FILE");
+  }
+  for (const char* key : {"command", "params", "repeat", "copies", "duration"}) {
+    if (run.given.contains(key))
+      throw InputError(fmt::format("--{} is for timing a config; leave it out of finetune", key));
+  }
+}
+
+void read_held_out(const Options& options, std::int64_t samples, Recipe& recipe) {
+  constexpr std::int64_t kUsualMost = 1024;
+  if (options.has("--held-out") && options.has("--held-out-tokens"))
+    throw InputError("give --held-out or --held-out-tokens, not both");
+  if (options.has("--held-out-tokens")) {
+    recipe.held_out_file = fs::absolute(options.read("--held-out-tokens", "", read_text));
+    return;
+  }
+  const std::int64_t asked = options.read(
+      "--held-out", "5%", [&](const std::string& text) { return read_part(text, samples); });
+  recipe.held_out_samples =
+      options.has("--held-out") ? asked : std::min({asked, kUsualMost, samples - 1});
+  if (recipe.held_out_samples < samples) return;
+  throw InputError(
+      fmt::format("--held-out takes {} samples, and the tokens make {}; leave some to train on",
+                  asked, samples));
+}
+
+void read_schedule(const Options& options, const Config& config, int steps_an_epoch,
+                   Recipe& recipe) {
+  if (options.has("--epochs") && options.has("--steps"))
+    throw InputError("give --epochs or --steps, not both");
+  const double steps = options.read("--epochs", "1", [&](const std::string& text) {
+    // Or 1.1 epochs of 10 steps would be 12.
+    const double count = std::ceil(read_number(text, 0) * steps_an_epoch - 1e-9);
+    if (count >= 1 && count <= kMostSteps) return count;
+    throw InputError(
+        fmt::format("must give 1 to {} steps, not {:.0f}", kMostSteps, std::abs(count)));
+  });
+  recipe.steps = options.count("--steps", static_cast<int>(steps), 1);
+  recipe.warmup = options.read("--warmup", "3%", [&](const std::string& text) {
+    const std::int64_t warmup = read_part(text, recipe.steps);
+    if (warmup <= recipe.steps) return static_cast<int>(warmup);
+    throw InputError(
+        fmt::format("is {} steps, and the fine-tune has {}; give fewer, or a share "
+                    "such as 3%",
+                    warmup, recipe.steps));
+  });
+  recipe.decay = options.read("--schedule", "cosine", [](const std::string& text) {
+    return static_cast<Decay>(read_choice(text, {"cosine", "linear", "constant"}));
+  });
+  recipe.min_lr = options.read("--min-lr", "0", [&](const std::string& text) {
+    if (const double lr = read_number(text, 0); lr <= config.lr) return lr;
+    throw InputError(fmt::format("is above the peak, lr {}; lower it", config.lr));
+  });
+  recipe.shuffle = !options.has("--no-shuffle");
+  recipe.eval_steps = options.count("--eval-every", steps_an_epoch, 0);
+  options.read("--checkpoint-every", "10min",
+               [&](const std::string& text) { read_checkpoint_period(text, recipe); });
+}
+
+/// The same wherever the folder lies, without reading gigabytes.
+std::string model_fingerprint(ModelSpec model) {
+  constexpr std::size_t kProbes = 64;
+  constexpr std::size_t kProbeBytes = 256;
+  std::string text;
+  for (const std::string& path : std::exchange(model.weight_files, {})) {
+    const MappedFile file(path);
+    for (std::size_t i = 0; i < kProbes; ++i)
+      text += file.bytes().substr(file.bytes().size() / kProbes * i, kProbeBytes);
+  }
+  // Named one by one, so that a member added to ModelSpec orphans no checkpoint.
+  text += fmt::format("{} {} {} {} {} {} {} {} {} {}", model.layers, model.heads, model.kv_heads,
+                      model.head_dim, model.width, model.mlp_width, model.vocab, model.tied,
+                      model.norm_eps, model.rope_theta);
+  return fmt::format("{:016x}", stable_hash(text));
+}
+
+Json settings_of(const Resolved& run, const Recipe& recipe, const Samples& training,
+                 const Samples& held_out) {
+  const auto hash = [](const Samples& of) { return fmt::format("{:016x}", of.fingerprint()); };
+  const Json config = run.config;
+  const bool zenflow = run.config.offload == Offload::zenflow;
+  Json settings = {
+      {"model", model_fingerprint(run.model)},
+      {"tokens", hash(training)},
+      {"held_out", recipe.held_out_file.empty() ? Json(held_out.size()) : Json(hash(held_out))},
+      {"steps", recipe.steps},
+      {"warmup", recipe.warmup},
+      {"schedule", std::array{"cosine", "linear", "constant"}.at(static_cast<int>(recipe.decay))},
+      {"min_lr", recipe.min_lr},
+      {"shuffle", recipe.shuffle},
+      {"zenflow", zenflow}};
+  for (const char* key : {"seq", "global_batch", "lr", "weight_decay", "clip", "seed"})
+    settings[key] = config[key];
+  for (const char* key : {"topk_ratio", "update_interval", "select_interval", "full_warm_up_rounds",
+                          "overlap_step"}) {
+    if (zenflow) settings[key] = config[key];
+  }
+  return settings;
+}
+
+std::string summary_of(const FinetuneJob& job, const Samples& training, const Samples& held_out) {
+  const Config& config = job.task.run.config;
+  std::string text = fmt::format("{} samples of {} tokens", training.size(), config.seq);
+  if (training.masked()) {
+    text += fmt::format(" ({:.0f}% count in the loss)",
+                        100.0 * static_cast<double>(training.targets(0, training.size())) /
+                            static_cast<double>(training.size() * config.seq));
+  }
+  return text + fmt::format(", and {} held out; {} steps of {}, {} an epoch", held_out.size(),
+                            job.recipe.steps, config.global_batch, job.steps_an_epoch);
+}
+
+}  // namespace
+
+fs::path saved_folder(const FinetuneRequest& request) {
+  const auto given = request.options.find("--save");
+  const fs::path path =
+      given == request.options.end() ? request.out / "model" : fs::path(given->second);
+  std::error_code error;
+  const fs::path whole = fs::weakly_canonical(fs::absolute(path), error);
+  if (error) throw InputError(fmt::format("cannot save in {}: {}", path.string(), error.message()));
+  return whole.has_filename() ? whole : whole.parent_path();
+}
+
+FinetuneJob plan_finetune(Session& session, const FinetuneRequest& request) {
+  const Options options(request);
+  Json keys = {{"timeout", 0}};
+  overlay_keys(keys, request.keys);
+  const Resolved first = resolve_defaults(keys, session.host.site(keys));
+  check_keys(first);
+  const Config& config = first.config;
+
+  FinetuneJob job;
+  Recipe& recipe = job.recipe;
+  Samples training(config.tokens, config.seq, first.model.vocab);
+  read_held_out(options, training.size(), recipe);
+  const Samples held_out = held_out_samples(training, recipe, config.seq, first.model.vocab);
+  job.steps_an_epoch = static_cast<int>(
+      std::min<std::int64_t>(ceil_div(training.size(), config.global_batch), kMostSteps));
+  read_schedule(options, config, job.steps_an_epoch, recipe);
+  recipe.checkpoints = checkpoints_folder(request);
+  recipe.save = saved_folder(request);
+  recipe.save_dtype = options.read("--save-dtype", config.dtype == DType::bf16 ? "bf16" : "fp32",
+                                   [](const std::string& text) {
+                                     return static_cast<DType>(read_choice(text, {"fp32", "bf16"}));
+                                   });
+  recipe.settings = settings_of(first, recipe, training, held_out);
+
+  // The record times the steps after the learning rate's warm-up.
+  const int untimed = std::min(recipe.warmup, recipe.steps - 1);
+  keys["warmup"] = untimed;
+  keys["steps"] = recipe.steps - untimed;
+  job.task = resolve_task(session, keys);
+  Resolved& run = job.task.run;
+  run.id = fmt::format("{:016x}", stable_hash(run.id + recipe.settings.dump()));
+  job.task.job[kFinetuneKey] = recipe;
+  job.summary = summary_of(job, training, held_out);
+  return job;
+}
+
+}  // namespace parorch

@@ -1,0 +1,34 @@
+// From what the user asked of `parorch finetune` to a task, or to a refusal with nothing started.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "common/finetune/recipe.hpp"
+#include "orchestrator/run/task.hpp"
+
+namespace parorch {
+
+struct FinetuneRequest {
+  Json keys;                                   ///< Normalized.
+  std::map<std::string, std::string> options;  ///< The command's own, as typed: "--epochs".
+  std::filesystem::path out;
+};
+
+/// Absolute, and likewise the next.
+inline std::filesystem::path checkpoints_folder(const FinetuneRequest& request) {
+  return std::filesystem::absolute(request.out) / "checkpoints";
+}
+std::filesystem::path saved_folder(const FinetuneRequest& request);
+
+struct FinetuneJob {
+  RunTask task;
+  Recipe recipe;
+  std::string summary;  ///< For a person: the data and the steps.
+  int steps_an_epoch = 1;
+};
+
+/// Reads the tokens once, and writes nothing. Throws InputError.
+FinetuneJob plan_finetune(Session& session, const FinetuneRequest& request);
+
+}  // namespace parorch
