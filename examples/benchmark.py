@@ -23,7 +23,7 @@ BUILT_IN_ONLY = {"fault": None, "virtual_stages": 1}
 class Benchmark:
     """One rank of a run. `config` has parorch's resolved keys and `model` the model's shape."""
 
-    def __init__(self, engine: str, version: str) -> None:
+    def __init__(self, engine: str, version: str, offloads: Iterable[str] = ("none",)) -> None:
         self.reporter = Reporter()
         job = self.reporter.job()
         if job is None:
@@ -44,6 +44,7 @@ class Benchmark:
         self.note(f"ran {engine} {version}, with torch {torch.__version__}")
         for key, value in BUILT_IN_ONLY.items():
             self.require(key, [value])
+        self.require("offload", [*offloads])
 
     def note(self, sentence: str) -> None:
         """Adds to the record's notes."""

@@ -1,4 +1,6 @@
-"""DeepSpeed's ZeRO stages 0 to 3 under parorch. It needs none of DeepSpeed's compiled operators.
+"""DeepSpeed's ZeRO stages 0 to 3 under parorch, and with --offload optimizer its ZeRO-Offload.
+
+Only offload needs one of DeepSpeed's compiled operators, which it builds on first use.
 
 parorch exec --ranks 2 --model tiny --strategy zero3 -- python examples/train_deepspeed.py
 """
@@ -12,10 +14,12 @@ import deepspeed
 import torch
 import torch.distributed as dist
 from benchmark import Benchmark
+from deepspeed.ops.adam import DeepSpeedCPUAdam
 from hugging_face import build_model, initialize, loss_of
 
 
 def settings(bench: Benchmark) -> dict[str, Any]:
+    host = {"device": "cpu", "pin_memory": bench.config.pin_memory}
     return {
         "train_micro_batch_size_per_gpu": bench.config.micro_batch,
         "gradient_accumulation_steps": bench.microbatches,
@@ -24,6 +28,7 @@ def settings(bench: Benchmark) -> dict[str, Any]:
         "zero_optimization": {
             "stage": int(bench.config.strategy.removeprefix("zero")),
             "overlap_comm": bench.config.overlap,
+            **({"offload_optimizer": host} if bench.config.offload == "optimizer" else {}),
         },
     }
 
@@ -42,8 +47,9 @@ def build(bench: Benchmark) -> Any:
 
 
 def main() -> None:
-    bench = Benchmark("deepspeed", deepspeed.__version__)
-    bench.require("strategy", ["zero0", "zero1", "zero2", "zero3"])
+    bench = Benchmark("deepspeed", deepspeed.__version__, offloads=("none", "optimizer"))
+    offloads = bench.config.offload == "optimizer"
+    bench.require("strategy", [f"zero{stage}" for stage in range(1 if offloads else 0, 4)])
     bench.require("tp", [1])
     bench.require("pp", [1])
     bench.connect()
@@ -55,7 +61,10 @@ def main() -> None:
     bench.reporter.report(parameters=sum(shape.numel() for shape in shapes.values()))
     matrices = [p for p, shape in shapes.items() if len(shape) > 1]
     others = [p for p, shape in shapes.items() if len(shape) < 2]
-    optimizer = torch.optim.AdamW(**bench.adamw(matrices, others))
+    adamw = bench.adamw(matrices, others)
+    optimizer = (
+        DeepSpeedCPUAdam(adamw["params"], adamw["lr"]) if offloads else torch.optim.AdamW(**adamw)
+    )
     engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=settings(bench))
 
     def train_step(microbatches: list[torch.Tensor]) -> tuple[torch.Tensor, Any]:

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/training/cases/cases.hpp"
+#include "worker/host/host_memory.hpp"
 
 namespace parorch::test {
 namespace {
@@ -66,6 +67,25 @@ TEST_CASE("offload: what is OOM without it trains with it, from the same random 
   CHECK(offloaded["mem_profile"]["optimizer_states_gb"] == 0);
   CHECK(offloaded["offload"][0]["host_gb"] >= 16e-9 * roomy["parameters"].get<double>());
   CHECK(offloaded["offload"][0]["adamw_gb_per_s"] > 0);
+}
+
+TEST_CASE("offload: state that the host cannot hold is OOM before anything is allocated") {
+  // Weights take a quarter of what is free, and their state all of it.
+  constexpr std::int64_t kWidth = 1024;
+  const std::int64_t layers = host_memory().free_bytes / 16 / (12 * kWidth * kWidth) + 1;
+  const TempDir dir;
+  write_text(dir / "config.json", Json{{"model_type", "gpt2"},
+                                       {"n_layer", layers},
+                                       {"n_embd", kWidth},
+                                       {"n_head", 16},
+                                       {"n_positions", 8},
+                                       {"vocab_size", 128}}
+                                      .dump());
+  const Json record = run("--batch 1 --offload optimizer --model " + dir / "config.json");
+  INFO(record["error"]);
+  CHECK(record["status"] == "OOM");
+  CHECK(record["failure"]["phase"] == "plan");
+  CHECK(says(record["error"], "with offload, the rank needs"));
 }
 
 TEST_CASE("offload: ZenFlow is timed over whole windows, with its kinds of step apart") {
