@@ -20,7 +20,7 @@ import numpy as np
 
 ROOT = Path(__file__).parent.parent
 PLAIN = "--offload optimizer --warmup 2 --steps 8"
-ZENFLOW = "--offload zenflow --warmup 4 --steps 12"
+ZENFLOW = "--offload zenflow --warmup 8 --steps 12"
 # By part, each run's name and flags. The last part is not run unless it is named.
 RUNS = {
     "plain": {

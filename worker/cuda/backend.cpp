@@ -113,12 +113,20 @@ class CudaBackend final : public Backend {
   }
 
   void write(const Tensor& tensor, const void* host) override {
-    copy(settled_address(tensor), host, tensor.bytes());
+    if (void* target = settled_on_host(tensor)) {
+      std::memcpy(target, host, tensor.bytes());
+      return;
+    }
+    copy(site_.at(tensor), host, tensor.bytes());
     check(cudaStreamSynchronize(main_.get()), "writing a tensor");
   }
 
   void read(const Tensor& tensor, void* host) override {
-    copy(host, settled_address(tensor), tensor.bytes());
+    if (const void* source = settled_on_host(tensor)) {
+      std::memcpy(host, source, tensor.bytes());
+      return;
+    }
+    copy(host, site_.at(tensor), tensor.bytes());
     check(cudaStreamSynchronize(main_.get()), "reading a tensor");
   }
 
@@ -206,10 +214,11 @@ class CudaBackend final : public Backend {
   /// On a shared GPU, clocks in every step cost nothing beside the time slices; more steps would.
   [[nodiscard]] std::uint64_t* usual_stamps() const { return sharers_ > 1 ? stamps() : nullptr; }
 
-  void* settled_address(const Tensor& tensor) {
-    if (!offloading_) return site_.at(tensor);
+  /// Null for a tensor of the device. CUDA would refuse to copy a range that is partly pinned.
+  void* settled_on_host(const Tensor& tensor) {
+    if (!offloading_) return nullptr;
     offloading_->drain();
-    return offloading_->address(tensor, site_);
+    return offloading_->on_host(tensor);
   }
 
   void copy(void* target, const void* source, std::int64_t bytes) {

@@ -26,8 +26,8 @@ Offloading::Offloading(const MemoryPlan& plan, int threads, std::function<void()
       format_bytes(plan.pinned_bytes), cudaGetErrorString(result));
 }
 
-void* Offloading::address(const Tensor& tensor, const Site& site) const {
-  return plan_.on_host(tensor) ? host_.address(tensor) : site.at(tensor);
+void* Offloading::on_host(const Tensor& tensor) const {
+  return plan_.on_host(tensor) ? host_.address(tensor) : nullptr;
 }
 
 void Offloading::issue(const Op& operation, const Site& site) {
@@ -35,7 +35,8 @@ void Offloading::issue(const Op& operation, const Site& site) {
     const bool up = plan_.on_host(copy->from);
     // The driver may read pageable memory during the call, before the stream has got this far.
     if (up && !pinned()) check(cudaStreamSynchronize(site.stream), "waiting for the host");
-    check(cudaMemcpyAsync(address(copy->to, site), address(copy->from, site), copy->to.bytes(),
+    check(cudaMemcpyAsync(up ? site.at(copy->to) : on_host(copy->to),
+                          up ? on_host(copy->from) : site.at(copy->from), copy->to.bytes(),
                           up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost, site.stream),
           "copying between the device and the host");
     return;

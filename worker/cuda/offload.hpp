@@ -21,8 +21,8 @@ class Offloading {
 
   /// Without this, `issue` may wait for the stream, and so cannot be captured.
   [[nodiscard]] bool pinned() const { return pinned_ != nullptr; }
-  /// Of a tensor on either side.
-  [[nodiscard]] void* address(const Tensor& tensor, const Site& site) const;
+  /// Null for a tensor of the device.
+  [[nodiscard]] void* on_host(const Tensor& tensor) const;
   void drain() { host_.drain(); }
   /// Adds `offload`, and to `notes`.
   void report(Json& figures) const;
