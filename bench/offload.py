@@ -147,13 +147,16 @@ def judge(bench: Bench, gb_per_s: float | None) -> dict[str, bool]:
             goals[f"{text} (goal: {goal})" if goal else text] = ratio >= (goal or 0)
     if "large" in ran:
         ends = [bench.records[name]["status"] for name in ("large, no offload", "large")]
-        goals[f"the large model is {ends[0]} without offload, {ends[1]} with"] = ends == ["OOM", "ok"]
+        text = f"the large model is {ends[0]} without offload, and {ends[1]} with it"
+        goals[text] = ends == ["OOM", "ok"]
     return goals
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", default=USUAL_PARTS, choices=[*USUAL_PARTS, "variants"])
+    parser.add_argument(
+        "--parts", nargs="+", default=USUAL_PARTS, choices=[*USUAL_PARTS, "variants"]
+    )
     parser.add_argument("--parorch", default=str(ROOT / "build/bin/parorch"))
     parser.add_argument("--model", default="1.3B")
     parser.add_argument("--large", default="6.7B:45GB", metavar="MODEL:LIMIT")
