@@ -42,6 +42,7 @@ struct BackendOptions {
   int nodes = 1;
   int threads = 1;
   bool graph = true;
+  bool keep_gradients = true;  ///< Whether `read` may be asked for them after a step.
 };
 
 /// The memory that the arena comes from.

@@ -63,7 +63,7 @@ class CudaBackend final : public Backend {
       : use_graph_(options.graph),
         threads_(options.threads),
         sharers_(select_device(options)),
-        operations_(communicators_, sharers_ == 1) {}
+        operations_(communicators_, sharers_ == 1, options.keep_gradients) {}
 
   MemoryPool memory() override {
     std::size_t free = 0;
@@ -82,7 +82,7 @@ class CudaBackend final : public Backend {
   [[nodiscard]] Position position() const override { return marks_.position(); }
 
   void connect(const Program& program, Rendezvous& rendezvous) override {
-    communicators_.connect(program, rendezvous, use_graph_);
+    communicators_.connect(program, rendezvous);
     if (communicators_.count() == 0) return;
     marks_.tick();
     const DeviceMemory scratch = allocate_device(Communicators::kExerciseBytes);
@@ -195,8 +195,8 @@ class CudaBackend final : public Backend {
     cudaDriverGetVersion(&driver);
     if (communicators_.needs_ordering()) {
       notes.emplace_back(
-          "collectives of different groups run one at a time, which rules out a deadlock; with "
-          "NCCL 2.26 or newer, --graph=false lets them overlap");
+          "collectives of different groups run one at a time, which rules out a deadlock; "
+          "NCCL 2.26 or newer lets them overlap, unless NCCL_LAUNCH_ORDER_IMPLICIT is 0");
     } else if (use_graph_ && communicators_.count() > 1 && driver < kOverlappingDriver) {
       notes.emplace_back(
           "with a driver older than CUDA 12.9, collectives of different groups do "

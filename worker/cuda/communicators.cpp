@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "worker/cuda/runtime/handles.hpp"
+
 namespace parorch::cuda {
 namespace {
 
@@ -22,11 +24,10 @@ int loaded_version() {
 }
 
 /// The user's own settings win.
-void default_settings(const Program& program, bool graph) {
+void default_settings(const Program& program) {
   setenv("NCCL_DEBUG", "WARN", 0);  // A failure's cause goes to the rank's log.
   const auto groups = std::ranges::count_if(program.groups, [](auto& g) { return !g.empty(); });
-  // Driver 580 crashed on uploading a graph with the edges that this order adds.
-  if (groups > 1 && !graph) setenv(kLaunchOrder, "1", 0);
+  if (groups > 1) setenv(kLaunchOrder, "1", 0);
 }
 
 }  // namespace
@@ -66,8 +67,8 @@ void GroupMember::poll(std::string_view doing) const {
   if (background != ncclInProgress) check_nccl(background, doing);
 }
 
-void Communicators::connect(const Program& program, Rendezvous& rendezvous, bool graph) {
-  default_settings(program, graph);
+void Communicators::connect(const Program& program, Rendezvous& rendezvous) {
+  default_settings(program);
   for (std::size_t g = 0; g < kGroups; ++g) {
     const std::vector<int>& ranks = program.groups.at(g);
     if (ranks.empty()) continue;
@@ -160,9 +161,6 @@ bool Communicators::needs_ordering() const {
   return count() > 1 && !(on && loaded_version() >= kFirstWithLaunchOrder);
 }
 
-std::string Communicators::library_version() {
-  const int version = loaded_version();
-  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
-}
+std::string Communicators::library_version() { return dotted_version(loaded_version()); }
 
 }  // namespace parorch::cuda

@@ -29,8 +29,7 @@ GroupMember join_group(const std::string& key, const std::vector<int>& ranks, in
 /// They are never destroyed or aborted, since either can hang; the process's exit frees them.
 class Communicators {
  public:
-  /// `graph` says whether the step will be captured.
-  void connect(const Program& program, Rendezvous& rendezvous, bool graph);
+  void connect(const Program& program, Rendezvous& rendezvous);
 
   /// Queues traffic over every communicator, which makes NCCL take its buffers and connect.
   /// `scratch` has kExerciseBytes.

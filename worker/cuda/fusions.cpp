@@ -10,25 +10,9 @@
 namespace parorch::cuda {
 namespace {
 
-/// Empty if no kernel does this work on this device.
-Work fused_kernel(Fusible work, const Site& site) {
-  const op::Matmul& product = work.product;
-  if (work.then == nullptr) {
-    return hopper::supports(product) ? Work([&] { hopper::launch(product, site); }) : nullptr;
-  }
-  return std::visit(
-      [&](const auto& then) -> Work {
-        if constexpr (requires { hopper::supports(product, then); }) {
-          if (hopper::supports(product, then)) return [&] { hopper::launch(product, then, site); };
-        }
-        return nullptr;
-      },
-      *work.then);
-}
-
-bool asked_for() {
+bool switched_off() {
   const char* setting = std::getenv(Fusions::kSwitch);
-  return setting != nullptr && std::string_view(setting) == "1";
+  return setting != nullptr && std::string_view(setting) == "0";
 }
 
 std::string fusion_key(Fusible work) {
@@ -38,10 +22,30 @@ std::string fusion_key(Fusible work) {
 
 }  // namespace
 
-Fusions::Fusions(bool tune) : enabled_(asked_for()), tune_(tune), cache_(Matmuls::tuning_scope()) {}
+Fusions::Fusions(bool tune, bool keep_gradients)
+    : enabled_(!switched_off()),
+      tune_(tune),
+      keep_gradients_(keep_gradients),
+      cache_(Matmuls::tuning_scope()) {}
+
+Work Fusions::kernel_for(Fusible work, const Site& site) const {
+  const op::Matmul& product = work.product;
+  if (work.then == nullptr && hopper::supports(product)) {
+    return [&] { hopper::launch(product, site); };
+  }
+  if (const auto* then = std::get_if<op::GeluBackward>(work.then);
+      then != nullptr && hopper::supports(product, *then)) {
+    return [&, then] { hopper::launch(product, *then, site); };
+  }
+  if (const auto* then = std::get_if<op::AdamW>(work.then);
+      then != nullptr && hopper::supports(product, *then)) {
+    return [&, then] { hopper::launch(product, *then, keep_gradients_, site); };
+  }
+  return nullptr;
+}
 
 void Fusions::prepare(Fusible work, const Work& apart, const Site& site) {
-  const Work together = fused_kernel(work, site);
+  const Work together = kernel_for(work, site);
   const std::string key = fusion_key(work);
   if (!enabled_ || !together || fused_.contains(key)) return;
   std::optional<std::string> verdict = tune_ ? cache_.find(key) : "fused";
@@ -58,7 +62,7 @@ void Fusions::prepare(Fusible work, const Work& apart, const Site& site) {
 bool Fusions::run(Fusible work, const Site& site) const {
   const auto verdict = fused_.find(fusion_key(work));
   const Work together =
-      verdict != fused_.end() && verdict->second ? fused_kernel(work, site) : nullptr;
+      verdict != fused_.end() && verdict->second ? kernel_for(work, site) : nullptr;
   if (together) together();
   return static_cast<bool>(together);
 }

@@ -20,11 +20,12 @@ struct Fusible {
 
 class Fusions {
  public:
-  /// The kernels have not yet run on a GPU, so nothing is fused unless this variable is 1.
+  /// Nothing is fused if this variable is 0.
   static constexpr const char* kSwitch = "PARORCH_HOPPER_KERNELS";
 
-  /// Without `tune`, it fuses whatever can be.
-  explicit Fusions(bool tune);
+  /// Without `tune`, it fuses whatever can be. Without `keep_gradients`, a gradient that goes
+  /// straight into its update is not stored.
+  Fusions(bool tune, bool keep_gradients);
 
   /// `apart` queues the same work without fusion. It may overwrite all the operands.
   void prepare(Fusible work, const Work& apart, const Site& site);
@@ -33,8 +34,12 @@ class Fusions {
   bool run(Fusible work, const Site& site) const;
 
  private:
+  /// Empty if no kernel does this work on this device.
+  [[nodiscard]] Work kernel_for(Fusible work, const Site& site) const;
+
   bool enabled_;
   bool tune_;
+  bool keep_gradients_;
   DiskCache cache_;
   std::map<std::string, bool> fused_;
 };

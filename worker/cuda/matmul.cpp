@@ -135,9 +135,6 @@ std::string Matmuls::tuning_scope() {
                      library_version());
 }
 
-std::string Matmuls::library_version() {
-  const std::size_t version = cublasLtGetVersion();
-  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
-}
+std::string Matmuls::library_version() { return dotted_version(cublasLtGetVersion()); }
 
 }  // namespace parorch::cuda

@@ -16,8 +16,8 @@ namespace parorch::cuda {
 
 class Operations {
  public:
-  Operations(const Communicators& communicators, bool tune)
-      : communicators_(communicators), matmuls_(tune), fusions_(tune) {}
+  Operations(const Communicators& communicators, bool tune, bool keep_gradients)
+      : communicators_(communicators), matmuls_(tune), fusions_(tune, keep_gradients) {}
 
   /// Tunes and compiles what the instructions need, which may overwrite any of their tensors.
   /// They have one shape of attention. `tick` is called as it gets on.

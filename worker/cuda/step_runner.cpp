@@ -121,6 +121,7 @@ Graph StepRunner::capture(Occasions occasions, std::uint64_t* stamps) {
   cudaGraphExec_t graph = nullptr;
   check(cudaGraphInstantiateWithFlags(&graph, raw, cudaGraphInstantiateFlagUseNodePriority),
         kDoing);
+  // No cudaGraphUpload: driver 580 crashes in it on the edges that NCCL's launch order adds.
   return Graph(graph);
 }
 

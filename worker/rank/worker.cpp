@@ -10,6 +10,7 @@
 #include "common/analysis/stand_ins.hpp"
 #include "common/finetune/recipe.hpp"
 #include "common/plan/fit.hpp"
+#include "common/protocol/digest.hpp"
 #include "common/train/step.hpp"
 #include "worker/rank/benchmark.hpp"
 #include "worker/rank/binding.hpp"
@@ -92,7 +93,8 @@ void live(Rank& rank, const BackendFactory& factory) {
   report_plan(rank);
   rank.heartbeat.tick();
   rank.backend = factory.create({seat.local_rank, seat.local_ranks, rank.config.nodes,
-                                 bound_threads(rank.config.threads), rank.config.graph});
+                                 bound_threads(rank.config.threads), rank.config.graph,
+                                 rank.job.contains(protocol::kDigestsKey)});
   rank.heartbeat.watch(*rank.backend, rank.program);
 
   // The first check spares a hopeless config the wait; the second counts the libraries' buffers.

@@ -165,9 +165,6 @@ std::unique_ptr<CudnnAttention> make_cudnn_attention(const op::AttentionShape& s
   return std::make_unique<Frontend>(std::move(forward), backward.get(), scratch_bytes);
 }
 
-std::optional<std::string> cudnn_version() {
-  const std::size_t version = cudnnGetVersion();
-  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
-}
+std::optional<std::string> cudnn_version() { return dotted_version(cudnnGetVersion()); }
 
 }  // namespace parorch::cuda

@@ -99,7 +99,6 @@ struct GeluBackwardEpilogue {
   }
 };
 
-/// The gradient is stored too, for `verify` to read.
 struct AdamWEpilogue {
   static_assert(kRowsToASum * kTileColumns == op::kSquaresChunk);
   static constexpr int kRun = 4;
@@ -112,7 +111,7 @@ struct AdamWEpilogue {
   const op::Schedule* schedule;
   float* squares;
   float weight_decay;
-  bool accumulate, counted;
+  bool accumulate, counted, store_gradient;
 
   /// Three warps cannot keep memory busy by their loads alone.
   __device__ void prefetch(const Strip& strip, int first) const {
@@ -144,7 +143,7 @@ struct AdamWEpilogue {
         Floats<kRun> g = load<kRun>(&strip.values[first + run / kRunsInRow][column(run)]);
         g += widen(earlier[run]);
         const Pack<Bf16, kRun> rounded = narrow<Bf16>(g);
-        store_raw(grad + index(run), rounded);
+        if (store_gradient) store_raw(grad + index(run), rounded);
         g = widen(rounded);
 #pragma unroll
         for (int j = 0; j < kRun; ++j) sum += g[j] * g[j];
@@ -242,14 +241,16 @@ bool supports(const op::Matmul& product, const op::AdamW& then) {
          aligned(then.weight, then.remainder, then.mean, then.square) && fits(product, true, false);
 }
 
-void launch(const op::Matmul& product, const op::AdamW& then, const Site& site) {
+void launch(const op::Matmul& product, const op::AdamW& then, bool store_gradient,
+            const Site& site) {
   const AdamWEpilogue epilogue{.state = state_of<Bf16>(then, site),
                                .grad = site.at<Bf16>(then.grad),
                                .schedule = site.at<op::Schedule>(then.schedule),
                                .squares = site.at<float>(then.squares),
                                .weight_decay = then.decayed.size() > 0 ? then.weight_decay : 0,
                                .accumulate = static_cast<bool>(product.addend),
-                               .counted = then.counted.size() > 0};
+                               .counted = then.counted.size() > 0,
+                               .store_gradient = store_gradient};
   launch_product<true, false>(product, epilogue, site);
 }
 

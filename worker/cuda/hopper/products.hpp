@@ -15,6 +15,7 @@ bool supports(const op::Matmul& product, const op::AdamW& then);
 void launch(const op::Matmul& with_gelu, const Site& site);
 void launch(const op::Matmul& product, const op::GeluBackward& then, const Site& site);
 /// `then.squares` has the right total, but is split by tiles.
-void launch(const op::Matmul& product, const op::AdamW& then, const Site& site);
+void launch(const op::Matmul& product, const op::AdamW& then, bool store_gradient,
+            const Site& site);
 
 }  // namespace parorch::cuda::hopper

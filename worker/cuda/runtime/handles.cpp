@@ -71,4 +71,8 @@ cudaDeviceProp device_properties() {
   return properties;
 }
 
+std::string dotted_version(std::size_t number) {
+  return fmt::format("{}.{}.{}", number / 10000, number / 100 % 100, number % 100);
+}
+
 }  // namespace parorch::cuda

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 
 namespace parorch::cuda {
@@ -37,5 +38,8 @@ double elapsed_ms(const Event& start, const Event& end);
 
 /// Of the current device.
 cudaDeviceProp device_properties();
+
+/// "2.28.9" for 22809, as NCCL, cuBLASLt and cuDNN number their releases.
+std::string dotted_version(std::size_t number);
 
 }  // namespace parorch::cuda
