@@ -44,7 +44,9 @@ def planning_time(parorch: str, folder: Path) -> None:
 
 def errors(parorch: str, folder: Path, backend: str) -> None:
     profile = folder / "hardware.json"
+    began = time.monotonic()
     call(parorch, "probe", "--backend", backend, "--out", folder / "probe", "--output", profile)
+    print(f"the probe took {time.monotonic() - began:.0f} s")
     sweep = ROOT / "sweeps" / f"planner-{backend}.json"
     found = []
     for record in call(parorch, "sweep", sweep, "--hardware", profile, "--out", folder / "sweep"):
@@ -66,12 +68,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["time", "cpu", "cuda"])
     parser.add_argument("--parorch", default=str(ROOT / "build/bin/parorch"))
+    parser.add_argument("--out", type=Path, help="a folder in which to keep profile and records")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = arguments.out or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
         if arguments.what == "time":
-            planning_time(arguments.parorch, Path(folder))
+            planning_time(arguments.parorch, folder)
         else:
-            errors(arguments.parorch, Path(folder), arguments.what)
+            errors(arguments.parorch, folder, arguments.what)
 
 
 if __name__ == "__main__":

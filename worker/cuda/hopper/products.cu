@@ -103,7 +103,6 @@ struct AdamWEpilogue {
   static_assert(kRowsToASum * kTileColumns == op::kSquaresChunk);
   static constexpr int kRun = 4;
   static constexpr int kRunsInRow = kTileColumns / (kWarp * kRun);
-  static constexpr int kRowsAhead = 2 * kRowsInFlight;
   static constexpr int kRuns = kRowsInFlight * kRunsInRow;
 
   AdamState<Bf16> state;
@@ -113,14 +112,13 @@ struct AdamWEpilogue {
   float weight_decay;
   bool accumulate, counted, store_gradient;
 
-  /// Three warps cannot keep memory busy by their loads alone.
+  /// Three warps cannot keep memory busy by their loads alone. Reaching further ahead is slower,
+  /// and so are evict-first loads and stores.
   __device__ void prefetch(const Strip& strip, int first) const {
     prefetch_rows(strip, first, state.weight, state.remainder, state.mean, state.square);
   }
 
-  __device__ void prefetch(const Strip& strip) const {
-    for (int first = 0; first < kRowsAhead; first += kRowsInFlight) prefetch(strip, first);
-  }
+  __device__ void prefetch(const Strip& strip) const { prefetch(strip, 0); }
 
   __device__ void finish(const Strip& strip) const {
     const op::Schedule now = *schedule;
@@ -137,7 +135,7 @@ struct AdamWEpilogue {
         runs[run].fetch(state, index(run));
         if (accumulate) earlier[run] = load_raw<kRun>(grad + index(run));
       }
-      prefetch(strip, first + kRowsAhead);
+      prefetch(strip, first + kRowsInFlight);
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) {
         Floats<kRun> g = load<kRun>(&strip.values[first + run / kRunsInRow][column(run)]);
