@@ -34,8 +34,8 @@ class FinetuneFollower final : public Follower {
     }
     announce(field(first.figures, kFinetuneKey));
     const std::string bar(std::int64_t{step} * kWidth / recipe_.steps, '#');
-    const std::string text = fmt::format("[{:.<{}}] {}/{}{}", bar, kWidth, step, recipe_.steps,
-                                         recent_loss(first.steps));
+    std::string text = fmt::format("[{:.<{}}] {}/{}{}", bar, kWidth, step, recipe_.steps,
+                                   recent_loss(first.steps));
     if (phase != "train") return text + ", " + phase;
     // The first step pays for start-up, so the pace is taken from the second on.
     if (!pace_from_ && !first.steps.empty()) pace_from_ = {step, Clock::now()};
