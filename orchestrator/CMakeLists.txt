@@ -30,9 +30,13 @@ find_package(yaml-cpp REQUIRED)
 # Its target got a namespace in version 0.8.
 parorch_library(comm comm parorch_collective parorch_run
   $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+parorch_library(accept accept parorch_comm)
+parorch_library(report report parorch_comm)
+include(Embed)
+parorch_embed_text(parorch_report report/page/page.css report/page/page.js)
 parorch_library(cli cli
   parorch_comm parorch_planning parorch_slurm parorch_sweep parorch_verify CLI11::CLI11)
-target_link_libraries(parorch_cli PUBLIC parorch_finetuning)
+target_link_libraries(parorch_cli PUBLIC parorch_accept parorch_finetuning parorch_report)
 add_executable(parorch cli/main.cpp)
 target_link_libraries(parorch PRIVATE parorch_cli)
 install(TARGETS parorch)

@@ -64,6 +64,8 @@ Command sweep_command();
 Command submit_command();
 Command status_command();
 Command merge_command();
+Command report_command();
+Command accept_command();
 Command verify_command();
 Command plan_command();
 Command probe_command();

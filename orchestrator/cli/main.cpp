@@ -29,10 +29,12 @@ int main(int argc, char** argv) {
             submit_command(),
             status_command(),
             merge_command(),
+            report_command(),
             verify_command(),
             plan_command(),
             probe_command(),
             comm_command(),
+            accept_command(),
         },
         {argv + 1, argv + argc});
   } catch (const Interrupted& interruption) {

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "orchestrator/cli/running.hpp"
-#include "orchestrator/record/table.hpp"
+#include "orchestrator/report/report.hpp"
 
 namespace parorch {
 namespace {
@@ -16,17 +16,20 @@ int merge(Session& session, const Arguments& arguments) {
   if (records.empty()) warn("found no records");
 
   const auto output = output_of(arguments);
+  std::string page_line;
   if (arguments.has("--out")) {
     const Store store(arguments.text("--out"), warn);
     store.create();
     store.write_results(records);
+    page_line = leave_report(session, store);
   }
   if (output) output->add(records);
   const bool piped = !output && !arguments.has("--out") && isatty(STDOUT_FILENO) == 0;
   if (arguments.has("--json") || piped) {
     print(array_text(records));
   } else {
-    print(fmt::format("{}{} records\n", format_table(records), records.size()));
+    print(fmt::format("{}{} records\n{}", terminal_text(report::Report("", records)),
+                      records.size(), page_line));
   }
   return 0;
 }
@@ -38,7 +41,7 @@ Command merge_command() {
           "Merge result files and folders into one JSON array",
           "parorch merge results/full old/h100.json --output all.json",
           {{"PATH", "...", "Files and folders, ours and parallelism-benchmark's"},
-           {"--out", "DIR", "Merge the records into this folder's results.json"},
+           {"--out", "DIR", "Merge the records into this folder's results.json and report.html"},
            output_option()},
           false,
           merge};

@@ -3,8 +3,6 @@
 
 #include <fmt/core.h>
 
-#include <set>
-
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
 #include "orchestrator/cli/command.hpp"
@@ -17,21 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kUsualSeconds = 45;
-
-Json place_keys(const Json& given) {
-  const std::set<std::string> taken = {"backend", "dtype", "ranks", "nodes", "threads", "env"};
-  Json keys = Json::object();
-  for (const auto& item : given.items()) {
-    if (!taken.contains(item.key())) {
-      throw InputError(
-          fmt::format("probe chooses its own work, so it takes no {}; its keys are "
-                      "backend, dtype, ranks, nodes, threads and env",
-                      item.key()));
-    }
-    if (!item.value().is_null()) keys[item.key()] = item.value();
-  }
-  return keys;
-}
 
 std::string summary(const Hardware& hardware) {
   std::string text =
@@ -49,7 +32,7 @@ std::string summary(const Hardware& hardware) {
 }
 
 int probe(Session& session, const Arguments& arguments) {
-  const Json keys = place_keys(arguments.keys);
+  const Json keys = probe_keys(arguments.keys);
   const int seconds = arguments.count("--seconds", kUsualSeconds, 0);
   const fs::path folder =
       arguments.has("--out") ? fs::path(arguments.text("--out")) : new_results_folder("probe");

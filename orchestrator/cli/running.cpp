@@ -2,10 +2,15 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
 #include "common/config/deepspeed.hpp"
 #include "orchestrator/host/environment.hpp"
+#include "orchestrator/record/files.hpp"
+#include "orchestrator/report/report.hpp"
+#include "orchestrator/slurm/ledger.hpp"
 
 namespace parorch {
 
@@ -57,8 +62,14 @@ Json keys_with_deepspeed(Session& session, const Arguments& arguments) {
   return found.keys;
 }
 
+Option skip_oom_option() {
+  return {"--skip-oom", "",
+          "Record a config that is certain not to fit as OOM, without running it"};
+}
+
 RunPolicy policy_of(const Arguments& arguments) {
-  RunPolicy policy{.retries = arguments.count("--retries", 0, 0),
+  RunPolicy policy{.skip_oom = arguments.has("--skip-oom"),
+                   .retries = arguments.count("--retries", 0, 0),
                    .jobs = arguments.count("--jobs", 1, 1)};
   for (const std::string& name : split(joined(arguments.all("--retry"), ","), ',')) {
     if (const auto status = parse_status(name)) {
@@ -81,6 +92,28 @@ std::optional<OutputFile> output_of(const Arguments& arguments) {
 
 std::filesystem::path sweep_folder(const Arguments& arguments, const std::string& name) {
   return arguments.text("--out", "results/" + safe_file_name(name));
+}
+
+std::string leave_report(Session& session, const Store& store) {
+  namespace fs = std::filesystem;
+  const fs::path page = store.folder() / "report.html";
+  const auto version = [&] {
+    return std::pair(fs::last_write_time(store.results_file()),
+                     fs::file_size(store.results_file()));
+  };
+  try {
+    const auto read = version();
+    Records records = read_records(store.results_file(), session.console.warnings());
+    std::ranges::move(unanswered_nodes(store), std::back_inserter(records));
+    const std::string title = fs::canonical(store.folder()).filename();
+    const std::string text = page_text(report::Report(title, std::move(records)));
+    // A shard that has added records meanwhile leaves a fuller page, which this must not replace.
+    if (version() == read || !fs::exists(page)) replace_file(page, text);
+  } catch (const std::exception& error) {
+    session.console.warning(fmt::format("no report.html: {}", error.what()));
+    return "";
+  }
+  return fmt::format("Report: {}\n", page.string());
 }
 
 }  // namespace parorch

@@ -16,12 +16,13 @@ Option jobs_option();
 Option dry_run_option();
 Option hardware_option();
 Option project_option();
+Option skip_oom_option();
 Option deepspeed_option();
 
 /// The keys that were typed, over those of --deepspeed-config. Throws InputError.
 Json keys_with_deepspeed(Session& session, const Arguments& arguments);
 
-/// From --retry, --retries and --jobs. Throws InputError.
+/// From --retry, --retries, --jobs and --skip-oom. Throws InputError.
 RunPolicy policy_of(const Arguments& arguments);
 
 /// --output, checked before anything starts. Throws InputError.
@@ -29,5 +30,9 @@ std::optional<OutputFile> output_of(const Arguments& arguments);
 
 /// --out, or else results/NAME.
 std::filesystem::path sweep_folder(const Arguments& arguments, const std::string& name);
+
+/// Writes report.html beside the folder's results.json, and returns a line that says so. The
+/// records are safe by then, so a failure is only a warning.
+std::string leave_report(Session& session, const Store& store);
 
 }  // namespace parorch

@@ -6,13 +6,14 @@
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
 #include "orchestrator/cli/running.hpp"
+#include "orchestrator/cli/submission.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/record.hpp"
+#include "orchestrator/run/forecast.hpp"
 #include "orchestrator/slurm/client.hpp"
 #include "orchestrator/slurm/ledger.hpp"
 #include "orchestrator/slurm/script.hpp"
 #include "orchestrator/slurm/spelling.hpp"
-#include "orchestrator/sweep/expand.hpp"
 
 namespace parorch {
 namespace {
@@ -34,35 +35,11 @@ std::string take_file(std::vector<std::string>& words) {
   return path;
 }
 
-std::vector<std::string> own_flags() {
-  std::vector<std::string> flags = {"--json", "--help"};
-  for (const Option& option : submit_command().options) flags.push_back(option.name);
-  for (const Key& key : config_keys()) {
-    std::ranges::replace(flags.emplace_back("--" + key.name), '_', '-');
-  }
-  return flags;
-}
-
-std::vector<RunTask> tasks_for_cluster(const SweepFile& file, const Json& flags) {
-  const auto lacks_ranks = [&](const Json& keys) {
-    return field(flags.contains("ranks") ? flags : keys, "ranks").is_null();
-  };
-  if (std::ranges::any_of(file.matrix, lacks_ranks) ||
-      std::ranges::any_of(file.include, lacks_ranks)) {
-    throw InputError(
-        fmt::format("{} does not give ranks, and the compute nodes' GPUs cannot be counted from "
-                    "here; pass --ranks",
-                    file.path.string()));
-  }
-  return expand_sweep(file, flags,
-                      [](const Json& /*keys*/) { return Site{.gpus = 1, .in_allocation = true}; });
-}
-
 /// The compute nodes' hardware is not known here, so a record of this build stands, and is named.
 bool has_record(Session& session, const Store& store, const RunTask& task, const RunPolicy& policy,
                 const Json& release) {
   Records earlier = store.attempts(run_name(task.run));
-  std::erase_if(earlier, [](const Json& record) { return has_status(record, Status::invalid); });
+  std::erase_if(earlier, [&](const Json& record) { return policy.ignores(record); });
   if (earlier.empty()) return false;
   const Json& record = earlier.back();
   if (field(record, "machine.parorch") != release) {
@@ -97,37 +74,19 @@ std::vector<RunTask> unsent(Session& session, const Store& store, std::vector<Ru
   return tasks;
 }
 
-Submission submission_of(const Arguments& arguments, const std::string& name, const Store& store,
-                         const std::vector<std::string>& words) {
-  Submission submission{.name = name,
-                        .results = fs::absolute(store.folder()).lexically_normal(),
-                        .options = sbatch_options(words),
-                        .setup = arguments.all("--setup"),
-                        .throttle = arguments.count("--throttle", 0, 1)};
-  for (const char* flag : {"--retry", "--retries"}) {
-    for (const std::string& value : arguments.all(flag))
-      submission.sweep_flags.insert(submission.sweep_flags.end(), {flag, value});
-  }
-  if (arguments.has("--output"))
-    submission.merge_flags = {"--output", fs::absolute(arguments.text("--output"))};
-  return submission;
-}
-
 fs::path array_file(const Submission& submission, std::size_t index, const char* extension) {
   return submission.folder / fmt::format("array{}.{}", index + 1, extension);
 }
 
 void show_scripts(const Arguments& arguments, Submission submission,
                   const std::vector<SlurmArray>& arrays) {
-  const fs::path folders = submission.results / kSubmissionsFolder;
-  submission.folder = folders / std::to_string(numbered_folders(folders).size() + 1);
+  submission.folder = next_submission_folder(submission);
   std::vector<std::string> scripts;
   for (const SlurmArray& array : arrays) {
     scripts.push_back(
         array_script(submission, array, array_file(submission, scripts.size(), "sweep")));
   }
-  print(arguments.has("--json") ? json_text({{"scripts", scripts}}, 1) + "\n"
-                                : joined(scripts, "\n"));
+  print_scripts(arguments, scripts);
 }
 
 Json send_array(const Store& store, const Submission& submission, const SlurmArray& array,
@@ -161,26 +120,21 @@ Json send(Session& session, const Store& store, Submission submission,
     }
     ids.push_back(sent["arrays"].back()["job_id"]);
   }
-  const fs::path script = submission.folder / "merge.sbatch";
-  replace_file(script, merge_script(submission, ids));
-  try {
-    sent["merge_job_id"] = submit_script(script).id;
-  } catch (const InputError& error) {
-    session.console.warning(
-        fmt::format("{}\nThe tasks keep results.json up to date without it", error.what()));
-  }
+  sent["merge_job_id"] = send_merge(session, submission, ids);
   return sent;
 }
 
 int submit(Session& session, const Arguments& arguments) {
+  if (arguments.has("--each-node")) return submit_each_node(session, arguments);
   std::vector<std::string> words = arguments.rest;
   check_sbatch_spelling(words, own_flags());
   std::erase(words, "--");
   const SweepFile file = read_sweep_file(take_file(words));
   const RunPolicy policy = policy_of(arguments);
-  const std::vector<RunTask> tasks = tasks_for_cluster(file, arguments.keys);
-  check_files(tasks);
-  const Store store(sweep_folder(arguments, file.name), session.console.warnings());
+  const std::vector<RunTask> tasks = tasks_for_cluster(session, file, arguments);
+  const Store store(
+      sweep_folder(arguments, file.name + (arguments.has("--project") ? "-projected" : "")),
+      session.console.warnings());
   const Submission submission = submission_of(arguments, file.name, store, words);
   const std::vector<SlurmArray> arrays =
       plan_arrays(unsent(session, store, tasks, policy), policy.retries,
@@ -189,9 +143,7 @@ int submit(Session& session, const Arguments& arguments) {
     show_scripts(arguments, submission, arrays);
     return 0;
   }
-  if (!has_slurm())
-    throw InputError(
-        "sbatch is not on PATH; submit from a login node, or see the script with --print");
+  require_slurm();
   for (const RunTask& task : tasks) {
     if (task.problem.empty() && task.command.empty()) Host::require_built(task.run.config.backend);
   }
@@ -208,6 +160,7 @@ int submit(Session& session, const Arguments& arguments) {
   }
   const Records so_far = store.write_results();
   const Json sent = send(session, store, submission, arrays);
+  if (sent["merge_job_id"].is_null()) leave_report(session, store);
   if (output && sent["merge_job_id"].is_null()) {
     output->add(so_far);
     if (!arrays.empty() || !live_claims(store).empty()) {
@@ -223,7 +176,8 @@ int submit(Session& session, const Arguments& arguments) {
                         text_field(array, "configs"), text_field(array, "tasks"));
   }
   if (!sent["merge_job_id"].is_null())
-    text += fmt::format("job {}: merges when they have ended\n", text_field(sent, "merge_job_id"));
+    text += fmt::format("job {}: merges and writes report.html when they have ended\n",
+                        text_field(sent, "merge_job_id"));
   print_result(arguments, json_text(sent, 1) + "\n",
                fmt::format("{}Follow it with: parorch status {}\n", text, store.folder().string()));
   return 0;
@@ -235,11 +189,17 @@ Command submit_command() {
   return {
       "submit",
       "Queue a sweep FILE as Slurm arrays; other options go to sbatch",
-      "parorch submit sweeps/full.json --partition gpu --account lab --setup 'module load cuda'",
+      "parorch submit sweeps/full.json --partition gpu --account lab --setup 'module load cuda'\n"
+      "  parorch submit --each-node 'gpu[01-16]' probe --ranks 4 --partition gpu",
       {{"--print", "", "Show the batch scripts and send nothing"},
        {"--setup", "LINE", "A shell line to run first in each job; may be repeated"},
        {"--throttle", "N", "Run at most N tasks of an array at once"},
        {"--configs-per-task", "N", "Give each task this many configs [1]"},
+       {"--each-node", "NODES",
+        "Run probe, verify, comm, a config or the FILE on each of these nodes, or all"},
+       hardware_option(),
+       project_option(),
+       skip_oom_option(),
        sweep_out_option(),
        output_option(),
        retry_option(),

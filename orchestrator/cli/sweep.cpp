@@ -6,6 +6,7 @@
 #include "common/base/spelling.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/record/table.hpp"
+#include "orchestrator/report/report.hpp"
 #include "orchestrator/run/forecast.hpp"
 #include "orchestrator/slurm/ledger.hpp"
 #include "orchestrator/slurm/script.hpp"
@@ -56,7 +57,6 @@ int sweep(Session& session, const Arguments& arguments) {
   RunPolicy policy = policy_of(arguments);
   policy.sweep = true;
   policy.fresh = dry_run;
-  policy.skip_oom = arguments.has("--skip-oom");
   const SiteOf site_of = [&](const Json& keys) {
     Site site = session.host.site(keys);
     site.cores = std::max(1, site.cores / policy.jobs);
@@ -92,9 +92,11 @@ int sweep(Session& session, const Arguments& arguments) {
   const RunResult result = run_tasks(session, tasks, store, policy);
 
   const std::string table =
-      result.records.empty() ? "" : "\n" + format_table(result.records) + "\n";
+      result.records.empty()
+          ? ""
+          : "\n" + terminal_text(report::Report(file.name, result.records)) + "\n";
   print_result(arguments, array_text(result.records),
-               table + tally(result.records, tasks.size(), store));
+               table + tally(result.records, tasks.size(), store) + leave_report(session, store));
   if (output) output->add(result.records);
   if (result.error) std::rethrow_exception(result.error);
   const bool all_ok = std::ranges::all_of(
@@ -105,25 +107,24 @@ int sweep(Session& session, const Arguments& arguments) {
 }  // namespace
 
 Command sweep_command() {
-  return {
-      "sweep",
-      "Run every config of a sweep file; the same command resumes",
-      "parorch sweep sweeps/full.json --model 1.3B --steps 50",
-      {{"FILE", "", "The sweep file. A config key given as a flag replaces its values"},
-       {"--list", "", "Print the configs and run none"},
-       dry_run_option(),
-       hardware_option(),
-       project_option(),
-       {"--skip-oom", "", "Record a config that is certain not to fit as OOM, without running it"},
-       {"--strict", "", "Exit with 1 unless every config ends ok"},
-       sweep_out_option(),
-       output_option(),
-       retry_option(),
-       retries_option(),
-       jobs_option(),
-       {"--shard", "I/N", "Run only every Nth config, from the Ith on; I counts from 0"}},
-      true,
-      sweep};
+  return {"sweep",
+          "Run every config of a sweep file; the same command resumes",
+          "parorch sweep sweeps/full.json --model 1.3B --steps 50",
+          {{"FILE", "", "The sweep file. A config key given as a flag replaces its values"},
+           {"--list", "", "Print the configs and run none"},
+           dry_run_option(),
+           hardware_option(),
+           project_option(),
+           skip_oom_option(),
+           {"--strict", "", "Exit with 1 unless every config ends ok"},
+           sweep_out_option(),
+           output_option(),
+           retry_option(),
+           retries_option(),
+           jobs_option(),
+           {"--shard", "I/N", "Run only every Nth config, from the Ith on; I counts from 0"}},
+          true,
+          sweep};
 }
 
 }  // namespace parorch

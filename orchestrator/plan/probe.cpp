@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <numeric>
+#include <set>
 
 #include "common/base/error.hpp"
 #include "common/train/step.hpp"
@@ -278,6 +279,21 @@ class Probe {
 };
 
 }  // namespace
+
+Json probe_keys(const Json& given) {
+  const std::set<std::string> taken = {"backend", "dtype", "ranks", "nodes", "threads", "env"};
+  Json keys = Json::object();
+  for (const auto& item : given.items()) {
+    if (!taken.contains(item.key())) {
+      throw InputError(
+          fmt::format("probe chooses its own work, so it takes no {}; its keys are "
+                      "backend, dtype, ranks, nodes, threads and env",
+                      item.key()));
+    }
+    if (!item.value().is_null()) keys[item.key()] = item.value();
+  }
+  return keys;
+}
 
 Hardware probe_hardware(Session& session, Json keys, const std::filesystem::path& log_dir,
                         double seconds) {

@@ -8,6 +8,9 @@
 
 namespace parorch {
 
+/// Those of the normalized keys that are set. Throws InputError for one that a probe does not take.
+Json probe_keys(const Json& given);
+
 /// `keys` are normalized, and say where to run: backend, dtype, ranks, nodes, threads, env. No
 /// further shape is started after `seconds`. Throws InputError and Interrupted, and another error
 /// if a run fails.

@@ -36,6 +36,10 @@ bool is_comm_record(const Json& record) { return field(record, "collective").is_
 
 bool is_approximate(const Json& record) { return field(record, "config.offload") == "zenflow"; }
 
+bool is_node_record(const Json& record) {
+  return field(record, "check").is_string() && field(record, "node").is_string();
+}
+
 std::string machine_kind(const Json& record) {
   return machine_name(record) + "\n" + text_field(record, "machine.kind");
 }

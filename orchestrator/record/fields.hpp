@@ -31,6 +31,9 @@ bool is_comm_record(const Json& record);
 /// Whether its optimizer changes the mathematics, so that it is not to be ranked with exact ones.
 bool is_approximate(const Json& record);
 
+/// Whether it is from `parorch accept`, and so of a node.
+bool is_node_record(const Json& record);
+
 /// Equal for records from machines with equal hardware and software.
 std::string machine_kind(const Json& record);
 

@@ -22,7 +22,8 @@ namespace fs = std::filesystem;
 
 bool is_record(const Json& json) {
   const bool trains = field(json, "strategy").is_string() && json.contains("model_size");
-  return field(json, "status").is_string() && (trains || is_comm_record(json));
+  return field(json, "status").is_string() &&
+         (trains || is_comm_record(json) || is_node_record(json));
 }
 
 Records elements(Json json) {

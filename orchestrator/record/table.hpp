@@ -7,6 +7,14 @@
 
 namespace parorch {
 
+/// At least three digits that count. These three give "-" for a figure that was not obtained.
+std::string format_figure(const std::optional<double>& value);
+std::string format_percent(const std::optional<double>& part);
+std::string format_gigabytes(const std::optional<double>& gigabytes);
+
+/// In characters, of UTF-8.
+std::size_t text_width(std::string_view text);
+
 /// Aligned columns, indented. Those whose letter in `alignment` is 'r' go right.
 std::string format_columns(const std::vector<std::vector<std::string>>& rows,
                            std::string_view alignment);
@@ -15,14 +23,13 @@ std::string format_columns(const std::vector<std::vector<std::string>>& rows,
 /// layout, which are shown anyway.
 std::vector<std::string> distinguishing_keys(const Records& configs);
 
+/// Over fresh groups, kinds of step and copies; empty unless there were several.
+std::string repeats_line(const Json& record);
+
 /// The status, then the speed and memory or else the error.
 std::string outcome_line(const Json& record);
 
 /// The outcome of one config at length: with the hint and evidence of a failure.
 std::string format_record(const Json& record);
-
-/// A block for each model that names its fastest layout. Records that differ in kind of machine,
-/// global batch, length or timing are never in one block.
-std::string format_table(const Records& records);
 
 }  // namespace parorch

@@ -130,10 +130,7 @@ class Runner {
   Json standing_record(const RunTask& task) {
     if (!policy_.sweep || policy_.fresh || !task.problem.empty()) return nullptr;
     Records earlier = store_.attempts(run_name(task.run));
-    std::erase_if(earlier, [&](const Json& record) {
-      return has_status(record, Status::invalid) ||
-             (!policy_.skip_oom && field(record, "failure.phase") == kPredictedPhase);
-    });
+    std::erase_if(earlier, [&](const Json& record) { return policy_.ignores(record); });
     if (earlier.empty()) return nullptr;
     const Json here = machine_of(session_.host, task, {});
     const std::string timing = timing_of(session_.host, task);
@@ -317,6 +314,11 @@ class Runner {
 };
 
 }  // namespace
+
+bool RunPolicy::ignores(const Json& record) const {
+  return has_status(record, Status::invalid) ||
+         (!skip_oom && field(record, "failure.phase") == kPredictedPhase);
+}
 
 bool RunPolicy::wants_again(const Json& record) const {
   const auto status = parse_status(text_field(record, "status"));

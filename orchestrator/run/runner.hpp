@@ -27,6 +27,9 @@ struct RunPolicy {
   int retries = 0;         ///< Further attempts, at once, after NCCL-crash or timeout.
   int jobs = 1;
 
+  /// Whether an earlier record says nothing of a run: it is invalid, or an OOM that was only
+  /// predicted and is now to be tried.
+  [[nodiscard]] bool ignores(const Json& record) const;
   /// Whether an earlier record does not count as done.
   [[nodiscard]] bool wants_again(const Json& record) const;
 };

@@ -61,6 +61,31 @@ int max_array_tasks() {
   return static_cast<int>(tasks > 0 ? std::min(most, tasks) : most);
 }
 
+std::vector<std::string> node_names(const std::string& list) {
+  if (list.find('[') == std::string::npos) return split(list, ',');
+  if (!has_slurm())
+    throw InputError("only Slurm can expand " + list + "; here, name the nodes one by one");
+  const Captured answer = capture({"scontrol", "show", "hostnames", list}, kQueryDeadlineS);
+  if (!answer.problem.empty() || answer.out.empty())
+    throw InputError(fmt::format("{} is no list of nodes, such as n[1-4],n7", list));
+  return split(answer.out, '\n');
+}
+
+std::map<std::string, std::string> node_states(const std::string& partition,
+                                               const std::string& cluster) {
+  std::vector<std::string> query = {"sinfo", "--noheader", "--Node", "--format=%N %T"};
+  query.push_back(partition.empty() ? "--all" : "--partition=" + partition);
+  if (!cluster.empty()) query.push_back("--clusters=" + cluster);
+  const Captured answer = capture(query, kQueryDeadlineS);
+  if (!answer.problem.empty()) throw InputError("sinfo cannot list the nodes: " + answer.problem);
+  std::map<std::string, std::string> states;
+  for (const std::string& line : split(answer.out, '\n')) {
+    const std::vector<std::string> words = split(line, ' ');
+    if (words.size() == 2 && words[0] != "CLUSTER:") states[words[0]] = words[1];
+  }
+  return states;
+}
+
 std::map<std::string, std::string> unfinished_jobs(const std::string& comma_separated_ids,
                                                    const std::string& cluster) {
   std::vector<std::string> query = {"squeue", "--noheader",        "--array",

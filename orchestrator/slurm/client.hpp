@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 namespace parorch {
 
@@ -20,6 +21,14 @@ SlurmJob submit_script(const std::filesystem::path& script);
 
 /// The most tasks that one array may have; Slurm's default where it cannot be asked.
 int max_array_tasks();
+
+/// The names in a list such as "n[1-4],big". Throws InputError.
+std::vector<std::string> node_names(const std::string& list);
+
+/// The state of each node, such as "idle" or "drained*"; only of the partition's, and on the
+/// cluster, where those are not empty. Throws InputError.
+std::map<std::string, std::string> node_states(const std::string& partition,
+                                               const std::string& cluster);
 
 /// The state of each job that is still to run or running, such as "PENDING", by its id. An array's
 /// task is also there as "ARRAY_INDEX". Throws InputError.

@@ -73,6 +73,22 @@ std::string claimant_state(const Json& claim, std::size_t index,
   return found == jobs.end() ? "" : found->second;
 }
 
+Records planned_nodes(const Store& store) {
+  Records entries;
+  if (!fs::exists(ledger_file(store, "planned"))) return entries;
+  for (const Json& entry : read_json_file(ledger_file(store, "planned"))) {
+    if (is_node_record(field(entry, "blank"))) entries.push_back(entry);
+  }
+  return entries;
+}
+
+/// A node is checked again whatever its earlier records say.
+Records records_since_planned(const Store& store, const Json& entry) {
+  Records records = store.attempts(text_field(entry, "run"));
+  if (static_cast<double>(records.size()) <= number_field(entry, "earlier").value_or(0)) return {};
+  return records;
+}
+
 }  // namespace
 
 void write_plan(const Store& store, const std::vector<RunTask>& tasks) {
@@ -82,6 +98,27 @@ void write_plan(const Store& store, const std::vector<RunTask>& tasks) {
     plan.push_back({{"id", tasks[i].run.id}, {"name", names[i]}, {"run", run_name(tasks[i].run)}});
   }
   write_entry(ledger_file(store, "planned"), plan);
+}
+
+void plan_node_checks(const Store& store, const std::map<std::string, Json>& blanks) {
+  Records plan = planned_nodes(store);
+  std::erase_if(plan, [&](const Json& entry) { return blanks.contains(text_field(entry, "run")); });
+  for (const auto& [run, blank] : blanks) {
+    plan.push_back({{"id", blank["id"]},
+                    {"name", text_field(blank, "check") + " on " + text_field(blank, "node")},
+                    {"run", run},
+                    {"earlier", store.attempts(run).size()},
+                    {"blank", blank}});
+  }
+  write_entry(ledger_file(store, "planned"), plan);
+}
+
+Records unanswered_nodes(const Store& store) {
+  Records blanks;
+  for (const Json& entry : planned_nodes(store)) {
+    if (records_since_planned(store, entry).empty()) blanks.push_back(entry["blank"]);
+  }
+  return blanks;
 }
 
 ProcessClaim::ProcessClaim(const Store& store, const std::vector<RunTask>& tasks)
@@ -99,6 +136,11 @@ void claim_for_array(const Store& store, const SlurmJob& job, int tasks,
   write_entry(
       ledger_file(store, safe_file_name("claim-array-" + job.id + job.cluster)),
       {{"job", job.id}, {"cluster", job.cluster}, {"tasks", tasks}, {"runs", run_names(configs)}});
+}
+
+void claim_for_job(const Store& store, const SlurmJob& job, const std::string& run) {
+  write_entry(ledger_file(store, safe_file_name("claim-job-" + job.id + job.cluster)),
+              {{"job", job.id}, {"cluster", job.cluster}, {"runs", Json::array({run})}});
 }
 
 std::map<std::string, bool> live_claims(const Store& store) {
@@ -139,7 +181,7 @@ Records config_states(const Store& store) {
     const std::string run = text_field(planned, "run");
     const auto claim = live.find(run);
     const bool running = claim != live.end() && claim->second && store.has_open_attempt(run);
-    const Records attempts = store.attempts(run);
+    const Records attempts = records_since_planned(store, planned);
     const Json record = running || attempts.empty() ? Json() : attempts.back();
     const char* state = running                          ? "running"
                         : has_status(record, Status::ok) ? "done"

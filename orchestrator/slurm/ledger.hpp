@@ -1,7 +1,7 @@
 // What a results folder is meant to hold, and who is at work on it:
 //   progress/planned   the configs of the latest sweep or submission
 //   progress/claim-*   the configs that a sweep process or a Slurm array has taken on
-// Only `status` and `submit` read these; a sweep resumes from the records alone.
+// Only `status`, `submit` and `report` read these; a sweep resumes from the records alone.
 #pragma once
 
 #include <filesystem>
@@ -16,6 +16,12 @@
 namespace parorch {
 
 void write_plan(const Store& store, const std::vector<RunTask>& tasks);
+
+/// Adds nodes to the plan: each one's blank record, by its folder's name under runs/.
+void plan_node_checks(const Store& store, const std::map<std::string, Json>& blanks);
+
+/// The blank records of the nodes that have left none since they were planned.
+Records unanswered_nodes(const Store& store);
 
 /// This process's claim, for as long as the object lives.
 class ProcessClaim {
@@ -32,6 +38,8 @@ class ProcessClaim {
 /// Task I of the array has every `tasks`-th config from the Ith on.
 void claim_for_array(const Store& store, const SlurmJob& job, int tasks,
                      const std::vector<RunTask>& configs);
+
+void claim_for_job(const Store& store, const SlurmJob& job, const std::string& run);
 
 /// The run_name of each config whose claimant is still queued or running, and whether it has
 /// started. Throws InputError if that is for Slurm to say and it cannot.

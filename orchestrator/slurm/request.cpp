@@ -36,7 +36,7 @@ std::int64_t host_bytes_per_rank(const RunTask& task) {
 }  // namespace
 
 SlurmRequest request_for(const RunTask& task, int retries) {
-  const Config& config = task.run.config;
+  const Config config = task.seated();
   const bool on_gpu = config.backend == BackendKind::cuda;
   const int processes = ranks_per_node(config) * config.copies;
   // A GPU rank has NCCL's proxy thread busy beside its own.
@@ -46,7 +46,8 @@ SlurmRequest request_for(const RunTask& task, int retries) {
   const int cores_each =
       std::max(on_gpu ? 2 : 1, task.run.given.contains("threads") ? config.threads : usual_threads);
   const int reserved = 2 * config.reserve_cores;  // Slurm may count hardware threads.
-  const double groups = 1.0 * config.repeat * (config.copies > 1 ? 2 : 1) * (retries + 1);
+  const double groups = 1.0 * config.repeat * (config.copies > 1 ? 2 : 1) * (retries + 1) *
+                        (task.projected ? config.pp : 1);
   return {config.nodes, on_gpu ? ranks_per_node(config) : 0, processes * cores_each + reserved,
           processes * host_bytes_per_rank(task), groups * config.timeout_s};
 }

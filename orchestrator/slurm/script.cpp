@@ -130,6 +130,26 @@ std::string script(const Submission& submission, std::vector<SbatchOption> optio
   return fmt::format("{}exec {} {}\n", text, shell_words({own_program()}), command);
 }
 
+/// What the array needs and the user did not ask for otherwise, and then the user's own options.
+std::vector<SbatchOption> job_options(const Submission& submission, const SlurmArray& array) {
+  constexpr double kSpareS = 120;  // For set-up, and for cleaning up after a timeout.
+  const SlurmRequest& request = array.request;
+  std::vector<SbatchOption> options = {{fmt::format("--nodes={}", request.nodes)}};
+  const auto ask = [&](const OptionFamily& family, const std::string& word) {
+    if (!any_belongs(submission.options, family)) options.push_back({word});
+  };
+  ask(kName, "--job-name=" + safe_file_name(submission.name));
+  ask(kTasks, "--ntasks-per-node=1");
+  ask(kCores, fmt::format("--cpus-per-task={}", request.cores));
+  ask(kMemory, fmt::format("--mem={}M", ceil_div(request.memory_bytes, 1 << 20)));
+  const auto configs = static_cast<double>(ceil_div(std::ssize(array.configs), array.tasks));
+  if (request.seconds > 0)
+    ask(kTime, fmt::format("--time={:.0f}", std::ceil((configs * request.seconds + kSpareS) / 60)));
+  check_gpus_per_task(submission.options, array);
+  std::ranges::move(with_gpus(submission.options, request.gpus), std::back_inserter(options));
+  return options;
+}
+
 }  // namespace
 
 std::vector<SbatchOption> sbatch_options(const Words& words) {
@@ -168,30 +188,44 @@ std::string snapshot_text(const SlurmArray& array) {
 
 std::string array_script(const Submission& submission, const SlurmArray& array,
                          const std::filesystem::path& snapshot) {
-  constexpr double kSpareS = 120;  // For set-up, and for cleaning up after a timeout.
-  const SlurmRequest& request = array.request;
   const std::string throttle =
       submission.throttle > 0 ? fmt::format("%{}", submission.throttle) : "";
-  std::vector<SbatchOption> options = {{fmt::format("--array=0-{}{}", array.tasks - 1, throttle)},
-                                       {fmt::format("--nodes={}", request.nodes)}};
-  const auto ask = [&](const OptionFamily& family, const std::string& word) {
-    if (!any_belongs(submission.options, family)) options.push_back({word});
-  };
-  ask(kName, "--job-name=" + safe_file_name(submission.name));
-  ask(kTasks, "--ntasks-per-node=1");
-  ask(kCores, fmt::format("--cpus-per-task={}", request.cores));
-  ask(kMemory, fmt::format("--mem={}M", ceil_div(request.memory_bytes, 1 << 20)));
-  const auto configs = static_cast<double>(ceil_div(std::ssize(array.configs), array.tasks));
-  if (request.seconds > 0)
-    ask(kTime, fmt::format("--time={:.0f}", std::ceil((configs * request.seconds + kSpareS) / 60)));
-  check_gpus_per_task(submission.options, array);
-  std::ranges::move(with_gpus(submission.options, request.gpus), std::back_inserter(options));
-
+  std::vector<SbatchOption> options = job_options(submission, array);
+  options.insert(options.begin(), {fmt::format("--array=0-{}{}", array.tasks - 1, throttle)});
   Words command = {"sweep", snapshot, "--out", submission.results};
   command.insert(command.end(), submission.sweep_flags.begin(), submission.sweep_flags.end());
   return script(
       submission, options, "%A_%a.log",
       fmt::format("{} --shard \"$SLURM_ARRAY_TASK_ID/{}\"", shell_words(command), array.tasks));
+}
+
+std::string node_script(const Submission& submission, const SlurmArray& need,
+                        const std::string& node, const Words& check, const std::string& after) {
+  std::vector<SbatchOption> options = job_options(submission, need);
+  options.push_back({"--nodelist=" + node});
+  if (!any_belongs(options, {"--exclusive", "--oversubscribe", "-s"}))
+    options.push_back({"--exclusive"});
+  // It replaces a dependency of the user's, which the job `after` has waited for.
+  if (!after.empty()) options.push_back({"--dependency=afterany:" + after});
+  Words command = {"accept", "--out", submission.results};
+  command.insert(command.end(), check.begin(), check.end());
+  return script(submission, options, safe_file_name(node) + ".log", shell_words(command));
+}
+
+std::string option_value(const std::vector<SbatchOption>& options, const std::string& name,
+                         const std::string& letter) {
+  std::string value;
+  for (const SbatchOption& option : options) {
+    const std::string& word = option.front();
+    if (word == name || word == letter) {
+      value = option.back();
+    } else if (word.starts_with(name + "=")) {
+      value = word.substr(name.size() + 1);
+    } else if (word.starts_with(letter)) {
+      value = word.substr(letter.size());
+    }
+  }
+  return value;
 }
 
 std::string merge_script(const Submission& submission, const Words& job_ids) {

@@ -35,6 +35,16 @@ std::string snapshot_text(const SlurmArray& array);
 std::string array_script(const Submission& submission, const SlurmArray& array,
                          const std::filesystem::path& snapshot);
 
+/// Takes the whole node, unless told otherwise, and runs `parorch accept` with `check` on it. It
+/// waits for the job `after`, if that is not empty.
+std::string node_script(const Submission& submission, const SlurmArray& need,
+                        const std::string& node, const std::vector<std::string>& check,
+                        const std::string& after);
+
+/// The value of the last of sbatch's options with this long or short name; empty if there is none.
+std::string option_value(const std::vector<SbatchOption>& options, const std::string& name,
+                         const std::string& letter);
+
 /// Runs once all of `job_ids` have ended, in whatever way.
 std::string merge_script(const Submission& submission, const std::vector<std::string>& job_ids);
 

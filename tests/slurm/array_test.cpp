@@ -46,6 +46,7 @@ TEST_CASE("an array runs a sweep and merges it, with odd paths and values as tex
   CHECK(column(status["configs"], "/status") == Json{"ok", "ok", "invalid", "ok"});
   const Json records = Json::parse(read_text(out + ".json"));
   CHECK(records.size() == 4);
+  CHECK(says(read_text(out + "/report.html"), "4 records: 3 ok, 1 invalid"));
   CHECK(records == Json::parse(read_text(out + "/results.json")));
   for (const Json& record : records) {
     if (record["engine"] != "sh") continue;

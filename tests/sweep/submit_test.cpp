@@ -12,6 +12,11 @@ Finished print_scripts(const TempDir& dir, const std::string& words) {
                      {{"PATH", dir.path()}});
 }
 
+void mock(const TempDir& dir, const std::string& name, const std::string& script) {
+  write_text(dir / name, "#!/bin/sh\n" + script + "\n");
+  std::filesystem::permissions(dir / name, std::filesystem::perms::owner_all);
+}
+
 TEST_CASE("an array asks for what its configs need, unless told otherwise") {
   const TempDir dir;
   const Json usual =
@@ -81,14 +86,71 @@ TEST_CASE("sbatch's options keep the GPUs, and slips are refused") {
   }
 }
 
+TEST_CASE("--project, --skip-oom and --hardware reach the jobs") {
+  const TempDir dir;
+  const Json script =
+      print_scripts(dir, "sweeps/full.json --project --skip-oom --hardware hardware/A40.json")
+          .json()["scripts"][0];
+  CHECK(says(script, " --project --skip-oom --hardware /"));
+  CHECK(says(script, "--gres=gpu:1\n"));
+  CHECK(says(script, "--time=22\n"));
+  CHECK(says(print_scripts(dir, "sweeps/full.json --project").err, "pass --hardware"));
+  CHECK(print_scripts(dir, "sweeps/full.json --hardware nothing").exit_code == 2);
+}
+
+TEST_CASE("--each-node gives each node a job, and refuses what would fail on all") {
+  const TempDir dir;
+  const Json scripts =
+      print_scripts(dir, "--each-node a,b --qos high comm --sizes 1MB --pairs --ranks 4")
+          .json()["scripts"];
+  REQUIRE(scripts.size() == 2);
+  for (const char* line : {"--nodelist=b\n", "--exclusive\n", "--gres=gpu:4\n", "--qos high\n",
+                           " comm --sizes 1MB --pairs --ranks=4 --backend=cuda\n"}) {
+    CHECK_MESSAGE(says(scripts[1], line), line);
+  }
+  CHECK(says(print_scripts(dir, "--each-node a sweeps/full.json").json()["scripts"][0],
+             "--time=202\n"));
+  const std::map<std::string, std::string> refused = {
+      {"probe --ranks 4", "the nodes first"},
+      {"a --ranks 4", "name what each node"},
+      {"a probe", "give their number"},
+      {"a probe --ranks 4 --steps 3", "takes no steps"},
+      {"a probe --ranks 4 --pairs", "--pairs"},
+      {"a comm --ranks 4 --sizes big", "--sizes"},
+      {"a verify --ranks 4 --project", "does not go with"},
+      {"a --model tiny --ranks 3 --tp 3", "does not divide"},
+      {"a --model tiny --ranks 4 --nodes 2", "one by one"},
+      {"all probe --ranks 4", "--partition"}};
+  for (const auto& item : refused) {
+    const Finished finished = print_scripts(dir, "--each-node " + item.first);
+    CHECK(finished.exit_code == 2);
+    CHECK_MESSAGE(says(finished.err, item.second), finished.err);
+  }
+}
+
+TEST_CASE("a node that is drained, or that sbatch refuses, stands out and stops no other") {
+  const SweepDir sweep("true", 1);
+  mock(sweep, "sinfo", "echo a idle; echo b drained; echo c mixed");
+  mock(sweep, "sbatch", "case $2 in */c.node.sbatch) echo too few GPUs >&2; exit 1;; esac; echo 7");
+  mock(sweep, "squeue", "echo 7 7 PENDING");
+  const auto submit = [&](const std::string& nodes) {
+    return parorch_cli(
+        sweep.arguments("submit") + words_of("--backend cpu -p x --each-node " + nodes),
+        {{"PATH", sweep.path()}});
+  };
+  CHECK(column(submit("all").json()["nodes"], "/node") == Json{"a"});
+  CHECK(says(submit("a").err, "queued or running already"));
+  const Json found = parorch_cli({"report", sweep.out, "--json"}).json()["findings"];
+  REQUIRE(column(found, "/kind") == Json{"missing", "failed", "failed"});
+  CHECK(says(found[1]["text"], "drained"));
+  CHECK(says(found[2]["text"], "too few GPUs"));
+}
+
 TEST_CASE("another cluster's queue is asked, and --output is written without a merge job") {
   const SweepDir sweep("true", 1);
-  const auto mock = [&](const std::string& name, const std::string& script) {
-    write_text(sweep / name, "#!/bin/sh\n" + script + "\n");
-    std::filesystem::permissions(sweep / name, std::filesystem::perms::owner_all);
-  };
-  mock("sbatch", "case $2 in *merge.sbatch) exit 1;; esac; echo '7;far'");
-  mock("squeue", "case $* in *--clusters=far*) echo 'CLUSTER: far'; echo 7 7_0 PENDING;; esac");
+  mock(sweep, "sbatch", "case $2 in *merge.sbatch) exit 1;; esac; echo '7;far'");
+  mock(sweep, "squeue",
+       "case $* in *--clusters=far*) echo 'CLUSTER: far'; echo 7 7_0 PENDING;; esac");
   const auto submit = [&](const std::string& words) {
     return parorch_cli(sweep.arguments("submit") + words_of("--backend cpu " + words) +
                            Words{"--output", sweep / "all.json"},

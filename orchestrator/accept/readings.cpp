@@ -1,0 +1,182 @@
+#include "orchestrator/accept/readings.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "common/base/spelling.hpp"
+#include "common/config/values.hpp"
+#include "orchestrator/comm/task.hpp"
+#include "orchestrator/record/spread.hpp"
+#include "orchestrator/record/table.hpp"
+
+namespace parorch {
+namespace {
+
+void add_reading(Json& node, const std::string& name, const char* unit, const Json& gpu,
+                 const Spread& speed) {
+  node["readings"].push_back({{"name", name},
+                              {"unit", unit},
+                              {"gpu", gpu},
+                              {"value", speed.median},
+                              {"low", speed.known ? Json(speed.low) : Json()},
+                              {"high", speed.known ? Json(speed.high) : Json()}});
+}
+
+/// One for each `kind` and GPU.
+void add_alarm(Json& node, const Json& gpu, const std::string& kind, const std::string& text) {
+  Json& alarms = node["alarms"];
+  const auto is_same = [&](const Json& alarm) {
+    return alarm["gpu"] == gpu && alarm["kind"] == kind;
+  };
+  if (std::none_of(alarms.begin(), alarms.end(), is_same))
+    alarms.push_back({{"gpu", gpu}, {"kind", kind}, {"text", text}});
+}
+
+/// Null on the CPU, and where ranks shared GPUs.
+Json gpu_of_rank(const Json& record, const Json& rank) {
+  const Json& devices = field(record, "machine.devices");
+  if (field(record, "timing") != "measured" || !rank.is_number_integer() || rank >= devices.size())
+    return nullptr;
+  return field(devices[rank.get<std::size_t>()], "handle");
+}
+
+void add_health(Json& node, const Json& gpu, const Json& telemetry) {
+  for (const Json& reason : field(telemetry, "throttle_reasons")) {
+    // A healthy card reaches its power cap, and a site may set the clocks.
+    if (reason == "power_cap" || reason == "clock_setting") continue;
+    add_alarm(node, gpu, "throttled",
+              fmt::format("throttled ({}) to {} of {} MHz", plain_text(reason),
+                          text_field(telemetry, "sm_clock_mhz"),
+                          text_field(telemetry, "sm_clock_limit_mhz")));
+  }
+  if (number_field(telemetry, "ecc_uncorrected") > 0)
+    add_alarm(node, gpu, "ecc",
+              text_field(telemetry, "ecc_uncorrected") + " uncorrected ECC errors");
+  const auto width = number_field(telemetry, "pcie_width");
+  if (width > 0 && width < number_field(telemetry, "pcie_width_limit")) {
+    add_alarm(node, gpu, "pcie",
+              fmt::format("its PCIe link is x{} of x{}", text_field(telemetry, "pcie_width"),
+                          text_field(telemetry, "pcie_width_limit")));
+  }
+}
+
+/// A step lasts as long on every rank, so a slow GPU shows only in the time that it computes.
+void read_gpus(Json& node, const Json& record, const std::string& name) {
+  const Json& breakdown = field(record, "breakdown");
+  const Json& telemetry = field(record, "telemetry");
+  const auto stages = static_cast<std::size_t>(number_field(record, "pp_size").value_or(1));
+  for (std::size_t rank = 0; rank < breakdown.size(); ++rank) {
+    const Json gpu = gpu_of_rank(record, rank);
+    if (gpu.is_null()) continue;
+    if (rank < telemetry.size()) add_health(node, gpu, telemetry[rank]);
+    double ms = 0;
+    for (const char* category : {"matmul", "attention", "optimizer", "other_compute"})
+      ms += number_field(field(breakdown[rank], "categories_ms"), category).value_or(0);
+    if (ms <= 0) continue;
+    const std::string stage =
+        stages > 1 ? fmt::format(" of stage {}", rank * stages / breakdown.size()) : "";
+    add_reading(node, fmt::format("{}, computation{} alone", name, stage), "steps/s", gpu,
+                {1e3 / ms});
+  }
+}
+
+/// A time that is no plain measurement says so wherever it shows.
+std::string timing_label(const Json& record) {
+  const std::string timing = text_field(record, "timing");
+  return timing == "measured" ? "" : " (" + timing + ")";
+}
+
+}  // namespace
+
+void fail_node(Json& node, const std::string& status, const std::string& error) {
+  if (!node["error"].is_null()) return;
+  node["status"] = status;
+  node["error"] = error;
+}
+
+void read_computation(Json& node, const Json& profile, const Json& gpu) {
+  // The rate of the type that was not timed keeps its proportion, so either tells peers apart.
+  const bool bf16 = field(profile, "timed_dtype") == "bf16";
+  if (const auto tflops = number_field(profile, bf16 ? "matrix.bf16_tflops" : "matrix.fp32_tflops"))
+    add_reading(node, "matrix products", "TFLOP/s", gpu, {*tflops});
+  if (const auto rate = number_field(profile, "memory.gb_per_s"))
+    add_reading(node, "memory", "GB/s", gpu, {*rate});
+}
+
+void read_fabric(Json& node, const Json& profile) {
+  const auto rate = number_field(profile, "inside_node.all-reduce.gb_per_s");
+  if (rate && text_field(profile, "sources.inside_node").starts_with("probed"))
+    add_reading(node, "all-reduce", "GB/s", nullptr, {*rate});
+}
+
+void read_verification(Json& node, const Json& verification) {
+  for (const Json& layout : field(verification, "layouts")) {
+    if (field(layout, "ok") != true)
+      fail_node(node, "crash", text_field(layout, "strategy") + ": " + text_field(layout, "error"));
+  }
+}
+
+void read_collectives(Json& node, const Json& records) {
+  std::map<std::string, const Json*> largest;
+  for (const Json& record : records) {
+    std::vector<std::string> words;
+    for (const char* key : {"collective", "op", "dtype"}) {
+      if (field(record, key).is_string()) words.push_back(text_field(record, key));
+    }
+    if (field(record, "group_size") != field(record, "ranks"))
+      words.push_back("on ranks " + text_field(record, "members"));
+    const std::string name = joined(words, " ");
+    for (const Json& alarm : field(record, "alarms")) {
+      const Json& ranks = field(alarm, "ranks");
+      add_alarm(node, ranks.size() == 1 ? gpu_of_rank(record, ranks[0]) : Json(),
+                text_field(alarm, "kind"), text_field(alarm, "text"));
+    }
+    if (!has_status(record, Status::ok)) {
+      // What the library lacks is no fault of the node's.
+      if (!has_status(record, Status::invalid))
+        fail_node(node, text_field(record, "status"), name + ": " + text_field(record, "error"));
+      continue;
+    }
+    const Json*& kept = largest[name];
+    if (kept == nullptr || field(record, "bytes") > field(*kept, "bytes")) kept = &record;
+  }
+  for (const auto& [name, record] : largest) {
+    const auto rate = number_field(*record, "busbw_gb_per_s");
+    if (!rate) continue;
+    add_reading(node,
+                name + " at " + comm::format_size(field(*record, "bytes")) + timing_label(*record),
+                "GB/s", nullptr, rate_spread(*rate, field(*record, "latency_us.samples")));
+  }
+}
+
+void read_training(Json& node, const Json& records) {
+  Records configs;
+  for (const Json& record : records) configs.push_back(field(record, "config"));
+  const std::vector<std::string> differences = distinguishing_keys(configs);
+  for (std::size_t i = 0; i < records.size(); ++i) {
+    const Json& record = records[i];
+    const std::string model = text_field(record, "model_size");
+    std::string name =
+        model.empty() ? text_field(record, "engine") : model + " " + text_field(record, "strategy");
+    if (!differences[i].empty()) name += " " + differences[i];
+    if (!has_status(record, Status::ok)) {
+      const Json gpu = gpu_of_rank(record, field(record, "failure.rank"));
+      fail_node(node, text_field(record, "status"),
+                fmt::format("{}{}: {}", name, gpu.is_null() ? "" : " on GPU " + plain_text(gpu),
+                            outcome_line(record)));
+      continue;
+    }
+    name += timing_label(record);
+    if (const auto speed = speed_of({&record})) {
+      add_reading(node, name, "samples/s", nullptr, *speed);
+    } else if (const auto ms = number_field(record, "step_ms.median")) {
+      add_reading(node, name, "steps/s", nullptr,
+                  rate_spread(1e3 / *ms, field(record, "step_ms.samples")));
+    }
+    read_gpus(node, record, name);
+  }
+}
+
+}  // namespace parorch

@@ -1,0 +1,51 @@
+// parorch accept: a check of this node, as a record that `report` sets beside its peers'.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/base/error.hpp"
+#include "common/base/spelling.hpp"
+#include "orchestrator/accept/check.hpp"
+#include "orchestrator/cli/running.hpp"
+#include "orchestrator/record/table.hpp"
+
+namespace parorch {
+namespace {
+
+int accept(Session& session, const Arguments& arguments) {
+  const NodeCheck& check = arguments.rest;
+  if (check.empty() || std::ranges::count(check_commands(), check.front()) == 0) {
+    throw InputError(fmt::format("accept takes one of {} first, as in: parorch accept probe",
+                                 joined(check_commands())));
+  }
+  const Store store(sweep_folder(arguments, "nodes"), session.console.warnings());
+  store.create();
+  const Json record = run_check(session, check, store);
+  std::vector<std::vector<std::string>> rows;
+  for (const Json& reading : record["readings"]) {
+    rows.push_back({reading["name"],
+                    reading["gpu"].is_null() ? "" : "GPU " + text_field(reading, "gpu"),
+                    format_figure(number_field(reading, "value")), reading["unit"]});
+  }
+  std::string text = fmt::format("{} on {}: {}\n{}", check.front(), text_field(record, "node"),
+                                 outcome_line(record), format_columns(rows, "llrl"));
+  for (const Json& alarm : record["alarms"]) text += "  alarm: " + text_field(alarm, "text") + "\n";
+  print_result(arguments, json_text(record, 1) + "\n",
+               fmt::format("{}To set it beside its peers: parorch report {}\n", text,
+                           store.folder().string()));
+  return has_status(record, Status::ok) ? 0 : 1;
+}
+
+}  // namespace
+
+Command accept_command() {
+  return {"accept",
+          "Check this node with probe, verify, comm, run or sweep, for report to compare",
+          "parorch accept comm --ranks 4 --pairs",
+          {{"--out", "DIR", "The results folder, which all the nodes may share [results/nodes]"}},
+          false,
+          accept,
+          Rest::unknown};
+}
+
+}  // namespace parorch

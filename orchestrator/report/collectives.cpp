@@ -1,0 +1,227 @@
+#include "orchestrator/report/collectives.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "common/base/spelling.hpp"
+#include "orchestrator/comm/task.hpp"
+#include "orchestrator/record/table.hpp"
+#include "orchestrator/report/chart.hpp"
+
+namespace parorch::report {
+namespace {
+
+using Members = std::vector<const Json*>;
+/// By size. Sibling groups, nodes and reruns share a place.
+using Sizes = std::map<double, Members>;
+
+/// Records whose times can stand side by side.
+struct Job {
+  std::string title;
+  Members records;
+  std::map<std::string, Sizes> curves;  ///< Of those that were timed.
+};
+
+std::string size_text(double bytes) {
+  return comm::format_size(static_cast<std::int64_t>(std::clamp(bytes, 0.0, 1e18)));
+}
+
+std::string job_title(const Json& record) {
+  const std::string nodes = text_field(record, "nodes");
+  std::string title = fmt::format("{}, {}, {} ranks", device_of(record),
+                                  field(record, "backend") == "cuda" ? "NCCL" : "Gloo",
+                                  text_field(record, "ranks"));
+  if (nodes != "1") {
+    title += fmt::format(" on {} {}nodes", nodes,
+                         field(record, "pretend_nodes") == true ? "pretend " : "");
+  }
+  const std::string timing = text_field(record, "timing");
+  return timing.empty() ? title : title + ", timing " + timing;
+}
+
+std::string curve_name(const Json& record) {
+  std::vector<std::string> words;
+  for (const char* key : {"collective", "op", "dtype", "group", "algorithm", "protocol"}) {
+    const std::string word = text_field(record, key);
+    if (!word.empty() && word != "flatview") words.push_back(word);
+  }
+  if (field(record, "mxm") == true) words.emplace_back("mxm");
+  if (field(record, "group_size") != field(record, "ranks") && field(record, "group") != "pair")
+    words.push_back("in groups of " + text_field(record, "group_size"));
+  return joined(words, " ");
+}
+
+std::vector<Job> jobs_of(const Records& records) {
+  std::map<std::string, Job> by_kind;
+  for (const Json& record : records) {
+    if (!is_comm_record(record)) continue;
+    const std::string title = job_title(record);
+    Job& job = by_kind[title + machine_kind(record)];
+    job.title = title;
+    job.records.push_back(&record);
+    if (has_status(record, Status::ok) && number_field(record, "latency_us.median") > 0)
+      job.curves[curve_name(record)][number_field(record, "bytes").value_or(0)].push_back(&record);
+  }
+  std::vector<Job> jobs;
+  for (auto& item : by_kind) jobs.push_back(std::move(item.second));
+  return jobs;
+}
+
+/// Between records where there are several, and else between one's iterations.
+Spread latency_us(const Members& records) {
+  std::vector<double> values = positive_numbers(field(*records.front(), "latency_us.samples"));
+  if (records.size() > 1 || values.empty()) {
+    values.clear();
+    for (const Json* record : records)
+      values.push_back(number_field(*record, "latency_us.median").value_or(0));
+  }
+  return spread_of(values);
+}
+
+std::optional<Spread> bandwidth(const Members& records) {
+  const Json& first = *records.front();
+  const double volume = number_field(first, "busbw_gb_per_s").value_or(0) *
+                        number_field(first, "latency_us.median").value_or(0);
+  if (volume <= 0) return std::nullopt;
+  const Spread us = latency_us(records);
+  return Spread{volume / us.median, volume / us.high, volume / us.low, us.known};
+}
+
+std::string place_of(const Json& record) {
+  const std::vector<std::string> hosts = hosts_of(record);
+  return hosts.size() > 3 ? counted(hosts.size(), "node") : joined(hosts);
+}
+
+std::vector<std::string> troubles_of(const Job& job) {
+  std::map<std::string, std::string> lines;
+  for (const Json* record : job.records) {
+    const std::string hosts = place_of(*record);
+    for (const Json& alarm : field(*record, "alarms")) {
+      lines.emplace(hosts + text_field(alarm, "kind") + text_field(alarm, "ranks"),
+                    "alarm: " + text_field(alarm, "text"));
+    }
+    if (has_status(*record, Status::ok)) continue;
+    const std::string line =
+        fmt::format("{} on {}: {}: {}", curve_name(*record), hosts, text_field(*record, "status"),
+                    text_field(*record, "error"));
+    lines.emplace(line, line);
+  }
+  std::vector<std::string> notes;
+  for (const auto& item : lines) notes.push_back(item.second);
+  return notes;
+}
+
+Table table_of(const Job& job) {
+  Table table{
+      .title = "Collectives on " + job.title,
+      .columns = {"collective", "smallest", "latency us", "largest", "bus GB/s", "transport"},
+      .alignment = "lrrrrl",
+      .notes = troubles_of(job)};
+  if (field(*job.records.front(), "timing") == "shared")
+    table.subtitle = "Ranks shared a GPU or cores, so these times say little of real speed.";
+  for (const auto& [name, sizes] : job.curves) {
+    const auto& [least, smallest] = *sizes.begin();
+    const auto& [most, largest] = *sizes.rbegin();
+    const std::optional<Spread> rate = bandwidth(largest);
+    table.rows.push_back({name,
+                          {size_text(least), least},
+                          figure_cell(latency_us(smallest).median),
+                          {size_text(most), most},
+                          figure_cell(rate ? std::optional(rate->median) : std::nullopt),
+                          text_field(*largest.front(), "transport")});
+  }
+  return table;
+}
+
+void add_curves(std::vector<Figure>& figures, const Job& job) {
+  std::vector<Curve> rates;
+  std::vector<Curve> latencies;
+  for (const auto& [name, sizes] : job.curves) {
+    Curve by_rate{name};
+    Curve by_latency{name};
+    for (const auto& [bytes, records] : sizes) {
+      const std::optional<Spread> rate = bandwidth(records);
+      if (!rate || field(*records.front(), "group") == "pair") continue;
+      const Spread us = latency_us(records);
+      const std::string tip = fmt::format("{}, {}: {} GB/s, {} us", name, size_text(bytes),
+                                          format_figure(rate->median), format_figure(us.median));
+      by_rate.points.push_back({bytes, *rate, tip});
+      by_latency.points.push_back({bytes, us, tip});
+    }
+    if (by_rate.points.empty()) continue;
+    rates.push_back(std::move(by_rate));
+    latencies.push_back(std::move(by_latency));
+  }
+  for (std::size_t first = 0; first < rates.size(); first += kColours) {
+    const auto some = [&](const std::vector<Curve>& all) {
+      return std::vector(all.begin() + first, all.begin() + std::min(all.size(), first + kColours));
+    };
+    figures.push_back({"bandwidth", curve_chart({"Bus bandwidth", job.title}, Plot::linear_by_size,
+                                                "message size", "GB/s", some(rates))});
+    figures.push_back({"latency", curve_chart({"Latency", job.title}, Plot::log_by_size,
+                                              "message size", "µs", some(latencies))});
+  }
+}
+
+/// Of one run of `comm --pairs`, at one size.
+std::string pair_matrix(const Caption& caption, const Members& records, const char* path) {
+  constexpr int kMostRanks = 128;
+  int ranks = 2;
+  std::vector<Link> links;
+  for (const Json* record : records) {
+    const Json& members = field(*record, "members");
+    const auto is_rank = [](const Json& rank) {
+      return rank.is_number_unsigned() && rank < kMostRanks;
+    };
+    if (!members.is_array() || members.size() != 2 || !is_rank(members[0]) || !is_rank(members[1]))
+      continue;
+    links.push_back({members[0], members[1],
+                     has_status(*record, Status::ok) ? number_field(*record, path) : std::nullopt,
+                     !field(*record, "alarms").empty()});
+    ranks = std::max({ranks, links.back().a + 1, links.back().b + 1});
+  }
+  return matrix_chart(caption, ranks, links);
+}
+
+void add_matrices(std::vector<Figure>& figures, const Job& job) {
+  std::map<std::pair<std::string, std::string>, Sizes> runs;
+  for (const Json* record : job.records) {
+    if (field(*record, "group") != "pair") continue;
+    runs[{place_of(*record), text_field(*record, "started")}]
+        [number_field(*record, "bytes").value_or(0)]
+            .push_back(record);
+  }
+  for (const auto& [run, sizes] : runs) {
+    const std::string subtitle =
+        fmt::format("{}: {}. A link with an alarm or a failure is orange.", run.first, job.title);
+    const auto& [least, smallest] = *sizes.begin();
+    const auto& [most, largest] = *sizes.rbegin();
+    figures.push_back(
+        {"pair-bandwidth", pair_matrix({"GB/s from rank to rank, at " + size_text(most), subtitle},
+                                       largest, "busbw_gb_per_s")});
+    figures.push_back(
+        {"pair-latency", pair_matrix({"µs from rank to rank, at " + size_text(least), subtitle},
+                                     smallest, "latency_us.median")});
+  }
+}
+
+}  // namespace
+
+std::vector<Table> collective_tables(const Records& records) {
+  std::vector<Table> tables;
+  for (const Job& job : jobs_of(records)) tables.push_back(table_of(job));
+  return tables;
+}
+
+std::vector<Figure> collective_figures(const Records& records) {
+  std::vector<Figure> figures;
+  for (const Job& job : jobs_of(records)) {
+    add_curves(figures, job);
+    add_matrices(figures, job);
+  }
+  return figures;
+}
+
+}  // namespace parorch::report

@@ -1,0 +1,260 @@
+#include "orchestrator/report/nodes.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "common/base/spelling.hpp"
+#include "common/config/values.hpp"
+#include "orchestrator/record/table.hpp"
+#include "orchestrator/report/chart.hpp"
+
+namespace parorch::report {
+namespace {
+
+using Members = std::vector<const Json*>;
+
+struct Reading {
+  const Json* record = nullptr;
+  std::string gpu;
+  Spread speed;
+  bool slow = false;
+
+  [[nodiscard]] std::string place() const {
+    return text_field(*record, "node") + (gpu.empty() ? "" : " GPU " + gpu);
+  }
+};
+
+/// One quantity on all the peers, slowest first.
+struct Quantity {
+  std::string name;
+  std::string unit;
+  std::vector<Reading> readings;
+
+  /// Of two the faster, so that a slow node cannot pull its own yardstick down.
+  [[nodiscard]] double usual() const { return readings[readings.size() / 2].speed.median; }
+};
+
+/// By check, and then by node.
+std::map<std::string, Members> latest_records(const Records& records) {
+  std::map<std::pair<std::string, std::string>, const Json*> latest;
+  for (const Json& record : records) {
+    if (!is_node_record(record)) continue;
+    const Json*& kept = latest[{text_field(record, "check") + " " + text_field(record, "id"),
+                                text_field(record, "node")}];
+    if (kept == nullptr || text_field(*kept, "started") < text_field(record, "started"))
+      kept = &record;
+  }
+  std::map<std::string, Members> checks;
+  for (const auto& [key, record] : latest) checks[key.first].push_back(record);
+  return checks;
+}
+
+std::vector<Quantity> quantities_of(const Members& peers, double threshold) {
+  std::map<std::pair<std::string, std::string>, Quantity> by_name;
+  for (const Json* record : peers) {
+    for (const Json& reading : field(*record, "readings")) {
+      const double value = number_field(reading, "value").value_or(0);
+      if (value <= 0) continue;
+      const std::string name = text_field(reading, "name");
+      Quantity& quantity = by_name[{device_of(*record), name}];
+      quantity.name = text_field(*record, "check") + ", " + name;
+      quantity.unit = text_field(reading, "unit");
+      const auto high = number_field(reading, "high");
+      quantity.readings.push_back({record,
+                                   text_field(reading, "gpu"),
+                                   {value, number_field(reading, "low").value_or(value),
+                                    high.value_or(value), high.has_value()}});
+    }
+  }
+  std::vector<Quantity> quantities;
+  for (auto& item : by_name) {
+    Quantity& quantity = quantities.emplace_back(std::move(item.second));
+    std::ranges::stable_sort(quantity.readings, {},
+                             [](const Reading& reading) { return reading.speed.median; });
+    const Spread usual = quantity.readings[quantity.readings.size() / 2].speed;
+    for (Reading& reading : quantity.readings) {
+      reading.slow =
+          reading.speed.median < (1 - threshold) * usual.median && reading.speed.high < usual.low;
+    }
+  }
+  return quantities;
+}
+
+class Reviewer {
+ public:
+  explicit Reviewer(double threshold) : threshold_(threshold) {
+    review_.details = {
+        .title = "Every node",
+        .columns = {"node", "check", "device", "outcome", "lowest reading", "of peers"},
+        .alignment = "lllllr"};
+  }
+
+  void add_check(const Members& peers) {
+    std::map<const Json*, std::pair<double, std::string>> lowest;
+    std::set<const Json*> slow;
+    std::vector<std::string> unmatched;
+    for (Quantity& quantity : quantities_of(peers, threshold_)) {
+      if (quantity.readings.size() < 2) continue;
+      for (const Reading& reading : quantity.readings) {
+        const std::pair own(reading.speed.median / quantity.usual(),
+                            quantity.name + (reading.gpu.empty() ? "" : ", GPU " + reading.gpu));
+        auto& known = lowest.emplace(reading.record, own).first->second;
+        known = std::min(known, own);
+        if (reading.slow) slow.insert(reading.record);
+        note_speed(quantity, reading);
+      }
+      quantities_.push_back(std::move(quantity));
+    }
+    for (const Json* record : peers) {
+      nodes_.insert(text_field(*record, "node"));
+      const std::string trouble = add_troubles(*record);
+      const auto found = lowest.find(record);
+      const bool compared = found != lowest.end();
+      if (!compared && !field(*record, "readings").empty())
+        unmatched.push_back(text_field(*record, "node"));
+      review_.details.rows.push_back(
+          {text_field(*record, "node"), text_field(*record, "check"), device_of(*record),
+           !trouble.empty() ? trouble : std::string(slow.contains(record) ? "slow" : "ok"),
+           compared ? found->second.second : "",
+           percent_cell(compared ? std::optional(found->second.first) : std::nullopt)});
+    }
+    if (peers.size() > 1 && std::ranges::all_of(peers, [](const Json* record) {
+          return !has_status(*record, Status::ok) && !field(*record, "machine").is_null();
+        })) {
+      remarks_.insert(
+          fmt::format("{} failed on every node, so look at the check and the set-up first",
+                      text_field(*peers.front(), "check")));
+    }
+    if (!unmatched.empty()) {
+      remarks_.insert(
+          fmt::format("speed in {} was not judged on {}: no peer ran it alike on such a device",
+                      text_field(*peers.front(), "check"), joined(unmatched)));
+    }
+    add_odd_software(peers);
+  }
+
+  NodeReview finish() {
+    std::ranges::stable_sort(review_.findings, {}, &Finding::node);
+    review_.nodes = nodes_.size();
+    std::set<std::string> named;
+    Table& summary = review_.summary;
+    for (const Finding& finding : review_.findings) {
+      named.insert(finding.node);
+      summary.notes.push_back(fmt::format("{}{}: {}", finding.node,
+                                          finding.gpu.empty() ? "" : " GPU " + finding.gpu,
+                                          finding.text));
+    }
+    summary.title = named.empty()
+                        ? fmt::format("Of {}, none stands out", counted(nodes_.size(), "node"))
+                        : fmt::format("Of {}, {} stand{} out", counted(nodes_.size(), "node"),
+                                      named.size(), named.size() == 1 ? "s" : "");
+    summary.subtitle = fmt::format(
+        "A node or GPU is slow if it is over {:g}% below its peers, and outside their noise.",
+        100 * threshold_);
+    summary.notes.insert(summary.notes.end(), remarks_.begin(), remarks_.end());
+    if (!quantities_.empty()) review_.figures.push_back({"nodes", figure()});
+    return std::move(review_);
+  }
+
+ private:
+  void note_speed(const Quantity& quantity, const Reading& reading) {
+    const double ratio = reading.speed.median / quantity.usual();
+    if (ratio >= 1 - threshold_) return;
+    const std::string text = fmt::format("{}: {} {}, {:.0f}% below the peers' {}", quantity.name,
+                                         format_figure(reading.speed.median), quantity.unit,
+                                         100 * (1 - ratio), format_figure(quantity.usual()));
+    if (reading.slow) {
+      review_.findings.push_back(
+          {text_field(*reading.record, "node"), reading.gpu, "slow", "slow in " + text, ratio});
+    } else {
+      remarks_.insert(
+          fmt::format("{} is too noisy to judge in {}; time it for longer", reading.place(), text));
+    }
+  }
+
+  /// Returns the kind of the first.
+  std::string add_troubles(const Json& record) {
+    const std::string node = text_field(record, "node");
+    const std::string check = text_field(record, "check");
+    const std::size_t before = review_.findings.size();
+    if (field(record, "status").is_null()) {
+      review_.findings.push_back(
+          {node, "", "missing",
+           fmt::format("no result of {}: {}", check, text_field(record, "error"))});
+    } else if (!has_status(record, Status::ok)) {
+      review_.findings.push_back(
+          {node, "", "failed", fmt::format("{} failed: {}", check, text_field(record, "error"))});
+    }
+    for (const Json& alarm : field(record, "alarms"))
+      review_.findings.push_back(
+          {node, text_field(alarm, "gpu"), "alarm", text_field(alarm, "text")});
+    return review_.findings.size() > before ? review_.findings[before].kind : "";
+  }
+
+  /// No fault by itself, but the first thing to look at on a node that stands out.
+  void add_odd_software(const Members& peers) {
+    std::map<std::string, std::map<std::string, std::vector<std::string>>> nodes_by_version;
+    for (const Json* record : peers) {
+      const Json& versions = field(*record, "machine.versions");
+      if (!versions.is_object()) continue;
+      for (const auto& item : versions.items())
+        nodes_by_version[item.key()][plain_text(item.value())].push_back(
+            text_field(*record, "node"));
+    }
+    for (const auto& [library, versions] : nodes_by_version) {
+      const auto usual = std::ranges::max_element(versions, {}, [](const auto& item) {
+                           return item.second.size();
+                         })->first;
+      for (const auto& [version, nodes] : versions) {
+        if (version == usual) continue;
+        remarks_.insert(fmt::format("{} is {} on {}, and {} on the peers", library, version,
+                                    joined(nodes), usual));
+      }
+    }
+  }
+
+  std::string figure() {
+    constexpr std::size_t kMostQuantities = 6;
+    constexpr std::size_t kMostBars = 8;
+    std::ranges::stable_sort(quantities_, {}, [](const Quantity& quantity) {
+      return quantity.readings.front().speed.median / quantity.usual();
+    });
+    quantities_.resize(std::min(quantities_.size(), kMostQuantities));
+    std::vector<Facet> facets;
+    for (const Quantity& quantity : quantities_) {
+      Facet& facet = facets.emplace_back(Facet{quantity.name, quantity.unit});
+      for (const Reading& reading : quantity.readings) {
+        const double value = reading.speed.median;
+        if (facet.bars.size() == kMostBars) break;
+        facet.bars.push_back({reading.place(),
+                              {reading.slow ? 0 : value, reading.slow ? value : 0},
+                              reading.speed,
+                              (1 - threshold_) * quantity.usual(),
+                              format_figure(value)});
+      }
+      facet.left_out = quantity.readings.size() - facet.bars.size();
+    }
+    return bar_chart({"The slowest nodes and GPUs", "In the readings that differ most."},
+                     {{"like its peers", Colour::blue}, {"slow", Colour::orange}}, facets,
+                     fmt::format("{:g}% below the peers", 100 * threshold_));
+  }
+
+  double threshold_;
+  NodeReview review_;
+  std::vector<Quantity> quantities_;
+  std::set<std::string> nodes_;
+  std::set<std::string> remarks_;
+};
+
+}  // namespace
+
+NodeReview review_nodes(const Records& records, double threshold) {
+  Reviewer reviewer(threshold);
+  for (const auto& item : latest_records(records)) reviewer.add_check(item.second);
+  return reviewer.finish();
+}
+
+}  // namespace parorch::report

@@ -1,0 +1,398 @@
+// The page is complete as written here; page.js only hides, reorders and opens its parts. Whatever
+// comes from a record goes through `escaped`.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "common/base/spelling.hpp"
+#include "common/config/values.hpp"
+#include "orchestrator/record/table.hpp"
+#include "orchestrator/report/collectives.hpp"
+#include "orchestrator/report/report.hpp"
+#include "orchestrator/report/tables.hpp"
+
+namespace parorch::report {
+namespace {
+
+using Words = std::vector<std::string>;
+
+constexpr const char* kStyle =
+#include "page.css.inc"
+    ;
+constexpr const char* kScript =
+#include "page.js.inc"
+    ;
+
+/// Nothing for no text.
+std::string element(const char* tag, const char* style, const std::string& text) {
+  return text.empty() ? "" : fmt::format("<{0} class='{1}'>{2}</{0}>", tag, style, escaped(text));
+}
+
+std::string command_html(const std::string& command) {
+  if (command.empty()) return "";
+  std::string words;
+  // A browser would break a line after a flag's dashes.
+  for (std::size_t start = 0; start < command.size();) {
+    const std::size_t end = std::min(command.find(" --", start), command.size());
+    words += fmt::format("{}<span>{}</span>", start == 0 ? "" : " ",
+                         escaped(command.substr(start, end - start)));
+    start = end + 1;
+  }
+  return "<div class='command'><code>" + words + "</code><button class='copy'>Copy</button></div>";
+}
+
+const char* style_of(const Json& record) {
+  if (has_status(record, Status::ok)) return "ok";
+  if (has_status(record, Status::oom)) return "oom";
+  return has_status(record, Status::invalid) ? "invalid" : "failed";
+}
+
+/// `attributes` has markup for each row, or is empty.
+std::string rows_html(const Table& table, const Words& attributes = {}) {
+  const auto side = [&](std::size_t column) {
+    return table.alignment[column] == 'r' ? " class='r'" : "";
+  };
+  std::string html = "<div class='scroll'><table class='sortable'><thead><tr>";
+  for (std::size_t i = 0; i < table.columns.size(); ++i)
+    html += fmt::format("<th{}><button>{}</button></th>", side(i), escaped(table.columns[i]));
+  html += "</tr></thead><tbody>\n";
+  for (std::size_t row = 0; row < table.rows.size(); ++row) {
+    html += fmt::format("<tr{}>", attributes.empty() ? "" : attributes[row]);
+    for (std::size_t i = 0; i < table.columns.size(); ++i) {
+      const Cell& cell = table.rows[row][i];
+      html += fmt::format("<td{}{}>{}</td>", side(i),
+                          cell.value ? fmt::format(" data-value='{:g}'", *cell.value) : "",
+                          escaped(cell.text));
+    }
+    html += "</tr>\n";
+  }
+  return html + "</tbody></table></div>";
+}
+
+std::string table_html(const Table& table, const char* style = "") {
+  std::string html = fmt::format("<div class='card {}'>{}{}", style, element("h3", "", table.title),
+                                 element("p", "quiet", table.subtitle));
+  if (!table.rows.empty()) html += rows_html(table);
+  if (!table.notes.empty()) html += "<ul>";
+  for (const std::string& note : table.notes) html += element("li", "", note);
+  return html + (table.notes.empty() ? "</div>\n" : "</ul></div>\n");
+}
+
+std::string tables_html(const std::vector<Table>& tables) {
+  std::string html;
+  for (const Table& table : tables) html += table_html(table);
+  return html;
+}
+
+std::string figure_html(const Figure& figure) {
+  return "<figure class='card'>" + figure.svg + "</figure>\n";
+}
+
+std::string figures_html(const std::vector<Figure>& figures) {
+  constexpr std::size_t kMostUnfolded = 6;
+  if (figures.empty()) return "";
+  std::string html = "<div class='figures'>";
+  for (std::size_t i = 0; i < figures.size(); ++i) {
+    if (i == kMostUnfolded) {
+      html += fmt::format("</div><details><summary>{}</summary><div class='figures'>",
+                          counted(figures.size() - i, "more figure"));
+    }
+    html += figure_html(figures[i]);
+  }
+  return html + (figures.size() > kMostUnfolded ? "</div></details>" : "</div>");
+}
+
+Cell work_cell(const Json& record) {
+  const auto seq = number_field(record, "seq_len");
+  if (!seq) return {"-"};
+  return {fmt::format("{} × {}", global_batch(record), *seq), global_batch(record) * *seq};
+}
+
+/// Which of its league's models a view has, if not all.
+std::string view_title(const View& view) {
+  const Block& first = view.blocks.front();
+  const Block& last = view.blocks.back();
+  std::string title = view.league->title();
+  if (view.blocks.size() == view.league->blocks.size()) return title;
+  title += ": " + first.model;
+  if (first.model != last.model) return title + " to " + last.model;
+  const auto namesakes = std::ranges::count(view.league->blocks, first.model, &Block::model);
+  return namesakes > std::ssize(view.blocks) ? title + ", from " + first.work : title;
+}
+
+std::string facts_html(const Entry& entry) {
+  const Json& record = entry.record();
+  std::string html;
+  const auto add = [&](const char* name, const std::string& text) {
+    if (!text.empty()) html += fmt::format("<dt>{}</dt><dd>{}</dd>", name, escaped(text));
+  };
+  if (entry.speed && entry.speed->known) {
+    add("spread", fmt::format("{} to {} samples/s", format_figure(entry.speed->low),
+                              format_figure(entry.speed->high)));
+  }
+  add("repeats", repeats_line(record));
+  if (entry.records.size() > 1) add("runs", std::to_string(entry.records.size()));
+  if (const auto ms = number_field(record, "prediction.step_ms")) {
+    add("predicted", fmt::format("{} ms a step, for {}", format_figure(ms),
+                                 text_field(record, "prediction.hardware")));
+  }
+  add("rank at fault", text_field(record, "failure.rank"));
+  add("its host", text_field(record, "failure.host"));
+  add("phase", text_field(record, "failure.phase"));
+  add("step", text_field(record, "failure.step"));
+  for (const Json& note : field(record, "notes")) add("note", plain_text(note));
+  add("hosts", joined(entry.hosts()));
+  add("started", text_field(record, "started"));
+  add("logs", text_field(record, "logs"));
+  return "<dl>" + html + "</dl>";
+}
+
+/// What a click on the entry shows.
+std::string detail_html(const League& league, const Block& block, const Entry& entry) {
+  const Json& record = entry.record();
+  std::string html =
+      element("h3", "", block.model + " · " + entry.name) +
+      element("p", "quiet", joined({league.title(), block.work, block.settings}, " · ")) + "<p>" +
+      element("span", "chip", entry.outcome()) + " ";
+  html += escaped(has_status(record, Status::ok) ? outcome_line(record).substr(2)
+                                                 : text_field(record, "error")) +
+          "</p>";
+  Words evidence;
+  for (const Json& line : field(record, "failure.evidence"))
+    evidence.push_back(escaped(plain_text(line)));
+  if (!evidence.empty()) html += "<h4>Evidence</h4><pre>" + joined(evidence, "\n") + "</pre>";
+  if (const std::string hint = text_field(record, "failure.hint"); !hint.empty())
+    html += "<h4>Hint</h4>" + element("p", "hint", hint);
+  return fmt::format("<div class='{}'>{}{}{}</div>", style_of(record), html, facts_html(entry),
+                     command_html(command_of(entry)));
+}
+
+std::string recommendation_html(const View& view, const Block& block) {
+  std::string html = "<div class='pick'><div>" + element("h3", "", block.model) +
+                     element("p", "quiet", block.work) + "</div><div>";
+  const Entry* winner = block.winner();
+  if (winner == nullptr) {
+    const Json& first = block.entries.front().record();
+    return html +
+           element("strong", "none",
+                   has_status(first, Status::ok) ? "No speed was reported" : "No layout ran") +
+           element("p", "quiet", block.settings) + "</div><div class='wide'>" +
+           element("p", "", text_field(first, "error")) +
+           element("p", "quiet", text_field(first, "failure.hint")) + "</div></div>\n";
+  }
+  const Json& record = winner->record();
+  Words figures = {format_figure(number_field(record, "step_ms.median")) + " ms a step"};
+  if (field(record, "step_ms").is_null()) figures.clear();
+  if (const auto mfu = number_field(record, "mfu")) figures.push_back("MFU " + format_percent(mfu));
+  if (const auto peak = number_field(record, "peak_gpu_mem_gb"))
+    figures.push_back(format_gigabytes(peak));
+  const bool plain = view.league->timing == "measured" || view.league->timing.empty();
+  return html + element("strong", "", winner->name) + element("p", "quiet", block.margin()) +
+         "</div><div>" +
+         fmt::format("<strong>{}</strong> samples/s{}",
+                     format_figure(winner->speed.value_or(Spread()).median),
+                     plain ? "" : ", " + escaped(view.league->timing)) +
+         element("p", "quiet", joined(figures, " · ")) + "</div><div>" +
+         command_html(command_of(*winner)) + "</div></div>\n";
+}
+
+class Page {
+ public:
+  explicit Page(const Report& report) : report_(report), views_(views_of(report.leagues)) {
+    for (const League& league : report.leagues) {
+      for (const Block& block : league.blocks) {
+        for (const Entry& entry : block.entries) add_entry(league, block, entry);
+      }
+    }
+  }
+
+  std::string html() {
+    const NodeReview& nodes = report_.nodes;
+    if (nodes.nodes > 0) {
+      std::string top = table_html(nodes.summary, nodes.findings.empty() ? "passed" : "flagged");
+      for (const Figure& figure : nodes.figures) top += figure_html(figure);
+      add_section("nodes", "Nodes",
+                  "<div class='figures'>" + top + "</div>" + table_html(nodes.details));
+    }
+    add_section("layouts", "Fastest layouts", views_html());
+    add_section("features", "Offload, copies and fine-tunes",
+                tables_html(feature_tables(report_.leagues)));
+    add_section("collectives", "Collectives",
+                tables_html(collective_tables(report_.records)) +
+                    figures_html(collective_figures(report_.records)));
+    add_section("configs", "Every config", configs_html());
+    Table machines = machine_table(report_.records);
+    add_section("machines", "Machines",
+                machines.rows.empty() ? "" : "<div class='card'>" + rows_html(machines) + "</div>");
+    return fmt::format(
+        "<!doctype html>\n<html lang='en'><head><meta charset='utf-8'>\n"
+        "<meta name='viewport' content='width=device-width, initial-scale=1'>\n"
+        "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; "
+        "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n"
+        "<title>{0} · "
+        "parorch</title>\n<style>\n{1}</style></head>\n<body><header><div><h1>{0}</h1>{2}</div>"
+        "<nav>{3}<button id='theme'>Light or dark</button></nav></header>\n<main>\n{4}</main>\n"
+        "<footer>Made by parorch {5}. A result speaks only for its engine and machine. A spread is "
+        "the range of a few runs or steps, or the middle half of many; layouts whose spreads "
+        "overlap "
+        "are in a tie.</footer>\n<dialog><form method='dialog'><button>Close</button></form>"
+        "<div id='detail'></div></dialog>\n{6}<script>\n{7}</script></body></html>\n",
+        escaped(report_.title), kStyle, element("p", "quiet", tally()), links_, sections_,
+        PARORCH_VERSION, details_, kScript);
+  }
+
+ private:
+  void add_section(const char* id, const char* title, const std::string& body) {
+    if (body.empty()) return;
+    links_ += fmt::format("<a href='#{}'>{}</a>", id, title);
+    sections_ += fmt::format("<section id='{}'><h2>{}</h2>\n{}</section>\n", id, title, body);
+  }
+
+  void add_entry(const League& league, const Block& block, const Entry& entry) {
+    const Json& record = entry.record();
+    const std::size_t number = numbers_.emplace(&entry, numbers_.size()).first->second;
+    details_ += fmt::format("<template id='entry-{}'>{}</template>\n", number,
+                            detail_html(league, block, entry));
+    std::vector<Cell> row = entry_cells(entry);
+    row.insert(row.begin(),
+               {Cell(block.model, number_field(record, "parameters")), work_cell(record)});
+    row.insert(row.end(), {league.timing + (league.zenflow ? ", ZenFlow" : ""), engine_of(record),
+                           text_field(record, "config.recompute"), league.machine});
+    configs_.rows.push_back(std::move(row));
+    outcomes_.insert(text_field(record, "status"));
+    row_attributes_.push_back(
+        fmt::format(" class='{}' tabindex='0' data-entry='{}' data-status='{}'", style_of(record),
+                    number, escaped(text_field(record, "status"))));
+  }
+
+  [[nodiscard]] std::string tally() const {
+    std::map<std::string, std::size_t, std::greater<>> statuses;
+    std::set<std::string> days;
+    for (const Json& record : report_.records) {
+      const std::string status = text_field(record, "status");
+      ++statuses[status.empty() ? "missing" : status];
+      if (const std::string started = text_field(record, "started"); !started.empty())
+        days.insert(fmt::format("{:.10}", started));
+    }
+    Words counts;
+    for (const auto& [status, count] : statuses)
+      counts.push_back(fmt::format("{} {}", count, status));
+    std::string text = counted(report_.records.size(), "record");
+    if (!counts.empty()) text += ": " + joined(counts);
+    if (!days.empty()) text += " · " + *days.begin();
+    return days.size() > 1 ? text + " to " + *days.rbegin() : text;
+  }
+
+  [[nodiscard]] std::string cell_html(const Block& block, const Entry* entry) const {
+    if (entry == nullptr) return "<td></td>";
+    std::string style = style_of(entry->record());
+    std::string text = element("b", "", entry->outcome());
+    if (entry->speed && entry->ratio) {
+      const double ratio = entry->ratio->median;
+      const bool leads = entry->tie || entry == block.winner();
+      style = leads ? "best" : ratio >= 0.9 ? "near" : ratio >= 0.7 ? "behind" : "far";
+      text = element("b", "", format_figure(entry->speed->median)) +
+             element("small", "",
+                     entry->tie ? "tie"
+                     : leads    ? "fastest"
+                                : fmt::format("{:.0f}%", 100 * ratio));
+    }
+    return fmt::format("<td><button class='{}' data-entry='{}' title='{}'>{}</button></td>", style,
+                       numbers_.at(entry), escaped(text_field(entry->record(), "error")), text);
+  }
+
+  /// A row for each layout, the best overall first, and a column for each block.
+  [[nodiscard]] std::string grid_html(const View& view) const {
+    std::map<std::string, std::vector<const Entry*>> cells;
+    std::map<std::string, double> scores;
+    std::set<std::string> settings;
+    for (const Block& block : view.blocks) settings.insert(block.settings);
+    std::string head;
+    for (std::size_t column = 0; column < view.blocks.size(); ++column) {
+      const Block& block = view.blocks[column];
+      head += "<th>" + escaped(view.name_of(block)) +
+              element("small", "", settings.size() > 1 ? block.settings : "") + "</th>";
+      for (const Entry& entry : block.entries) {
+        cells.try_emplace(entry.name, view.blocks.size()).first->second[column] = &entry;
+        scores[entry.name] += entry.ratio.value_or(Spread()).median;
+      }
+    }
+    Words names;
+    for (const auto& item : cells) names.push_back(item.first);
+    std::ranges::stable_sort(names, std::greater(),
+                             [&](const std::string& name) { return scores[name]; });
+    std::string rows;
+    for (const std::string& name : names) {
+      rows += "<tr><th>" + escaped(name) + "</th>";
+      for (std::size_t column = 0; column < view.blocks.size(); ++column)
+        rows += cell_html(view.blocks[column], cells[name][column]);
+      rows += "</tr>\n";
+    }
+    return fmt::format(
+        "<div class='card'><h3>Samples a second</h3><p class='quiet'>{}Click a cell for its "
+        "details, "
+        "or a failure's evidence and hint.</p><div class='scroll'><table "
+        "class='grid'><thead><tr><th>"
+        "</th>{}</tr></thead><tbody>\n{}</tbody></table></div></div>\n",
+        settings.size() == 1 ? "With " + escaped(*settings.begin()) + ". " : "", head, rows);
+  }
+
+  [[nodiscard]] std::string views_html() const {
+    constexpr std::size_t kMostTabs = 8;
+    std::string tabs;
+    std::string html;
+    for (const View& view : views_) {
+      const League& league = *view.league;
+      const std::string title = view_title(view);
+      tabs += element(views_.size() > kMostTabs ? "option" : "button", "", title);
+      html += "<div class='view'>" + element("h3", "place", title) +
+              element("p", "caveat", league.caveat) + "<div class='card picks'>";
+      for (const Block& block : view.blocks) html += recommendation_html(view, block);
+      html += "</div>" + grid_html(view) + figures_html(figures_of(view)) + "</div>\n";
+    }
+    if (views_.size() < 2) return html;
+    if (views_.size() <= kMostTabs) return "<div id='tabs'>" + tabs + "</div>\n" + html;
+    return fmt::format(
+        "<div id='tabs'><label>One of {} views <select>{}</select></label></div>\n{}",
+        views_.size(), tabs, html);
+  }
+
+  [[nodiscard]] std::string configs_html() const {
+    if (configs_.rows.empty()) return "";
+    std::string options = "<option value=''>every outcome</option>";
+    for (const std::string& outcome : outcomes_) options += element("option", "", outcome);
+    return fmt::format(
+        "<div class='card'><div class='filters'><input id='search' type='search' "
+        "aria-label='Filter' "
+        "placeholder='Filter by model, layout, machine…'><select id='outcome' "
+        "aria-label='Outcome'>{}"
+        "</select><output id='count' class='quiet'></output></div>{}</div>",
+        options, rows_html(configs_, row_attributes_));
+  }
+
+  static Table configs_table() {
+    Table table = entry_table();
+    table.columns.insert(table.columns.begin(), {"model", "batch × seq"});
+    table.columns.insert(table.columns.end(), {"timing", "engine", "recompute", "machine"});
+    table.alignment = "lr" + table.alignment + "llll";
+    return table;
+  }
+
+  const Report& report_;
+  std::vector<View> views_;
+  std::map<const Entry*, std::size_t> numbers_;
+  Table configs_ = configs_table();
+  Words row_attributes_;
+  std::set<std::string> outcomes_;
+  std::string details_;
+  std::string links_;
+  std::string sections_;
+};
+
+}  // namespace
+
+std::string page_text(const Report& report) { return Page(report).html(); }
+
+}  // namespace parorch::report

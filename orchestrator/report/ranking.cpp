@@ -1,0 +1,374 @@
+#include "orchestrator/report/ranking.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "common/base/error.hpp"
+#include "common/base/spelling.hpp"
+#include "common/config/values.hpp"
+#include "common/plan/layouts.hpp"
+#include "orchestrator/record/table.hpp"
+#include "orchestrator/run/forecast.hpp"
+
+namespace parorch::report {
+namespace {
+
+using Words = std::vector<std::string>;
+using Members = std::vector<const Json*>;
+
+/// Steady steps hide what changes from run to run, so no speed counts as surer than this.
+constexpr double kLeastNoise = 0.005;
+/// For a speed that was taken only once.
+constexpr double kAssumedNoise = 0.015;
+
+std::string values_of(const Json& record, std::initializer_list<const char*> paths) {
+  std::string text;
+  for (const char* path : paths) text += text_field(record, path) + "\n";
+  return text;
+}
+
+bool is_finetune(const Json& record) { return !field(record, "finetune").is_null(); }
+
+/// A projected config that failed has no `projection`, but a prediction from the same profile.
+std::string projecting_profile(const Json& record) {
+  if (field(record, "timing") != "projected") return "";
+  return text_field(record, field(record, "projection").is_null() ? "prediction.hardware"
+                                                                  : "projection.hardware");
+}
+
+/// parallelism-benchmark gives the size only in the name.
+double parameters(const Json& record) {
+  const std::string name = text_field(record, "model_size");
+  const double named = std::max(0.0, std::strtod(name.c_str(), nullptr));
+  return number_field(record, "parameters").value_or(named * (name.ends_with('B') ? 1e9 : 1e6));
+}
+
+std::string work_key(const Json& record) {
+  return fmt::format("{}{} {}", values_of(record, {"model_size", "config.model", "seq_len"}),
+                     global_batch(record), is_approximate(record));
+}
+
+/// In the order in which the keys first come up.
+template <class KeyOf>
+std::vector<Members> grouped(const Members& records, KeyOf key_of) {
+  std::vector<Members> groups;
+  std::map<std::string, std::size_t> places;
+  for (const Json* record : records) {
+    const std::size_t place = places.emplace(key_of(*record), groups.size()).first->second;
+    if (place == groups.size()) groups.emplace_back();
+    groups[place].push_back(record);
+  }
+  return groups;
+}
+
+/// The records of each league. An invalid record has no machine, so it joins the first league that
+/// did its work.
+std::vector<Members> leagues_of(const Records& records) {
+  Members ran;
+  Members invalid;
+  for (const Json& record : records) {
+    if (is_comm_record(record) || is_node_record(record)) continue;
+    (has_status(record, Status::invalid) ? invalid : ran).push_back(&record);
+  }
+  std::vector<Members> leagues = grouped(ran, [](const Json& record) {
+    return fmt::format("{}\n{}\n{}\n{}", machine_kind(record), text_field(record, "timing"),
+                       projecting_profile(record), is_approximate(record));
+  });
+  std::ranges::stable_sort(leagues, {}, [](const Members& members) {
+    const Json& first = *members.front();
+    const Words order = {"measured", "projected", "", "shared"};
+    return std::tuple(std::ranges::find(order, text_field(first, "timing")) - order.begin(),
+                      field(first, "gpu").is_null(), is_approximate(first), -std::ssize(members));
+  });
+  std::map<std::string, std::size_t> homes;
+  for (std::size_t i = 0; i < leagues.size(); ++i) {
+    for (const Json* record : leagues[i]) homes.emplace(work_key(*record), i);
+  }
+  for (const Json* record : invalid) {
+    auto home = homes.find(work_key(*record));
+    if (home == homes.end())
+      home = homes.emplace(is_approximate(*record) ? "zenflow" : "exact", leagues.size()).first;
+    if (home->second == leagues.size()) leagues.emplace_back();
+    leagues[home->second].push_back(record);
+  }
+  return leagues;
+}
+
+double noise(const Spread& speed) { return speed.known ? kLeastNoise : kAssumedNoise; }
+
+bool ties(const Spread& faster, const Spread& slower) {
+  return std::max(slower.high, slower.median * (1 + noise(slower))) >=
+         std::min(faster.low, faster.median * (1 - noise(faster)));
+}
+
+std::vector<Entry> ranked_entries(const Members& members) {
+  const auto config_key = [](const Json& record) {
+    // Without an id, nothing says that two records are of one config.
+    if (!field(record, "id").is_string()) return json_text(record);
+    return values_of(record, {"id", "strategy", "engine", "status", "error", "inputs",
+                              "config.threads", "machine.nccl_settings"});
+  };
+  std::vector<Entry> entries;
+  for (Members& runs : grouped(members, config_key)) {
+    std::ranges::stable_sort(runs, {}, [](const Json* record) {
+      return number_field(*record, "throughput_samples_per_sec");
+    });
+    entries.push_back({.records = runs, .speed = speed_of(runs)});
+  }
+  std::ranges::stable_sort(entries, std::greater(), [](const Entry& entry) {
+    return std::pair(entry.speed.value_or(Spread()).median,
+                     !has_status(entry.record(), Status::invalid));
+  });
+  const std::optional<Spread> best = entries.front().speed;
+  for (Entry& entry : entries) {
+    if (!best || !entry.speed) break;
+    entry.ratio = entry.speed->times(1 / best->median);
+    if (&entry != &entries.front() && ties(*best, *entry.speed))
+      entry.tie = entries.front().tie = true;
+  }
+  return entries;
+}
+
+/// The value that all entries have at `path`; nothing if they differ.
+std::optional<std::string> common_value(const Block& block, const char* path) {
+  std::string value = text_field(block.entries.front().record(), path);
+  for (const Entry& entry : block.entries) {
+    if (text_field(entry.record(), path) != value) return std::nullopt;
+  }
+  return value;
+}
+
+std::string settings_of(const Block& block) {
+  Words engines;
+  for (const Entry& entry : block.entries) {
+    const std::string engine = engine_of(entry.record());
+    if (std::ranges::count(engines, engine) == 0) engines.push_back(engine);
+  }
+  Words parts = {"engine " + joined(engines, " or ")};
+  if (const std::string ranks = common_value(block, "num_gpus").value_or(""); !ranks.empty())
+    parts.push_back(ranks + (ranks == "1" ? " rank" : " ranks"));
+  if (const std::string dtype = common_value(block, "config.dtype").value_or(""); !dtype.empty())
+    parts.push_back(dtype);
+  const std::string recompute =
+      common_value(block, "config.recompute").value_or("none unless named");
+  parts.push_back("recompute " + (recompute.empty() ? "not recorded" : recompute));
+  if (const std::string offload = common_value(block, "config.offload").value_or("");
+      !offload.empty() && offload != "none")
+    parts.push_back("offload " + offload);
+  return joined(parts);
+}
+
+Block block_of(const Members& members) {
+  const Json& first = *members.front();
+  Block block{.model = text_field(first, "model_size"), .entries = ranked_entries(members)};
+  if (block.model.empty()) block.model = "command";
+  Words work;
+  if (!field(first, "batch_size").is_null())
+    work.push_back(fmt::format("global batch {}", global_batch(first)));
+  if (!field(first, "seq_len").is_null()) work.push_back("seq " + text_field(first, "seq_len"));
+  block.work = joined(work);
+  block.settings = settings_of(block);
+  return block;
+}
+
+/// The keys in which two entries of some block differ.
+std::set<std::string> contested_keys(const League& league) {
+  std::set<std::string> keys;
+  for (const Block& block : league.blocks) {
+    const Json& first = field(block.entries.front().record(), "config");
+    for (const Entry& entry : block.entries) {
+      const Json& config = field(entry.record(), "config");
+      for (const Key& key : config_keys()) {
+        if (field(config, key.name) != field(first, key.name)) keys.insert(key.name);
+      }
+    }
+  }
+  return keys;
+}
+
+void name_entries(League& league) {
+  std::set<std::string> keys = contested_keys(league);
+  keys.insert("batch");
+  Records configs;
+  bool several_engines = false;
+  for (const Block& block : league.blocks) {
+    several_engines = several_engines || !common_value(block, "engine");
+    for (const Entry& entry : block.entries) {
+      Json& config = configs.emplace_back(Json::object());
+      for (const std::string& key : keys) config[key] = field(entry.record(), "config." + key);
+    }
+  }
+  const Words differences = distinguishing_keys(configs);
+  auto difference = differences.begin();
+  for (Block& block : league.blocks) {
+    std::map<std::string, int> uses;
+    for (Entry& entry : block.entries) {
+      entry.name = text_field(entry.record(), "strategy");
+      if (is_finetune(entry.record())) entry.name += " fine-tune";
+      if (several_engines) entry.name += " (" + engine_of(entry.record()) + ")";
+      if (const std::string& words = *difference++; !words.empty()) entry.name += " " + words;
+      if (const int use = ++uses[entry.name]; use > 1) entry.name += fmt::format(" #{}", use);
+    }
+  }
+}
+
+std::string caveat_of(const Json& record) {
+  Words parts;
+  if (field(record, "timing") == "shared")
+    parts.emplace_back("Ranks shared a GPU or cores, so these times say little of real speed.");
+  if (field(record, "timing") == "projected") {
+    const std::string profile = projecting_profile(record);
+    parts.push_back(fmt::format(
+        "Computation was timed on one device, and communication is modelled from {} profile.",
+        profile.empty() ? "a hardware" : "the " + profile));
+  }
+  if (is_approximate(record))
+    parts.emplace_back("ZenFlow changes the mathematics, so it is ranked by itself.");
+  return joined(parts, " ");
+}
+
+League league_of(const Members& members) {
+  const Json& first = *members.front();
+  League league{device_of(first), text_field(first, "timing"), caveat_of(first),
+                is_approximate(first)};
+  std::vector<Members> works = grouped(members, work_key);
+  std::ranges::stable_sort(works, {}, [](const Members& work) {
+    const Json& record = *work.front();
+    return std::tuple(parameters(record), text_field(record, "model_size"),
+                      number_field(record, "seq_len"), global_batch(record));
+  });
+  for (const Members& work : works) league.blocks.push_back(block_of(work));
+  name_entries(league);
+  return league;
+}
+
+/// Equal hardware under other libraries, or another build, is another kind of machine.
+void tell_apart(std::vector<League>& leagues, const std::vector<Members>& members) {
+  std::map<std::string, std::set<std::string>> kinds;
+  for (std::size_t i = 0; i < leagues.size(); ++i)
+    kinds[leagues[i].title()].insert(text_field(*members[i].front(), "machine.kind"));
+  for (std::size_t i = 0; i < leagues.size(); ++i) {
+    const Json& first = *members[i].front();
+    const std::string kind = text_field(first, "machine.kind");
+    if (!kind.empty() && kinds[leagues[i].title()].size() > 1)
+      leagues[i].machine += fmt::format(" (kind {:.6})", kind);
+  }
+}
+
+/// The keys that are off their defaults. Throws InputError.
+Json given_keys(const Json& record) {
+  const Config config = field(record, "config").get<Config>();
+  const Json nothing = Json::object();
+  const ModelSpec model{.positions = Config().seq};
+  const double cores = number_field(record, "machine.usable_cores").value_or(1);
+  const Site site{.gpus = 1, .cores = static_cast<int>(std::clamp(cores, 1.0, 1e6))};
+  Json keys = Json::object();
+  for (const Key& key : config_keys()) {
+    if (key.in_id == InId::never) continue;
+    Config usual = key.set_default == nullptr ? Config() : config;
+    if (key.set_default != nullptr) key.set_default(usual, {nothing, model, site});
+    const bool always = key.name == "model" || key.name == "ranks" || key.name == "strategy";
+    const Json value = key.codec.write(config);
+    if (always || value != key.codec.write(usual)) keys[key.name] = value;
+  }
+  if (keys.contains("global_batch")) keys.erase("batch");
+  return keys;
+}
+
+}  // namespace
+
+std::string Entry::outcome() const {
+  return text_field(record(), "status") +
+         (field(record(), "failure.phase") == kPredictedPhase ? " (predicted)" : "");
+}
+
+Words Entry::hosts() const {
+  std::set<std::string> names;
+  for (const Json* run : records) {
+    for (const std::string& host : hosts_of(*run)) names.insert(host);
+  }
+  return {names.begin(), names.end()};
+}
+
+std::string Block::margin() const {
+  constexpr std::size_t kMostNamed = 3;
+  const auto memory = [](const Entry& entry) {
+    return number_field(entry.record(), "peak_gpu_mem_gb").value_or(0);
+  };
+  const Entry& best = entries.front();
+  if (entries.size() == 1) return "the only layout tried";
+  const std::optional<Spread>& next = entries[1].ratio;
+  if (!next) return "the only layout that ran";
+  if (!best.tie) return fmt::format("{:.2f}x as fast as {}", 1 / next->median, entries[1].name);
+  Words tied;
+  const Entry* leanest = &best;
+  for (const Entry& entry : entries) {
+    if (!entry.tie || &entry == &best) continue;
+    tied.push_back(entry.name);
+    if (memory(entry) > 0 && memory(entry) < memory(*leanest)) leanest = &entry;
+  }
+  std::string text =
+      "in a tie with " +
+      (tied.size() > kMostNamed ? fmt::format("{} other layouts", tied.size()) : joined(tied));
+  if (memory(*leanest) < 0.9 * memory(best)) {
+    text += fmt::format("; {} needs {:.0f}% less memory", leanest->name,
+                        100 * (1 - memory(*leanest) / memory(best)));
+  }
+  return text;
+}
+
+std::string League::title() const {
+  Words parts = {machine.empty() ? "no machine" : machine};
+  if (!timing.empty()) parts.push_back("timing " + timing);
+  if (zenflow) parts.emplace_back("ZenFlow (not exact AdamW)");
+  return joined(parts);
+}
+
+std::vector<League> rank(const Records& records) {
+  const std::vector<Members> members = leagues_of(records);
+  std::vector<League> leagues;
+  for (const Members& some : members) leagues.push_back(league_of(some));
+  tell_apart(leagues, members);
+  return leagues;
+}
+
+double global_batch(const Json& record) {
+  const double by_rank =
+      number_field(record, "batch_size").value_or(0) * number_field(record, "num_gpus").value_or(0);
+  const double configured = number_field(record, "config.global_batch").value_or(by_rank);
+  // An outside program may report a batch other than its config's.
+  const Json& batch = field(record, "config.batch");
+  return batch.is_null() || batch == field(record, "batch_size") ? configured : by_rank;
+}
+
+std::string engine_of(const Json& record) {
+  return record.contains("engine") ? text_field(record, "engine") : "parallelism-benchmark";
+}
+
+Words hosts_of(const Json& record) {
+  Words hosts;
+  for (const Json& host : field(record, "machine.hosts")) hosts.push_back(plain_text(host));
+  return hosts;
+}
+
+std::string device_of(const Json& record) {
+  for (const Json& device : field(record, "machine.devices")) {
+    if (const Json& name = field(device, "name"); name.is_string()) return name;
+  }
+  return machine_name(record);
+}
+
+std::string command_of(const Entry& entry) {
+  const Json& record = entry.record();
+  if (!field(record, "config").is_object() || is_finetune(record)) return "";
+  try {
+    return "parorch run " + flags_of(given_keys(record));
+  } catch (const InputError&) {
+    return "";
+  }
+}
+
+}  // namespace parorch::report

@@ -1,0 +1,71 @@
+// Which training records may be compared, and how they rank. Every table and figure reads this.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "orchestrator/record/fields.hpp"
+#include "orchestrator/record/spread.hpp"
+
+namespace parorch::report {
+
+/// A config's outcome. Records of one config that ended alike, as on several nodes, make one entry.
+struct Entry {
+  std::vector<const Json*> records;  ///< Slowest first.
+  std::string name;                  ///< The layout, and the keys that tell it from its rivals.
+  std::optional<Spread> speed;       ///< Samples a second.
+  std::optional<Spread> ratio;       ///< To the winner's median.
+  bool tie = false;                  ///< With the winner, who has it too unless it stands alone.
+
+  /// The one of middle speed.
+  [[nodiscard]] const Json& record() const { return *records[records.size() / 2]; }
+  /// The record's, with "(predicted)" where nothing ran.
+  [[nodiscard]] std::string outcome() const;
+  [[nodiscard]] std::vector<std::string> hosts() const;
+};
+
+/// The layouts that did the same work.
+struct Block {
+  std::string model;
+  std::string work;            ///< "global batch 16, seq 512".
+  std::string settings;        ///< "engine parorch, 4 ranks, bf16, recompute none".
+  std::vector<Entry> entries;  ///< Fastest first.
+
+  [[nodiscard]] const Entry* winner() const {
+    return entries.front().speed ? &entries.front() : nullptr;
+  }
+  /// How the winner stands to the others: "1.24x as fast as zero3".
+  [[nodiscard]] std::string margin() const;
+};
+
+/// The blocks of one kind of machine, timing and optimizer, the smallest model first. A name means
+/// the same keys in each.
+struct League {
+  std::string machine;
+  std::string timing;  ///< Empty where the records do not say.
+  std::string caveat;  ///< What the times are not, if they are not plain measurements.
+  bool zenflow = false;
+  std::vector<Block> blocks;
+
+  /// "NVIDIA H100, timing projected".
+  [[nodiscard]] std::string title() const;
+};
+
+/// Real measurements first. It points into `records`.
+std::vector<League> rank(const Records& records);
+
+double global_batch(const Json& record);
+
+std::string engine_of(const Json& record);
+
+std::vector<std::string> hosts_of(const Json& record);
+
+/// The GPU's name, or else the processor's, of a record of any kind.
+std::string device_of(const Json& record);
+
+/// The `parorch run` of the entry's config. Empty for a fine-tune, and for a record without a
+/// config that this release reads.
+std::string command_of(const Entry& entry);
+
+}  // namespace parorch::report

@@ -1,0 +1,243 @@
+#include "orchestrator/report/report.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "common/base/spelling.hpp"
+#include "common/config/values.hpp"
+#include "orchestrator/host/environment.hpp"
+#include "orchestrator/report/collectives.hpp"
+#include "orchestrator/report/tables.hpp"
+
+namespace parorch::report {
+namespace {
+
+bool names_a_secret(const std::string& variable) {
+  static const std::set<std::string> words = {"token", "key", "secret", "password", "passwd"};
+  return std::ranges::any_of(split(lower_case(variable), '_'),
+                             [](const std::string& word) { return words.contains(word); });
+}
+
+Records without_secrets(Records records) {
+  for (Json& record : records) {
+    if (!field(record, "config.env").is_object()) continue;
+    for (const auto& item : record["config"]["env"].items()) {
+      if (names_a_secret(item.key())) item.value() = "HIDDEN";
+    }
+  }
+  return records;
+}
+
+std::vector<Table> tables_of(const Report& report) {
+  std::vector<Table> tables;
+  for (const League& league : report.leagues) {
+    for (const Block& block : league.blocks) tables.push_back(block_table(league, block));
+  }
+  std::ranges::move(feature_tables(report.leagues), std::back_inserter(tables));
+  std::ranges::move(collective_tables(report.records), std::back_inserter(tables));
+  if (report.nodes.nodes > 0)
+    tables.insert(tables.end(), {report.nodes.details, report.nodes.summary});
+  return tables;
+}
+
+/// Each one's name in an export, and its path in a record where that differs.
+using Columns = std::initializer_list<std::pair<const char*, const char*>>;
+
+void add_fields(Json& row, const Json& record, Columns columns) {
+  for (const auto& [name, path] : columns) row[name] = field(record, *path == 0 ? name : path);
+}
+
+void add_spread(Json& row, const std::string& name, const std::optional<Spread>& spread) {
+  row[name] = spread ? Json(spread->median) : Json();
+  row[name + "_low"] = spread && spread->known ? Json(spread->low) : Json();
+  row[name + "_high"] = spread && spread->known ? Json(spread->high) : Json();
+}
+
+Json block_json(const League& league, const Block& block) {
+  const Json& first = block.entries.front().record();
+  return {{"model", block.model},
+          {"machine", league.machine},
+          {"timing", league.timing.empty() ? Json() : Json(league.timing)},
+          {"zenflow", league.zenflow},
+          {"global_batch", field(first, "batch_size").is_null()
+                               ? Json()
+                               : Json(std::llround(std::min(global_batch(first), 1e15)))},
+          {"seq", field(first, "seq_len")}};
+}
+
+Json entry_json(const Block& block, const Entry& entry) {
+  const Json& record = entry.record();
+  Json row = {{"layout", entry.name},
+              {"engine", engine_of(record)},
+              {"outcome", entry.outcome()},
+              {"winner", &entry == block.winner()},
+              {"tie", entry.tie}};
+  add_spread(row, "samples_per_sec", entry.speed);
+  add_spread(row, "ratio", entry.ratio);
+  add_fields(row, record,
+             {{"status", ""},
+              {"strategy", ""},
+              {"ranks", "num_gpus"},
+              {"recompute", "config.recompute"},
+              {"dtype", "config.dtype"},
+              {"offload", "config.offload"},
+              {"tokens_per_sec", ""},
+              {"step_ms", "step_ms.median"},
+              {"predicted_step_ms", "prediction.step_ms"},
+              {"mfu", ""},
+              {"peak_gpu_mem_gb", ""},
+              {"device_gb", ""},
+              {"error", ""},
+              {"hint", "failure.hint"},
+              {"id", ""}});
+  row["runs"] = entry.records.size();
+  row["hosts"] = joined(entry.hosts(), " ");
+  const std::string command = command_of(entry);
+  row["command"] = command.empty() ? Json() : Json(command);
+  return row;
+}
+
+Json collective_rows(const Records& records) {
+  Json rows = Json::array();
+  for (const Json& record : records) {
+    if (!is_comm_record(record)) continue;
+    Json row = {{"machine", device_of(record)}};
+    for (const char* name :
+         {"timing", "collective", "op", "dtype", "bytes", "group", "members", "ranks", "status",
+          "algbw_gb_per_s", "busbw_gb_per_s", "transport", "error"})
+      row[name] = field(record, name);
+    add_fields(row, record, {{"latency_us", "latency_us.median"}, {"p99_us", "latency_us.p99"}});
+    row["hosts"] = joined(hosts_of(record), " ");
+    rows.push_back(std::move(row));
+  }
+  return rows;
+}
+
+Json finding_rows(const NodeReview& review) {
+  Json rows = Json::array();
+  for (const Finding& finding : review.findings) {
+    rows.push_back({{"node", finding.node},
+                    {"gpu", finding.gpu.empty() ? Json() : Json(finding.gpu)},
+                    {"kind", finding.kind},
+                    {"ratio", finding.ratio ? Json(*finding.ratio) : Json()},
+                    {"text", finding.text}});
+  }
+  return rows;
+}
+
+Json reading_rows(const Records& records) {
+  Json rows = Json::array();
+  for (const Json& record : records) {
+    if (!is_node_record(record)) continue;
+    Json node = {{"machine", device_of(record)}};
+    for (const char* name : {"node", "check", "started", "status", "error"})
+      node[name] = field(record, name);
+    const Json& readings = field(record, "readings");
+    if (readings.empty()) rows.push_back(node);
+    for (const Json& reading : readings) {
+      add_fields(node, reading, {{"gpu", ""}, {"reading", "name"}, {"value", ""}, {"unit", ""}});
+      rows.push_back(node);
+    }
+  }
+  return rows;
+}
+
+std::string csv_cell(const Json& value) {
+  if (value.is_null()) return "";
+  std::string text = value.is_string() ? value.get<std::string>() : json_text(value);
+  if (value.is_number() || value.is_boolean()) return text;
+  text = printable(text);
+  // A spreadsheet would run it as a formula.
+  if (const std::size_t first = text.find_first_not_of(' ');
+      first != std::string::npos && std::string_view("=+-@").find(text[first]) != std::string::npos)
+    text.insert(0, "'");
+  if (text.find_first_of(",;\"") == std::string::npos) return text;
+  std::string quoted = "\"";
+  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
+  return quoted + "\"";
+}
+
+}  // namespace
+
+Report::Report(std::string name, Records all, double threshold)
+    : title(std::move(name)),
+      records(without_secrets(std::move(all))),
+      leagues(rank(records)),
+      nodes(review_nodes(records, threshold)) {}
+
+std::string terminal_text(const Report& report) {
+  std::vector<std::string> parts;
+  for (const Table& table : tables_of(report)) parts.push_back(terminal_text(table));
+  return joined(parts, "\n");
+}
+
+std::string markdown_text(const Report& report) {
+  std::string text;
+  for (const Table& table : tables_of(report)) text += markdown_text(table);
+  return text;
+}
+
+Json json_of(const Report& report) {
+  Json blocks = Json::array();
+  for (const League& league : report.leagues) {
+    for (const Block& block : league.blocks) {
+      Json json = block_json(league, block);
+      json["winner"] = block.winner() != nullptr ? Json(block.winner()->name) : Json();
+      for (const Entry& entry : block.entries) json["layouts"].push_back(entry_json(block, entry));
+      blocks.push_back(std::move(json));
+    }
+  }
+  return {{"report_schema", 1},
+          {"rankings", std::move(blocks)},
+          {"collectives", collective_rows(report.records)},
+          {"readings", reading_rows(report.records)},
+          {"findings", finding_rows(report.nodes)}};
+}
+
+std::string csv_text(const Report& report) {
+  Records rows;
+  Json columns = Json::object();
+  const auto add = [&](const char* kind, const Json& fields) {
+    Json& row = rows.emplace_back(Json{{"record", kind}});
+    row.update(fields);
+    columns.update(row);
+  };
+  for (const League& league : report.leagues) {
+    for (const Block& block : league.blocks) {
+      for (const Entry& entry : block.entries) {
+        Json fields = block_json(league, block);
+        fields.update(entry_json(block, entry));
+        add("training", fields);
+      }
+    }
+  }
+  for (const Json& row : collective_rows(report.records)) add("collective", row);
+  for (const Json& row : reading_rows(report.records)) add("node", row);
+
+  std::vector<std::string> names;
+  for (const auto& item : columns.items()) names.push_back(item.key());
+  std::string text = joined(names, ",") + "\n";
+  for (const Json& row : rows) {
+    for (const std::string& name : names)
+      text += csv_cell(field(row, name)) + (&name == &names.back() ? "\n" : ",");
+  }
+  return text;
+}
+
+std::vector<Figure> figures_of(const Report& report) {
+  std::vector<Figure> figures = report.nodes.figures;
+  for (const View& view : views_of(report.leagues))
+    std::ranges::move(figures_of(view), std::back_inserter(figures));
+  std::ranges::move(collective_figures(report.records), std::back_inserter(figures));
+  std::map<std::string, int> uses;
+  for (Figure& figure : figures) {
+    if (const int use = ++uses[figure.name]; use > 1) figure.name += fmt::format("-{}", use);
+  }
+  return figures;
+}
+
+}  // namespace parorch::report

@@ -1,0 +1,51 @@
+// A titled table that knows no format, and the text that is safe to show in each.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace parorch::report {
+
+struct Cell {
+  Cell(std::string words = "", std::optional<double> number = std::nullopt)
+      : text(std::move(words)), value(number) {}
+
+  std::string text;
+  std::optional<double> value;  ///< What the page sorts by, where not by the text.
+};
+
+Cell figure_cell(const std::optional<double>& value);
+Cell percent_cell(const std::optional<double>& part);
+Cell gigabytes_cell(const std::optional<double>& gigabytes);
+
+struct Table {
+  std::string title;
+  std::string subtitle;
+  std::vector<std::string> columns;
+  std::string alignment;  ///< A letter for each column: 'l' or 'r'.
+  std::vector<std::vector<Cell>> rows;
+  std::vector<std::string> notes;
+  std::string command;  ///< Shown last, as code.
+
+  /// Those in which no row has anything but "-".
+  void drop_empty_columns();
+};
+
+/// Within 100 columns, but for the command and what has no space to break at.
+std::string terminal_text(const Table& table);
+std::string markdown_text(const Table& table);
+
+/// Control characters, which a log may hold and a terminal would obey, become spaces.
+std::string printable(std::string text);
+
+/// For HTML and SVG, in text and in quoted attributes.
+std::string escaped(const std::string& text);
+
+/// Broken at spaces.
+std::vector<std::string> wrapped(const std::string& text, std::size_t width);
+
+/// "1 node", "2 nodes".
+std::string counted(std::size_t count, const std::string& noun);
+
+}  // namespace parorch::report

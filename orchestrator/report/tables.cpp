@@ -1,0 +1,218 @@
+#include "orchestrator/report/tables.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "common/base/spelling.hpp"
+#include "common/config/values.hpp"
+#include "orchestrator/record/table.hpp"
+
+namespace parorch::report {
+namespace {
+
+using Row = std::vector<Cell>;
+
+/// Empty unless some measured record has a prediction.
+std::string planner_errors(const Block& block) {
+  double sum = 0;
+  double worst = 0;
+  int count = 0;
+  for (const Entry& entry : block.entries) {
+    const auto error = number_field(entry.record(), "prediction.step_error");
+    if (!error) continue;
+    sum += std::abs(*error);
+    worst = std::max(worst, std::abs(*error));
+    ++count;
+  }
+  if (count == 0) return "";
+  return fmt::format("plan's step times were off by {} on average, {} at worst",
+                     format_percent(sum / count), format_percent(worst));
+}
+
+Cell figure_at(const Json& record, std::string_view path) {
+  return figure_cell(number_field(record, path));
+}
+
+Cell speed_cell(const Entry& entry) {
+  return figure_cell(entry.speed ? std::optional(entry.speed->median) : std::nullopt);
+}
+
+/// Of an array by rank.
+std::optional<double> largest(const Json& ranks, std::string_view path) {
+  std::optional<double> most;
+  for (const Json& rank : ranks) most = std::max(most, number_field(rank, path));
+  return most;
+}
+
+/// A table for each league in which `cells_of` gives a row for some entry.
+template <class CellsOf>
+void add_tables(std::vector<Table>& tables, const std::vector<League>& leagues, const char* title,
+                const std::vector<std::string>& columns, CellsOf cells_of) {
+  for (const League& league : leagues) {
+    Table table{.title = fmt::format("{} on {}", title, league.title()),
+                .subtitle = league.caveat,
+                .columns = {"model", "layout"},
+                .alignment = "ll" + std::string(columns.size(), 'r')};
+    table.columns.insert(table.columns.end(), columns.begin(), columns.end());
+    for (const Block& block : league.blocks) {
+      const bool has_namesake = std::ranges::count(league.blocks, block.model, &Block::model) > 1;
+      for (const Entry& entry : block.entries) {
+        Row row = entry.speed ? cells_of(block, entry) : Row();
+        if (row.empty()) continue;
+        row.insert(row.begin(),
+                   {block.model + (has_namesake ? ", " + block.work : ""), entry.name});
+        table.rows.push_back(std::move(row));
+      }
+    }
+    if (table.rows.empty()) continue;
+    table.drop_empty_columns();
+    tables.push_back(std::move(table));
+  }
+}
+
+bool offloads(const Entry& entry) {
+  const Json& offload = field(entry.record(), "config.offload");
+  return offload.is_string() && offload != "none";
+}
+
+Row offload_cells(const Block& block, const Entry& entry) {
+  const Json& record = entry.record();
+  if (std::ranges::none_of(block.entries, offloads) || !field(record, "zenflow").is_null())
+    return {};
+  return {speed_cell(entry), figure_at(record, "step_ms.median"),
+          gigabytes_cell(number_field(record, "peak_gpu_mem_gb")),
+          gigabytes_cell(largest(field(record, "offload"), "host_gb")),
+          figure_cell(largest(field(record, "offload"), "adamw_gb_per_s"))};
+}
+
+Row zenflow_cells(const Block& /*block*/, const Entry& entry) {
+  const Json& record = entry.record();
+  if (field(record, "zenflow").is_null()) return {};
+  return {figure_at(record, "step_ms.median"), figure_at(record, "zenflow.accumulate_ms"),
+          figure_at(record, "zenflow.update_ms"), figure_at(record, "zenflow.stall_ms"),
+          gigabytes_cell(largest(field(record, "offload"), "host_gb"))};
+}
+
+Row concurrency_cells(const Block& /*block*/, const Entry& entry) {
+  const Json& record = entry.record();
+  const auto ratio = number_field(record, "concurrency.ratio");
+  if (!ratio) return {};
+  return {{text_field(record, "config.copies"), number_field(record, "config.copies")},
+          figure_at(record, "concurrency.one_copy_samples_per_sec"),
+          figure_at(record, "concurrency.joint_samples_per_sec"),
+          {fmt::format("{:.2f}x", *ratio), ratio}};
+}
+
+Row finetune_cells(const Block& /*block*/, const Entry& entry) {
+  const Json& record = entry.record();
+  if (field(record, "finetune").is_null()) return {};
+  const Json& held_out = field(record, "finetune.held_out");
+  const Json losses = held_out.empty() ? Json::array({nullptr}) : held_out;
+  const auto loss_cell = [](const Json& point) -> Cell {
+    const auto loss = number_field(point, "loss");
+    return {loss ? fmt::format("{:.4f}", *loss) : "-", loss};
+  };
+  return {figure_at(record, "finetune.epochs"), loss_cell(losses.front()), loss_cell(losses.back()),
+          figure_at(record, "tokens_per_sec")};
+}
+
+}  // namespace
+
+Table entry_table() {
+  return {
+      .columns = {"layout", "status", "samples/s", "of best", "spread", "step ms", "MFU", "memory"},
+      .alignment = "llrrrrrr"};
+}
+
+Row entry_cells(const Entry& entry) {
+  const Json& record = entry.record();
+  const Spread ratio = entry.ratio.value_or(Spread());
+  return {
+      entry.name,
+      entry.outcome() + (entry.tie ? ", tie" : ""),
+      speed_cell(entry),
+      percent_cell(entry.ratio ? std::optional(ratio.median) : std::nullopt),
+      ratio.known ? Cell("±" + format_percent(ratio.half_width()), ratio.half_width()) : Cell("-"),
+      figure_at(record, "step_ms.median"),
+      percent_cell(number_field(record, "mfu")),
+      gigabytes_cell(number_field(record, "peak_gpu_mem_gb"))};
+}
+
+Table block_table(const League& league, const Block& block) {
+  Table table = entry_table();
+  table.title = block.model;
+  table.subtitle = block.settings;
+  if (!league.machine.empty()) table.title += " on " + league.title();
+  if (!block.work.empty()) table.title += ", " + block.work;
+  for (const Entry& entry : block.entries) {
+    const Json& record = entry.record();
+    table.rows.push_back(entry_cells(entry));
+    std::vector<std::string> remarks = {
+        has_status(record, Status::ok) ? repeats_line(record) : text_field(record, "error")};
+    if (entry.records.size() > 1) {
+      remarks.push_back(fmt::format("{} on {}", counted(entry.records.size(), "run"),
+                                    counted(entry.hosts().size(), "host")));
+    }
+    std::erase(remarks, "");
+    if (!remarks.empty()) table.notes.push_back(entry.name + ": " + joined(remarks, "; "));
+  }
+  for (const std::string& note : {planner_errors(block), league.caveat}) {
+    if (!note.empty()) table.notes.push_back(note);
+  }
+  if (const Entry* winner = block.winner()) {
+    table.notes.push_back(fmt::format("fastest: {}, {}", winner->name, block.margin()));
+    table.command = command_of(*winner);
+  }
+  return table;
+}
+
+std::vector<Table> feature_tables(const std::vector<League>& leagues) {
+  std::vector<Table> tables;
+  add_tables(tables, leagues, "Offload",
+             {"samples/s", "step ms", "device", "host", "host AdamW GB/s"}, offload_cells);
+  add_tables(tables, leagues, "Offload",
+             {"mean step ms", "accumulate ms", "update ms", "stall ms", "host"}, zenflow_cells);
+  add_tables(tables, leagues, "Copies at once",
+             {"copies", "samples/s alone", "samples/s together", "gain"}, concurrency_cells);
+  add_tables(tables, leagues, "Fine-tunes", {"epochs", "held-out loss before", "after", "tokens/s"},
+             finetune_cells);
+  return tables;
+}
+
+Table machine_table(const Records& records) {
+  constexpr std::size_t kMostHosts = 4;
+  std::map<std::string, std::pair<const Json*, std::set<std::string>>> kinds;
+  for (const Json& record : records) {
+    const std::string kind = text_field(record, "machine.kind");
+    if (kind.empty()) continue;
+    auto& [example, hosts] = kinds[kind];
+    if (example == nullptr || has_status(record, Status::ok)) example = &record;
+    for (const std::string& host : hosts_of(record)) hosts.insert(host);
+  }
+  Table table{.title = "Machines",
+              .columns = {"kind", "device", "processor", "hosts", "software"},
+              .alignment = "lllll"};
+  for (const auto& [kind, seen] : kinds) {
+    const auto& [example, hosts] = seen;
+    const Json& machine = field(*example, "machine");
+    std::vector<std::string> software = {fmt::format("parorch {} (build {:.8})",
+                                                     text_field(machine, "parorch.version"),
+                                                     text_field(machine, "parorch.build"))};
+    for (const auto& item : field(machine, "versions").items())
+      software.push_back(item.key() + " " + plain_text(item.value()));
+    table.rows.push_back(
+        {fmt::format("{:.6}", kind), field(machine, "devices").empty() ? "" : device_of(*example),
+         fmt::format("{}, {} cores", text_field(machine, "cpu"), text_field(machine, "cores")),
+         hosts.size() > kMostHosts ? counted(hosts.size(), "host")
+                                   : joined({hosts.begin(), hosts.end()}),
+         joined(software)});
+  }
+  table.drop_empty_columns();
+  return table;
+}
+
+}  // namespace parorch::report

@@ -1,0 +1,22 @@
+// The tables of training records.
+#pragma once
+
+#include "orchestrator/report/ranking.hpp"
+#include "orchestrator/report/table.hpp"
+
+namespace parorch::report {
+
+/// The ranking, each failure's reason, the winner and its command.
+Table block_table(const League& league, const Block& block);
+
+/// Of offload, copies and fine-tunes: those for which there are records.
+std::vector<Table> feature_tables(const std::vector<League>& leagues);
+
+/// The kinds of machine, with what tells them apart.
+Table machine_table(const Records& records);
+
+/// The columns of a ranking, and an entry's row under them.
+Table entry_table();
+std::vector<Cell> entry_cells(const Entry& entry);
+
+}  // namespace parorch::report
