@@ -81,8 +81,8 @@ TEST_CASE("the saved folder is a model with the last held-out loss") {
   for (const auto& [model, flags] : {std::pair<std::string, std::string>("gpt2-odd", "--tp 3"),
                                      {"llama-pad", "--ranks 2 --strategy zero3"},
                                      {"llama3-odd", kZenFlow + std::string(" --overlap-step")}}) {
-    INFO(model);
     const Tuning tuning(model);
+    INFO(tuning.model);
     const Json first = tuning.record("out", flags);
     CHECK(first["finetune"]["saved"] == fs::canonical(tuning / "out/model").string());
     CHECK(Json::parse(read_text(tuning / "out/model/config.json"))["dtype"] == "float32");
