@@ -162,13 +162,15 @@ Scale linear_scale(double most, double from, double to) {
 
 Scale log_scale(double least, double most, double from, double to) {
   Scale scale{drawable(least) / 1.5, drawable(most) * 1.5, true, from, to};
-  const bool wide = scale.most / scale.least > 1e3;
+  const double range = scale.most / scale.least;
+  const std::vector<double> digits = range > 1e3  ? std::vector{1.0}
+                                     : range > 10 ? std::vector{1.0, 2.0, 5.0}
+                                                  : std::vector{1.0, 1.5, 2.0, 3.0, 4.0, 5.0, 7.0};
   for (int power = static_cast<int>(std::floor(std::log10(scale.least)));
        std::pow(10, power) <= scale.most; ++power) {
-    for (const int digit : {1, 2, 5}) {
+    for (const double digit : digits) {
       const double tick = digit * std::pow(10, power);
-      if (tick >= scale.least && tick <= scale.most && (digit == 1 || !wide))
-        scale.ticks.push_back(tick);
+      if (tick >= scale.least && tick <= scale.most) scale.ticks.push_back(tick);
     }
   }
   return scale;

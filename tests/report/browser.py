@@ -17,11 +17,17 @@ def find_chromium() -> str | None:
 
 class Browser:
     def __init__(self, program: str, profile: Path) -> None:
-        flags = (
-            "--headless --no-sandbox --disable-gpu --disable-background-networking "
-            "--disable-component-update --disable-dev-shm-usage --no-first-run "
-            "--no-proxy-server --remote-debugging-pipe"
-        ).split()
+        flags = [
+            "--headless",
+            "--no-sandbox",
+            "--disable-gpu",
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-dev-shm-usage",
+            "--no-first-run",
+            "--no-proxy-server",
+            "--remote-debugging-pipe",
+        ]
         flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={profile}"]
         # Chromium takes commands on descriptor 3 and answers on 4.
         self.process = subprocess.Popen(

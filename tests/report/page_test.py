@@ -35,7 +35,7 @@ def made_up(count: int) -> list[Record]:
     """Five models under four layouts; past 20, with other lengths and bucket sizes too."""
     _, out_of_memory, ok = json.loads(STORED.read_text())
     chance = random.Random(1)
-    records = []
+    records: list[Record] = []
     cases = itertools.product(range(25, 50), (512, 1024, 2048, 4096), MODELS, LAYOUTS)
     for bucket_mb, seq, model, layout in itertools.islice(cases, count):
         size, (share, speed) = MODELS[model], LAYOUTS[layout]
@@ -154,9 +154,13 @@ class PageTest(unittest.TestCase):
         self.browser.click(".grid .oom")
         for selector in ("h1", ".pick h3", "dialog pre", "dialog .hint"):
             self.assertEqual(self.browser.texts(selector), [MARKUP])
-        self.assertEqual(self.browser.evaluate("[document.images.length, all('script').length]"), [0, 1])
+        self.assertEqual(
+            self.browser.evaluate("[document.images.length, all('script').length]"), [0, 1]
+        )
         for name in ("throughput", "memory", "time", "prediction"):
-            self.assertIn(MARKUP, ElementTree.parse(self.folder / f"svg/{name}.svg").getroot().itertext())
+            self.assertIn(
+                MARKUP, ElementTree.parse(self.folder / f"svg/{name}.svg").getroot().itertext()
+            )
 
 
 def main() -> int:
