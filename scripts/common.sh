@@ -56,6 +56,7 @@ need_build_tools() {
   need_header nlohmann/json.hpp nlohmann-json3-dev
   need_header spdlog/spdlog.h libspdlog-dev
   need_header yaml-cpp/yaml.h libyaml-cpp-dev
+  need_header zlib.h zlib1g-dev
   compgen -G "/usr/include/*/openblas_config.h" >/dev/null || need_header openblas_config.h libopenblas-dev
 }
 

@@ -36,6 +36,7 @@ parorch_tests(report parorch_accept parorch_report)
 add_test(NAME report-page
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/report/page_test.py $<TARGET_FILE:parorch>)
 set_tests_properties(report-page PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+parorch_tests(compare parorch_compare)
 parorch_tests(sweep parorch_run)
 add_test(NAME soak COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/soak/soak.py
   --parorch $<TARGET_FILE:parorch> --configs 20 --kills 5 --seed 1)

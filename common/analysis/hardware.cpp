@@ -14,8 +14,6 @@ namespace parorch {
 namespace {
 
 constexpr int kSchema = 1;
-constexpr std::array<const char*, kExchanges> kExchangeNames = {"all-reduce", "all-gather",
-                                                                "reduce-scatter", "message"};
 
 struct BuiltIn {
   const char* name;
@@ -123,11 +121,14 @@ Hardware load_hardware(const std::string& name_or_path) {
                                  name_or_path,
                                  suggestion(name_or_path, built_in_hardware_names())));
   }
-  const Json json = read_json_file(name_or_path);
+  return hardware_from(read_settings_file(name_or_path), name_or_path);
+}
+
+Hardware hardware_from(const Json& json, const std::string& file) {
   try {
     return read_hardware(json);
   } catch (const std::exception& error) {
-    throw InputError(fmt::format("{}: {}", name_or_path, error.what()));
+    throw InputError(fmt::format("{}: {}", file, error.what()));
   }
 }
 

@@ -15,6 +15,8 @@ namespace parorch {
 
 enum class Exchange : std::uint8_t { all_reduce, all_gather, reduce_scatter, message };
 inline constexpr int kExchanges = 4;
+inline constexpr std::array<const char*, kExchanges> kExchangeNames = {"all-reduce", "all-gather",
+                                                                       "reduce-scatter", "message"};
 
 struct Wire {
   double latency_us = 0;  ///< Between two ranks.
@@ -66,6 +68,9 @@ std::vector<std::string> built_in_hardware_names();
 
 /// A built-in profile in any letter case, or a file. Throws InputError.
 Hardware load_hardware(const std::string& name_or_path);
+
+/// The contents of `file`. Throws InputError.
+Hardware hardware_from(const Json& json, const std::string& file);
 
 /// The built-in profile of the GPU that the driver calls `device`, if there is one.
 std::optional<Hardware> hardware_of_device(const std::string& device);

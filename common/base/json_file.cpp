@@ -2,12 +2,13 @@
 
 #include <fmt/core.h>
 
-#include <cerrno>
-#include <fstream>
+#include <algorithm>
 #include <nlohmann/json.hpp>
-#include <sstream>
+#include <unordered_map>
 
 #include "common/base/error.hpp"
+#include "common/base/loose_json.hpp"
+#include "common/base/text_file.hpp"
 
 namespace parorch {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 /// or printing a deep document overflows the stack.
 class Builder : public nlohmann::json_sax<Json> {
  public:
-  explicit Builder(Json& root) : root_(root) {}
+  Builder(Json& root, std::string_view text) : root_(root), text_(text) {}
 
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
@@ -32,9 +33,7 @@ class Builder : public nlohmann::json_sax<Json> {
 
   bool key(string_t& name) override {
     Open& object = open_.back();
-    for (const auto& member : object.members) {
-      if (member.first == name) throw InputError(fmt::format("\"{}\" is given twice", name));
-    }
+    object.key_numbers.push_back(keys_++);
     object.members.emplace_back(std::move(name), nullptr);
     return true;
   }
@@ -42,7 +41,8 @@ class Builder : public nlohmann::json_sax<Json> {
   bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
                    const Json::exception& error) override {
     const std::string_view text = error.what();
-    throw InputError(std::string(text.substr(text.find("] ") + 2)));
+    constexpr std::size_t kLongest = 300;  // It quotes the token, which may be the whole file.
+    throw InputError(std::string(text.substr(text.find("] ") + 2, kLongest)));
   }
 
  private:
@@ -50,6 +50,7 @@ class Builder : public nlohmann::json_sax<Json> {
   struct Open {
     Json value;
     std::vector<std::pair<std::string, Json>> members;
+    std::vector<std::size_t> key_numbers;  ///< Of each member, among all keys of the text.
   };
 
   bool add(Json value) {
@@ -65,15 +66,35 @@ class Builder : public nlohmann::json_sax<Json> {
 
   bool open(Json value) {
     constexpr std::size_t kMaxDepth = 64;
-    if (open_.size() == kMaxDepth) throw InputError("it is nested too deeply");
-    open_.push_back({std::move(value), {}});
+    if (open_.size() == kMaxDepth) {
+      throw InputError(fmt::format("it is nested too deeply at line {}: the most is {} levels",
+                                   line_of_mark(text_, "[{", opened_), kMaxDepth));
+    }
+    ++opened_;
+    open_.push_back({std::move(value)});
     return true;
+  }
+
+  void require_distinct_keys(const Open& object) const {
+    constexpr std::size_t kFew = 64;
+    const auto& members = object.members;
+    std::unordered_map<std::string_view, std::size_t> places;
+    for (std::size_t i = 0; i < members.size(); ++i) {
+      const std::string& name = members[i].first;
+      std::size_t first = members.size() > kFew ? places.try_emplace(name, i).first->second : 0;
+      while (members[first].first != name) ++first;
+      if (first == i) continue;
+      throw InputError(fmt::format("\"{}\" is given twice, at line {} and line {}; keep one", name,
+                                   line_of_mark(text_, ":", object.key_numbers[first]),
+                                   line_of_mark(text_, ":", object.key_numbers[i])));
+    }
   }
 
   bool close() {
     Open done = std::move(open_.back());
     open_.pop_back();
     if (done.value.is_object()) {
+      require_distinct_keys(done);
       done.value = Json::object_t(std::make_move_iterator(done.members.begin()),
                                   std::make_move_iterator(done.members.end()));
     }
@@ -81,63 +102,48 @@ class Builder : public nlohmann::json_sax<Json> {
   }
 
   Json& root_;
+  std::string_view text_;
+  std::size_t keys_ = 0;
+  std::size_t opened_ = 0;
   std::vector<Open> open_;
 };
 
-Json parse(const std::string& text) {
-  Json root;
-  Builder builder(root);
-  Json::sax_parse(text, &builder, Json::input_format_t::json, true, true);
-  return root;
+Json parse_loosely(const std::string& text, const std::string& name, PythonNumbers numbers) {
+  try {
+    return parse_strict_json(text);
+  } catch (const InputError&) {
+    try {
+      return parse_strict_json(plain_json(text, numbers));
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("{} is not valid JSON: {}", name, error.what()));
+    }
+  }
 }
 
 }  // namespace
 
-std::string without_python_numbers(std::string text, PythonNumbers as) {
-  bool in_string = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '"') in_string = !in_string;
-    if (in_string) {
-      if (text[i] == '\\') ++i;
-      continue;
-    }
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (text[i] == word[0] && text.compare(i, word.size(), word) == 0) {
-        const std::string json = as == PythonNumbers::null ? "null" : fmt::format("\"{}\"", word);
-        text.replace(i, word.size(), json);
-        i += json.size() - 1;
-        break;
-      }
-    }
+Json parse_json(const std::string& text, const std::string& name) {
+  return parse_loosely(text, name, PythonNumbers::null);
+}
+
+Json parse_strict_json(std::string_view text) {
+  // The library would take a NUL for the end, and drop what follows.
+  if (const std::size_t nul = text.find('\0'); nul != text.npos) {
+    throw InputError(fmt::format("line {} has a NUL character",
+                                 1 + std::ranges::count(text.substr(0, nul), '\n')));
   }
-  return text;
+  Json root;
+  Builder builder(root, text);
+  Json::sax_parse(text, &builder);
+  return root;
 }
 
 Json read_json_file(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(path, ignored)) {
-    throw InputError(fmt::format("{} is a folder; name a JSON file", path.string()));
-  }
-  const std::ifstream file(path, std::ios::binary);
-  if (!file) {
-    throw InputError(
-        fmt::format("cannot read {}: {}", path.string(), std::generic_category().message(errno)));
-  }
-  std::ostringstream stream;
-  stream << file.rdbuf();
-  const std::string text = std::move(stream).str();
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    throw InputError(fmt::format("{} is UTF-16; save it as UTF-8", path.string()));
-  }
-  try {
-    return parse(text);
-  } catch (const InputError&) {
-    try {
-      return parse(without_python_numbers(text, PythonNumbers::null));
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("{} is not valid JSON: {}", path.string(), error.what()));
-    }
-  }
+  return parse_json(read_text_file(path, 4'000'000'000), path);
+}
+
+Json read_settings_file(const std::filesystem::path& path) {
+  return parse_loosely(read_text_file(path, 16'000'000), path, PythonNumbers::strings);
 }
 
 }  // namespace parorch

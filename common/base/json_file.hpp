@@ -1,22 +1,26 @@
 // Reads the JSON files that people write or hand over.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "common/base/json.hpp"
 
 namespace parorch {
 
-/// Takes comments, a byte-order mark, and the NaN and Infinity that Python writes (as null). Throws
-/// InputError with the file, line and column; a key given twice is an error, not the last one's
-/// win.
+/// JSON with comments, trailing commas, single quotes, bare keys and Python's words. Throws
+/// InputError with `name` and the line; a key given twice is an error, not the last one's win.
+/// The NaN and Infinity that Python writes become null.
+Json parse_json(const std::string& text, const std::string& name);
+
+/// For what programs exchange: plain JSON, under the same limit of depth. Throws InputError.
+Json parse_strict_json(std::string_view text);
+
+/// Results and other data, of up to 4 GB, in UTF-8 or UTF-16.
 Json read_json_file(const std::filesystem::path& path);
 
-enum class PythonNumbers : std::uint8_t { null, strings };
-
-/// Valid JSON in place of the bare NaN, Infinity and -Infinity that Python writes.
-std::string without_python_numbers(std::string text, PythonNumbers as);
+/// A file of settings, of up to 16 MB. A NaN stays a word, which no number's reader takes.
+Json read_settings_file(const std::filesystem::path& path);
 
 }  // namespace parorch

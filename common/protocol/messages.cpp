@@ -6,15 +6,13 @@
 #include <stdexcept>
 
 #include "common/base/json_file.hpp"
+#include "common/base/loose_json.hpp"
 
 namespace parorch::protocol {
 namespace {
 
 constexpr std::array<std::string_view, std::variant_size_v<Message>> kTypes = {
     "hello", "put", "get", "progress", "step", "report", "error"};
-
-// Copying and printing JSON recurse, so a rank's garbage must not nest without bound.
-constexpr int kMaxDepth = 32;
 
 /// Calls `field(name, member)` for each member, which serves both directions.
 template <class Body, class Field>
@@ -103,11 +101,7 @@ std::string encode(const Message& message) {
 
 std::optional<Message> decode(std::string_view line) {
   try {
-    const std::string text = without_python_numbers(std::string(line), PythonNumbers::strings);
-    const Json json = Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
-      if (depth > kMaxDepth) throw std::length_error("nested too deeply");
-      return true;
-    });
+    const Json json = parse_strict_json(plain_json(line, PythonNumbers::strings));
     return read_message(json.at("type").get<std::string>(), json);
   } catch (const std::exception&) {
     return std::nullopt;

@@ -1,6 +1,7 @@
 #include "orchestrator/cli/command.hpp"
 
 #include <cstdio>
+#include <cstdlib>
 
 #include "common/base/error.hpp"
 #include "common/config/values.hpp"
@@ -19,6 +20,18 @@ int Arguments::count(const std::string& name, int usual, int least) const {
   } catch (const InputError& error) {
     throw InputError(name + " " + error.what());
   }
+}
+
+double Arguments::share(const std::string& name, double usual) const {
+  if (!has(name)) return usual;
+  const std::string typed = text(name);
+  char* end = nullptr;
+  const double percent = std::strtod(typed.c_str(), &end);
+  const std::string_view unit = end;
+  const bool clear = unit == "%" || unit == " %" || (unit.empty() && (percent >= 1 || percent == 0));
+  if (end == typed.c_str() || !clear || !(percent >= 0 && percent < 1e9))
+    throw InputError(name + " must be a percentage such as 5%, not \"" + typed + "\"");
+  return percent / 100;
 }
 
 std::vector<std::string> Arguments::all(const std::string& name) const {

@@ -30,6 +30,8 @@ struct Arguments {
   [[nodiscard]] std::string text(const std::string& name, const std::string& usual = "") const;
   /// Throws InputError if it is no whole number of at least `least`.
   [[nodiscard]] int count(const std::string& name, int usual, int least) const;
+  /// Of 1, from "5%" or "5". Throws InputError, also for a bare "0.05", which may mean either.
+  [[nodiscard]] double share(const std::string& name, double usual) const;
   [[nodiscard]] std::vector<std::string> all(const std::string& name) const;
 };
 
@@ -70,5 +72,6 @@ Command verify_command();
 Command plan_command();
 Command probe_command();
 Command comm_command();
+Command compare_command();
 
 }  // namespace parorch

@@ -35,6 +35,7 @@ int main(int argc, char** argv) {
             probe_command(),
             comm_command(),
             accept_command(),
+            compare_command(),
         },
         {argv + 1, argv + argc});
   } catch (const Interrupted& interruption) {

@@ -115,7 +115,7 @@ TEST_CASE("JSON files are read as people save them") {
   };
   CHECK(read("\xef\xbb\xbf// why\r\n{\"b\": [NaN, \"NaN\"], \"a\": {}}").dump() ==
         R"({"b":[null,"NaN"],"a":{}})");
-  CHECK_THROWS_WITH(read("{\n\"a\": 1,}"), doctest::Contains("line 2, column 8"));
+  CHECK_THROWS_WITH(read("{\n\"a\": 1,,}"), doctest::Contains("line 2, column 8"));
   CHECK_THROWS_WITH(read(R"({"a": 1, "a": 2})"), doctest::Contains("given twice"));
   CHECK_THROWS_WITH(read(std::string(100'000, '[')), doctest::Contains("nested too deeply"));
 }

@@ -1,0 +1,19 @@
+// Our own records and hardware profiles as profiles.
+#pragma once
+
+#include "common/analysis/hardware.hpp"
+#include "orchestrator/compare/profile.hpp"
+#include "orchestrator/record/fields.hpp"
+
+namespace parorch::compare {
+
+/// Times are those of the median step. Nothing unless the record ended ok with a time.
+std::optional<Profile> record_profile(const Json& record);
+
+/// Of the collectives that ended ok in both sets of `comm` records. Throws InputError if none did.
+std::pair<Profile, Profile> collective_profiles(const Records& a, const Records& b);
+
+/// The modelled time of one small step's computations, and of a message over each link.
+Profile hardware_profile(const Hardware& hardware);
+
+}  // namespace parorch::compare
