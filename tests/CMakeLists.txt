@@ -37,6 +37,8 @@ add_test(NAME report-page
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/report/page_test.py $<TARGET_FILE:parorch>)
 set_tests_properties(report-page PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 parorch_tests(compare parorch_compare)
+parorch_tests(fuzz parorch_compare)
+target_sources(test-fuzz PRIVATE ${PROJECT_SOURCE_DIR}/fuzz/targets.cpp)
 parorch_tests(sweep parorch_run)
 add_test(NAME soak COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/soak/soak.py
   --parorch $<TARGET_FILE:parorch> --configs 20 --kills 5 --seed 1)

@@ -5,6 +5,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "common/analysis/claims.hpp"
+
 namespace parorch {
 namespace {
 
@@ -27,25 +29,12 @@ Claim claim_of(const Op& operation) {
 
 /// The time that counts for each instruction.
 std::vector<double> claimed_ms(const std::vector<Instruction>& step, std::span<const Span> spans) {
-  std::vector<std::pair<double, int>> edges;
-  for (int i = 0; i < std::ssize(step); ++i) {
-    if (claim_of(step[i].op) == Claim::none || spans[i].end_ms <= spans[i].start_ms) continue;
-    edges.insert(edges.end(), {{spans[i].start_ms, i}, {spans[i].end_ms, i}});
+  std::vector<Claimant> claimants(step.size());
+  for (std::size_t i = 0; i < step.size(); ++i) {
+    if (const Claim claim = claim_of(step[i].op); claim != Claim::none)
+      claimants[i] = {spans[i].start_ms, spans[i].end_ms, static_cast<std::uint8_t>(claim)};
   }
-  std::ranges::sort(edges);
-  std::vector<double> claimed(step.size());
-  std::array<std::vector<int>, static_cast<std::size_t>(Claim::none)> running;
-  double before = 0;
-  for (const auto& [now, index] : edges) {
-    const auto* first = std::ranges::find_if(running, [](auto& some) { return !some.empty(); });
-    if (first != running.end()) {
-      for (const int i : *first) claimed[i] += (now - before) / static_cast<double>(first->size());
-    }
-    before = now;
-    std::vector<int>& own = running.at(static_cast<std::size_t>(claim_of(step[index].op)));
-    if (std::erase(own, index) == 0) own.push_back(index);
-  }
-  return claimed;
+  return claimed_times(claimants);
 }
 
 struct Tally {

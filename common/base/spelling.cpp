@@ -41,7 +41,8 @@ std::string joined(const std::vector<std::string>& words, std::string_view separ
 }
 
 std::string nearest_word(std::string_view word, const std::vector<std::string>& choices) {
-  const std::string typed = lower_case(word);
+  constexpr std::size_t kLongest = 100;  // Longer text is no slip, and slow to match.
+  const std::string typed = lower_case(word.substr(0, kLongest));
   return *std::ranges::min_element(choices, {}, [&](const std::string& choice) {
     // People cut names short ("seq_parallel") or add to them ("micro_batch_size").
     const std::string known = lower_case(choice);

@@ -66,8 +66,9 @@ std::string read_text_file(const std::filesystem::path& path, std::int64_t most_
   }
   const auto require_fit = [&](std::uintmax_t size) {
     if (size <= static_cast<std::uintmax_t>(most_bytes)) return;
-    throw InputError(fmt::format("{} is larger than {}, the most for such a file; check the name",
-                                 path.string(), format_bytes(most_bytes)));
+    throw InputError(
+        fmt::format("{} is larger than {}, the most for such a file; check its name, or split it",
+                    path.string(), format_bytes(most_bytes)));
   };
   std::string bytes;
   if (const std::uintmax_t size = std::filesystem::file_size(path, error); !error) {

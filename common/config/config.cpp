@@ -21,7 +21,23 @@ const Key& known_key(const std::string& name) {
   throw InputError(fmt::format("unknown key \"{}\"; {}", name, suggestion(name, names)));
 }
 
-Json normalize_value(const Key& key, const Json& value) {
+/// As people write it, for a key that takes no list: alone in a list, or a word in any case.
+Json plain_value(const Key& key, const Json& value) {
+  if (key.codec.merges || key.name == "command") return value;
+  if (value.is_array() && key.codec.placeholder != "LIST") {
+    if (value.size() == 1) return plain_value(key, value[0]);
+    throw InputError(fmt::format("{} takes one value, not {}; a list of values belongs in matrix",
+                                 key.name, plain_text(value)));
+  }
+  if (!value.is_string()) return value;
+  std::string word = lower_case(plain_text(value));
+  std::erase(word, ' ');
+  const bool known = word == "auto" || word == "none" || word == "off" || find_preset(word);
+  return known && key.codec.placeholder != "FILE" ? Json(word) : value;
+}
+
+Json normalize_value(const Key& key, const Json& written) {
+  const Json value = plain_value(key, written);
   const bool auto_is_default = key.set_default != nullptr && key.name != "bind";
   if (value.is_null() || (auto_is_default && value == "auto")) return nullptr;
   Config scratch;
@@ -37,6 +53,7 @@ Json normalize_value(const Key& key, const Json& value) {
 }  // namespace
 
 const Key* find_key(std::string name) {
+  name = lower_case(name);
   std::ranges::replace(name, '-', '_');
   for (const Key& key : config_keys()) {
     if (name == key.name || (!name.empty() && name == key.alias)) return &key;
@@ -50,6 +67,8 @@ Json normalize_keys(const Json& keys) {
   if (!keys.is_object()) {
     throw InputError(fmt::format("must be an object of config keys, not {}", plain_text(keys)));
   }
+  if (constexpr std::size_t kMostKeys = 1000; keys.size() > kMostKeys)
+    throw InputError(fmt::format("has {} keys, and the most is {}", keys.size(), kMostKeys));
   for (const auto& item : keys.items()) {
     const std::size_t dot = item.key().find('.');
     const Key* owner = find_key(item.key().substr(0, dot));
@@ -60,7 +79,10 @@ Json normalize_keys(const Json& keys) {
     }
     const Json value =
         is_member ? Json::object({{item.key().substr(dot + 1), item.value()}}) : item.value();
-    overlay_keys(normal, Json::object({{key.name, normalize_value(key, value)}}));
+    const Json part = normalize_value(key, value);
+    if (is_member && normal.contains(key.name) && normal[key.name].contains(part.begin().key()))
+      throw InputError(fmt::format("{} is given twice, once inside {}", item.key(), key.name));
+    overlay_keys(normal, Json::object({{key.name, part}}));
   }
   return normal;
 }
@@ -84,7 +106,9 @@ std::string strategy_label(const Config& config) {
 
 void to_json(Json& json, const Config& config) {
   json = Json::object();
-  for (const Key& key : config_keys()) json[key.name] = key.codec.write(config);
+  auto& members = json.get_ref<Json::object_t&>();
+  members.reserve(config_keys().size());
+  for (const Key& key : config_keys()) members.emplace_back(key.name, key.codec.write(config));
 }
 
 void from_json(const Json& json, Config& config) {

@@ -33,7 +33,7 @@ void flatten(const Json& json, const std::string& prefix, Json& settings) {
 class Importer {
  public:
   Importer(std::string path, const Json& given) : path_(std::move(path)), given_(given) {
-    const Json file = read_json_file(path_);
+    const Json file = read_settings_file(path_);
     if (!file.is_object()) throw InputError(path_ + " is no DeepSpeed config: that is an object");
     flatten(file, "", left_);
   }

@@ -235,7 +235,7 @@ ModelSpec load_hugging_face(const fs::path& path) {
   if (file.extension() == ".safetensors") {
     throw InputError(fmt::format("{} holds only weights; name its folder", file.string()));
   }
-  const Json json = read_json_file(file);
+  const Json json = read_settings_file(file);
   ModelSpec model;
   try {
     model = read_shape(json);

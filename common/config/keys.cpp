@@ -26,19 +26,27 @@ Codec member(Value Config::*field, std::string placeholder, Reader reader) {
 
 template <class Value>
 Codec integer(Value Config::*field, std::uint64_t least, std::uint64_t most) {
-  return member(field, "N", [=](const Json& value) { return read_integer(value, least, most); });
+  Codec codec =
+      member(field, "N", [=](const Json& value) { return read_integer(value, least, most); });
+  codec.least = static_cast<double>(least);
+  codec.most = static_cast<double>(most);
+  return codec;
 }
 
 Codec number(double Config::*field, double least = 0) {
-  return member(field, "X", [=](const Json& value) { return read_number(value, least); });
+  Codec codec = member(field, "X", [=](const Json& value) { return read_number(value, least); });
+  codec.least = least;
+  return codec;
 }
 
 Codec fraction(double Config::*field) {
-  return member(field, "X", [](const Json& value) {
+  Codec codec = member(field, "X", [](const Json& value) {
     const double part = read_number(value, 0);
     if (part > 1) throw InputError("must be from 0 to 1, not " + plain_text(value));
     return part;
   });
+  codec.most = 1;
+  return codec;
 }
 
 Codec boolean(bool Config::*field) { return member(field, "", read_boolean); }
@@ -103,7 +111,10 @@ Codec fault() {
 }
 
 std::string read_cpus(const Json& value) {
-  if (const auto cpus = parse_cpus(plain_text(value))) return format_cpus(*cpus);
+  std::string text = plain_text(value);
+  if (value.is_array())
+    std::erase_if(text, [](char c) { return c == '[' || c == ']' || c == '"'; });
+  if (const auto cpus = parse_cpus(text)) return format_cpus(*cpus);
   throw InputError("must be a list such as 0-53,54-107 that names no CPU twice, not \"" +
                    plain_text(value) + "\"");
 }
@@ -123,8 +134,14 @@ void default_global_batch(Config& config, const Basis& /*basis*/) {
 }
 
 void default_micro_batch(Config& config, const Basis& /*basis*/) {
-  config.micro_batch = config.batch;
-  while (share(config) % config.micro_batch != 0) --config.micro_batch;
+  const int samples = share(config);
+  config.micro_batch = samples == 0 ? config.batch : 1;
+  for (int small = 1; small <= samples / small; ++small) {
+    if (samples % small != 0) continue;
+    for (const int divisor : {small, samples / small}) {
+      if (divisor <= config.batch) config.micro_batch = std::max(config.micro_batch, divisor);
+    }
+  }
 }
 
 std::vector<Key> declare_keys() {

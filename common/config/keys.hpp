@@ -38,6 +38,8 @@ struct Codec {
   std::function<void(const Json&, Config&)> read;
   std::function<Json(const Config&)> write;
   bool merges = false;  ///< An object whose members add up from flags and a sweep's parts.
+  double least = 0;     ///< Of a number, for the schema.
+  double most = 0;      ///< Likewise; 0 for no bound.
 };
 
 struct Key {
@@ -54,7 +56,7 @@ struct Key {
 /// In the order of resolution.
 const std::vector<Key>& config_keys();
 
-/// By name or alias, with "-" for "_" or not; null if there is none.
+/// By name or alias, in any letter case and with "-" for "_" or not; null if there is none.
 const Key* find_key(std::string name);
 
 /// Checks an object of keys and gives each its own name and the value as a record has it.

@@ -85,8 +85,9 @@ void each_field(Model& model, Field field) {
 }  // namespace
 
 std::optional<ModelSpec> find_preset(const std::string& name) {
+  const std::string lower = lower_case(name);
   for (const ModelSpec& model : presets()) {
-    if (lower_case(model.name) == lower_case(name)) return model;
+    if (model.name.size() == name.size() && lower_case(model.name) == lower) return model;
   }
   return std::nullopt;
 }

@@ -20,6 +20,8 @@ std::string absolute_path(const std::string& path) {
 bool counts_in_id(const Key& key, const Config& config, const Basis& basis) {
   if (key.in_id == InId::if_given) return basis.given.contains(key.name);
   if (key.in_id != InId::off_default) return key.in_id == InId::always;
+  // global_batch sets batch.
+  if (key.name != "batch" && !basis.given.contains(key.name)) return false;
   Config usual = key.set_default == nullptr ? Config() : config;
   if (key.set_default != nullptr) key.set_default(usual, basis);
   return key.codec.write(usual) != key.codec.write(config);
@@ -47,14 +49,17 @@ std::string config_id(const Config& config, const Basis& basis) {
 }  // namespace
 
 Resolved resolve_defaults(const Json& keys, const Site& site) {
-  Resolved run{.given = Json::object()};
-  const Json normal = normalize_keys(keys);
-  for (const auto& item : normal.items()) {
-    if (!item.value().is_null()) run.given[item.key()] = item.value();
-  }
+  return Resolver().resolve(normalize_keys(keys), site);
+}
+
+Resolved Resolver::resolve(Json keys, const Site& site) {
+  for (auto key = keys.begin(); key != keys.end();)
+    key = key->is_null() ? keys.erase(key) : std::next(key);
+  Resolved run{.given = std::move(keys)};
   Config& config = run.config;
   from_json(run.given, config);
-  run.model = load_model(config.model);
+  if (!models_.contains(config.model)) models_.emplace(config.model, load_model(config.model));
+  run.model = models_.at(config.model);
   const bool is_preset = find_preset(config.model).has_value();
   if (!is_preset) config.model = absolute_path(config.model);
   if (!config.tokens.empty()) config.tokens = absolute_path(config.tokens);

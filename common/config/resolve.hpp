@@ -2,6 +2,7 @@
 //   const Resolved run = resolve_config({{"model", "tiny"}, {"tp", 2}, {"ranks", 4}});
 #pragma once
 
+#include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -20,6 +21,16 @@ struct Resolved {
 /// Fills in every default, even of an impossible layout. Throws InputError for an unknown key or
 /// model, or a bad value. Paths become absolute.
 Resolved resolve_defaults(const Json& keys, const Site& site = {});
+
+/// Resolves many configs, and loads each of their models once.
+class Resolver {
+ public:
+  /// As resolve_defaults, of keys that are normalized.
+  Resolved resolve(Json keys, const Site& site);
+
+ private:
+  std::map<std::string, ModelSpec> models_;
+};
 
 /// Why the layout cannot exist, with the nearest one that can; nothing if it is legal.
 std::optional<std::string> layout_problem(const Config& config, const ModelSpec& model);

@@ -2,11 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "common/base/error.hpp"
+#include "common/base/json_file.hpp"
 #include "common/base/spelling.hpp"
 
 namespace parorch {
@@ -17,9 +20,24 @@ namespace {
                                value.dump(-1, ' ', false, Json::error_handler_t::replace)));
 }
 
+/// A value's text without the spaces that a hand leaves around it.
+std::string trimmed_text(const Json& value) {
+  std::string text = plain_text(value);
+  text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  return text.erase(0, text.find_first_not_of(" \t\r\n"));
+}
+
+/// "ZeRO-3" is "zero3".
+std::string bare_word(std::string_view text) {
+  std::string word = lower_case(text);
+  std::erase_if(word, [](char letter) { return letter == '-' || letter == '_' || letter == ' '; });
+  return word;
+}
+
 /// Takes a number off the front of `text`.
 template <class Number>
 bool take_number(std::string_view& text, Number& number) {
+  if (text.starts_with('+')) text.remove_prefix(1);
   const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
   text.remove_prefix(static_cast<std::size_t>(result.ptr - text.data()));
   return result.ec == std::errc();
@@ -40,18 +58,25 @@ std::string plain_text(const Json& value) {
 }
 
 std::uint64_t read_integer(const Json& value, std::uint64_t least, std::uint64_t most) {
-  const std::string text = plain_text(value);
-  std::string_view rest = text;
   std::uint64_t number = 0;
-  if (!take_number(rest, number) || (!rest.empty() && rest != ".0") || number < least ||
-      number > most) {
-    refuse(value, fmt::format("a whole number from {} to {}", least, most));
+  bool whole = value.is_number_unsigned() || (value.is_number_integer() && value >= 0);
+  if (whole) {
+    number = value;
+  } else {
+    const std::string text = trimmed_text(value);
+    std::string_view rest = text;
+    // Not "1.000", which is a thousand in half the world.
+    whole = take_number(rest, number) && (rest.empty() || rest == ".0" || rest == ".00");
   }
+  if (!whole || number < least || number > most)
+    refuse(value, fmt::format("a whole number from {} to {}", least, most));
   return number;
 }
 
 double read_number(const Json& value, double least) {
-  const std::string text = plain_text(value);
+  if (value.is_number() && value.get<double>() > least && std::isfinite(value.get<double>()))
+    return value;
+  const std::string text = trimmed_text(value);
   std::string_view rest = text;
   double number = 0;
   if (!take_number(rest, number) || !rest.empty() || std::isnan(number) || std::isinf(number) ||
@@ -62,7 +87,7 @@ double read_number(const Json& value, double least) {
 }
 
 bool read_boolean(const Json& value) {
-  const std::string text = lower_case(plain_text(value));
+  const std::string text = lower_case(trimmed_text(value));
   if (text == "true" || text == "yes" || text == "on" || text == "1") return true;
   if (text == "false" || text == "no" || text == "off" || text == "0") return false;
   refuse(value, "true or false");
@@ -74,15 +99,28 @@ std::string read_text(const Json& value) {
 }
 
 std::size_t read_choice(const Json& value, const std::vector<std::string>& choices) {
-  const std::string text = plain_text(value);
-  for (std::size_t i = 0; i < choices.size(); ++i) {
-    if (lower_case(text) == lower_case(choices[i])) return i;
+  const std::string text = trimmed_text(value);
+  const auto place_of = [&](std::string_view word) {
+    return static_cast<std::size_t>(std::ranges::find(choices, word, bare_word) - choices.begin());
+  };
+  const std::string word = bare_word(text);
+  if (const std::size_t place = place_of(word); place < choices.size()) return place;
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kSynonyms = {
+      {{"bfloat16", "bf16"},
+       {"float32", "fp32"},
+       {"gpu", "cuda"},
+       {"false", "none"},
+       {"off", "none"},
+       {"no", "none"},
+       {"true", "full"}}};
+  for (const auto& [synonym, meaning] : kSynonyms) {
+    if (word == synonym && place_of(meaning) < choices.size()) return place_of(meaning);
   }
   throw InputError(fmt::format("cannot be \"{}\"; {}", text, suggestion(text, choices)));
 }
 
 std::int64_t read_bytes(const Json& value) {
-  const std::string text = lower_case(plain_text(value));
+  const std::string text = lower_case(trimmed_text(value));
   std::string_view unit = text;
   double bytes = 0;
   const bool has_number = take_number(unit, bytes);
@@ -103,6 +141,9 @@ std::int64_t read_bytes(const Json& value) {
 }
 
 std::map<std::string, std::string> read_assignments(const Json& value) {
+  constexpr std::size_t kMostNames = 1000;
+  if (value.size() > kMostNames)
+    throw InputError(fmt::format("has {} names, and the most is {}", value.size(), kMostNames));
   std::map<std::string, std::string> pairs;
   if (value.is_object()) {
     for (const auto& item : value.items()) pairs[item.key()] = read_word(item.value());
@@ -127,7 +168,7 @@ std::vector<std::string> read_words(const Json& value) {
   if (value.is_string()) {
     const std::string text = read_text(value);
     if (text.starts_with('[')) {
-      list = Json::parse(text, nullptr, false);
+      list = parse_json(text, "is a list that");
     } else if (text.find(' ') == std::string::npos) {
       list = Json::array({text});
     }

@@ -19,7 +19,7 @@ double read_number(const Json& value, double least);
 bool read_boolean(const Json& value);
 std::string read_text(const Json& value);
 
-/// The index of the value among `choices`, in any letter case.
+/// The index of the value among `choices`, whatever its letter case, hyphens and spaces.
 std::size_t read_choice(const Json& value, const std::vector<std::string>& choices);
 
 /// Bytes, or a size such as "45GB" or "1.5GiB".

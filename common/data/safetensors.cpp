@@ -2,16 +2,24 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "common/base/error.hpp"
-#include "common/base/json.hpp"
+#include "common/base/json_file.hpp"
 #include "common/base/numbers.hpp"
 
 namespace parorch {
 namespace {
 
 constexpr std::size_t kPrefix = sizeof(std::uint64_t);
+constexpr std::size_t kMostHeaderBytes = 100'000'000;
+
+bool is_list_of_sizes(const Json& list) {
+  return list.is_array() && std::all_of(list.begin(), list.end(), [](const Json& size) {
+           return size.is_number_unsigned() && size.get<std::int64_t>() >= 0;
+         });
+}
 
 }  // namespace
 
@@ -29,12 +37,26 @@ std::vector<StoredTensor> read_safetensors(const MappedFile& file, std::string_v
   }
   const std::string_view text = bytes.substr(kPrefix, load<std::uint64_t>(bytes.data()));
   const std::string_view data = bytes.substr(kPrefix + text.size());
+  const auto parse_header = [&](std::string_view json) {
+    try {
+      if (json.size() > kMostHeaderBytes) throw InputError("it is larger than 100 MB");
+      Json header = parse_strict_json(json);
+      if (!header.is_object()) throw InputError("it is no JSON object");
+      return header;
+    } catch (const InputError& error) {
+      throw damaged(fmt::format("has a damaged header ({})", error.what()));
+    }
+  };
   std::vector<StoredTensor> tensors;
   try {
-    const Json header = Json::parse(text);
+    const Json header = parse_header(text);
     for (const auto& item : header.items()) {
       if (item.key() == "__metadata__") continue;
       const Json& about = item.value();
+      for (const char* name : {"shape", "data_offsets"}) {
+        if (!is_list_of_sizes(about.at(name)))
+          throw damaged(fmt::format("has a damaged header: {} has a bad {}", item.key(), name));
+      }
       const auto begin = about.at("data_offsets").at(0).get<std::size_t>();
       const auto end = about.at("data_offsets").at(1).get<std::size_t>();
       if (begin > end || end > data.size()) {

@@ -38,22 +38,6 @@ std::vector<Value> chosen(const Arguments& arguments, const std::string& flag, c
                        [&](const Json& word) { return read_choice(word, names); });
 }
 
-std::vector<std::int64_t> read_sizes(const std::string& text) {
-  std::vector<std::int64_t> sizes;
-  for (const std::string& item : split(text, ',')) {
-    const Names range = split(item, ':');
-    if (range.empty() || range.size() > 3 ||
-        read_size(range[0]) > read_size(range[range.size() > 1]))
-      throw InputError("must be SIZE, or LEAST:MOST[:FACTOR] such as 1KB:1GB, not " + item);
-    const auto factor = range.size() == 3 ? read_integer(range[2], 2, 1 << 20) : 2;
-    for (std::int64_t bytes = read_size(range[0]); bytes <= read_size(range[range.size() > 1]);
-         bytes *= static_cast<std::int64_t>(factor))
-      sizes.push_back(bytes);
-  }
-  if (sizes.empty()) throw InputError("is empty");
-  return sizes;
-}
-
 std::vector<Case> cases_of(const Arguments& arguments, Collective collective, const char* sizes) {
   auto reductions = chosen<Reduction>(arguments, "--op", reduction_names());
   const auto elements = chosen<Element>(arguments, "--dtype", element_names(), read_element);

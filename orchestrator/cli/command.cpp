@@ -28,7 +28,8 @@ double Arguments::share(const std::string& name, double usual) const {
   char* end = nullptr;
   const double percent = std::strtod(typed.c_str(), &end);
   const std::string_view unit = end;
-  const bool clear = unit == "%" || unit == " %" || (unit.empty() && (percent >= 1 || percent == 0));
+  const bool clear =
+      unit == "%" || unit == " %" || (unit.empty() && (percent >= 1 || percent == 0));
   if (end == typed.c_str() || !clear || !(percent >= 0 && percent < 1e9))
     throw InputError(name + " must be a percentage such as 5%, not \"" + typed + "\"");
   return percent / 100;

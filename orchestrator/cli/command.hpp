@@ -73,5 +73,6 @@ Command plan_command();
 Command probe_command();
 Command comm_command();
 Command compare_command();
+Command schema_command();
 
 }  // namespace parorch

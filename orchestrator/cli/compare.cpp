@@ -17,8 +17,7 @@ int run(Session& session, const Arguments& arguments) {
   print_result(arguments, json_text(findings_json(findings), 2) + "\n", findings_text(findings));
   if (!limit) return 0;
   if (findings.broken > 0) {
-    throw std::runtime_error(
-        fmt::format("{} of what ended ok in A did not in B", findings.broken));
+    throw std::runtime_error(fmt::format("{} of what ended ok in A did not in B", findings.broken));
   }
   if (!findings.worst_change) throw std::runtime_error("nothing has a time in both A and B");
   if (*findings.worst_change <= *limit) return 0;

@@ -36,6 +36,7 @@ int main(int argc, char** argv) {
             comm_command(),
             accept_command(),
             compare_command(),
+            schema_command(),
         },
         {argv + 1, argv + argc});
   } catch (const Interrupted& interruption) {

@@ -26,15 +26,9 @@ constexpr std::array<Format, 3> kFormats = {{{"--html", report::page_text},
                                              {"--markdown", report::markdown_text}}};
 
 double threshold_of(const Arguments& arguments) {
-  if (!arguments.has("--threshold")) return report::kUsualThreshold;
-  const std::string text = arguments.text("--threshold");
-  char* end = nullptr;
-  const double percent = std::strtod(text.c_str(), &end);
-  // A bare 0.1 may mean either.
-  if (!(percent > 0 && percent < 100) ||
-      (std::string_view(end) != "%" && (*end != 0 || percent < 1)))
-    throw InputError(fmt::format("--threshold must be a percentage such as 10%, not \"{}\"", text));
-  return percent / 100;
+  const double share = arguments.share("--threshold", report::kUsualThreshold);
+  if (share > 0 && share < 1) return share;
+  throw InputError("--threshold must be a percentage between 0% and 100%, such as 10%");
 }
 
 /// Returns the format that goes to standard output in place of the table, if one does.

@@ -15,12 +15,30 @@
 namespace parorch {
 namespace {
 
-void list(const Arguments& arguments, const std::vector<RunTask>& tasks) {
-  if (arguments.has("--json")) {
-    Records configs;
-    for (const RunTask& task : tasks) configs.emplace_back(task.run.config);
-    return print(array_text(configs));
+/// Neighbours in a sweep differ in few keys, so only those are put into words again.
+std::string configs_text(const std::vector<RunTask>& tasks) {
+  const std::vector<Key>& keys = config_keys();
+  std::vector<Json> values(keys.size());
+  std::vector<std::string> members(keys.size());
+  std::string text = "[";
+  for (const RunTask& task : tasks) {
+    text += text.size() == 1 ? "\n" : ",\n";
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (Json value = keys[i].codec.write(task.run.config);
+          members[i].empty() || value != values[i]) {
+        members[i] = fmt::format("{}\"{}\":{}", i == 0 ? '{' : ',', keys[i].name, json_text(value));
+        values[i] = std::move(value);
+      }
+      text += members[i];
+    }
+    text += '}';
   }
+  text += "\n]\n";
+  return text;
+}
+
+void list(const Arguments& arguments, const std::vector<RunTask>& tasks) {
+  if (arguments.has("--json")) return print(configs_text(tasks));
   const std::vector<std::string> names = task_names(tasks);
   std::vector<std::vector<std::string>> rows = {
       {"id", "config", "backend", "ranks", "global batch", "seq", ""}};
@@ -65,11 +83,11 @@ int sweep(Session& session, const Arguments& arguments) {
   const SweepFile file = read_sweep_file(arguments.text("FILE"));
   std::vector<RunTask> all = expand_sweep(file, arguments.keys, site_of);
   if (dry_run) all = dry_run_tasks(all, arguments.keys, site_of);
-  std::vector<RunTask> tasks = shard_of(all, arguments.text("--shard", "0/1"));
   if (arguments.has("--list")) {
-    list(arguments, tasks);
+    list(arguments, shard_of(std::move(all), arguments.text("--shard", "0/1")));
     return 0;
   }
+  std::vector<RunTask> tasks = shard_of(all, arguments.text("--shard", "0/1"));
 
   check_runnable(
       session, tasks,

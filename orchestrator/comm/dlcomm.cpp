@@ -7,6 +7,7 @@
 #include <set>
 
 #include "common/base/spelling.hpp"
+#include "common/base/text_file.hpp"
 #include "common/config/values.hpp"
 
 namespace parorch::comm {
@@ -36,9 +37,20 @@ class Entry {
     std::set<std::string> seen;
     for (const auto& item : value_) {
       std::string key = item.first.Scalar();
+      if (key == "<<") continue;
       key.erase(key.find_last_not_of(". ") + 1);  // DLcomm's first README has "framework.".
       all.emplace_back(file_, key, item.first.Mark().line + 1, item.second);
-      if (!seen.insert(key).second) all.back().refuse("is given twice");
+      if (!seen.insert(key).second) all.back().refuse("is given twice; keep one");
+    }
+    // YAML's merge key brings in other sections' keys, where this one lacks them.
+    for (const auto& item : value_) {
+      if (item.first.Scalar() != "<<") continue;
+      for (const Entry& base :
+           Entry(file_, "<<", item.first.Mark().line + 1, item.second).items()) {
+        for (const Entry& member : base.members()) {
+          if (seen.insert(member.key_).second) all.push_back(member);
+        }
+      }
     }
     return all;
   }
@@ -100,6 +112,37 @@ class Entry {
   int line_;
   YAML::Node value_;
 };
+
+/// An alias counts as all that it stands for, so a few lines may stand for more than any memory.
+void require_within_limits(const std::string& file, const YAML::Node& node, int depth,
+                           int& values) {
+  constexpr int kDeepest = 64;
+  constexpr int kMostValues = 100'000;
+  constexpr std::size_t kLongest = 1000;
+  const auto refuse = [&](const std::string& why) {
+    throw InputError(fmt::format("{}:{}: {}", file, node.Mark().line + 1, why));
+  };
+  if (depth > kDeepest)
+    refuse(fmt::format("it is nested too deeply: the most is {} levels", kDeepest));
+  if (++values > kMostValues)
+    refuse(fmt::format("with its aliases written out, the file has over {} values", kMostValues));
+  if (node.size() > kLongest)
+    refuse(fmt::format("this has {} entries, and the most is {}", node.size(), kLongest));
+  if (node.IsScalar() && node.Scalar().size() > kLongest)
+    refuse(fmt::format("this value is longer than {} characters", kLongest));
+  for (const auto& item : node) {
+    if (node.IsMap()) require_within_limits(file, item.first, depth + 1, values);
+    require_within_limits(file, node.IsMap() ? item.second : YAML::Node(item), depth + 1, values);
+  }
+}
+
+YAML::Node load(const std::string& file) {
+  constexpr std::int64_t kMostBytes = 256'000;
+  const YAML::Node root = YAML::Load(read_text_file(file, kMostBytes));
+  int values = 0;
+  require_within_limits(file, root, 0, values);
+  return root;
+}
 
 Names operator+(Names a, const Names& b) {
   a.insert(a.end(), b.begin(), b.end());
@@ -227,7 +270,8 @@ std::vector<Task> read_older_format(const Entry& root, Task task) {
 
 std::vector<Task> read_named_tasks(const Entry& root, const Task& settings) {
   Names defined;
-  for (const Entry& entry : root.members()) {
+  const std::vector<Entry> sections = root.members();
+  for (const Entry& entry : sections) {
     if (entry.is_section()) defined.push_back(entry.key());
   }
   if (defined.empty()) root.refuse("has no task; docs/collectives.md shows the format");
@@ -240,7 +284,7 @@ std::vector<Task> read_named_tasks(const Entry& root, const Task& settings) {
   }
   std::vector<Task> tasks;
   for (const std::string& name : order.empty() ? defined : order) {
-    const Entry section = root.get({name});
+    const Entry& section = *std::ranges::find(sections, name, &Entry::key);
     section.allow_only(layout_keys() + Names{"comm_group", "verify_correctness", "collective",
                                              "within_node", "across_node"});
     Task task = settings;
@@ -256,14 +300,11 @@ std::vector<Task> read_named_tasks(const Entry& root, const Task& settings) {
 
 std::vector<Task> read_dlcomm_file(const std::filesystem::path& path) {
   const std::string file = path.string();
-  if (std::filesystem::is_directory(path)) throw InputError(file + " is a folder, not a YAML file");
   try {
-    const Entry root(file, "the file", 1, YAML::LoadFile(file));
+    const Entry root(file, "the file", 1, load(file));
     const Task settings = read_settings(root);
     const bool older = root.get({"collective"}) && !root.get({"order_of_run"});
     return older ? read_older_format(root, settings) : read_named_tasks(root, settings);
-  } catch (const YAML::BadFile&) {
-    throw InputError(fmt::format("cannot read {}", file));
   } catch (const YAML::Exception& error) {
     throw InputError(
         fmt::format("{}:{}: this is no YAML: {}", file, error.mark.line + 1, error.msg));

@@ -13,8 +13,6 @@
 namespace parorch::comm {
 namespace {
 
-constexpr std::array kUnits = {"B", "KB", "MB", "GB"};
-
 int allocated_nodes() {
   return in_slurm_allocation() ? std::atoi(variable("SLURM_JOB_NUM_NODES").value_or("1").c_str())
                                : 1;
@@ -180,29 +178,6 @@ void seat(Task& task, Host& host, const Json& keys, bool listing) {
 RunTask group_task(const Task& task) {
   return {.run = {.config = task.config, .given = Json::object()},
           .job = {{kJobKey, task.benchmark}}};
-}
-
-std::int64_t read_size(const std::string& text) {
-  constexpr double kMostBytes = 1e12;
-  char* end = nullptr;
-  const double number = std::strtod(text.c_str(), &end);
-  std::string unit = lower_case(end);
-  std::erase(unit, ' ');
-  for (std::size_t i = 0; i < kUnits.size(); ++i) {
-    const std::string letter = i == 0 ? "" : lower_case(kUnits.at(i)).substr(0, 1);
-    const double bytes = std::ldexp(number, 10 * static_cast<int>(i));
-    const bool matches = unit == letter || unit == letter + "b" || unit == letter + "ib";
-    if (matches && bytes >= 1 && bytes <= kMostBytes) return std::llround(bytes);
-  }
-  throw InputError(
-      fmt::format("must be a size such as 4096, 100KB or 1GB, up to 900GB, not \"{}\"", text));
-}
-
-std::string format_size(std::int64_t bytes) {
-  std::size_t unit = 0;
-  auto number = static_cast<double>(bytes);
-  for (; number >= 1024 && unit + 1 < kUnits.size(); ++unit) number /= 1024;
-  return fmt::format("{:.4g} {}", number, kUnits.at(unit));
 }
 
 Element read_element(const std::string& text) {

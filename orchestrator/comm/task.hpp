@@ -6,6 +6,7 @@
 
 #include "common/base/error.hpp"
 #include "common/collective/benchmark.hpp"
+#include "orchestrator/comm/sizes.hpp"
 #include "orchestrator/run/task.hpp"
 
 namespace parorch::comm {
@@ -53,10 +54,6 @@ void seat(Task& task, Host& host, const Json& keys, bool listing);
 
 /// For `run_group`.
 RunTask group_task(const Task& task);
-
-/// A message size such as "4096" or "1.5MB", in powers of 1,024. Throws InputError.
-std::int64_t read_size(const std::string& text);
-std::string format_size(std::int64_t bytes);
 
 /// By our name, or "fp32", "bf16" and the like. Throws InputError.
 Element read_element(const std::string& text);

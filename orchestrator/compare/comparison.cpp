@@ -190,8 +190,8 @@ void judge_causes(Comparison& comparison) {
 void judge_items(Comparison& comparison) {
   const Profile& a = comparison.a;
   const Profile& b = comparison.b;
-  const double noise = std::max(
-      kLeastShare, std::max(a.noise_above + b.noise_below, a.noise_below + b.noise_above));
+  const double noise =
+      std::max(kLeastShare, std::max(a.noise_above + b.noise_below, a.noise_below + b.noise_above));
   comparison.change = -1;
   comparison.tie = true;
   for (Cause& cause : comparison.categories) {
@@ -234,7 +234,8 @@ void find_differences(Comparison& comparison) {
   const auto add = [&](const char* name, const std::string& first, const std::string& second) {
     found.push_back({{Topic::device, name, first}, {Topic::device, name, second}});
   };
-  if (a.on_gpu != b.on_gpu) add("times of", a.on_gpu ? "a GPU" : "a CPU", b.on_gpu ? "a GPU" : "a CPU");
+  if (a.on_gpu != b.on_gpu)
+    add("times of", a.on_gpu ? "a GPU" : "a CPU", b.on_gpu ? "a GPU" : "a CPU");
 
   const Fact* gpu_a = fact_named(a, "GPU");
   const Fact* gpu_b = fact_named(b, "GPU");
@@ -300,7 +301,8 @@ Comparison compare_profiles(Profile a, Profile b) {
   const Profile& fast = result.b_is_slower() ? result.a : result.b;
   const double ratio = 1 + result.change;
   std::vector<std::size_t> places;
-  if (!result.tie) places = stragglers(slow, fast, slow.total_ms * (1 - std::min(ratio, 1 / ratio)));
+  if (!result.tie)
+    places = stragglers(slow, fast, slow.total_ms * (1 - std::min(ratio, 1 / ratio)));
   for (const std::size_t place : places) result.slow_ranks.push_back(slow.ranks[place].rank);
 
   const RankTimes times_a = mean_times(result.a, places);

@@ -59,14 +59,25 @@ Pointers configs_of(const Records& records, const char* side, Findings& findings
 /// still lines up. Only a key that is unique on both sides makes a pair. Takes the paired ones out.
 std::vector<Pair> take_pairs(Pointers& a, Pointers& b) {
   std::vector<std::vector<const char*>> keys = {{"id"}};
-  std::vector<const char*> fields = {
-      "model_size",       "strategy",           "num_gpus",
-      "seq_len",          "batch_size",         "config.recompute",
-      "config.offload",   "config.micro_batch", "config.sequence_parallel",
-      "config.virtual_stages", "config.params", "config.copies",
-      "config.bucket_mb", "config.overlap",     "config.graph",
-      "config.seed",      "config.dtype",       "config.threads",
-      "config.env"};
+  std::vector<const char*> fields = {"model_size",
+                                     "strategy",
+                                     "num_gpus",
+                                     "seq_len",
+                                     "batch_size",
+                                     "config.recompute",
+                                     "config.offload",
+                                     "config.micro_batch",
+                                     "config.sequence_parallel",
+                                     "config.virtual_stages",
+                                     "config.params",
+                                     "config.copies",
+                                     "config.bucket_mb",
+                                     "config.overlap",
+                                     "config.graph",
+                                     "config.seed",
+                                     "config.dtype",
+                                     "config.threads",
+                                     "config.env"};
   // One setting changed, then the size of the work as well.
   for (std::size_t i = fields.size(); i-- > 0;) {
     keys.push_back(fields);
@@ -107,7 +118,8 @@ std::vector<Pairing> compare_pairs(const std::vector<Pair>& pairs) {
         Pairing{joined(name, " "), text_field(*a, "status"), text_field(*b, "status")});
     auto first = record_profile(*a);
     auto second = record_profile(*b);
-    if (first && second) pairing.comparison = compare_profiles(std::move(*first), std::move(*second));
+    if (first && second)
+      pairing.comparison = compare_profiles(std::move(*first), std::move(*second));
   }
   return pairings;
 }
@@ -129,9 +141,10 @@ std::string summary_of(const std::vector<Pair>& pairs, const std::vector<Pairing
     }
   }
   if (pairings.size() > 1) {
-    sentences.push_back(fmt::format(
-        "Of the configs timed in both, B is slower in {}, faster in {}, and within the noise in {}.",
-        counts[0], counts[1], counts[2]));
+    sentences.push_back(
+        fmt::format("Of the configs timed in both, B is slower in {}, faster in {}, and within the "
+                    "noise in {}.",
+                    counts[0], counts[1], counts[2]));
   }
   return joined(sentences, " ");
 }
@@ -157,14 +170,16 @@ void compare_training(Findings& findings, const Records& a, const Records& b) {
   for (const Pairing& pairing : pairings) {
     findings.broken += pairing.broke() ? 1 : 0;
     if (!pairing.comparison) continue;
-    findings.worst_change = std::max(findings.worst_change.value_or(-1), pairing.comparison->change);
+    findings.worst_change =
+        std::max(findings.worst_change.value_or(-1), pairing.comparison->change);
     if (chosen == nullptr || weight(*pairing.comparison) > weight(*chosen->comparison))
       chosen = &pairing;
   }
   if (chosen != nullptr) show(findings, *chosen->comparison);
   if (chosen != nullptr && pairings.size() == 1) return;
   std::string& verdict = findings.verdict.text;
-  if (chosen != nullptr) verdict = fmt::format(" The largest change is in {}. {}", chosen->name, verdict);
+  if (chosen != nullptr)
+    verdict = fmt::format(" The largest change is in {}. {}", chosen->name, verdict);
   if (chosen != nullptr && chosen->comparison->tie) verdict = " No cause stands out.";
   verdict.insert(0, summary_of(pairs, pairings));
   if (chosen != nullptr) findings.shown->a.name = chosen->name;
@@ -174,13 +189,15 @@ void compare_training(Findings& findings, const Records& a, const Records& b) {
 void compare_collectives(Findings& findings, const Records& a, const Records& b) {
   std::set<std::string> passed;
   for (const Json& record : a) {
-    if (is_comm_record(record) && has_status(record, Status::ok)) passed.insert(text_field(record, "id"));
+    if (is_comm_record(record) && has_status(record, Status::ok))
+      passed.insert(text_field(record, "id"));
   }
   for (const Json& record : b) {
     if (has_status(record, Status::ok) || !passed.contains(text_field(record, "id"))) continue;
     if (findings.broken++ > 0) continue;
     findings.notes.push_back(fmt::format("B: {} ended {}: {}", text_field(record, "collective"),
-                                         text_field(record, "status"), text_field(record, "error")));
+                                         text_field(record, "status"),
+                                         text_field(record, "error")));
   }
   auto profiles = collective_profiles(a, b);
   show(findings, compare_profiles(std::move(profiles.first), std::move(profiles.second)));

@@ -70,10 +70,11 @@ std::optional<Category> kernel_category(std::string_view lower) {
     return Category::copy;
   if (has(lower, {"elementwise", "at::native::reduce_kernel"})) return Category::other_compute;
   if (is_attention(lower)) return Category::attention;
-  if (has(lower, {"gemm", "gemv", "nvjet", "xmma", "cijk_", "matmul", "cutlass", "splitkreduce",
-                  "cublas", "triton_tem", "triton_mm", "scudnn", "884cudnn", "1688cudnn",
-                  "16816cudnn", "convolve", "conv2d", "conv_depthwise", "winograd", "wgrad",
-                  "dgrad", "fprop", "marlin", "fused_moe"}))
+  if (has(lower,
+          {"gemm",     "gemv",         "nvjet",      "xmma",       "cijk_",     "matmul",
+           "cutlass",  "splitkreduce", "cublas",     "triton_tem", "triton_mm", "scudnn",
+           "884cudnn", "1688cudnn",    "16816cudnn", "convolve",   "conv2d",    "conv_depthwise",
+           "winograd", "wgrad",        "dgrad",      "fprop",      "marlin",    "fused_moe"}))
     return Category::matmul;
   if (has(lower, {"at::native", "at_cuda_detail", "cub::", "softmax", "norm", "cudnn::bn_"}))
     return Category::other_compute;
@@ -133,8 +134,8 @@ Generations generations_in(std::string_view lower) {
     }
   }
   if (found.least == 0) return {};
-  const bool own_to_one = found.least >= 90 ? has(lower, {"sm"})
-                                            : has(lower, {"xmma_gemm"}) && has(lower, {"f16"});
+  const bool own_to_one =
+      found.least >= 90 ? has(lower, {"sm"}) : has(lower, {"xmma_gemm"}) && has(lower, {"f16"});
   if (own_to_one) found.most = found.least / 10 * 10 + 9;
   return found;
 }
@@ -221,9 +222,9 @@ bool is_surely_operator(std::string_view name) {
 
 bool is_known_label(std::string_view name) {
   return is_step_label(name) || is_data_loader(name) ||
-         starts(name, {"Optimizer.", "DistributedDataParallel", "FullyShardedDataParallel",
-                       "DataParallel", "FSDP::", "Torch-Compiled Region", "##", "[pl]",
-                       "nn.Module"});
+         starts(name,
+                {"Optimizer.", "DistributedDataParallel", "FullyShardedDataParallel",
+                 "DataParallel", "FSDP::", "Torch-Compiled Region", "##", "[pl]", "nn.Module"});
 }
 
 bool is_runtime_call(std::string_view name) {
@@ -246,11 +247,35 @@ bool wraps_operators(std::string_view name) {
   });
   return !plain || starts(bare, {"scaled_dot_product", "batch_norm", "cross_entropy"}) ||
          is_one_of(name, {"aten::softmax", "aten::log_softmax", "softmax", "log_softmax"}) ||
-         is_one_of(bare, {"linear", "matmul", "einsum", "conv1d", "conv2d", "conv3d", "convolution",
-                          "to", "to_copy", "clone", "contiguous", "reshape", "layer_norm",
-                          "group_norm", "dropout", "embedding", "embedding_backward", "nll_loss",
-                          "nll_loss_nd", "max_pool2d", "zeros", "zeros_like", "ones", "ones_like",
-                          "zero", "item", "relu", "forward", "backward"});
+         is_one_of(bare, {"linear",
+                          "matmul",
+                          "einsum",
+                          "conv1d",
+                          "conv2d",
+                          "conv3d",
+                          "convolution",
+                          "to",
+                          "to_copy",
+                          "clone",
+                          "contiguous",
+                          "reshape",
+                          "layer_norm",
+                          "group_norm",
+                          "dropout",
+                          "embedding",
+                          "embedding_backward",
+                          "nll_loss",
+                          "nll_loss_nd",
+                          "max_pool2d",
+                          "zeros",
+                          "zeros_like",
+                          "ones",
+                          "ones_like",
+                          "zero",
+                          "item",
+                          "relu",
+                          "forward",
+                          "backward"});
 }
 
 bool is_step_label(std::string_view name) { return name.starts_with("ProfilerStep"); }

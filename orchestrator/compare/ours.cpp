@@ -44,12 +44,23 @@ const Json& object_at(const Json& json, std::string_view path) {
 
 /// Nothing for a key that cannot change a step's time.
 std::optional<Topic> topic_of_key(const std::string& key) {
-  static const Names ignored = {"warmup",  "steps",         "duration",   "repeat",
-                                "seed",    "lr",            "fault",      "weight_decay",
-                                "timeout", "stall_timeout", "share_gpus", "memory_limit"};
-  static const Names work = {"model",     "command",     "params", "tp",           "pp",
-                             "strategy",  "ranks",       "batch",  "global_batch", "seq",
-                             "recompute", "micro_batch", "offload", "sequence_parallel",
+  static const Names ignored = {
+      "warmup", "steps",        "duration", "repeat",        "seed",       "lr",
+      "fault",  "weight_decay", "timeout",  "stall_timeout", "share_gpus", "memory_limit"};
+  static const Names work = {"model",
+                             "command",
+                             "params",
+                             "tp",
+                             "pp",
+                             "strategy",
+                             "ranks",
+                             "batch",
+                             "global_batch",
+                             "seq",
+                             "recompute",
+                             "micro_batch",
+                             "offload",
+                             "sequence_parallel",
                              "virtual_stages"};
   if (ignored.contains(key)) return std::nullopt;
   if (work.contains(key)) return Topic::work;
@@ -77,8 +88,9 @@ void add_variables(Profile& profile, const Json& variables) {
 void add_machine(Profile& profile, const Json& record) {
   const Json& machine = object_at(record, "machine");
   const Json& devices = field(machine, "devices");
-  add_fact(profile, Topic::device, "GPU",
-           devices.is_array() && !devices.empty() ? field(devices[0], "name") : field(record, "gpu"));
+  add_fact(
+      profile, Topic::device, "GPU",
+      devices.is_array() && !devices.empty() ? field(devices[0], "name") : field(record, "gpu"));
   // A GPU's step hardly depends on its host.
   add_fact(profile, profile.on_gpu ? Topic::place : Topic::device, "CPU", field(machine, "cpu"));
   add_fact(profile, Topic::binding, "usable cores", field(machine, "usable_cores"));
@@ -206,9 +218,9 @@ void add_breakdown(Profile& profile, const Json& record) {
   }
   profile.world_size = static_cast<int>(all.size());
   if (std::abs(longest_ms / profile.total_ms - 1) > 0.25) {
-    profile.notes.push_back(
-        fmt::format("its breakdown is scaled from a step of {}, far from the median, and so is rough",
-                    format_time(longest_ms)));
+    profile.notes.push_back(fmt::format(
+        "its breakdown is scaled from a step of {}, far from the median, and so is rough",
+        format_time(longest_ms)));
   }
 }
 
@@ -220,7 +232,8 @@ std::string collective_name(const Json& record) {
   const std::string group = text_field(record, "group");
   if (group != "flatview") name += " " + group + " " + plain_text(field(record, "members"));
   if (field(record, "mxm") == true) name += " mxm";
-  return fmt::format("{} {}", name, comm::format_size(std::llround(std::min(number(record, "bytes"), 1e18))));
+  return fmt::format("{} {}", name,
+                     comm::format_size(std::llround(std::min(number(record, "bytes"), 1e18))));
 }
 
 using Collectives = std::map<std::string, const Json*>;
@@ -268,12 +281,13 @@ Profile collective_profile(const Collectives& own, const Collectives& other) {
   }
   add_machine(profile, *last);
   if (const std::size_t alone = own.size() - part.kernels.size(); alone > 0) {
-    profile.notes.push_back(
-        fmt::format("{} of its collectives have no time on the other side, and are left out", alone));
+    profile.notes.push_back(fmt::format(
+        "{} of its collectives have no time on the other side, and are left out", alone));
   }
   profile.command = fmt::format("parorch comm --pairs --ranks {}", number(*last, "ranks"));
   if (profile.nodes > 1) {
-    profile.command = fmt::format("salloc --nodes {0} {1} --nodes {0}", profile.nodes, profile.command);
+    profile.command =
+        fmt::format("salloc --nodes {0} {1} --nodes {0}", profile.nodes, profile.command);
   }
   return profile;
 }
@@ -286,7 +300,8 @@ void add_links(Profile& profile, const Fabric& fabric, const char* where) {
     const std::string name = fmt::format("{} {}", kExchangeNames.at(i), where);
     for (const double bytes : {1e3, kMessageBytes}) {
       const double ms = wire.latency_us / 1e3 + bytes / wire.gb_per_s / 1e6;
-      part.kernels[fmt::format("{}, {}", name, bytes == kMessageBytes ? "64 MB" : "1 kB")] = {1, ms, ms};
+      part.kernels[fmt::format("{}, {}", name, bytes == kMessageBytes ? "64 MB" : "1 kB")] = {1, ms,
+                                                                                              ms};
       part.ms += ms;
     }
   }
@@ -306,7 +321,8 @@ std::optional<Profile> record_profile(const Json& record) {
                   .on_gpu = !field(record, "gpu").is_null()};
   if (profile.total_ms == 0 && rate > 0) profile.total_ms = 1e3 * samples / rate;
   if (!has_status(record, Status::ok) || !profile.has_time()) return std::nullopt;
-  const Spread speed = speed_of({&record}).value_or(rate_spread(1, field(record, "step_ms.samples")));
+  const Spread speed =
+      speed_of({&record}).value_or(rate_spread(1, field(record, "step_ms.samples")));
   profile.noise_below = 1 - speed.median / speed.high;
   profile.noise_above = 1 - speed.low / speed.median;
   add_breakdown(profile, record);
@@ -334,8 +350,8 @@ Profile hardware_profile(const Hardware& hardware) {
                   .clock = "modelled, for a step of 125M and a message of each kind",
                   .on_gpu = hardware.gpu,
                   .ranks = {{}}};
-  const Resolved run = resolve_config(
-      {{"model", "125M"}, {"ranks", 1}, {"backend", hardware.gpu ? "cuda" : "cpu"}});
+  const Resolved run =
+      resolve_config({{"model", "125M"}, {"ranks", 1}, {"backend", hardware.gpu ? "cuda" : "cpu"}});
   const Program program = build_step(run.config, run.model, 0);
   CostModel costs(hardware, run.config.dtype, 1);
   for (std::size_t i = 0; i < program.step.size(); ++i) {
@@ -351,19 +367,23 @@ Profile hardware_profile(const Hardware& hardware) {
   profile.total_ms = profile.ranks.front().sum_ms();
 
   const auto add_rate = [&](const char* name, double rate, const char* unit) {
-    profile.facts.push_back({Topic::device, name, fmt::format("{:.4g} {}", rate, unit), false, 0.02});
+    profile.facts.push_back(
+        {Topic::device, name, fmt::format("{:.4g} {}", rate, unit), false, 0.02});
   };
-  add_fact(profile, Topic::device, "device", hardware.device.empty() ? hardware.name : hardware.device);
+  add_fact(profile, Topic::device, "device",
+           hardware.device.empty() ? hardware.name : hardware.device);
   add_fact(profile, Topic::device, "memory", format_bytes(hardware.memory_bytes));
   add_fact(profile, Topic::device, "devices of a node", hardware.devices_per_node);
   add_fact(profile, Topic::binding, "threads", hardware.threads);
-  add_rate("matrix rate",
-           (hardware.gpu ? hardware.bf16_tflops : hardware.fp32_tflops) * hardware.matrix_efficiency,
-           "TFLOP/s");
+  add_rate(
+      "matrix rate",
+      (hardware.gpu ? hardware.bf16_tflops : hardware.fp32_tflops) * hardware.matrix_efficiency,
+      "TFLOP/s");
   add_rate("memory bandwidth", hardware.memory_gb_per_s * hardware.memory_efficiency, "GB/s");
   std::vector<std::string> assumed;
   for (const auto& [figures, source] : hardware.sources) {
-    if (figures != "memory" && source.find("assumed") != std::string::npos) assumed.push_back(figures);
+    if (figures != "memory" && source.find("assumed") != std::string::npos)
+      assumed.push_back(figures);
   }
   if (!assumed.empty()) profile.notes.push_back("assumed, not probed: " + joined(assumed));
   return profile;

@@ -56,7 +56,8 @@ std::string categories_text(const Comparison& comparison) {
   const Profile& b = comparison.b;
   Rows rows = {{"", "A", "B", "B - A"}};
   const auto add = [&](std::string_view name, double a_ms, double b_ms) {
-    rows.push_back({std::string(name), format_time(a_ms), format_time(b_ms), format_delta(b_ms - a_ms)});
+    rows.push_back(
+        {std::string(name), format_time(a_ms), format_time(b_ms), format_delta(b_ms - a_ms)});
   };
   for (const Cause& cause : comparison.categories) {
     add(name_of(cause.category), cause.a_ms, cause.b_ms);
@@ -74,7 +75,8 @@ std::string categories_text(const Comparison& comparison) {
   }
   const double unlisted_a = (1 - explained(a)) * a.total_ms;
   const double unlisted_b = (1 - explained(b)) * b.total_ms;
-  if (has_table(comparison) && unlisted_a + unlisted_b > 0) add("not listed", unlisted_a, unlisted_b);
+  if (has_table(comparison) && unlisted_a + unlisted_b > 0)
+    add("not listed", unlisted_a, unlisted_b);
   add("total", a.total_ms, b.total_ms);
 
   std::string title = "Time " + b.clock;

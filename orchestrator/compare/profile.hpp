@@ -91,7 +91,7 @@ struct Fact {
   std::string value;
   bool unset_if_absent = false;  ///< Else a side that lacks it is taken not to know it.
   double tolerance = 0;          ///< For a reading: how far its leading number may be off, of 1.
-  std::string flag;  ///< That sets it so, if there is one.
+  std::string flag;              ///< That sets it so, if there is one.
 };
 
 /// The compute capabilities, times ten, of the GPUs that would run a profile's kernels.
@@ -113,9 +113,9 @@ struct Profile {
   double work = 0;
   std::string work_unit;
   bool on_gpu = false;
-  std::vector<RankTimes> ranks;  ///< Empty if only the total is known.
-  int nodes = 0;  ///< 0 if it is not known.
-  int world_size = 0;            ///< Likewise.
+  std::vector<RankTimes> ranks;   ///< Empty if only the total is known.
+  int nodes = 0;                  ///< 0 if it is not known.
+  int world_size = 0;             ///< Likewise.
   std::optional<double> wall_ms;  ///< Of a table: its steps' time on the host,
   double loader_ms = 0;           ///< and its data loader's.
   Generations generations;

@@ -332,7 +332,7 @@ class Reader {
   int unread_ = 0;
   bool guessed_ = false;
   bool closed_ = false;  ///< A rule or a total has followed the last row.
-  bool ended_ = false;  ///< And then other headings.
+  bool ended_ = false;   ///< And then other headings.
   bool several_ = false;
 };
 

@@ -13,8 +13,8 @@ enum class EventKind : std::uint8_t { kernel, operation, label, runtime };
 struct Event {
   double start_ms = 0;  ///< Since the first one in the file.
   double end_ms = 0;
-  std::int64_t link = 0;  ///< A kernel's is that of the operator that launched it; 0 for none.
-  float elements = 0;     ///< Of a collective.
+  std::int64_t link = 0;   ///< A kernel's is that of the operator that launched it; 0 for none.
+  float elements = 0;      ///< Of a collective.
   std::uint32_t name = 0;  ///< These four are places in Trace::words.
   std::uint32_t collective = 0;
   std::uint32_t process = 0;  ///< Of a kernel, its device.
@@ -27,7 +27,7 @@ struct Trace {
   std::deque<Event> kernels;
   std::deque<Event> host;
   std::deque<std::string> words;  ///< The first is empty.
-  std::string unknown_category;  ///< The first of those whose events are left out.
+  std::string unknown_category;   ///< The first of those whose events are left out.
   /// The plain values outside the events, by paths such as "deviceProperties.0.name".
   std::map<std::string, std::string> about;
 };

@@ -295,9 +295,7 @@ Profile trace_profile(Trace trace) {
   }
   // A process often touches devices that it does not train on.
   const std::size_t fewest = devices.empty() ? 0 : trace.kernels.size() / devices.size() / 20;
-  std::erase_if(devices, [&](const auto& device) {
-    return device.second.size() < fewest;
-  });
+  std::erase_if(devices, [&](const auto& device) { return device.second.size() < fewest; });
   const int rank = whole_number(trace.about["distributedInfo.rank"], -1);
   for (auto& [device, kernels] : devices) {
     std::ranges::sort(kernels, {}, &Event::start_ms);
@@ -309,8 +307,8 @@ Profile trace_profile(Trace trace) {
   for (RankTimes& times : profile.ranks) times.host = trace.about["host_name"];
 
   if (!trace.unknown_category.empty()) {
-    profile.notes.push_back(
-        fmt::format("events of unknown categories, such as \"{}\", are left out", trace.unknown_category));
+    profile.notes.push_back(fmt::format(
+        "events of unknown categories, such as \"{}\", are left out", trace.unknown_category));
   }
   add_facts(profile, trace, devices.empty() ? 0 : devices.begin()->first);
   if (profile.world_size == 0 && devices.size() > 1) profile.world_size = std::ssize(devices);

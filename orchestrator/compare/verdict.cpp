@@ -19,8 +19,9 @@ constexpr const char* kClocks = "nvidia-smi -q -d CLOCK,PERFORMANCE,POWER,PIDS";
 
 std::string_view in_words(Category category) {
   constexpr std::array<std::string_view, kCategoryNames.size()> kWords = {
-      "matrix products",    "attention kernels", "optimizer updates", "other computations",
-      "collectives", "copies",            "idle stretches"};
+      "matrix products",    "attention kernels", "optimizer updates",
+      "other computations", "collectives",       "copies",
+      "idle stretches"};
   return kWords.at(static_cast<std::size_t>(category));
 }
 
@@ -83,8 +84,8 @@ class Writer {
   }
 
   [[nodiscard]] const Difference* difference(std::string_view name) const {
-    const auto found = std::ranges::find(all_.differences, name,
-                                         [](const Difference& one) { return one.a.name; });
+    const auto found =
+        std::ranges::find(all_.differences, name, [](const Difference& one) { return one.a.name; });
     return found == all_.differences.end() ? nullptr : &*found;
   }
 
@@ -122,10 +123,10 @@ class Writer {
                                            format_time(all_.a.total_ms), all_.b.clock);
     const double ratio = 1 + all_.change;
     const std::string speed =
-        all_.tie      ? "takes as long as A, within the noise"
+        all_.tie       ? "takes as long as A, within the noise"
         : ratio >= 1.5 ? fmt::format("is slower, taking {:.2f}x as long as A", ratio)
         : ratio > 1    ? fmt::format("is slower, taking {:.1f}% longer than A", 100 * all_.change)
-                       : fmt::format("is faster, taking {:.1f}% less time than A", -100 * all_.change);
+                    : fmt::format("is faster, taking {:.1f}% less time than A", -100 * all_.change);
     if (all_.work_ratio == 1) return say("B {}: {}.", speed, totals);
     say("B does other work than A: {} {}s against {}, in {}. Per {}, B {}.",
         format_count(all_.b.work), all_.b.work_unit, format_count(all_.a.work), totals,
@@ -136,7 +137,8 @@ class Writer {
     std::vector<std::string> shifts;
     for (const Cause& cause : all_.categories) {
       if (cause.counts && all_.work_ratio == 1)
-        shifts.push_back(fmt::format("{} {}", name_of(cause.category), format_delta(cause.delta_ms())));
+        shifts.push_back(
+            fmt::format("{} {}", name_of(cause.category), format_delta(cause.delta_ms())));
     }
     shifts.empty() ? say("No cause stands out.") : say("Time only moved: {}.", joined(shifts));
     if (std::abs(all_.change) > 0.05) {
@@ -184,8 +186,9 @@ class Writer {
       say("The visible rows cannot decide why: they explain {:.0f}% of A and {:.0f}% of B, and "
           "little of the gap. Print every row.",
           100 * explained(all_.a), 100 * explained(all_.b));
-      confirm(fmt::format("print(prof.key_averages().table(sort_by=\"self_{}_time_total\", row_limit=-1))",
-                          slow_.on_gpu ? "cuda" : "cpu"));
+      confirm(fmt::format(
+          "print(prof.key_averages().table(sort_by=\"self_{}_time_total\", row_limit=-1))",
+          slow_.on_gpu ? "cuda" : "cpu"));
     } else if (all_.categories.empty()) {
       say("The data cannot decide where the time went: {} has no breakdown of its step.",
           all_.b.ranks.empty() ? "B" : "A");
@@ -213,7 +216,8 @@ class Writer {
 
   void say_cause(const Cause& cause) {
     const double share = extra_ms(cause) / gap_ms();
-    const std::string part = share >= 0.85 ? "the gap" : fmt::format("{:.0f}% of the gap", 100 * share);
+    const std::string part =
+        share >= 0.85 ? "the gap" : fmt::format("{:.0f}% of the gap", 100 * share);
     const std::vector<Change>& items = cause.items();
     const bool one_item = !items.empty() && cause.category != Category::idle &&
                           items.front().delta_ms() / cause.delta_ms() > 0.85;
@@ -303,8 +307,7 @@ class Writer {
       say_suspects("What differs", {Topic::work, Topic::setting, Topic::version});
       return confirm_by_repeating("python -m torch.utils.collect_env");
     }
-    if (say_suspects("The hardware differs", {Topic::device}))
-      return confirm("parorch probe");
+    if (say_suspects("The hardware differs", {Topic::device})) return confirm("parorch probe");
     if (say_suspects("The GPU's state differs", {Topic::health})) return confirm(kClocks);
     if (say_suspects("The likely reason", {Topic::binding, Topic::setting, Topic::work}) ||
         say_suspects("The software differs", {Topic::version, Topic::precision}))
@@ -347,15 +350,18 @@ class Writer {
     if (slow_.nodes == 1) return confirm("parorch comm --pairs");
     say("{} the path between nodes: a bandwidth test on a single node does not cross it.",
         slow_.nodes > 1 ? "Check" : "If the job spans nodes, check");
-    confirm("salloc --nodes 2 parorch comm --nodes 2 --group across_node --collective " + collective);
+    confirm("salloc --nodes 2 parorch comm --nodes 2 --group across_node --collective " +
+            collective);
   }
 
   void explain_copies() {
     if (!say_suspects("What differs", {Topic::setting, Topic::health, Topic::binding})) {
       say("Look for casts, memory that is not pinned, or a narrow link between host and device.");
     }
-    confirm(slow_.on_gpu ? "nvidia-smi --query-gpu=pcie.link.gen.current,pcie.link.width.current --format=csv"
-                         : "numactl --show");
+    confirm(
+        slow_.on_gpu
+            ? "nvidia-smi --query-gpu=pcie.link.gen.current,pcie.link.width.current --format=csv"
+            : "numactl --show");
   }
 
   void explain_idle(const Cause& cause) {
@@ -387,7 +393,8 @@ class Writer {
 
   void say_items() {
     const bool modelled = slow_.source == Source::hardware;
-    if (all_.tie) return say("A and B are alike{}. No cause stands out.", modelled ? "" : ", within the noise");
+    if (all_.tie)
+      return say("A and B are alike{}. No cause stands out.", modelled ? "" : ", within the noise");
     std::vector<std::pair<double, const Change*>> ratios;
     for (const Cause& cause : all_.categories) {
       for (const Change& item : cause.kernels) {
@@ -405,8 +412,8 @@ class Writer {
     if (ratios.front().first < 0.98) say_end("faster, most of all", ratios.front());
     if (modelled) return confirm("parorch run --model 125M --ranks 1");
     const std::vector<std::string>& alarms = slow_.alarms;
-    const bool explained_by_facts =
-        say_suspects("What differs", {Topic::transport, Topic::binding, Topic::work, Topic::device});
+    const bool explained_by_facts = say_suspects(
+        "What differs", {Topic::transport, Topic::binding, Topic::work, Topic::device});
     if (!alarms.empty()) {
       say("{} raised an alarm: {}.", slow_name_, alarms.front());
     } else if (!explained_by_facts) {

@@ -9,6 +9,14 @@
 
 namespace parorch {
 
+struct RecordField {
+  const char* name;
+  const char* type;  ///< JSON Schema's, of a value that is not null.
+};
+
+/// The top-level fields of a training record, in order.
+const std::vector<RecordField>& record_fields();
+
 /// The record before the config runs: every field, with null for what only the run can tell.
 /// `machine` is Host::machine() with the devices that the config gets.
 Json blank_record(const Resolved& run, const Json& machine, const Json& timing);

@@ -22,8 +22,11 @@ std::optional<double> speed(const Json& record) {
 }
 
 bool varies(const Records& configs, const std::string& name) {
+  if (configs.empty()) return false;
+  const Json& first = field(configs.front(), name);
   return std::ranges::any_of(configs, [&](const Json& config) {
-    return field(config, name) != field(configs.front(), name);
+    const auto found = config.find(name);
+    return found == config.end() ? !first.is_null() : *found != first;
   });
 }
 

@@ -34,6 +34,31 @@ void check_backend(Session& session, const RunTask& task, const std::string& oth
   }
 }
 
+/// The configs at `indices` with only their batch and what differs among them, which spares a long
+/// sweep most of its JSON.
+Records varying_keys(const std::vector<RunTask>& tasks, const std::vector<std::size_t>& indices) {
+  std::vector<std::pair<const Key*, Json>> steady;
+  for (const Key& key : config_keys())
+    steady.emplace_back(&key, key.codec.write(tasks[indices.front()].run.config));
+  std::vector<const Key*> kept;
+  for (const std::size_t index : indices) {
+    std::erase_if(steady, [&](const auto& item) {
+      const Key& key = *item.first;
+      const bool keep =
+          key.name == "batch" || key.codec.write(tasks[index].run.config) != item.second;
+      if (keep) kept.push_back(&key);
+      return keep;
+    });
+  }
+  Records configs(indices.size(), Json::object());
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    configs[i].get_ref<Json::object_t&>().reserve(kept.size());
+    for (const Key* key : kept)
+      configs[i][key->name] = key->codec.write(tasks[indices[i]].run.config);
+  }
+  return configs;
+}
+
 }  // namespace
 
 Config RunTask::seated() const {
@@ -68,9 +93,7 @@ std::vector<std::string> task_names(const std::vector<RunTask>& tasks) {
     names.push_back(name);
   }
   for (const auto& [name, indices] : namesakes) {
-    Records configs;
-    for (const std::size_t index : indices) configs.emplace_back(tasks[index].run.config);
-    const std::vector<std::string> keys = distinguishing_keys(configs);
+    const std::vector<std::string> keys = distinguishing_keys(varying_keys(tasks, indices));
     for (std::size_t i = 0; i < indices.size(); ++i) {
       if (!keys[i].empty()) names[indices[i]] += " " + keys[i];
     }

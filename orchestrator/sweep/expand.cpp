@@ -29,13 +29,14 @@ bool matches(const Json& pattern, const Json& value) {
 }
 
 /// Patterns see a key as it is written, or else its default.
-bool is_excluded(const SweepFile& sweep, const Json& keys, const SiteOf& site_of) {
-  if (sweep.exclude.empty()) return false;
-  const Resolved run = resolve_defaults(keys, site_of(keys));
-  Json config = run.config;
-  config.update(run.given);
-  return std::ranges::any_of(sweep.exclude,
-                             [&](const Json& pattern) { return matches(pattern, config); });
+bool is_excluded(const SweepFile& sweep, const Resolved& run) {
+  return std::ranges::any_of(sweep.exclude, [&](const Json& pattern) {
+    return std::ranges::all_of(pattern.get_ref<const Json::object_t&>(), [&](const auto& item) {
+      const auto given = run.given.find(item.first);
+      if (given != run.given.end()) return matches(item.second, *given);
+      return matches(item.second, find_key(item.first)->codec.write(run.config));
+    });
+  });
 }
 
 int count_of(const Json& keys, const char* name) {
@@ -59,21 +60,24 @@ std::vector<RunTask> each_once(std::vector<RunTask> tasks) {
 }
 
 std::vector<RunTask> expand(const SweepFile& sweep, const Json& flags, const SiteOf& site_of) {
+  Resolver resolver;
   std::vector<Json> entries;
   for (const Json& written : sweep.matrix) {
     Json keys = with_flags(written, flags);
-    if (!is_excluded(sweep, keys, site_of)) entries.push_back(std::move(keys));
+    if (sweep.exclude.empty() || !is_excluded(sweep, resolver.resolve(keys, site_of(keys))))
+      entries.push_back(std::move(keys));
   }
   for (const Json& written : sweep.include) entries.push_back(with_flags(written, flags));
   if (entries.empty()) throw InputError("exclude leaves no config");
 
   std::optional<int> ranks;
   std::vector<RunTask> tasks;
+  tasks.reserve(entries.size());
   for (Json& keys : entries) {
     const bool has_ranks = !field(keys, "ranks").is_null();
     if (!has_ranks && !ranks) ranks = default_ranks(entries, site_of);
     if (!has_ranks) keys["ranks"] = ranks.value_or(1);
-    tasks.push_back(make_task(resolve_defaults(keys, site_of(keys))));
+    tasks.push_back(make_task(resolver.resolve(keys, site_of(keys))));
   }
   return each_once(std::move(tasks));
 }
@@ -140,6 +144,7 @@ std::vector<RunTask> shard_of(std::vector<RunTask> tasks, const std::string& sha
     throw InputError(
         fmt::format("--shard must be I/N with I from 0 to N - 1, such as 0/4, not \"{}\"", shard));
   }
+  if (count == 1) return tasks;
   std::vector<RunTask> own;
   for (std::size_t i = 0; i < tasks.size(); ++i) {
     if (i % count == index) own.push_back(std::move(tasks[i]));

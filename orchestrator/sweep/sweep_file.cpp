@@ -10,14 +10,46 @@
 #include "common/base/spelling.hpp"
 #include "common/config/keys.hpp"
 #include "common/config/values.hpp"
+#include "orchestrator/record/fields.hpp"
 #include "orchestrator/run/placeholders.hpp"
 
 namespace parorch {
 namespace {
 
 constexpr double kMostConfigs = 1e6;
+constexpr double kMostBytes = 1e9;  // Of all the configs' keys, as text.
+constexpr double kMostAxes = 100;
+constexpr double kMostExcludes = 1000;
 
 using Entries = std::vector<Json>;
+
+void require_at_most(double most, double count, const char* whole, const char* parts) {
+  if (count <= most) return;
+  throw InputError(fmt::format("{} has {:.0f} {}, and the most is {:.0f}; split the sweep", whole,
+                               count, parts, most));
+}
+
+double length_of(const Json& list) {
+  return list.is_array() ? static_cast<double>(list.size()) : 1;
+}
+
+double text_bytes(const Json& value) { return static_cast<double>(plain_text(value).size()); }
+
+/// Before anything is multiplied out.
+void require_within_limits(const Json& file) {
+  const Json& matrix = field(file, "matrix");
+  require_at_most(kMostAxes, static_cast<double>(matrix.size()), "the matrix", "axes");
+  require_at_most(kMostExcludes, length_of(field(file, "exclude")), "exclude", "entries");
+  double configs = 1;
+  for (const Json& axis : matrix) configs *= length_of(axis);
+  require_at_most(kMostConfigs, configs, "the matrix", "configs");
+  const auto included = static_cast<double>(field(file, "include").size());
+  require_at_most(kMostConfigs, (matrix.empty() ? 0 : configs) + included, "it", "configs");
+  double bytes = text_bytes(field(file, "defaults")) * (configs + included);
+  for (const Json& axis : matrix)
+    bytes += text_bytes(axis) * configs / std::max(length_of(axis), 1.0);
+  require_at_most(kMostBytes, bytes, "multiplied out, it", "bytes");
+}
 
 void fill_sweep_dir(Json& json, const std::string& folder) {
   if (json.is_string()) json = fill_placeholder(json, "sweep_dir", folder);
@@ -98,15 +130,9 @@ Entries read_matrix(const Json& matrix, const Json& defaults) {
     throw InputError("matrix must be an object of axes, such as {\"tp\": [1, 2]}");
   std::vector<Entries> axes;
   std::map<std::string, std::string> owners;
-  double count = 1;
   for (const auto& axis : matrix.items()) {
     axes.push_back(read_axis(axis.key(), axis.value()));
     require_separate_keys(axis.key(), axes.back(), owners);
-    count *= static_cast<double>(axes.back().size());
-  }
-  if (count > kMostConfigs) {
-    throw InputError(fmt::format("the matrix has {:.0f} configs, and the most is {:.0f}; split it",
-                                 count, kMostConfigs));
   }
   Entries product(1, defaults);
   for (const Entries& axis : axes) product = cross(product, axis);
@@ -119,7 +145,7 @@ void require_known_parts(const Json& file) {
   if (!file.is_object() || file.empty())
     throw InputError("a sweep is an object with " + joined(parts));
   for (const auto& item : file.items()) {
-    if (std::ranges::find(parts, item.key()) != parts.end()) continue;
+    if (item.key() == "$schema" || std::ranges::count(parts, item.key()) > 0) continue;
     throw InputError(fmt::format("unknown part \"{}\"; {}", item.key(),
                                  find_key(item.key()) != nullptr
                                      ? "a config key belongs in defaults or matrix"
@@ -130,10 +156,11 @@ void require_known_parts(const Json& file) {
 }  // namespace
 
 SweepFile read_sweep_file(const std::filesystem::path& path) {
-  Json file = read_json_file(path);
+  Json file = read_settings_file(path);
   SweepFile sweep{.path = path, .name = path.stem()};
   try {
     require_known_parts(file);
+    require_within_limits(file);
     fill_sweep_dir(file, std::filesystem::absolute(path).lexically_normal().parent_path());
     if (const Json name = file.value("name", Json()); !name.is_null())
       sweep.name = plain_text(name);

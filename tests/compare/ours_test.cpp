@@ -6,7 +6,8 @@ namespace {
 
 Json run_once(const std::string& arguments) {
   const TempDir out;
-  return parorch_cli(words_of(arguments + " --backend cpu --json --out") + Words{out.path()}).json();
+  return parorch_cli(words_of(arguments + " --backend cpu --json --out") + Words{out.path()})
+      .json();
 }
 
 /// A real record with set times: each rank spends its share in products, and waits for the rest.
@@ -97,20 +98,22 @@ TEST_CASE("sweeps line up config by config, and a config that broke fails the ch
   b[0]["status"] = "OOM";
   write_text(folder / "a.json", a.dump());
   write_text(folder / "b.json", b.dump());
-  const Finished check =
-      parorch_cli({"compare", folder / "a.json", folder / "b.json", "--fail-above", "5%", "--json"});
+  const Finished check = parorch_cli(
+      {"compare", folder / "a.json", folder / "b.json", "--fail-above", "5%", "--json"});
   CHECK(check.exit_code == 1);
   CHECK(says(check.json()["verdict"], "tiny zero3 ended ok in A and OOM in B"));
 }
 
 TEST_CASE("stored results, ours and parallelism-benchmark's, equal themselves") {
-  for (const char* path : {"tests/data/results/schema1", "tests/data/results/parallelism-benchmark.json"}) {
+  for (const char* path :
+       {"tests/data/results/schema1", "tests/data/results/parallelism-benchmark.json"}) {
     const Json found = compared(path, path);
     CHECK(found["causes"].empty());
     CHECK(found["change"] == 0);
     CHECK(found["configs"].size() > 2);
   }
-  CHECK_THROWS_WITH(compared("tests/data/results/schema1", "H100"), doctest::Contains("two of a kind"));
+  CHECK_THROWS_WITH(compared("tests/data/results/schema1", "H100"),
+                    doctest::Contains("two of a kind"));
 }
 
 TEST_CASE("a real slow rank shows in the records of collectives") {

@@ -34,8 +34,9 @@ std::string table(const std::vector<Row>& rows, double device_ms) {
         row.name, row.host_ms, 1e3 * row.host_ms / row.calls, row.device_ms / 1e3,
         100 * row.device_ms / device_ms, 1e3 * row.device_ms / row.calls, row.calls);
   }
-  return text + fmt::format("------- -------\nSelf CPU time total: 9.000s\nSelf CUDA time total: {:.3f}s\n",
-                            device_ms / 1e3);
+  return text + fmt::format(
+                    "------- -------\nSelf CPU time total: 9.000s\nSelf CUDA time total: {:.3f}s\n",
+                    device_ms / 1e3);
 }
 
 std::string volta_table() {
@@ -66,10 +67,11 @@ std::string replaced(std::string text, const std::string& from, const std::strin
   return text;
 }
 
-Json event(const char* category, const std::string& name, double start_ms, double ms, int thread = 1,
-           const Json& arguments = Json::object()) {
-  return {{"ph", "X"},     {"cat", category},      {"name", name},    {"pid", 0},
-          {"tid", thread}, {"ts", 1e12 + 1e3 * start_ms}, {"dur", 1e3 * ms}, {"args", arguments}};
+Json event(const char* category, const std::string& name, double start_ms, double ms,
+           int thread = 1, const Json& arguments = Json::object()) {
+  return {{"ph", "X"},       {"cat", category},  {"name", name},
+          {"pid", 0},        {"tid", thread},    {"ts", 1e12 + 1e3 * start_ms},
+          {"dur", 1e3 * ms}, {"args", arguments}};
 }
 
 std::string trace(const std::vector<Json>& events, int rank = 0, int ranks = 1) {
@@ -85,8 +87,8 @@ void write_ranks(const std::string& folder, const std::vector<double>& compute_m
     const double wait_ms = std::ranges::max(compute_ms) - own_ms;
     write_text(fmt::format("{}/{}.pt.trace.json", folder, 9 - rank),
                trace({event("kernel", "ampere_sgemm_128x64_nn", 0, own_ms),
-                      event("kernel", "ncclDevKernel_Generic_4(ncclDevComm*)", own_ms, wait_ms + wire_ms,
-                            2, {{"Collective name", "allreduce"}})},
+                      event("kernel", "ncclDevKernel_Generic_4(ncclDevComm*)", own_ms,
+                            wait_ms + wire_ms, 2, {{"Collective name", "allreduce"}})},
                      rank, std::ssize(compute_ms)));
   }
 }
@@ -156,8 +158,9 @@ TEST_CASE("what a table leaves out is not taken for a cause") {
   CHECK(hidden["causes"].empty());
   CHECK(says(hidden["verdict"], "cannot decide"));
   CHECK(says(hidden["confirm"], "row_limit=-1"));
-  const Json cut = compared_texts(table({product, {"aten::_flash_attention_forward", 5, 300, 4}}, 2000),
-                                  table({product}, 2000));
+  const Json cut =
+      compared_texts(table({product, {"aten::_flash_attention_forward", 5, 300, 4}}, 2000),
+                     table({product}, 2000));
   CHECK(cut["causes"].empty());
   CHECK(notes(cut, "attention shows 300 ms less in B"));
 }
@@ -165,7 +168,8 @@ TEST_CASE("what a table leaves out is not taken for a cause") {
 TEST_CASE("tables with other columns, and of the CPU alone") {
   const auto cpu = [](const char* product, const char* total) {
     return fmt::format(
-        "Name  Self CPU %  Self CPU  CPU total %  CPU total  CPU time avg  CPU Mem  Self CPU Mem  # of Calls\n"
+        "Name  Self CPU %  Self CPU  CPU total %  CPU total  CPU time avg  CPU Mem  Self CPU Mem  "
+        "# of Calls\n"
         "aten::linear 1.00% 1.000ms 90.00% 9.000s 3.000ms 1.50 Mb 0 b 30\n"
         "aten::addmm 80.00% {0} 80.00% {0} 2.000ms 1.50 Mb -4 Kb 30\n"
         "aten::gelu 9.00% 9.000ms 9.00% 9.000ms 300.000us 0 b 0 b 30\nSelf CPU time total: {1}\n",
@@ -195,7 +199,8 @@ TEST_CASE("tables with other columns, and of the CPU alone") {
 }
 
 TEST_CASE("fp32 is found as the precision of matmul, and not as another GPU") {
-  for (const auto& forms : {std::pair(".txt", ".txt"), {".json.gz", ".json.gz"}, {".txt", ".json.gz"}}) {
+  for (const auto& forms :
+       {std::pair(".txt", ".txt"), {".json.gz", ".json.gz"}, {".txt", ".json.gz"}}) {
     const Json found =
         compared_samples(std::string("base") + forms.first, std::string("fp32") + forms.second);
     INFO(found.dump());
@@ -260,13 +265,13 @@ TEST_CASE("a trace counts each moment once, and the same work against the same")
     std::vector<Json> events;
     for (int step = 0; step < steps; ++step) {
       const double start_ms = step * (10 + loading_ms);
-      events.insert(
-          events.end(),
-          {event("user_annotation", fmt::format("ProfilerStep#{}", step), start_ms, 10 + loading_ms),
-           event("user_annotation", "enumerate(DataLoader)#next", start_ms, loading_ms),
-           event("cpu_op", "aten::stack", start_ms, loading_ms / 2),
-           event("cpu_op", "aten::linear", start_ms + loading_ms, 10),
-           event("cpu_op", "aten::addmm", start_ms + loading_ms + 1, 8)});
+      events.insert(events.end(),
+                    {event("user_annotation", fmt::format("ProfilerStep#{}", step), start_ms,
+                           10 + loading_ms),
+                     event("user_annotation", "enumerate(DataLoader)#next", start_ms, loading_ms),
+                     event("cpu_op", "aten::stack", start_ms, loading_ms / 2),
+                     event("cpu_op", "aten::linear", start_ms + loading_ms, 10),
+                     event("cpu_op", "aten::addmm", start_ms + loading_ms + 1, 8)});
     }
     return trace(events);
   };
@@ -286,23 +291,28 @@ TEST_CASE("a damaged trace is refused, not half read") {
     CHECK_THROWS_WITH(compared_texts(whole, text), doctest::Contains("again"));
   CHECK_THROWS_WITH(compared_texts(whole, trace({})), doctest::Contains("no operators or kernels"));
   CHECK(compared_texts(whole, replaced(whole, "sgemm", "sgemm\xff\t"))["causes"].empty());
-  CHECK(compared_texts(whole, replaced(whole, "{}", R"({"GB/s": inf, "x":-nan})"))["causes"].empty());
-  CHECK(says(compared_texts(whole, trace({event("kernel", "\u524d\u5411", 0, 9)}))["verdict"], "\u524d\u5411"));
+  CHECK(
+      compared_texts(whole, replaced(whole, "{}", R"({"GB/s": inf, "x":-nan})"))["causes"].empty());
+  CHECK(says(compared_texts(whole, trace({event("kernel", "\u524d\u5411", 0, 9)}))["verdict"],
+             "\u524d\u5411"));
 }
 
 TEST_CASE("kernels' names give their category and precision") {
   const std::vector<std::array<const char*, 3>> kernels = {
       {"turing_fp16_s1688gemm_fp16_256x128_ldg8_f2f_tn", "matmul", "fp16"},
       {"sm90_xmma_gemm_f32f32_tf32f32_f32_nt_n_tilesize128x128x32", "matmul", "tf32"},
-      {"void cutlass::Kernel<cutlass_80_tensorop_s1688gemm_128x128_16x5_nn_align4>", "matmul", "tf32"},
+      {"void cutlass::Kernel<cutlass_80_tensorop_s1688gemm_128x128_16x5_nn_align4>", "matmul",
+       "tf32"},
       {"sm89_xmma_gemm_e4m3bf16_e4m3f32_f32_tn_n", "matmul", "fp8"},
       {"Cijk_Alik_Bljk_BBS_BH_MT256x256x64_MI16x16x1", "matmul", "bf16"},
-      {"void pytorch_flash::flash_fwd_kernel<Flash_fwd_kernel_traits<64, cutlass::bfloat16_t>>", "attention", ""},
+      {"void pytorch_flash::flash_fwd_kernel<Flash_fwd_kernel_traits<64, cutlass::bfloat16_t>>",
+       "attention", ""},
       {"fmha_cutlassF_f32_aligned_64x64_rf_sm80(Params)", "attention", ""},
       {"void split_embedding_forward_kernel<float>(fbgemm_gpu::FixedDivisor)", "other_compute", ""},
       {"triton_poi_fused_addmm_gelu_3", "other_compute", ""},
       {"void at::native::reduce_kernel<512, 1, at::native::ReduceOp<float>>", "other_compute", ""},
-      {"void multi_tensor_apply_kernel<TensorListMetadata<4>, AdamFunctor<float>>", "optimizer", ""},
+      {"void multi_tensor_apply_kernel<TensorListMetadata<4>, AdamFunctor<float>>", "optimizer",
+       ""},
       {"ncclAllReduceRingLLKernel_sum_f32(ncclColl)", "communication", ""},
       {"void vllm::cross_device_reduce_1stage<__nv_bfloat16, 8>", "communication", ""},
       {"Memcpy DtoD (Device -> Device)", "copy", ""}};

@@ -5,6 +5,7 @@
 
 #include "orchestrator/compare/findings.hpp"
 #include "orchestrator/host/environment.hpp"
+#include "orchestrator/record/table.hpp"
 #include "tests/support/sweeps.hpp"
 
 namespace parorch::test {
@@ -13,7 +14,7 @@ inline Json compared(const std::string& a, const std::string& b) {
   const compare::Findings findings = compare::compare_paths(a, b, [](const std::string&) {});
   for (const std::string& line : split(compare::findings_text(findings), '\n')) {
     if (line.find(findings.verdict.confirm) == line.npos || findings.verdict.confirm.empty())
-      CHECK_MESSAGE(line.size() <= 100, line);
+      CHECK_MESSAGE(text_width(line) <= 100, line);
   }
   return compare::findings_json(findings);
 }

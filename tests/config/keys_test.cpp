@@ -77,7 +77,7 @@ TEST_CASE("bad keys and impossible layouts name the nearest valid choice") {
       {R"({"micro_bach": 2})", "did you mean micro_batch?"},
       {R"({"micro_batch_size": 2})", "did you mean micro_batch?"},
       {R"({"model": "1.4B"})", "did you mean 1.3B?"},
-      {R"({"strategy": "zero-3"})", "did you mean zero3?"},
+      {R"({"strategy": "zer3"})", "did you mean zero3?"},
       {R"({"tp": 0})", "tp must be a whole number from 1"},
       {R"({"tp": 2.5})", "not 2.5"},
       {R"({"lr": "nan"})", "lr must be a number"},

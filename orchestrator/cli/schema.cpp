@@ -1,0 +1,30 @@
+// parorch schema: the JSON Schema of sweep files or of records.
+#include "orchestrator/record/schema.hpp"
+
+#include "common/base/error.hpp"
+#include "orchestrator/cli/command.hpp"
+#include "orchestrator/record/fields.hpp"
+
+namespace parorch {
+namespace {
+
+int print_schema(Session& /*session*/, const Arguments& arguments) {
+  const std::string kind = arguments.text("KIND");
+  if (kind != "sweep" && kind != "record")
+    throw InputError("the schemas are sweep and record, not \"" + kind + "\"");
+  print(json_text(kind == "sweep" ? sweep_schema() : record_schema(), 1) + "\n");
+  return 0;
+}
+
+}  // namespace
+
+Command schema_command() {
+  return {"schema",
+          "Print the JSON Schema of sweep files or of records",
+          "parorch schema sweep > sweep.schema.json",
+          {{"KIND", "", "sweep or record"}},
+          false,
+          print_schema};
+}
+
+}  // namespace parorch
