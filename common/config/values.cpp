@@ -53,6 +53,9 @@ std::string read_word(const Json& value) {
 }  // namespace
 
 std::string plain_text(const Json& value) {
+  // Setting up the serializer takes far longer than writing a count.
+  if (value.type() == Json::value_t::number_integer)
+    return std::to_string(value.get<std::int64_t>());
   return value.is_string() ? value.get<std::string>()
                            : value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

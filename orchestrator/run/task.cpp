@@ -37,9 +37,16 @@ void check_backend(Session& session, const RunTask& task, const std::string& oth
 /// The configs at `indices` with only their batch and what differs among them, which spares a long
 /// sweep most of its JSON.
 Records varying_keys(const std::vector<RunTask>& tasks, const std::vector<std::size_t>& indices) {
+  std::set<std::string> given = {"batch"};
+  for (const std::size_t index : indices) {
+    const Json& keys = tasks[index].run.given;
+    for (auto key = keys.begin(); key != keys.end(); ++key) given.insert(key.key());
+  }
   std::vector<std::pair<const Key*, Json>> steady;
-  for (const Key& key : config_keys())
-    steady.emplace_back(&key, key.codec.write(tasks[indices.front()].run.config));
+  for (const Key& key : config_keys()) {
+    if (key.set_default != nullptr || given.contains(key.name))
+      steady.emplace_back(&key, key.codec.write(tasks[indices.front()].run.config));
+  }
   std::vector<const Key*> kept;
   for (const std::size_t index : indices) {
     std::erase_if(steady, [&](const auto& item) {
