@@ -144,7 +144,7 @@ void default_micro_batch(Config& config, const Basis& /*basis*/) {
   }
 }
 
-std::vector<Key> declare_keys() {
+std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a table.
   using C = Config;
   const std::vector<std::string> types = {"fp32", "bf16"};
   // Stored ids leave out a key that is at its default, so a default that changes work stays put.
