@@ -8,6 +8,13 @@ target_compile_options(parorch_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${PARORCH_WERROR}>>:-Werror>")
 
+if(PARORCH_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_compile_options(parorch_options INTERFACE
+    "$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};-g1;-UNDEBUG>")
+  target_link_options(parorch_options INTERFACE ${sanitizers})
+endif()
+
 # Records name the build that made them by this id.
 target_link_options(parorch_options INTERFACE LINKER:--build-id)
 

@@ -11,7 +11,6 @@ parorch_library(group group parorch_binding parorch_classify parorch_host)
 parorch_library(keeper keeper parorch_binding parorch_process)
 add_executable(parorch-keeper keeper/main.cpp)
 target_link_libraries(parorch-keeper PRIVATE parorch_keeper)
-install(TARGETS parorch-keeper)
 # Whatever runs groups starts the keeper from its own folder.
 add_dependencies(parorch_group parorch-keeper)
 
@@ -42,4 +41,9 @@ parorch_library(compare compare parorch_report ZLIB::ZLIB)
 target_link_libraries(parorch_cli PUBLIC parorch_compare)
 add_executable(parorch cli/main.cpp)
 target_link_libraries(parorch PRIVATE parorch_cli)
-install(TARGETS parorch)
+set(built_with "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+foreach(library Boost CLI11 fmt nlohmann_json spdlog yaml-cpp)
+  string(APPEND built_with ", ${library} ${${library}_VERSION}")
+endforeach()
+set_source_files_properties(cli/help.cpp PROPERTIES
+  COMPILE_DEFINITIONS "PARORCH_BUILT_WITH=\"${built_with}\"")

@@ -6,7 +6,10 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 readonly CUDNN_FRONTEND_VERSION=1.18.0
+# shellcheck source=scripts/conda.sh
+. scripts/conda.sh
 missing=()
+conda_options=()
 
 # need_program PROGRAM [PACKAGE]
 need_program() {
@@ -23,30 +26,38 @@ need_header() {
   echo "#include <$1>" | "${CXX:-c++}" -std=c++20 -x c++ -E - >/dev/null 2>&1 || missing+=("$2")
 }
 
-# Installs the packages that the need_ functions have found missing.
-install_missing() {
-  [ ${#missing[@]} -gt 0 ] || return 0
+# Installs what is missing from Debian's packages; fails where that cannot be done.
+install_with_apt() {
   local as_root=(env DEBIAN_FRONTEND=noninteractive)
-  [ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
-  echo "Installing ${missing[*]}" >&2
-  if command -v apt-get >/dev/null && command -v "${as_root[0]}" >/dev/null && "${as_root[@]}" true; then
-    "${as_root[@]}" apt-get update -qq || true
-    # Debian 12's default Boost is older than Boost.Process v2; later releases have no 1.81.
-    apt-cache show libboost1.81-dev >/dev/null 2>&1 ||
-      missing=("${missing[@]/libboost1.81-dev/libboost-dev}")
-    if "${as_root[@]}" apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null; then
-      missing=()
-      return
-    fi
+  command -v apt-get >/dev/null || return 1
+  if [ "$(id -u)" != 0 ]; then
+    # Clusters report a refused sudo, so only those in its group are asked for a password.
+    command -v sudo >/dev/null && [[ " $(id -nG) " =~ \ (sudo|admin|wheel)\  ]] || return 1
+    as_root=(sudo "${as_root[@]}")
   fi
-  echo "Cannot install these here (Debian's names): ${missing[*]}" >&2
-  echo "Install them, or load modules that have them and list those in CMAKE_PREFIX_PATH." >&2
-  exit 2
+  echo "Installing ${missing[*]}" >&2
+  "${as_root[@]}" apt-get update -qq || true
+  # Debian 12's default Boost is older than Boost.Process v2; later releases have no 1.81.
+  apt-cache show libboost1.81-dev >/dev/null 2>&1 ||
+    missing=("${missing[@]/libboost1.81-dev/libboost-dev}")
+  "${as_root[@]}" apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Installs what the need_ functions have found missing. A checkout that has taken the route without
+# root stays on it, and PARORCH_DEPS=conda asks for it.
+install_missing() {
+  if [ "${PARORCH_DEPS:-}" = conda ] || [ -e "$CONDA_FOLDER/packages" ]; then
+    use_conda
+  elif [ ${#missing[@]} -gt 0 ] && ! install_with_apt; then
+    echo "Debian's packages cannot be installed here: ${missing[*]}" >&2
+    use_conda
+  fi
+  missing=()
 }
 
 need_build_tools() {
-  need_program "${CXX:-c++}" g++
-  need_program cmake
+  echo '#include <latch>' | "${CXX:-c++}" -std=c++20 -x c++ -E - >/dev/null 2>&1 || missing+=(g++)
+  [[ $(cmake --version 2>&1) =~ version\ (3\.(2[4-9]|[3-9][0-9])|[4-9]) ]] || missing+=(cmake)
   command -v make >/dev/null || need_program ninja ninja-build
   need_header boost/process/v2/process.hpp libboost1.81-dev
   need_header CLI/CLI.hpp libcli11-dev
@@ -96,7 +107,7 @@ fetch_tokenizers() {
 
 # configure [CMAKE_OPTION...]: PARORCH_CUDA=AUTO|ON|OFF in the environment is passed on.
 configure() {
-  local options=("$@")
+  local options=("${conda_options[@]}" "$@")
   fetch_cudnn_frontend
   if [ ! -e build/CMakeCache.txt ]; then
     if command -v ninja >/dev/null; then options+=(-G Ninja); fi

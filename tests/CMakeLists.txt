@@ -42,3 +42,5 @@ target_sources(test-fuzz PRIVATE ${PROJECT_SOURCE_DIR}/fuzz/targets.cpp)
 parorch_tests(sweep parorch_run)
 add_test(NAME soak COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/soak/soak.py
   --parorch $<TARGET_FILE:parorch> --configs 20 --kills 5 --seed 1)
+parorch_tests(install)
+target_compile_definitions(test-install PRIVATE PARORCH_CPACK="${CMAKE_CPACK_COMMAND}")

@@ -84,6 +84,12 @@ void each_field(Model& model, Field field) {
 
 }  // namespace
 
+std::vector<std::string> preset_names() {
+  std::vector<std::string> names;
+  for (const ModelSpec& model : presets()) names.push_back(model.name);
+  return names;
+}
+
 std::optional<ModelSpec> find_preset(const std::string& name) {
   const std::string lower = lower_case(name);
   for (const ModelSpec& model : presets()) {
@@ -103,10 +109,8 @@ ModelSpec load_model(const std::string& name_or_path) {
                     "downloaded first (hf download NAME --local-dir DIR)",
                     name_or_path));
   }
-  std::vector<std::string> names;
-  for (const ModelSpec& model : presets()) names.push_back(model.name);
   throw InputError(fmt::format("unknown model \"{}\"; {}, or a Hugging Face folder", name_or_path,
-                               suggestion(name_or_path, names)));
+                               suggestion(name_or_path, preset_names())));
 }
 
 std::int64_t parameter_count(const ModelSpec& model) {

@@ -41,6 +41,8 @@ struct ModelSpec {
   std::vector<std::string> weight_files;  ///< Absolute safetensors paths; none for random weights.
 };
 
+std::vector<std::string> preset_names();
+
 /// In any letter case. A GPT-2 preset's `positions` is its default seq; resolving a config sets it.
 std::optional<ModelSpec> find_preset(const std::string& name);
 

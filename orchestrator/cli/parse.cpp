@@ -7,38 +7,13 @@
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
 #include "common/config/values.hpp"
-#include "orchestrator/cli/command.hpp"
-#include "orchestrator/host/environment.hpp"
+#include "orchestrator/cli/flags.hpp"
+#include "orchestrator/cli/help.hpp"
 
 namespace parorch {
 namespace {
 
 using Words = std::vector<std::string>;
-
-std::string flag_of(std::string name) {
-  std::ranges::replace(name, '_', '-');
-  return "--" + name;
-}
-
-std::string first_name(const Option& option) {
-  return option.name.substr(0, option.name.find(','));
-}
-
-std::vector<Option> options_of(const Command& command) {
-  std::vector<Option> options = command.options;
-  options.push_back(
-      {"--json", "", "Print one JSON document, and nothing else, on standard output"});
-  return options;
-}
-
-/// An option of the command's own takes the place of a key of its name.
-std::vector<Key> keys_of(const Command& command) {
-  std::vector<Key> keys = command.takes_keys ? config_keys() : std::vector<Key>();
-  std::erase_if(keys, [&](const Key& key) {
-    return std::ranges::count(command.options, flag_of(key.name), first_name) > 0;
-  });
-  return keys;
-}
 
 CLI::Option* add_option(CLI::App& app, const Option& option) {
   const bool positional = !option.name.starts_with('-');
@@ -48,16 +23,6 @@ CLI::Option* add_option(CLI::App& app, const Option& option) {
     return added->required()->expected(1, -1)->allow_extra_args();
   if (positional) return added->required(option.placeholder != "?");
   return added->type_name(option.placeholder)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-}
-
-void add_key(CLI::App& app, const Key& key) {
-  const Json usual = key.codec.write(Config());
-  const std::string usual_text = !key.default_help.empty() ? key.default_help
-                                 : usual.empty()           ? "none"
-                                                           : plain_text(usual);
-  add_option(
-      app, {flag_of(key.name), key.codec.placeholder, fmt::format("{} [{}]", key.help, usual_text)})
-      ->group("Config keys");
 }
 
 /// Gives each spelling of a key's flag, aliases included, the one that the parser knows.
@@ -79,10 +44,7 @@ void respell_keys(Words& words) {
     throw InputError(fmt::format("{} does not expect \"{}\"; {}", command.name, word, advice));
   }
   Words flags;
-  for (const Option& option : options_of(command)) {
-    if (option.name.starts_with('-')) flags.push_back(first_name(option));
-  }
-  for (const Key& key : keys_of(command)) flags.push_back(flag_of(key.name));
+  for (const Option& option : flags_of(command)) flags.push_back(first_name(option));
   const std::string flag = word.substr(0, word.find('='));
   throw InputError(
       fmt::format("{} has no option {}; {}", command.name, flag, suggestion(flag, flags)));
@@ -118,17 +80,17 @@ int run(const Command& command, Words words) {
     words.erase(dashes, words.end());
   }
   CLI::App app(command.summary, "parorch " + command.name);
-  app.allow_extras()->footer("Example:\n  " + command.example);
+  app.allow_extras();
   for (const Option& option : options_of(command)) add_option(app, option);
   if (command.takes_keys) {
-    for (const Key& key : keys_of(command)) add_key(app, key);
+    for (const Key& key : keys_of(command)) add_option(app, option_of(key));
     respell_keys(words);
   }
   std::ranges::reverse(words);
   try {
     app.parse(words);
   } catch (const CLI::CallForHelp&) {
-    print(app.help());
+    print(help_of(command));
     return 0;
   } catch (const CLI::ParseError& error) {
     throw InputError(fmt::format("{}; see parorch {} --help", error.what(), command.name));
@@ -139,16 +101,6 @@ int run(const Command& command, Words words) {
   collect(command, app, arguments);
   Session session;
   return command.run(session, arguments);
-}
-
-std::string overview(const std::vector<Command>& commands) {
-  std::string text =
-      "Finds which way of splitting a transformer's training is fastest, and which fail.\n\n"
-      "Usage: parorch COMMAND [OPTIONS]\n\n";
-  for (const Command& command : commands)
-    text += fmt::format("  {:10}{}\n", command.name, command.summary);
-  return text + "\nparorch COMMAND --help lists a command's options.\n\nExample:\n  " +
-         commands.front().example + "\n";
 }
 
 }  // namespace
@@ -162,8 +114,8 @@ int dispatch(const std::vector<Command>& commands, Words words) {
     print(overview(commands));
     return 0;
   }
-  if (name == "--version") {
-    print(fmt::format("parorch {} (build {})\n", PARORCH_VERSION, build_id(own_program())));
+  if (name == "--version" || name == "--complete") {
+    print(name == "--version" ? version_text() : completions(commands, std::move(words)));
     return 0;
   }
   Words names;

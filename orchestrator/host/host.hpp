@@ -21,6 +21,13 @@ struct Gpu {
 
 class Host {
  public:
+  struct Worker {
+    std::vector<Gpu> gpus;
+    Json versions = Json::object();
+    std::string problem;
+    bool only_named = false;  ///< Nothing but CUDA_VISIBLE_DEVICES speaks of these GPUs.
+  };
+
   Host();
 
   [[nodiscard]] const std::vector<int>& cores() const { return cores_; }
@@ -38,6 +45,9 @@ class Host {
   /// The record's `machine.parorch`: the version, and the builds of parorch and of the worker.
   static Json release(BackendKind backend);
 
+  /// Asks the worker, whether or not there seems to be a GPU.
+  static Worker describe(BackendKind backend);
+
   /// Why the built-in worker cannot run, with the remedy; empty if it can.
   const std::string& worker_problem(BackendKind backend) { return worker(backend).problem; }
 
@@ -46,15 +56,7 @@ class Host {
   Json machine(BackendKind backend);
 
  private:
-  struct Worker {
-    std::vector<Gpu> gpus;
-    Json versions = Json::object();
-    std::string problem;
-    bool only_named = false;  ///< Nothing but CUDA_VISIBLE_DEVICES speaks of these GPUs.
-  };
-
   const Worker& worker(BackendKind backend);
-  static Worker describe(BackendKind backend);
   static Worker describe_cuda();
 
   std::vector<int> cores_;

@@ -1,10 +1,3 @@
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-# By their files, since distributions disagree on these two libraries' CMake packages.
-find_path(OPENBLAS_INCLUDE_DIR openblas_config.h PATH_SUFFIXES openblas REQUIRED)
-find_library(OPENBLAS_LIBRARY openblas REQUIRED)
-find_path(GLOO_INCLUDE_DIR gloo/context.h REQUIRED)
-find_library(GLOO_LIBRARY gloo REQUIRED)
-
 parorch_library(cpu_kernels kernels parorch_program)
 target_include_directories(parorch_cpu_kernels SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIR})
 target_link_libraries(parorch_cpu_kernels PRIVATE ${OPENBLAS_LIBRARY} OpenMP::OpenMP_CXX)
@@ -18,4 +11,3 @@ target_include_directories(parorch_cpu SYSTEM PRIVATE ${GLOO_INCLUDE_DIR})
 
 add_executable(parorch-worker-cpu main.cpp)
 target_link_libraries(parorch-worker-cpu PRIVATE parorch_cpu parorch_rank)
-install(TARGETS parorch-worker-cpu)

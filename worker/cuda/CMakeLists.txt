@@ -34,3 +34,7 @@ target_include_directories(parorch_cuda SYSTEM PUBLIC ${NCCL_INCLUDE_DIR})
 
 add_executable(parorch-worker-cuda main.cpp)
 target_link_libraries(parorch-worker-cuda PRIVATE parorch_cuda parorch_rank)
+
+list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+set_source_files_properties(devices.cpp PROPERTIES
+  COMPILE_DEFINITIONS "PARORCH_CUDA_ARCHITECTURES=\"${architectures}\"")

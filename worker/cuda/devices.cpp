@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "worker/cuda/communicators.hpp"
+#include "worker/cuda/coverage.hpp"
 #include "worker/cuda/cudnn/attention.hpp"
 #include "worker/cuda/matmul.hpp"
 #include "worker/cuda/runtime/handles.hpp"
@@ -50,12 +51,22 @@ Json loaded_library(std::string_view prefix) {
 std::string start_up_problem(cudaError_t error) {
   if (error == cudaErrorInsufficientDriver) {
     return fmt::format(
-        "the driver serves CUDA {} and this build needs {}: rebuild with a toolkit "
-        "no newer than the driver",
+        "the driver serves CUDA {} and this build needs {}: load a CUDA module "
+        "no newer than the driver, and build again",
         cuda_version(driver_cuda()), cuda_version(CUDART_VERSION));
   }
   return fmt::format("CUDA does not start: {}; see whether nvidia-smi works",
                      cudaGetErrorString(error));
+}
+
+/// Empty if this build can use the device.
+std::string device_problem(const cudaDeviceProp& device) {
+  if (device.major < kOldestCapability)
+    return "and bf16 needs 8.0: leave it out of CUDA_VISIBLE_DEVICES";
+  const int capability = 10 * device.major + device.minor;
+  if (covers(PARORCH_CUDA_ARCHITECTURES, capability)) return "";
+  return fmt::format("and this build is for {}: build again with -DCMAKE_CUDA_ARCHITECTURES={}",
+                     PARORCH_CUDA_ARCHITECTURES, capability);
 }
 
 }  // namespace
@@ -82,12 +93,10 @@ Json describe_devices() {
     cudaDeviceProp device{};
     check(cudaGetDeviceProperties(&device, index), "reading a device's properties");
     const std::string capability = fmt::format("{}.{}", device.major, device.minor);
-    if (device.major < kOldestCapability) {
+    if (const std::string problem = device_problem(device); !problem.empty()) {
       all["devices"] = Json::array();
-      all["problem"] = fmt::format(
-          "the {} has compute capability {}, and bf16 needs 8.0: leave it out of "
-          "CUDA_VISIBLE_DEVICES",
-          device.name, capability);
+      all["problem"] =
+          fmt::format("the {} has compute capability {}, {}", device.name, capability, problem);
       break;
     }
     all["devices"].push_back({{"name", device.name},

@@ -14,6 +14,11 @@ void check(cudaError_t result, std::string_view doing) {
   const std::string message = fmt::format("CUDA error while {}: {} ({})", doing,
                                           cudaGetErrorString(result), cudaGetErrorName(result));
   if (result == cudaErrorMemoryAllocation) throw OutOfMemory(message);
+  if (result == cudaErrorNoKernelImageForDevice || result == cudaErrorUnsupportedPtxVersion) {
+    const cudaDeviceProp device = device_properties();
+    throw std::runtime_error(fmt::format("{}; build again with -DCMAKE_CUDA_ARCHITECTURES={}{}",
+                                         message, device.major, device.minor));
+  }
   throw std::runtime_error(message);
 }
 

@@ -1,0 +1,29 @@
+// A command's flags, for the parser, the help and the shells' completion alike.
+#pragma once
+
+#include "orchestrator/cli/command.hpp"
+
+namespace parorch {
+
+/// "--micro-batch" for micro_batch.
+std::string flag_of(std::string key_name);
+
+std::string first_name(const Option& option);
+
+/// The command's own, and --json.
+std::vector<Option> options_of(const Command& command);
+
+/// An option of the command's own takes the place of a key of its name.
+std::vector<Key> keys_of(const Command& command);
+
+/// Its help ends with its default.
+Option option_of(const Key& key);
+
+/// Options and keys, without the positional ones.
+std::vector<Option> flags_of(const Command& command);
+
+/// What may replace the last of `words`, which follow "parorch", one a line. ":files" stands for
+/// any path.
+std::string completions(const std::vector<Command>& commands, std::vector<std::string> words);
+
+}  // namespace parorch

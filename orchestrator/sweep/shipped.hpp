@@ -1,0 +1,17 @@
+// The sweeps that come with parorch, found beside the program wherever it is installed.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace parorch {
+
+/// "full", "quick", ...
+std::vector<std::string> shipped_sweep_names();
+
+/// A file of the user's wins. Else a bare name stands for NAME.json here, or for the shipped sweep;
+/// throws InputError if it is neither.
+std::filesystem::path locate_sweep(const std::filesystem::path& typed);
+
+}  // namespace parorch

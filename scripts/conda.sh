@@ -1,0 +1,98 @@
+# shellcheck shell=bash
+# The route without root: a compiler and the libraries from conda-forge, in .deps/conda. What is
+# built with them needs only glibc 2.28. The site's CUDA, NCCL and cuDNN are used where it has them,
+# since they know its driver and its network.
+
+readonly CONDA_FOLDER=$PWD/.deps/conda
+readonly SITE_FOLDER=$PWD/.deps/site
+# The last of CUDA 12, which runs on any driver from 525 on.
+readonly CONDA_CUDA_VERSION=12.9
+
+# site_file NAME SUBFOLDERS...: prints where the loaded modules or the system have it.
+site_file() {
+  local folder sub folders=()
+  for folder in "${NCCL_ROOT:-}" "${NCCL_HOME:-}" "${CUDNN_ROOT:-}" "${CUDNN_HOME:-}" \
+    "${EBROOTNCCL:-}" "${EBROOTCUDNN:-}" "$(dirname "$CUDACXX")/.."; do
+    [ -z "$folder" ] || folders+=("$folder")
+  done
+  IFS=: read -ra listed <<<"${CMAKE_PREFIX_PATH:-}:${CPATH:-}:${LD_LIBRARY_PATH:-}:/usr/local:/usr"
+  for folder in "${folders[@]}" "${listed[@]}"; do
+    for sub in . "${@:2}"; do
+      if [ -n "$folder" ] && [ -e "$folder/$sub/$1" ]; then
+        echo "$folder/$sub/$1"
+        return
+      fi
+    done
+  done
+  return 1
+}
+
+# use_site NAME: hands that library to CMake. Its headers are linked into a folder of their own,
+# since they may lie beside those of the system's newer glibc.
+use_site() {
+  local header library arch
+  arch=$(uname -m)-linux-gnu
+  header=$(site_file "$1.h" include "include/$arch") || return 1
+  library=$(site_file "lib$1.so" lib64 lib "lib/$arch") || return 1
+  mkdir -p "$SITE_FOLDER/$1"
+  ln -sf "$(dirname "$header")/$1"*.h "$SITE_FOLDER/$1"
+  conda_options+=("-D${1^^}_INCLUDE_DIR=$SITE_FOLDER/$1" "-D${1^^}_LIBRARY=$library")
+  echo "Using the site's $library" >&2
+}
+
+# A login node has no GPU, but it has Slurm.
+wants_cuda() {
+  case ${PARORCH_CUDA:-AUTO} in
+  ON) true ;;
+  OFF) false ;;
+  *) [ -n "$CUDACXX" ] || [ -e /proc/driver/nvidia ] || command -v sbatch >/dev/null ;;
+  esac
+}
+
+# Adds to `packages` what the site lacks.
+choose_cuda() {
+  CUDACXX=$(command -v "${CUDACXX:-nvcc}" || command -v "${CUDA_HOME:-/nowhere}/bin/nvcc" || true)
+  [[ $CUDACXX != "$CONDA_FOLDER"/* ]] || CUDACXX=
+  wants_cuda || return 0
+  if [ -n "$CUDACXX" ]; then
+    echo "Using the site's $CUDACXX" >&2
+    packages+=("cuda-version=$("$CUDACXX" --version | sed -n 's/.*release \([0-9]*\).*/\1/p')")
+    use_site nccl || packages+=(nccl)
+    use_site cudnn || packages+=(libcudnn-dev)
+  else
+    CUDACXX=$CONDA_FOLDER/bin/nvcc
+    packages+=("cuda-version=$CONDA_CUDA_VERSION" cuda-nvcc cuda-nvrtc-dev cuda-nvtx-dev
+      libcublas-dev libcudnn-dev nccl)
+  fi
+  export CUDACXX
+}
+
+# Installs, unless the same packages are there, and points the build at them.
+use_conda() {
+  local arch installer triple conda_arch=aarch64
+  arch=$(uname -m)
+  [ "$arch" != x86_64 ] || conda_arch=64
+  triple=$arch-conda-linux-gnu
+  # GCC 12 is the one that every nvcc from 12.0 on accepts.
+  local packages=("gxx_linux-$conda_arch=12" "sysroot_linux-$conda_arch=2.28" cmake ninja python pip
+    cli11 doctest fmt libboost-devel libhwloc nlohmann_json openblas spdlog yaml-cpp zlib)
+  conda_options=("-DCMAKE_IGNORE_PREFIX_PATH=/;/usr;/usr/local"
+    "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined")
+  choose_cuda
+  if [ "$(cat "$CONDA_FOLDER/packages" 2>/dev/null)" != "${packages[*]}" ]; then
+    installer=$(command -v micromamba || command -v mamba || command -v conda) || {
+      echo "Without root, the dependencies come from conda-forge, which needs micromamba, mamba or" >&2
+      echo "conda on PATH. Try \`module avail conda\`, or install micromamba, which is one file." >&2
+      exit 2
+    }
+    echo "Installing from conda-forge into .deps/conda: ${packages[*]}" >&2
+    # A build cannot change its compiler, and home folders on clusters are small.
+    rm -rf "$CONDA_FOLDER" build/CMakeCache.txt
+    CONDA_PKGS_DIRS=$PWD/.deps/conda-packages "$installer" create --yes --quiet \
+      --prefix "$CONDA_FOLDER" --override-channels --channel conda-forge "${packages[@]}" >&2
+    rm -rf .deps/conda-packages
+    echo "${packages[*]}" >"$CONDA_FOLDER/packages"
+  fi
+  export PATH=$CONDA_FOLDER/bin:$PATH CXX=$CONDA_FOLDER/bin/$triple-g++
+  export CUDAHOSTCXX=$CXX CMAKE_PREFIX_PATH=$CONDA_FOLDER${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+}

@@ -1,0 +1,131 @@
+// parorch as a stranger meets it: installed somewhere, asked for help, and completed by a shell.
+#include <doctest/doctest.h>
+
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "tests/support/harness.hpp"
+#include "worker/cuda/coverage.hpp"
+
+namespace parorch::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+Words lines_of(const std::string& text) {
+  std::istringstream stream(text);
+  Words lines;
+  for (std::string line; std::getline(stream, line);) lines.push_back(line);
+  return lines;
+}
+
+Finished shell(const std::string& script, const Words& arguments) {
+  return Child(Words{"/bin/bash", "-ec", script, "bash"} + arguments,
+               {{"CUDA_VISIBLE_DEVICES", ""}})
+      .wait();
+}
+
+TEST_CASE("the tarball runs the quick sweep from anywhere, on its own libraries") {
+  const TempDir dir;
+  const fs::path build = fs::path(built("parorch")).parent_path().parent_path();
+  const std::string tree = dir / "some where";
+  const Finished packed = shell(R"("$1" --config "$2/CPackConfig.cmake" -B "$3"; mkdir "$4"
+      tar -xzf "$3"/parorch-*.tar.gz --strip-components 1 -C "$4"; rm -r "$3")",
+                                {PARORCH_CPACK, build, dir / "package", tree});
+  REQUIRE_MESSAGE(packed.exit_code == 0, packed.out, packed.err);
+  for (const char* file : {"parorch/slurm", "parorch/hardware/A40.json", "parorch/schemas",
+                           "parorch/examples/train_pytorch.py", "doc/parorch/docs/slurm.md",
+                           "bash-completion/completions/parorch", "zsh/site-functions/_parorch"})
+    CHECK_MESSAGE(fs::exists(fs::path(tree) / "share" / file), file);
+  CHECK(fs::exists(tree + "/bin/parorch-worker-cuda") == fs::exists(built("parorch-worker-cuda")));
+
+  const Finished run =
+      shell(R"(cd "$1"; "$2/bin/parorch" sweep quick --strict --json)", {dir.path(), tree});
+  REQUIRE_MESSAGE(run.exit_code == 0, run.err);
+  CHECK(run.json().size() == 4);
+  CHECK(fs::exists(dir / "results/quick/results.json"));
+
+  const std::string libraries = shell(R"(ldd "$1"/bin/*)", {tree}).out;
+  CHECK(libraries.find(build.string()) == std::string::npos);
+  for (const std::string name : {"libopenblas", "libgloo", "libgfortran", "libspdlog"}) {
+    for (const std::string& line : lines_of(libraries)) {
+      if (line.starts_with("\t" + name)) CHECK_MESSAGE(says(line, tree), line);
+    }
+  }
+
+  fs::remove(tree + "/bin/parorch-worker-cpu");
+  const Finished version = Child({tree + "/bin/parorch", "--version"}).wait();
+  CHECK(version.exit_code == 0);
+  CHECK(says(version.out, "Gloo"));
+  const Finished refused =
+      shell(R"(cd "$1"; "$2/bin/parorch" run --model tiny)", {dir.path(), tree});
+  CHECK(refused.exit_code == 2);
+  CHECK(says(refused.err, "parorch-worker-cpu is not there"));
+}
+
+TEST_CASE("a bare name is the user's file, or else a shipped sweep") {
+  const TempDir dir;
+  const auto list = [&](const std::string& name) {
+    return shell(R"(cd "$1"; "$2" sweep "$3" --list --json)", {dir.path(), built("parorch"), name});
+  };
+  fs::create_directory(dir / "full");
+  CHECK(list("full").json().size() == 20);
+  CHECK(list("full.json").exit_code == 2);
+  CHECK(says(list("ful").err, "did you mean full?"));
+  write_text(dir / "full.json", R"({"defaults": {"model": "tiny"}})");
+  CHECK(list("full").json().size() == 1);
+}
+
+TEST_CASE("--version lists the back ends and their libraries") {
+  const std::string text = parorch_cli({"--version"}).out;
+  CHECK(text.starts_with("parorch 0."));
+  for (const char* word : {"  cuda ", "  cpu ", "openblas 0.", "Boost 1."})
+    CHECK_MESSAGE(says(text, word), text);
+  if (fs::exists(built("parorch-worker-cuda"))) CHECK(says(text, "nccl 2."));
+}
+
+TEST_CASE("every help has an example and fits 100 columns") {
+  const Words names = lines_of(parorch_cli({"--complete", ""}).out);
+  CHECK(names.size() > 12);
+  for (const std::string& name : names) {
+    if (name == "--version") continue;
+    const Finished help = parorch_cli(name == "--help" ? Words{name} : Words{name, "--help"});
+    CHECK(help.exit_code == 0);
+    CHECK_MESSAGE(says(help.out, "Example:\n  parorch "), name);
+    for (const std::string& line : lines_of(help.out)) CHECK_MESSAGE(line.size() <= 100, line);
+  }
+}
+
+TEST_CASE("bash completes commands, flags, values and files") {
+  const auto complete = [](const Words& words) {
+    return lines_of(shell(R"(. scripts/completions/parorch.bash; set +e
+        COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _parorch "$1" "${!#}"
+        printf '%s\n' "${COMPREPLY[@]}")",
+                          Words{built("parorch")} + words)
+                        .out);
+  };
+  CHECK(complete({"sw"}) == Words{"sweep"});
+  CHECK(complete({"run", "--micro"}) == Words{"--micro-batch"});
+  CHECK(complete({"run", "--recompute", ""}) == Words{"none", "full"});
+  CHECK(complete({"run", "--strategy", "=", "m"}) == Words{"megatron"});
+  CHECK(complete({"run", "--strategy=m"}) == Words{"--strategy=megatron"});
+  CHECK(complete({"plan", "--hardware", "H"}) == Words{"H100", "H200"});
+  CHECK(complete({"run", "--model", "1."}) == Words{"1.3B"});
+  CHECK(complete({"sweep", "q"}) == Words{"quick"});
+  CHECK(complete({"sweep", "sweeps/q"}) == Words{"sweeps/quick.json"});
+  CHECK(complete({"exec", "--", "READ"}) == Words{"README.md"});
+}
+
+TEST_CASE("a build covers the GPUs that its code runs on") {
+  for (const int capability : {80, 86, 89, 90, 100, 120})
+    CHECK(cuda::covers("80-real 90", capability));
+  CHECK_FALSE(cuda::covers("80-real", 90));
+  CHECK_FALSE(cuda::covers("86-real 90-real", 80));
+  CHECK_FALSE(cuda::covers("90a", 100));
+  CHECK(cuda::covers("80-virtual", 90));
+  CHECK(cuda::covers("100f", 103));
+  CHECK(cuda::covers("native", 86));
+}
+
+}  // namespace
+}  // namespace parorch::test
