@@ -44,3 +44,4 @@ add_test(NAME soak COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/soak/soak.py
   --parorch $<TARGET_FILE:parorch> --configs 20 --kills 5 --seed 1)
 parorch_tests(install)
 target_compile_definitions(test-install PRIVATE PARORCH_CPACK="${CMAKE_CPACK_COMMAND}")
+add_test(NAME docs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/docs/docs_test.py $<TARGET_FILE:parorch>)

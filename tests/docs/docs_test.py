@@ -1,0 +1,137 @@
+#!/usr/bin/env python3
+"""Runs each parorch command of the README, the manual and the helps, with no GPU and no Slurm.
+
+A command either succeeds, or is refused for lack of one of those. Links must lead somewhere.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DATA = ROOT / "tests/data"
+PARORCH = Path(sys.argv.pop(1)).resolve()
+
+LACKS = re.compile("no GPU is visible|none is visible|not on PATH|Slurm allocation")
+# What would take two cores minutes is made smaller; its flags stay.
+SMALLER = [
+    (r"1KB:1GB", "1KB:4KB"),
+    (r"^(parorch (?:accept )?comm .*)", r"\1 --iterations 2"),
+    (r"--like 1\.3B", "--like tiny"),
+    (r"verify --model 125M", "verify --model tiny"),
+    (r"verify --ranks \d+$", "verify --ranks 2"),
+    (r"^(parorch probe .*)", r"\1 --seconds 0"),
+    (r"^(parorch finetune .*)", r"\1 --seq 16"),
+    (r"^(parorch exec --ranks \d+)", r"\1 --timeout 60"),
+]
+# The files that the pages speak of.
+FILES = {
+    DATA / "results/schema1": "results/full results/full-pytorch results/nodes results/old"
+    " results/new a b",
+    DATA / "results/schema1/results.json": "baseline.json",
+    DATA / "results/parallelism-benchmark.json": "old/h100.json",
+    DATA / "reference/llama-tiny": "DIR smol SmolLM2-135M",
+    DATA / "reference/gpt2-tiny": "gpt2",
+    DATA / "profiles/base.txt": "server1.txt",
+    DATA / "profiles/fp32.txt": "server2.txt",
+    DATA / "profiles/base.json.gz": "fast/traces/rank0.json.gz",
+    DATA / "profiles/fp32.json.gz": "slow/traces/rank0.json.gz",
+    ROOT / "hardware/A40.json": "my-node.json",
+    ROOT / "sweeps": "sweeps",
+    ROOT / "examples": "examples",
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands_in(text):
+    lines = (re.sub(r"\s+#.*", "", line).strip() for line in text.replace("\\\n", "").splitlines())
+    return [line for line in lines if re.match(r"(\w+='[^']*' )?parorch ", line)]
+
+
+def furnish(folder):
+    for source, names in FILES.items():
+        for name in names.split():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / name)
+    ids = (DATA / "reference/gpt2-tiny/tokens.bin").read_bytes()[:1600]
+    ids = bytes(0 if i % 2 else byte % 64 for i, byte in enumerate(ids))
+    header = f"{{'descr': '<u2', 'fortran_order': False, 'shape': ({len(ids) // 2},)}}".ljust(117)
+    for name in ("train.npy", "text.npy", "manual.npy"):
+        (folder / name).write_bytes(b"\x93NUMPY\1\0\x76\0" + header.encode() + b"\n" + ids)
+    (folder / "config.yaml").write_text(blocks(ROOT / "docs/collectives.md", "yaml")[0])
+    # The user's own programs are not under test.
+    (folder / "bin").mkdir()
+    for name in ("python", "python3", "true"):
+        (folder / "bin" / name).symlink_to(shutil.which("true"))
+    (folder / "bin/parorch").symlink_to(PARORCH)
+
+
+class DocsTest(unittest.TestCase):
+    def run_in_order(self, commands):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            furnish(folder)
+            env = {k: v for k, v in os.environ.items() if not k.startswith("SLURM")}
+            env |= {"PATH": str(folder / "bin"), "CUDA_VISIBLE_DEVICES": ""}
+            for command in commands:
+                for pattern, smaller in SMALLER:
+                    command = re.sub(pattern, smaller, command)
+                done = subprocess.run(
+                    ["/bin/bash", "-c", command],
+                    cwd=folder,
+                    env=env,
+                    capture_output=True,
+                    text=True,
+                    timeout=300,
+                )
+                refused = done.returncode == 2 and LACKS.search(done.stderr)
+                print("needs more:" if refused else "ran:       ", command, flush=True)
+                with self.subTest(command):
+                    self.assertTrue(done.returncode == 0 or refused, done.stderr[-1000:])
+                    # Rows of tables have columns apart; prose and commands may wrap by themselves.
+                    rows = [line for line in done.stdout.splitlines() if line.count("  ") >= 4]
+                    if not done.stdout.startswith(("{", "[")):
+                        self.assertEqual([row for row in rows if len(row) > 100], [])
+                    self.assertNotIn("\x1b", done.stdout + done.stderr)
+
+    def test_pages(self):
+        seen = set()
+        for page in PAGES:
+            commands = commands_in("".join(blocks(page, "sh")))
+            self.run_in_order([command for command in commands if command not in seen])
+            seen.update(commands)
+        self.assertGreater(len(seen), 50)
+
+    def test_helps(self):
+        def output(*words):
+            return subprocess.check_output([PARORCH, *words], text=True)
+
+        for name in output("--complete", "").split():
+            if not name.startswith("-"):
+                example = output(name, "--help").split("Example:")[1].split("Options:")[0]
+                self.assertTrue(commands_in(example), name)
+                self.run_in_order(commands_in(example))
+
+    def test_links(self):
+        for page in PAGES:
+            for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+                target = page.parent / path if path else page
+                with self.subTest(f"{page.name}: {path}#{anchor}"):
+                    self.assertTrue(target.exists())
+                    if anchor:
+                        titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                        names = [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles]
+                        self.assertIn(anchor, names)
+
+
+if __name__ == "__main__":
+    unittest.main()
