@@ -1,4 +1,5 @@
 include(BoostProcess)
+include(Embed)
 
 parorch_library(process process parorch_base parorch_boost)
 parorch_library(classify classify parorch_protocol)
@@ -14,7 +15,6 @@ target_link_libraries(parorch-keeper PRIVATE parorch_keeper)
 # Whatever runs groups starts the keeper from its own folder.
 add_dependencies(parorch_group parorch-keeper)
 
-find_package(CLI11 2.1 REQUIRED)
 parorch_library(host host parorch_config parorch_process)
 target_compile_definitions(parorch_host PUBLIC PARORCH_VERSION="${PROJECT_VERSION}")
 parorch_library(record record parorch_config parorch_group)
@@ -31,14 +31,13 @@ parorch_library(comm comm parorch_collective parorch_run
   $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 parorch_library(accept accept parorch_comm)
 parorch_library(report report parorch_comm)
-include(Embed)
 parorch_embed_text(parorch_report report/page/page.css report/page/page.js)
-parorch_library(cli cli
-  parorch_comm parorch_planning parorch_slurm parorch_sweep parorch_verify CLI11::CLI11)
-target_link_libraries(parorch_cli PUBLIC parorch_accept parorch_finetuning parorch_report)
 find_package(ZLIB REQUIRED)
 parorch_library(compare compare parorch_report ZLIB::ZLIB)
-target_link_libraries(parorch_cli PUBLIC parorch_compare)
+
+find_package(CLI11 2.1 REQUIRED)
+parorch_library(cli cli parorch_accept parorch_compare parorch_finetuning parorch_planning
+  parorch_slurm parorch_sweep parorch_verify CLI11::CLI11)
 add_executable(parorch cli/main.cpp)
 target_link_libraries(parorch PRIVATE parorch_cli)
 set(built_with "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")

@@ -128,7 +128,9 @@ Command sweep_command() {
   return {"sweep",
           "Run every config of a sweep file; the same command resumes",
           "parorch sweep sweeps/full.json --model 1.3B --steps 50",
-          {{"FILE", "", "The sweep file. A config key given as a flag replaces its values"},
+          {{"FILE", "",
+            "The sweep file, or the name of a shipped one: full, quick. A config key given as a "
+            "flag replaces its values"},
            {"--list", "", "Print the configs and run none"},
            dry_run_option(),
            hardware_option(),

@@ -12,6 +12,7 @@
 #include "common/config/values.hpp"
 #include "orchestrator/record/fields.hpp"
 #include "orchestrator/run/placeholders.hpp"
+#include "orchestrator/sweep/shipped.hpp"
 
 namespace parorch {
 namespace {
@@ -155,7 +156,8 @@ void require_known_parts(const Json& file) {
 
 }  // namespace
 
-SweepFile read_sweep_file(const std::filesystem::path& path) {
+SweepFile read_sweep_file(const std::filesystem::path& typed) {
+  const std::filesystem::path path = locate_sweep(typed);
   Json file = read_settings_file(path);
   SweepFile sweep{.path = path, .name = path.stem()};
   try {

@@ -19,7 +19,7 @@ struct SweepFile {
   std::vector<Json> include;  ///< Over the defaults.
 };
 
-/// Throws InputError with the place in the file.
-SweepFile read_sweep_file(const std::filesystem::path& path);
+/// Of a path or a shipped sweep's name. Throws InputError with the place in the file.
+SweepFile read_sweep_file(const std::filesystem::path& typed);
 
 }  // namespace parorch
