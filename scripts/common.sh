@@ -61,7 +61,7 @@ need_build_tools() {
   command -v make >/dev/null || need_program ninja ninja-build
   need_header boost/process/v2/process.hpp libboost1.81-dev
   need_header CLI/CLI.hpp libcli11-dev
-  need_header fmt/core.h libfmt-dev
+  need_header fmt/format.h libfmt-dev
   need_header gloo/context.h libgloo-dev
   need_header hwloc.h libhwloc-dev
   need_header nlohmann/json.hpp nlohmann-json3-dev

@@ -75,7 +75,7 @@ use_conda() {
   triple=$arch-conda-linux-gnu
   # GCC 12 is the one that every nvcc from 12.0 on accepts.
   local packages=("gxx_linux-$conda_arch=12" "sysroot_linux-$conda_arch=2.28" cmake ninja python pip
-    cli11 doctest fmt libboost-devel libhwloc nlohmann_json openblas spdlog yaml-cpp zlib)
+    cli11 doctest fmt libboost-devel libhwloc nlohmann_json openblas "spdlog>=1.15" yaml-cpp zlib)
   conda_options=("-DCMAKE_IGNORE_PREFIX_PATH=/;/usr;/usr/local"
     "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined")
   choose_cuda

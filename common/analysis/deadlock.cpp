@@ -1,6 +1,6 @@
 #include "common/analysis/deadlock.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>

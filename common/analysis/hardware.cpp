@@ -1,6 +1,6 @@
 #include "common/analysis/hardware.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <filesystem>

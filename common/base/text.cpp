@@ -1,6 +1,6 @@
 #include "common/base/text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace parorch {
 

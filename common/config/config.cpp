@@ -1,7 +1,7 @@
 // What follows from the table of keys: look-up, checking, and JSON in both directions.
 #include "common/config/config.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

@@ -1,6 +1,6 @@
 #include "common/config/deepspeed.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "common/config/hugging_face.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

@@ -1,5 +1,5 @@
 // The rules that the step builder relies on, each with the nearest choice that keeps it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>

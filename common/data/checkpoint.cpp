@@ -1,6 +1,6 @@
 #include "common/data/checkpoint.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <bit>
 #include <filesystem>

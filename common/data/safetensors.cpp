@@ -1,6 +1,6 @@
 #include "common/data/safetensors.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

@@ -1,6 +1,6 @@
 #include "common/finetune/samples.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <filesystem>

@@ -1,6 +1,6 @@
 #include "common/finetune/snapshot.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <set>

@@ -1,6 +1,6 @@
 #include "common/program/program.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace parorch {
 namespace {

@@ -1,6 +1,6 @@
 #include "orchestrator/accept/check.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <fstream>

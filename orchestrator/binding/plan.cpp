@@ -1,6 +1,6 @@
 #include "orchestrator/binding/plan.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

@@ -1,6 +1,6 @@
 #include "orchestrator/classify/account.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,5 +1,5 @@
 // parorch accept: a check of this node, as a record that `report` sets beside its peers'.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // parorch comm: the collective benchmark.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // parorch compare: why B is slower or faster than A.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/base/error.hpp"
 #include "common/config/values.hpp"

@@ -1,5 +1,5 @@
 // parorch submit --each-node: one job for each node, which runs `parorch accept` there.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

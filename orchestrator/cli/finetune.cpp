@@ -1,5 +1,5 @@
 // parorch finetune: real weights on real tokens, to a saved model.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/base/error.hpp"
 #include "orchestrator/cli/running.hpp"

@@ -1,6 +1,6 @@
 #include "orchestrator/cli/help.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/base/spelling.hpp"
 #include "common/config/values.hpp"

@@ -1,5 +1,5 @@
 // parorch merge: result files and folders into one array.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "orchestrator/cli/running.hpp"

@@ -1,5 +1,5 @@
 // Turns Commands and the table of keys into CLI11's parser.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>

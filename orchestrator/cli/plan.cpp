@@ -1,5 +1,5 @@
 // parorch plan: every layout's memory and time, with nothing started.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>

@@ -1,7 +1,7 @@
 // parorch probe: this machine as a hardware profile.
 #include "orchestrator/plan/probe.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"

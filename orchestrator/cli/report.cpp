@@ -1,7 +1,7 @@
 // parorch report: what the records say, in the terminal and in files.
 #include "orchestrator/report/report.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

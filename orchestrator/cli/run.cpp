@@ -1,5 +1,5 @@
 // parorch run and parorch exec: one config, one record.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/base/error.hpp"
 #include "orchestrator/cli/running.hpp"

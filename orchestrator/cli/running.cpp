@@ -1,6 +1,6 @@
 #include "orchestrator/cli/running.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

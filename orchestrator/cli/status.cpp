@@ -1,5 +1,5 @@
 // parorch status: how far a sweep has come.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/base/spelling.hpp"
 #include "orchestrator/cli/command.hpp"

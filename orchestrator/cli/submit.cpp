@@ -1,5 +1,5 @@
 // parorch submit: a sweep as Slurm arrays.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // parorch sweep: every config of a sweep file.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

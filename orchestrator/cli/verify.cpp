@@ -1,5 +1,5 @@
 // parorch verify: shows that layouts train the same model as one rank does.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "orchestrator/cli/command.hpp"
 #include "orchestrator/record/files.hpp"

@@ -1,6 +1,6 @@
 #include "orchestrator/comm/dlcomm.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>

@@ -2,7 +2,7 @@
 // in a figure that chance does not move.
 #include "orchestrator/comm/health.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

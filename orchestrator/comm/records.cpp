@@ -1,6 +1,6 @@
 #include "orchestrator/comm/records.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <fstream>

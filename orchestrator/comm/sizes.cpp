@@ -1,6 +1,6 @@
 #include "orchestrator/comm/sizes.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cmath>

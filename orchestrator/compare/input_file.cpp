@@ -1,6 +1,6 @@
 #include "orchestrator/compare/input_file.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 #include <zlib.h>
 

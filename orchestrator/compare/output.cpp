@@ -1,5 +1,5 @@
 // Findings as text and as JSON.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 #include "orchestrator/compare/phrases.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -1,5 +1,5 @@
 // From a comparison to plain words, and a command that would confirm them.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

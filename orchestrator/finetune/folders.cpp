@@ -1,6 +1,6 @@
 #include "orchestrator/finetune/folders.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/file.h>
 
 #include "common/base/error.hpp"

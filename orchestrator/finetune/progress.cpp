@@ -1,6 +1,6 @@
 #include "orchestrator/finetune/progress.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "orchestrator/group/group.hpp"
 #include "orchestrator/record/fields.hpp"

@@ -1,6 +1,6 @@
 #include "orchestrator/group/allocation.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

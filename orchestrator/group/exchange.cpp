@@ -1,6 +1,6 @@
 #include "orchestrator/group/exchange.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <chrono>
 #include <climits>

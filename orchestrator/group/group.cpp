@@ -1,7 +1,7 @@
 #include "orchestrator/group/group.hpp"
 #include "orchestrator/classify/account.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/wait.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "orchestrator/group/placement.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/base/error.hpp"
 #include "orchestrator/binding/topology.hpp"

@@ -1,6 +1,6 @@
 #include "orchestrator/group/rank_log.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <fstream>

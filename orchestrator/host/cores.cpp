@@ -1,6 +1,6 @@
 #include "orchestrator/host/cores.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 #include <sys/utsname.h>
 #include <unistd.h>

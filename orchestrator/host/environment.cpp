@@ -1,7 +1,7 @@
 #include "orchestrator/host/environment.hpp"
 
 #include <elf.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/utsname.h>
 
 #include <cstdlib>

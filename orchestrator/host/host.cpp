@@ -1,6 +1,6 @@
 #include "orchestrator/host/host.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "common/base/error.hpp"

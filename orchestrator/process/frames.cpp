@@ -1,6 +1,6 @@
 #include "orchestrator/process/frames.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 

@@ -1,6 +1,6 @@
 #include "orchestrator/process/process_table.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <filesystem>

@@ -1,6 +1,6 @@
 #include "orchestrator/record/merge.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/file.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "orchestrator/record/speed.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "orchestrator/record/store.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

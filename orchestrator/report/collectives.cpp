@@ -1,6 +1,6 @@
 #include "orchestrator/report/collectives.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

@@ -1,6 +1,6 @@
 // The page is complete as written here; page.js only hides, reorders and opens its parts. Whatever
 // comes from a record goes through `escaped`.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

@@ -1,6 +1,6 @@
 #include "orchestrator/run/console.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <sys/ioctl.h>

@@ -1,6 +1,6 @@
 #include "orchestrator/run/forecast.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"

@@ -1,6 +1,6 @@
 #include "orchestrator/run/placeholders.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <functional>
 

@@ -1,6 +1,6 @@
 #include "orchestrator/run/resources.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

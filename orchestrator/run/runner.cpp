@@ -1,6 +1,6 @@
 #include "orchestrator/run/runner.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <csignal>

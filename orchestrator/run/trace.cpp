@@ -1,6 +1,6 @@
 #include "orchestrator/run/trace.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "orchestrator/run/trial.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 
 #include "common/base/spelling.hpp"

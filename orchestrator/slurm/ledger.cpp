@@ -1,6 +1,6 @@
 #include "orchestrator/slurm/ledger.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <fstream>

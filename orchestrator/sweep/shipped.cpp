@@ -1,6 +1,6 @@
 #include "orchestrator/sweep/shipped.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

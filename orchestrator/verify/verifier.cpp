@@ -1,6 +1,6 @@
 #include "orchestrator/verify/verifier.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/analysis/deadlock.hpp"
 #include "common/protocol/digest.hpp"

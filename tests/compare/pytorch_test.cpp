@@ -1,5 +1,5 @@
 // PyTorch's tables and traces.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <random>
 

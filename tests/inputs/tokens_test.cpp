@@ -1,7 +1,7 @@
 #include "common/data/tokens.hpp"
 
 #include <doctest/doctest.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "tests/program/layouts.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace parorch::test {
 namespace {

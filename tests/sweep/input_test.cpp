@@ -1,6 +1,6 @@
 // Files as people write them, the limits on them, and the schemas.
 #include <doctest/doctest.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "common/base/spelling.hpp"
 #include "orchestrator/record/schema.hpp"

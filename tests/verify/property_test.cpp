@@ -1,6 +1,6 @@
 // Any legal layout of any model trains what one rank does. PARORCH_TEST_CASES tries more of them.
 #include <doctest/doctest.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 

@@ -1,6 +1,6 @@
 #include "worker/cpu/communicator.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gloo/allreduce.h>
 #include <gloo/config.h>
 #include <gloo/types.h>

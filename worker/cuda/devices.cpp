@@ -1,6 +1,6 @@
 #include "worker/cuda/devices.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <filesystem>
 #include <fstream>

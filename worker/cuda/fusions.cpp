@@ -1,6 +1,6 @@
 #include "worker/cuda/fusions.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 

@@ -1,6 +1,6 @@
 #include "worker/cuda/interconnect.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 #include <nlohmann/json.hpp>

@@ -1,7 +1,7 @@
 // cuBLASLt is column-major, so it computes outᵀ = bᵀ · aᵀ: our b is its first operand.
 #include "worker/cuda/lt_product.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "worker/backend/backend.hpp"
 #include "worker/cuda/matmul.hpp"

@@ -1,6 +1,6 @@
 #include "worker/cuda/matmul.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>

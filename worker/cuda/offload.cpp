@@ -1,6 +1,6 @@
 #include "worker/cuda/offload.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 

@@ -1,6 +1,6 @@
 #include "worker/rank/finetune.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <chrono>
 #include <numeric>

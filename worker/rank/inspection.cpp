@@ -1,6 +1,6 @@
 #include "worker/rank/inspection.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

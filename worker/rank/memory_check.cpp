@@ -1,6 +1,6 @@
 #include "worker/rank/memory_check.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>

@@ -1,6 +1,6 @@
 #include "worker/rank/peers.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace parorch {
 namespace {

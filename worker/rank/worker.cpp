@@ -1,6 +1,6 @@
 #include "worker/rank/worker.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <csignal>

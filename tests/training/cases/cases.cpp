@@ -1,7 +1,7 @@
 #include "tests/training/cases/cases.hpp"
 
 #include <doctest/doctest.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <cmath>

@@ -1,6 +1,6 @@
 // The only file that includes cuDNN's frontend, which is slow to compile.
 #include <cudnn_frontend.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <future>

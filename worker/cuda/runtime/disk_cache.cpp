@@ -1,6 +1,6 @@
 #include "worker/cuda/runtime/disk_cache.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 #include <fstream>
