@@ -3,9 +3,8 @@ parorch_library(base base fmt::fmt nlohmann_json::nlohmann_json)
 parorch_library(protocol protocol parorch_base)
 
 parorch_library(program program parorch_base)
-parorch_library(train train parorch_program)
+parorch_library(train train parorch_config parorch_program)
 parorch_library(analysis analysis parorch_program)
-include(Hardware)
 parorch_embed_hardware(parorch_analysis)
 
 parorch_library(collective collective parorch_base)

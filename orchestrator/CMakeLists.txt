@@ -1,5 +1,4 @@
 include(BoostProcess)
-include(Embed)
 
 parorch_library(process process parorch_base parorch_boost)
 parorch_library(classify classify parorch_protocol)
@@ -17,7 +16,7 @@ add_dependencies(parorch_group parorch-keeper)
 
 parorch_library(host host parorch_config parorch_process)
 target_compile_definitions(parorch_host PUBLIC PARORCH_VERSION="${PROJECT_VERSION}")
-parorch_library(record record parorch_config parorch_group)
+parorch_library(record record parorch_group parorch_train)
 parorch_library(run run
   parorch_data parorch_host parorch_plan parorch_record spdlog::spdlog)
 parorch_library(sweep sweep parorch_run)

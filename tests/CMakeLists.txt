@@ -1,5 +1,8 @@
 find_package(doctest REQUIRED)
 
+# Optimising the tests themselves would take minutes longer than it saves.
+add_compile_options(-O0)
+
 parorch_library(test_support support doctest::doctest parorch_base)
 
 parorch_tests(program parorch_train parorch_analysis)
@@ -13,6 +16,7 @@ parorch_tests(slurm)
 
 if(parorch_has_cuda)
   parorch_tests(cuda parorch_cuda parorch_cpu_kernels parorch_train)
+  target_compile_options(test-cuda PRIVATE -O2)  # It fills and compares large tensors.
 endif()
 parorch_tests(cpu parorch_cpu)
 parorch_tests(inputs parorch_data)

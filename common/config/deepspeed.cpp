@@ -47,7 +47,8 @@ class Importer {
     // The rest depends on the back end and on the data-parallel degree.
     const Config config = resolve_defaults(merged(), site).config;
     read_precision(config);
-    read_batch(std::max(1, config.dp()));
+    const int replicas = std::max(1, config.dp());
+    read_batch(replicas, config.global_batch / replicas);
     for (const auto& item : left_.items()) unused_.push_back(item.key());
     return {merged(), unused_};
   }
@@ -123,14 +124,17 @@ class Importer {
   void read_offload() {
     const std::string device_name = std::string(kOffload) + "device";
     const Json device = take(device_name);
-    if (!device.is_null()) {
-      checked(device_name, [&] { return read_choice(device, {"none", "cpu", "nvme"}); });
-      if (device == "nvme") skip(device_name, "host memory takes the place of nvme");
-    }
+    enum Device : std::uint8_t { none, cpu, nvme };
+    const auto chosen = static_cast<Device>(checked(device_name, [&] {
+      return device.is_null() ? 0 : read_choice(device, {"none", "cpu", "nvme"});
+    }));
+    if (chosen == nvme) skip(device_name, "host memory takes the place of nvme");
     const bool older = flag("zero_optimization.cpu_offload").value_or(false);
-    if (!older && (device.is_null() || device == "none")) return;
-    const bool zenflow = std::ranges::any_of(
-        left_.items(), [](const auto& item) { return item.key().starts_with(kZenFlow); });
+    if (!older && chosen == none) return;
+    if (left_.value(kZenFlow, Json()) == false) take(kZenFlow);
+    const bool zenflow = std::ranges::any_of(left_.items(), [](const auto& item) {
+      return item.key() == kZenFlow || item.key().starts_with(std::string(kZenFlow) + ".");
+    });
     set("offload", zenflow ? "zenflow" : "optimizer", zenflow ? kZenFlow : device_name);
     const Json offload = merged()["offload"];
     if (offload != "none") copy("pin_memory", std::string(kOffload) + "pin_memory");
@@ -167,12 +171,17 @@ class Importer {
   }
 
   /// As in DeepSpeed: total = micro × accumulation × replicas, and accumulation is 1 if it is free.
-  void read_batch(int replicas) {
+  void read_batch(int replicas, int replica_batch) {
     const auto total = count(kTotal, 1);
     const auto micro = count(kMicro, 1);
     const auto accumulation = count(kAccumulation, 1);
-    if (micro) set("micro_batch", *micro, kMicro);
-    if (given_.contains("batch") || given_.contains("global_batch")) {
+    const bool batch_given = given_.contains("batch") || given_.contains("global_batch");
+    if (micro && batch_given && replica_batch % *micro != 0) {
+      skip(kMicro, "it does not divide the batch that a flag sets");
+    } else if (micro) {
+      set("micro_batch", *micro, kMicro);
+    }
+    if (batch_given) {
       if (total) skip(kTotal, "a flag sets the batch");
       if (accumulation) skip(kAccumulation, "a flag sets the batch");
       return;
@@ -181,7 +190,7 @@ class Importer {
     if (total) {
       set("global_batch", *total, kTotal);
       if (!micro) keys_["micro_batch"] = std::max<std::int64_t>(1, *total / passes);
-      if (accumulation && *total != keys_["micro_batch"].get<double>() * passes)
+      if (accumulation && *total != merged()["micro_batch"].get<double>() * passes)
         skip(kAccumulation, fmt::format("it does not give {} on {} replicas", kTotal, replicas));
     } else if (const Json each = micro ? Json(*micro) : given_.value("micro_batch", Json());
                !each.is_null()) {

@@ -2,6 +2,7 @@
 // and part in the record's id follow from that declaration.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <string>
 #include <vector>
@@ -52,6 +53,10 @@ struct Key {
   InId in_id = InId::off_default;
   std::string alias;  ///< parallelism-benchmark's name.
 };
+
+/// They do nothing unless `offload` is zenflow.
+inline constexpr std::array kZenFlowKeys = {"topk_ratio", "update_interval", "select_interval",
+                                            "full_warm_up_rounds", "overlap_step"};
 
 /// In the order of resolution.
 const std::vector<Key>& config_keys();

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "common/base/error.hpp"
@@ -22,6 +23,8 @@ bool counts_in_id(const Key& key, const Config& config, const Basis& basis) {
   if (key.in_id != InId::off_default) return key.in_id == InId::always;
   // global_batch sets batch.
   if (key.name != "batch" && !basis.given.contains(key.name)) return false;
+  if (config.offload != Offload::zenflow && std::ranges::count(kZenFlowKeys, key.name) > 0)
+    return false;
   Config usual = key.set_default == nullptr ? Config() : config;
   if (key.set_default != nullptr) key.set_default(usual, basis);
   return key.codec.write(usual) != key.codec.write(config);

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "common/config/resolve.hpp"
 #include "common/config/values.hpp"
 #include "common/plan/predict.hpp"
@@ -66,17 +67,6 @@ double optimizer_bytes(const Config& config) {
   return config.dtype == DType::bf16 ? 10 : 8;
 }
 
-std::string shell_word(const std::string& word) {
-  const auto plain = [](char c) {
-    return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
-           std::string_view("_-+./=,:@").find(c) != std::string_view::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, plain)) return word;
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return quoted + "'";
-}
-
 }  // namespace
 
 std::vector<Config> legal_layouts(const Config& base, const ModelSpec& model, const Json& fixed) {
@@ -132,8 +122,7 @@ Json layout_keys(const Config& config) {
 std::string flags_of(const Json& keys) {
   std::vector<std::string> words;
   for (const auto& item : keys.items()) {
-    std::string flag = "--" + item.key();
-    std::ranges::replace(flag, '_', '-');
+    const std::string flag = flag_of(item.key());
     const Json& value = item.value();
     if (value.is_boolean()) {
       words.push_back(value == true ? flag : flag + "=false");

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "orchestrator/host/environment.hpp"
+#include "common/base/words.hpp"
 
 namespace parorch {
 namespace {

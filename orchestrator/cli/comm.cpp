@@ -4,13 +4,13 @@
 #include <algorithm>
 
 #include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/comm/dlcomm.hpp"
 #include "orchestrator/comm/health.hpp"
 #include "orchestrator/comm/like.hpp"
 #include "orchestrator/comm/text.hpp"
-#include "orchestrator/host/environment.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/record.hpp"
 

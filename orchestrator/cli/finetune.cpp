@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "common/base/error.hpp"
+#include "common/base/json_file.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/finetune/folders.hpp"
 #include "orchestrator/finetune/progress.hpp"
@@ -33,6 +34,15 @@ void show(const Arguments& arguments, const FinetuneJob& job, const Store& store
 
 int show_done(Session& session, const Arguments& arguments, const FinetuneJob& job,
               const Store& store) {
+  if (arguments.has("--save-dtype")) {
+    const Json saved = read_json_file(std::filesystem::path(job.recipe.save) / "config.json");
+    const std::string type = saved.value("dtype", saved.value("torch_dtype", ""));
+    if ((type == "float32") != (job.recipe.save_dtype == DType::fp32)) {
+      throw InputError(fmt::format(
+          "this fine-tune is already done and saved as {}, in {}; --fresh runs it again", type,
+          job.recipe.save));
+    }
+  }
   std::error_code absent;
   Json latest;
   if (std::filesystem::exists(store.results_file(), absent)) {
@@ -78,10 +88,10 @@ int finetune(Session& session, const Arguments& arguments) {
   if (job.task.run.model.weight_files.empty())
     session.console.warning("the model has no weights, so training starts from random ones");
   session.console.line(job.summary);
-  session.console.line(resumes
-                           ? fmt::format("resuming from step {}", earlier->step)
-                           : fmt::format("if it stops, the same command with --out {} resumes it",
-                                         request.out.string()));
+  session.console.line(
+      resumes ? fmt::format("resuming from step {}", earlier->step)
+              : fmt::format("if it stops, the same command with --out {}{} resumes it",
+                            request.out.string(), fresh ? " and without --fresh" : ""));
 
   job.task.follower = follow_finetune(session.console, job);
   const RunResult result = run_tasks(session, {job.task}, store, policy);
@@ -104,7 +114,7 @@ Command finetune_command() {
         "For checkpoints and records; the same one resumes [a new one in results/]"},
        {"--save", "DIR", "The model's new folder [model, in --out]"},
        {"--save-dtype", "fp32|bf16", "The type of the saved weights [dtype]"},
-       {"--fresh", "", "Drop the checkpoints in --out and start again"},
+       {"--fresh", "", "Start again; an earlier checkpoint or model is renamed to *.oldN"},
        {"--epochs", "X", "Passes over the tokens [1]"},
        {"--steps", "N", "Steps in all, in place of --epochs"},
        {"--warmup", "N|X%", "Steps in which the learning rate rises to --lr [3%]"},

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "common/analysis/hardware.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
-#include "orchestrator/host/environment.hpp"
 #include "orchestrator/sweep/shipped.hpp"
 
 namespace parorch {
@@ -37,7 +37,7 @@ Words candidates(const std::vector<Command>& commands, const Words& before, bool
   }
   const auto command = std::ranges::find(commands, before.front(), &Command::name);
   if (command == commands.end() || std::ranges::count(before, "--") > 0) return {kFiles};
-  for (const Option& option : flags_of(*command)) {
+  for (const Option& option : named_options_of(*command)) {
     if (first_name(option) == before.back() && !option.placeholder.empty())
       return values_of(option);
     all.push_back(first_name(option));
@@ -48,11 +48,6 @@ Words candidates(const std::vector<Command>& commands, const Words& before, bool
 }
 
 }  // namespace
-
-std::string flag_of(std::string key_name) {
-  std::ranges::replace(key_name, '_', '-');
-  return "--" + key_name;
-}
 
 std::string first_name(const Option& option) {
   return option.name.substr(0, option.name.find(','));
@@ -81,7 +76,7 @@ Option option_of(const Key& key) {
   return {flag_of(key.name), key.codec.placeholder, fmt::format("{} [{}]", key.help, usual_text)};
 }
 
-std::vector<Option> flags_of(const Command& command) {
+std::vector<Option> named_options_of(const Command& command) {
   std::vector<Option> flags = options_of(command);
   std::erase_if(flags, [](const Option& option) { return !option.name.starts_with('-'); });
   for (const Key& key : keys_of(command)) flags.push_back(option_of(key));

@@ -5,9 +5,6 @@
 
 namespace parorch {
 
-/// "--micro-batch" for micro_batch.
-std::string flag_of(std::string key_name);
-
 std::string first_name(const Option& option);
 
 /// The command's own, and --json.
@@ -20,7 +17,7 @@ std::vector<Key> keys_of(const Command& command);
 Option option_of(const Key& key);
 
 /// Options and keys, without the positional ones.
-std::vector<Option> flags_of(const Command& command);
+std::vector<Option> named_options_of(const Command& command);
 
 /// What may replace the last of `words`, which follow "parorch", one a line. ":files" stands for
 /// any path.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "orchestrator/cli/flags.hpp"
 #include "orchestrator/host/environment.hpp"

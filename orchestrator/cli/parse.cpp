@@ -6,6 +6,7 @@
 
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "orchestrator/cli/flags.hpp"
 #include "orchestrator/cli/help.hpp"
@@ -44,7 +45,7 @@ void respell_keys(Words& words) {
     throw InputError(fmt::format("{} does not expect \"{}\"; {}", command.name, word, advice));
   }
   Words flags;
-  for (const Option& option : flags_of(command)) flags.push_back(first_name(option));
+  for (const Option& option : named_options_of(command)) flags.push_back(first_name(option));
   const std::string flag = word.substr(0, word.find('='));
   throw InputError(
       fmt::format("{} has no option {}; {}", command.name, flag, suggestion(flag, flags)));

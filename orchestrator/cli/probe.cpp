@@ -31,6 +31,18 @@ std::string summary(const Hardware& hardware) {
   return text;
 }
 
+/// Elsewhere --output adds to a file of records, which must not be lost to a slip.
+void require_replaceable(const fs::path& file) {
+  if (!fs::is_regular_file(file) || fs::file_size(file) == 0) return;
+  try {
+    load_hardware(fs::absolute(file));
+  } catch (const InputError&) {
+    throw InputError(
+        fmt::format("--output would replace {}, which is no hardware profile; name another file",
+                    file.string()));
+  }
+}
+
 int probe(Session& session, const Arguments& arguments) {
   const Json keys = probe_keys(arguments.keys);
   const int seconds = arguments.count("--seconds", kUsualSeconds, 0);
@@ -39,6 +51,7 @@ int probe(Session& session, const Arguments& arguments) {
   const fs::path file = arguments.text("--output", folder / "hardware.json");
   if (fs::is_directory(file))
     throw InputError(fmt::format("--output takes a file, and {} is a folder", file.string()));
+  require_replaceable(file);
   require_writable(folder);
   require_writable(fs::absolute(file).parent_path());
 

@@ -6,8 +6,8 @@
 
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "common/config/deepspeed.hpp"
-#include "orchestrator/host/environment.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/report/report.hpp"
 #include "orchestrator/slurm/ledger.hpp"

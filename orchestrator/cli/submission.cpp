@@ -7,6 +7,7 @@
 #include "common/analysis/hardware.hpp"
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/run/forecast.hpp"
 #include "orchestrator/slurm/client.hpp"
@@ -19,9 +20,7 @@ namespace fs = std::filesystem;
 std::vector<std::string> own_flags() {
   std::vector<std::string> flags = {"--json", "--help"};
   for (const Option& option : submit_command().options) flags.push_back(option.name);
-  for (const Key& key : config_keys()) {
-    std::ranges::replace(flags.emplace_back("--" + key.name), '_', '-');
-  }
+  for (const Key& key : config_keys()) flags.push_back(flag_of(key.name));
   return flags;
 }
 

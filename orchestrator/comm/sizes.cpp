@@ -8,8 +8,8 @@
 
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
-#include "orchestrator/host/environment.hpp"
 
 namespace parorch::comm {
 namespace {

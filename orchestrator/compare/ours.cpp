@@ -14,7 +14,7 @@
 #include "common/config/values.hpp"
 #include "common/plan/layouts.hpp"
 #include "common/train/step.hpp"
-#include "orchestrator/comm/task.hpp"
+#include "orchestrator/comm/sizes.hpp"
 #include "orchestrator/compare/phrases.hpp"
 #include "orchestrator/record/speed.hpp"
 #include "orchestrator/record/spread.hpp"

@@ -48,13 +48,13 @@ Descriptor lock(const fs::path& out) {
   return file;
 }
 
-void move_aside(Console& console, const fs::path& save) {
-  if (!fs::exists(save / kHistoryFile)) return;
+/// Renames the folder to FOLDER.oldN.
+void move_aside(Console& console, const fs::path& folder, const char* what) {
   int number = 1;
-  const auto aside = [&] { return fmt::format("{}.old{}", save.string(), number); };
+  const auto aside = [&] { return fmt::format("{}.old{}", folder.string(), number); };
   while (fs::exists(aside())) ++number;
-  fs::rename(save, aside());
-  console.notice("the earlier model is now " + aside());
+  fs::rename(folder, aside());
+  console.notice(fmt::format("the earlier {} is now {}", what, aside()));
 }
 
 void warn_of_space(Console& console, const FinetuneJob& job) {
@@ -107,9 +107,11 @@ Descriptor claim_folders(Console& console, const FinetuneJob& job, bool fresh) {
     require_writable(recipe.checkpoints);
     Descriptor held = lock(fs::path(recipe.checkpoints).parent_path());
     if (fresh) {
-      drop_checkpoints(recipe);
+      if (latest_snapshot(recipe.checkpoints))
+        move_aside(console, recipe.checkpoints, "checkpoint");
       fs::create_directory(recipe.checkpoints);
-      move_aside(console, recipe.save);
+      if (fs::exists(fs::path(recipe.save) / kHistoryFile))
+        move_aside(console, recipe.save, "model");
     }
     warn_of_space(console, job);
     return held;

@@ -97,8 +97,12 @@ std::string format_finetune(const Json& record, const std::filesystem::path& out
     return text + fmt::format("    model: {}\n", text_field(record, "finetune.saved"));
   const std::string step = text_field(record, "finetune.checkpoint");
   if (step.empty()) return text;
-  return text + fmt::format("    to resume from step {}, run the same command with --out {}\n",
-                            step, out.string());
+  if (has_status(record, Status::diverged))
+    return text + "    its checkpoint would diverge again; start anew with --fresh\n";
+  return text +
+         fmt::format(
+             "    to resume from step {}, run the same command with --out {}, without --fresh\n",
+             step, out.string());
 }
 
 }  // namespace parorch

@@ -7,6 +7,7 @@
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
 #include "common/config/values.hpp"
+#include "common/data/safetensors.hpp"
 #include "common/finetune/samples.hpp"
 
 namespace parorch {
@@ -134,18 +135,22 @@ void read_schedule(const Options& options, const Config& config, int steps_an_ep
 
 /// The same wherever the folder lies, without reading gigabytes.
 std::string model_fingerprint(ModelSpec model) {
-  constexpr std::size_t kProbes = 64;
   constexpr std::size_t kProbeBytes = 256;
   std::string text;
   for (const std::string& path : std::exchange(model.weight_files, {})) {
     const MappedFile file(path);
-    for (std::size_t i = 0; i < kProbes; ++i)
-      text += file.bytes().substr(file.bytes().size() / kProbes * i, kProbeBytes);
+    for (const StoredTensor& tensor : read_safetensors(file, "download it again")) {
+      text += tensor.bytes.substr(0, kProbeBytes);
+      text += tensor.bytes.substr(tensor.bytes.size() / 2, kProbeBytes);
+    }
   }
   // Named one by one, so that a member added to ModelSpec orphans no checkpoint.
   text += fmt::format("{} {} {} {} {} {} {} {} {} {}", model.layers, model.heads, model.kv_heads,
                       model.head_dim, model.width, model.mlp_width, model.vocab, model.tied,
                       model.norm_eps, model.rope_theta);
+  const RopeScaling rope = model.rope_scaling.value_or(RopeScaling());
+  text += fmt::format(" {} {} {} {} {}", model.pad_id, rope.factor, rope.low_freq_factor,
+                      rope.high_freq_factor, rope.original_positions);
   return fmt::format("{:016x}", stable_hash(text));
 }
 
@@ -166,8 +171,7 @@ Json settings_of(const Resolved& run, const Recipe& recipe, const Samples& train
       {"zenflow", zenflow}};
   for (const char* key : {"seq", "global_batch", "lr", "weight_decay", "clip", "seed"})
     settings[key] = config[key];
-  for (const char* key : {"topk_ratio", "update_interval", "select_interval", "full_warm_up_rounds",
-                          "overlap_step"}) {
+  for (const char* key : kZenFlowKeys) {
     if (zenflow) settings[key] = config[key];
   }
   return settings;

@@ -56,13 +56,4 @@ std::string build_id(const std::filesystem::path& program) {
   return fmt::format("{:016x}", stable_hash(notes));
 }
 
-std::vector<std::string> split(const std::string& text, char separator) {
-  std::vector<std::string> parts;
-  std::istringstream stream(text);
-  for (std::string part; std::getline(stream, part, separator);) {
-    if (!part.empty()) parts.push_back(part);
-  }
-  return parts;
-}
-
 }  // namespace parorch

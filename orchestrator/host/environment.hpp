@@ -21,7 +21,4 @@ std::filesystem::path own_program();
 /// is not there.
 std::string build_id(const std::filesystem::path& program);
 
-/// The parts of `text` between separators, without the empty ones.
-std::vector<std::string> split(const std::string& text, char separator);
-
 }  // namespace parorch

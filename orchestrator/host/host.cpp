@@ -5,6 +5,7 @@
 
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "orchestrator/host/capture.hpp"
 #include "orchestrator/host/cores.hpp"

@@ -13,6 +13,7 @@
 #include "common/base/error.hpp"
 #include "common/protocol/messages.hpp"
 #include "orchestrator/binding/binder.hpp"
+#include "orchestrator/host/environment.hpp"
 #include "orchestrator/keeper/endpoints.hpp"
 #include "orchestrator/keeper/oom_kills.hpp"
 #include "orchestrator/process/events.hpp"
@@ -48,14 +49,6 @@ void send(FrameKind kind, int channel = 0, std::string_view payload = {}) {
   }
 }
 
-/// What Slurm calls this node, if srun started the keeper or the orchestrator is a batch job.
-std::string host_name() {
-  if (const char* name = std::getenv("SLURMD_NODENAME")) return name;
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 void signal_descendants(std::initializer_list<int> signals) {
   for (const pid_t pid : descendants_of(getpid())) {
     for (const int number : signals) kill(pid, number);
@@ -78,7 +71,7 @@ class Keeper {
         },
         [this] { stop(0, kOrphanPatienceS); });
     const Json ready = {
-        {"host", host_name()}, {"socket", socket_.path().string()}, {"port", port_.port()}};
+        {"host", node_name()}, {"socket", socket_.path().string()}, {"port", port_.port()}};
     send(FrameKind::ready, 0, ready.dump());
   }
 

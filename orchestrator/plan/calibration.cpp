@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
+#include "orchestrator/record/speed.hpp"
+
 namespace parorch {
 namespace {
-
-double middle(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
 
 /// By size.
 std::map<double, std::pair<Transfer, std::vector<double>>> transfer_times(
@@ -48,7 +45,7 @@ void add_timings(Hardware& hardware, const TimedStep& step) {
     ms.push_back(step.ms[i] + (step.program.step[i].paired ? step.ms[i + 1] : 0));
   }
   for (const auto& [key, timed] : alike) {
-    if (const double ms = middle(timed.second); ms > 0)
+    if (const double ms = quantile(timed.second, 0.5); ms > 0)
       hardware.timings[std::string(std::get<0>(key))].push_back({timed.first, ms * 1e3});
   }
 }
@@ -92,9 +89,9 @@ Wire fit_wire(std::span<const TimedStep> ranks, Exchange exchange, double latenc
   const auto times = transfer_times(ranks, exchange);
   const auto& [small, small_times] = times.begin()->second;
   const auto& [large, large_times] = times.rbegin()->second;
-  const double large_us = middle(large_times) * 1e3;
+  const double large_us = quantile(large_times, 0.5) * 1e3;
   if (times.size() > 1) {
-    const double small_us = middle(small_times) * 1e3;
+    const double small_us = quantile(small_times, 0.5) * 1e3;
     const double slope = (large_us - small_us) / (large.sent_bytes() - small.sent_bytes());
     latency_us = (small_us - slope * small.sent_bytes()) / small.hops();
   }

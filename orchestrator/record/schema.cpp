@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "common/base/words.hpp"
 #include "common/config/keys.hpp"
-#include "orchestrator/host/environment.hpp"
 #include "orchestrator/record/record.hpp"
 
 namespace parorch {

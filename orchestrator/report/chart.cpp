@@ -7,7 +7,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "orchestrator/comm/task.hpp"
+#include "orchestrator/comm/sizes.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/report/table.hpp"
 

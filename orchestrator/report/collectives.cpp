@@ -6,7 +6,7 @@
 #include <map>
 
 #include "common/base/spelling.hpp"
-#include "orchestrator/comm/task.hpp"
+#include "orchestrator/comm/sizes.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/report/chart.hpp"
 

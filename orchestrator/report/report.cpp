@@ -8,8 +8,8 @@
 #include <set>
 
 #include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
-#include "orchestrator/host/environment.hpp"
 #include "orchestrator/report/collectives.hpp"
 #include "orchestrator/report/tables.hpp"
 
@@ -154,7 +154,7 @@ std::string csv_cell(const Json& value) {
   // A spreadsheet would run it as a formula.
   if (const std::size_t first = text.find_first_not_of(' ');
       first != std::string::npos && std::string_view("=+-@").find(text[first]) != std::string::npos)
-    text.insert(0, "'");
+    text.insert(0, 1, '\'');
   if (text.find_first_of(",;\"") == std::string::npos) return text;
   std::string quoted = "\"";
   for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "common/base/spelling.hpp"
-#include "orchestrator/host/environment.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/record/table.hpp"
 
 namespace parorch::report {

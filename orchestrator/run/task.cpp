@@ -66,6 +66,15 @@ Records varying_keys(const std::vector<RunTask>& tasks, const std::vector<std::s
   return configs;
 }
 
+void notice_idle_keys(Session& session, const std::vector<RunTask>& tasks) {
+  const auto any = [&](auto holds) { return std::ranges::any_of(tasks, holds); };
+  if (any([](const RunTask& task) { return task.run.config.offload == Offload::zenflow; })) return;
+  for (const char* key : kZenFlowKeys) {
+    if (any([&](const RunTask& task) { return task.run.given.contains(key); }))
+      session.console.notice(fmt::format("{} does nothing without --offload zenflow", key));
+  }
+}
+
 }  // namespace
 
 Config RunTask::seated() const {
@@ -130,6 +139,7 @@ void check_runnable(Session& session, const std::vector<RunTask>& tasks,
                            task.run.config.backend == BackendKind::cpu);
   }
   check_files(tasks);
+  notice_idle_keys(session, tasks);
   if (cpu_by_default)
     session.console.notice("no GPU is visible, so this trains on the CPU, in fp32");
 }

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "common/base/error.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/host/capture.hpp"
-#include "orchestrator/host/environment.hpp"
 #include "orchestrator/process/spawn.hpp"
 
 namespace parorch {

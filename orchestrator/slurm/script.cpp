@@ -8,6 +8,7 @@
 
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/host/environment.hpp"
 #include "orchestrator/record/store.hpp"
 
@@ -77,22 +78,9 @@ std::vector<SbatchOption> with_gpus(std::vector<SbatchOption> options, int gpus)
   return options;
 }
 
-bool is_plain(const std::string& word) {
-  return !word.empty() && std::ranges::all_of(word, [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view("-_./=:,%@+").find(static_cast<char>(letter)) != std::string::npos;
-  });
-}
-
-std::string shell_words(const Words& words) {
-  Words quoted;
-  for (const std::string& word : words) {
-    std::string text = "'";
-    for (const char letter : word)
-      text += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-    quoted.push_back(is_plain(word) ? word : text + "'");
-  }
-  return joined(quoted, " ");
+std::string shell_words(Words words) {
+  std::ranges::transform(words, words.begin(), shell_word);
+  return joined(words, " ");
 }
 
 /// sbatch reads its lines itself: quotes group, a backslash escapes, and nothing is expanded.
@@ -105,7 +93,7 @@ std::string directive(const SbatchOption& option) {
     std::string escaped;
     for (const char letter : word)
       escaped.append(letter == '"' || letter == '\\' ? 1 : 0, '\\').push_back(letter);
-    line += is_plain(word) ? fmt::format(" {}", word) : fmt::format(" \"{}\"", escaped);
+    line += shell_word(word) == word ? fmt::format(" {}", word) : fmt::format(" \"{}\"", escaped);
   }
   return line + "\n";
 }

@@ -6,7 +6,7 @@
 
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
-#include "orchestrator/host/environment.hpp"
+#include "common/base/words.hpp"
 
 namespace parorch {
 namespace {

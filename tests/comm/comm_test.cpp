@@ -194,7 +194,7 @@ TEST_CASE("bad flags exit 2") {
 
 TEST_CASE("DLcomm's own files list and run") {
   const char* named = std::getenv("PARORCH_DLCOMM_FILES");
-  const std::filesystem::path folder = named != nullptr ? named : "../shared/comm";
+  const std::filesystem::path folder = named != nullptr ? named : "";
   if (!std::filesystem::is_directory(folder))
     return skip("PARORCH_DLCOMM_FILES names no folder of DLcomm's YAML files");
   int files = 0;

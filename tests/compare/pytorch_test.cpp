@@ -94,9 +94,10 @@ void write_ranks(const std::string& folder, const std::vector<double>& compute_m
 }
 
 TEST_CASE("two servers' pasted tables: all-gather explains the gap") {
-  const std::string folder = "../shared/profiles/";
+  const char* named = std::getenv("PARORCH_SERVER_TABLES");
+  const std::string folder = named != nullptr ? std::string(named) + "/" : "";
   if (!std::filesystem::exists(folder + "server1.txt"))
-    return skip("the two servers' tables are not in " + folder);
+    return skip("PARORCH_SERVER_TABLES names no folder with server1.txt and server2.txt");
   const Json found = compared(folder + "server1.txt", folder + "server2.txt");
   CHECK(found["causes"][0]["category"] == "communication");
   CHECK(found["causes"][0]["kernels"][0]["delta_ms"] == about(350'904 - 65'671));

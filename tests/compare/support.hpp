@@ -3,8 +3,8 @@
 
 #include <doctest/doctest.h>
 
+#include "common/base/words.hpp"
 #include "orchestrator/compare/findings.hpp"
-#include "orchestrator/host/environment.hpp"
 #include "orchestrator/record/table.hpp"
 #include "tests/support/sweeps.hpp"
 

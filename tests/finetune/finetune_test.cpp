@@ -118,6 +118,7 @@ TEST_CASE("an earlier fine-tune is continued, shown or kept, and never overwritt
   const Finished again = tuning.run("out");
   CHECK(says(again.err, "already done"));
   CHECK(again.json()["started"] == done["started"]);
+  check_refused(tuning.run("out", "--save-dtype bf16"), "saved as float32");
   check_refused(tuning.run("out", "--epochs 3"), "steps 8 (now 12)");
   const std::string weights = read_text(tuning / "out/model/model.safetensors");
   tuning.record("out", "--epochs 1 --fresh");
@@ -128,6 +129,31 @@ TEST_CASE("an earlier fine-tune is continued, shown or kept, and never overwritt
   const std::string own = tuning / "out/model";
   check_refused(tuning.run("new", "--fresh --model " + own + " --save " + own), "the original is");
   check_refused(tuning.run("new", "--save " + tuning / "out/runs"), "not empty");
+}
+
+TEST_CASE("--fresh keeps the earlier checkpoint") {
+  const Tuning tuning("llama-pad");
+  crash(tuning);
+  CHECK(tuning.run("out", "--fresh --memory-limit 1kB").json()["status"] == "OOM");
+  CHECK(fs::exists(tuning / "out/checkpoints.old1/step-4/checkpoint.json"));
+}
+
+TEST_CASE("a model whose held-out loss is no number is not saved") {
+  const Tuning tuning("gpt2-odd");
+  const Finished run = tuning.run("out", "--epochs 0.01 --warmup 0 --clip 0 --lr 1e30");
+  CHECK(run.json()["status"] == "diverged");
+  CHECK_FALSE(fs::exists(tuning / "out/model"));
+}
+
+TEST_CASE("a fine-tune does not go on with another model") {
+  const Tuning tuning("llama3-odd");
+  fs::copy("tests/data/reference/" + tuning.model, tuning / "copy");
+  const std::string model = "--model " + tuning / "copy";
+  crash(tuning, model);
+  Json config = Json::parse(read_text(tuning / "copy/config.json"));
+  config[config.contains("rope_scaling") ? "rope_scaling" : "rope_parameters"]["factor"] = 2;
+  write_text(tuning / "copy/config.json", config.dump());
+  check_refused(tuning.run("out", model), "other contents of model");
 }
 
 TEST_CASE("a resumed run keeps its batch on other ranks, and --retries resumes by itself") {

@@ -97,6 +97,31 @@ TEST_CASE("DeepSpeed's batch counts data-parallel replicas") {
   CHECK(imported(R"({"train_batch_size": 8})").keys["micro_batch"] == 2);
 }
 
+TEST_CASE("what a DeepSpeed JSON turns off stays off, and flags win") {
+  const auto offload = [](const std::string& device, const std::string& zenflow) {
+    return imported(R"({"zero_optimization": {"offload_optimizer": {"device": ")" + device +
+                    R"("}, "zenflow": )" + zenflow + "}}")
+        .keys.value("offload", "none");
+  };
+  CHECK(offload("cpu", "false") == "optimizer");
+  CHECK(offload("CPU", "{}") == "zenflow");
+  CHECK(offload("None", "{}") == "none");
+  const DeepSpeedImport small =
+      imported(R"({"train_micro_batch_size_per_gpu": 8})", R"({"batch": 2})");
+  CHECK(resolve_config(small.keys, {.gpus = 4}).config.micro_batch == 2);
+  CHECK(says(joined(small.unused), "does not divide"));
+  const char* text = R"({"train_batch_size": 32, "gradient_accumulation_steps": 2})";
+  CHECK(says(joined(imported(text, R"({"micro_batch": 1})").unused), "gradient_accumulation"));
+}
+
+TEST_CASE("ZenFlow's keys are in the id only under ZenFlow") {
+  const auto id = [](const char* offload, double ratio) {
+    return resolve_config({{"offload", offload}, {"topk_ratio", ratio}}, {.gpus = 1}).id;
+  };
+  CHECK(id("optimizer", 0.2) == id("optimizer", 0.3));
+  CHECK(id("zenflow", 0.2) != id("zenflow", 0.3));
+}
+
 TEST_CASE("what plan writes for DeepSpeed reads back as the same config") {
   const Resolved run = resolve_config(
       {{"strategy", "zero3"}, {"batch", 6}, {"micro_batch", 2}, {"clip", 0.5}}, {.gpus = 4});

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <random>
 
+#include "common/base/words.hpp"
 #include "orchestrator/accept/readings.hpp"
-#include "orchestrator/host/environment.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/report/report.hpp"
 #include "tests/support/sweeps.hpp"

@@ -1,7 +1,7 @@
 // The CPU back end: fp32 on OpenBLAS and Gloo.
 #pragma once
 
-#include "worker/rank/worker.hpp"
+#include "worker/backend/factory.hpp"
 
 namespace parorch::cpu {
 

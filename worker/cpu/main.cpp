@@ -1,5 +1,6 @@
 #include "worker/cpu/backend.hpp"
 #include "worker/cpu/libraries.hpp"
+#include "worker/rank/worker.hpp"
 
 int main(int argc, char** argv) {
   parorch::cpu::restart_with_library_settings(argv);

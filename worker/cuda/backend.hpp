@@ -1,7 +1,7 @@
 // The back end for NVIDIA GPUs. A rank takes visible device LOCAL_RANK, modulo their number.
 #pragma once
 
-#include "worker/rank/worker.hpp"
+#include "worker/backend/factory.hpp"
 
 namespace parorch::cuda {
 

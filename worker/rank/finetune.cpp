@@ -39,7 +39,13 @@ class Finetune {
       train();
       finish();
     }
-    if (rank_.seat.rank != 0 || fs::exists(fs::path(recipe_.save) / kHistoryFile)) return;
+    if (rank_.seat.rank != 0) return;
+    if (const fs::path file = fs::path(recipe_.save) / kHistoryFile; fs::exists(file)) {
+      if (read_history(file).settings == recipe_.settings) return;
+      rank_.link.fail({Status::crash,
+                       "another fine-tune has meanwhile been saved in " + recipe_.save,
+                       "give another --save; the finished checkpoint is kept"});
+    }
     rank_.heartbeat.enter("save", history_.step);
     save_model(Snapshot(snapshot_folder(recipe_.checkpoints, history_.step)), rank_.model,
                config_.model, recipe_, [this] { rank_.heartbeat.tick(); });
@@ -58,6 +64,7 @@ class Finetune {
     }
     const std::string latest = rank_.peers.get("the checkpoint");
     if (latest.empty()) return load_weights(rank_);
+    if (rank_.seat.rank == 0) require_same_tokens();
     const Snapshot snapshot(latest);
     history_ = snapshot.history();
     report({{"resumed_from", history_.step},
@@ -66,6 +73,19 @@ class Finetune {
     if (history_.finished) return;
     load_constants(rank_);
     restore_state(rank_, snapshot);
+  }
+
+  /// A retry opens the files anew, long after parorch has looked at them.
+  void require_same_tokens() const {
+    const auto is_as_then = [&](const Samples& samples, const char* setting) {
+      return recipe_.settings.at(setting) == fmt::format("{:016x}", samples.fingerprint());
+    };
+    if (is_as_then(training_, "tokens") &&
+        (recipe_.held_out_file.empty() || is_as_then(held_out_, "held_out"))) {
+      return;
+    }
+    rank_.link.fail({Status::crash, "the tokens have changed since the fine-tune began",
+                     "put the earlier file back, or start again with --fresh"});
   }
 
   void train() {
@@ -162,6 +182,13 @@ class Finetune {
     for (const Json& part :
          rank_.peers.gather(fmt::format("the held-out loss at step {}", history_.step), sum)) {
       total += part.is_number() ? part.get<double>() : std::nan("");
+    }
+    if (rank_.seat.rank == 0 && !std::isfinite(total)) {
+      rank_.link.fail(
+          {.status = Status::diverged,
+           .message = fmt::format("the held-out loss is {} after step {}", total, history_.step),
+           .hint = "lower --lr, or set --clip",
+           .shared = true});
     }
     const auto targets = static_cast<double>(held_out_.targets(0, held_out_.size()));
     history_.held_out.push_back({{"step", history_.step}, {"loss", total / targets}});

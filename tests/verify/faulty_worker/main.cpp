@@ -7,6 +7,8 @@
 
 #include "worker/cpu/backend.hpp"
 
+#include "worker/rank/worker.hpp"
+
 namespace parorch::test {
 namespace {
 
