@@ -100,9 +100,9 @@ fetch_cudnn_frontend() {
 
 # For the test of make_tokens.py, which skips without them.
 fetch_tokenizers() {
-  PYTHONPATH=.deps/python python3 -c 'import numpy, tokenizers' 2>/dev/null ||
+  PYTHONPATH=.deps/python python3 -c 'import numpy; from tokenizers import trainers' 2>/dev/null ||
     python3 -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: \
-      --upgrade --target .deps/python numpy tokenizers || true
+      --upgrade --target .deps/python numpy 'tokenizers<1' || true
 }
 
 # configure [CMAKE_OPTION...]: PARORCH_CUDA=AUTO|ON|OFF in the environment is passed on.

@@ -3,7 +3,7 @@
 
 A .json file is a list of records, and a .jsonl file has one a line. A record has `instruction`,
 `output` and maybe `input`; or `prompt` and `completion`; or `text`. Any other file is one document
-of UTF-8 text. Needs `pip install tokenizers numpy`.
+of UTF-8 text. Needs `pip install 'tokenizers<1' numpy`.
 
 Example:
   scripts/make_tokens.py SmolLM2-135M alpaca.json --mask-prompts -o train.npy
@@ -23,7 +23,10 @@ try:
     import numpy as np
     from tokenizers import Tokenizer
 except ImportError as missing:
-    sys.exit(f"make_tokens.py needs {missing.name}: pip install tokenizers numpy")
+    sys.exit(f"make_tokens.py needs {missing.name}: pip install 'tokenizers<1' numpy")
+if not hasattr(Tokenizer, "encode_batch"):
+    # Version 1 gives no offsets, by which a prompt is told from its answer.
+    sys.exit("make_tokens.py needs tokenizers 0.x: pip install 'tokenizers<1'")
 
 TEMPLATE = "### Instruction:\n{instruction}\n\n### Response:\n"
 TEMPLATE_WITH_INPUT = "### Instruction:\n{instruction}\n\n### Input:\n{input}\n\n### Response:\n"

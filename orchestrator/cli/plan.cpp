@@ -72,39 +72,36 @@ std::int64_t most_instructions(const Arguments& arguments, const Config& config)
 }
 
 std::string table_of(std::span<const PlannedLayout> plan) {
-  std::vector<std::vector<std::string>> rows = {{"layout", "micro", "with", "fits", "GB", "weights",
-                                                 "grads", "optim", "activ", "buffers", "step ms",
-                                                 "exposed", "bubble"}};
-  // With offload, the host's two columns take the place of the two that matter least.
-  constexpr std::size_t kBuffersColumn = 9;
   const bool offloads = plan.front().config.offload != Offload::none;
+  std::vector<std::vector<std::string>> rows = {{"layout", "micro", "with", "GB", "param", "grads",
+                                                 "optim", "activ", "step ms", "exposed", "bubble"}};
   if (offloads) {
-    rows[0][kBuffersColumn] = "host GB";
     rows[0].back() = "offload";
+    rows[0].emplace_back("host");
   }
   for (const auto& [config, prediction] : plan) {
     std::vector<std::string> with;
-    if (config.recompute == Recompute::full) with.emplace_back("recompute");
+    if (config.recompute == Recompute::full) with.emplace_back("rc");
     if (config.sequence_parallel) with.emplace_back("sp");
     if (config.virtual_stages > 1) with.push_back(fmt::format("v{}", config.virtual_stages));
-    auto& row = rows.emplace_back(
-        std::vector<std::string>{strategy_label(config), std::to_string(config.micro_batch),
-                                 joined(with, " "), prediction.fits ? "yes" : "no"});
+    auto& row = rows.emplace_back(std::vector<std::string>{
+        strategy_label(config), std::to_string(config.micro_batch), joined(with, " ")});
     const auto add_gb = [&](std::int64_t bytes) {
       row.push_back(fmt::format("{:.1f}", static_cast<double>(bytes) / 1e9));
     };
     add_gb(prediction.device_bytes);
-    for (const std::int64_t bytes : prediction.stages[prediction.fullest].kind_bytes) add_gb(bytes);
-    if (offloads) {
-      row.pop_back();
-      add_gb(prediction.host_bytes);
-    }
+    const auto& [weights, gradients, optimizer, activations, buffers] =
+        prediction.stages[prediction.fullest].kind_bytes;
+    for (const std::int64_t bytes : {weights, gradients, optimizer, activations + buffers})
+      add_gb(bytes);
     const SimulatedStep& time = prediction.time;
     for (const double ms :
          {time.step_ms, time.exposed_communication_ms, offloads ? time.offload_ms : time.bubble_ms})
       row.push_back(fmt::format("{:.{}f}", ms, time.step_ms < 10 ? 2 : 1));
+    if (!prediction.fits) *(row.end() - 3) = "OOM";
+    if (offloads) add_gb(prediction.host_bytes);
   }
-  return format_columns(rows, "lrllrrrrrrrrr");
+  return format_columns(rows, "lrlrrrrrrrrr");
 }
 
 std::string more_ranks_advice(const Resolved& run, const Json& fixed, const Hardware& hardware,

@@ -19,7 +19,7 @@ int run_one(Session& session, const Arguments& arguments, const RunTask& task,
   std::vector<RunTask> tasks = {task};
   check_runnable(session, tasks,
                  "Run it on a node with a GPU or queue it with parorch submit, try the layout with "
-                 "--dry-run, or pass --backend cpu");
+                 "--dry-run or parorch plan, or pass --backend cpu");
   attach_hardware(session, tasks, arguments.text("--hardware"), arguments.has("--project"));
   require_startable(session, tasks.front());
   const auto output = output_of(arguments);

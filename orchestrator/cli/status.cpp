@@ -14,22 +14,21 @@ int status(Session& session, const Arguments& arguments) {
   const Records configs = config_states(Store(arguments.text("DIR"), session.console.warnings()));
   Json summary = {{"total", configs.size()}};
   std::vector<std::string> counts;
-  std::vector<std::vector<std::string>> rows;
+  std::string lines;
   for (const std::string state : {"done", "failed", "running", "waiting", "lost"}) {
     std::size_t count = 0;
     for (const Json& config : configs) {
       if (config["state"] != state || ++count > kMostListed || state == "done" ||
           state == "waiting")
         continue;
-      rows.push_back(
-          {state, text_field(config, "name"), state == "failed" ? outcome_line(config) : ""});
+      lines += fmt::format("  {:9}{}\n", state, text_field(config, "name"));
+      if (state == "failed") lines += fmt::format("    {}\n", outcome_line(config));
     }
     summary[state] = count;
     counts.push_back(fmt::format("{} {}", count, state));
   }
   summary["configs"] = configs;
-  std::string text = fmt::format("{} configs: {}\n{}", configs.size(), joined(counts),
-                                 format_columns(rows, "lll"));
+  std::string text = fmt::format("{} configs: {}\n{}", configs.size(), joined(counts), lines);
   if (summary["lost"] > 0)
     text += "The same parorch sweep or parorch submit command runs the lost ones.\n";
   print_result(arguments, json_text(summary, 1) + "\n", text);

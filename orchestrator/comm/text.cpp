@@ -34,7 +34,7 @@ void add_once(Row& lines, const std::string& line) {
 
 /// Without the columns in which no record has anything.
 std::string table(const Records& records) {
-  std::vector<Row> rows = {{"collective", "op", "dtype", "size", "ranks", "calls/step", "median us",
+  std::vector<Row> rows = {{"collective", "op", "dtype", "size", "ranks", "calls", "p50 us",
                             "p99 us", "algbw GB/s", "busbw GB/s", "status"}};
   std::string alignment = "lllrlrrrrrl";
   for (const Json& record : records) {
@@ -42,9 +42,13 @@ std::string table(const Records& records) {
         {record["collective"], text_field(record, "op"), text_field(record, "dtype"),
          record["bytes"] == 0 ? "" : format_size(record["bytes"]), members_of(record),
          text_field(record, "calls_per_step"), figure(record, "latency_us.median"),
-         figure(record, "latency_us.p99"), figure(record, "algbw_gb_per_s"),
+         figure(record, "latency_us.p99"),  // It gives way to the calls, to keep the table narrow.
+         record.value("calls_per_step", Json()).is_null() ? figure(record, "algbw_gb_per_s") : "",
+
          figure(record, "busbw_gb_per_s"),
-         text_field(record, "status") + (record["verified"] == true ? ", verified" : "")});
+         record["verified"] == true && has_status(record, Status::ok)
+             ? "verified"
+             : text_field(record, "status")});
   }
   for (int column = static_cast<int>(alignment.size()) - 1; column >= 0; --column) {
     if (std::any_of(rows.begin() + 1, rows.end(), [&](Row& row) { return !row[column].empty(); }))

@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 DATA = ROOT / "tests/data"
 PARORCH = Path(sys.argv.pop(1)).resolve()
 
-LACKS = re.compile("no GPU is visible|none is visible|not on PATH|Slurm allocation")
+LACKS = re.compile("no GPU here|none is visible|not on PATH|Slurm allocation|only Slurm can")
 # What would take two cores minutes is made smaller; its flags stay.
 SMALLER = [
     (r"1KB:1GB", "1KB:4KB"),
@@ -40,8 +40,8 @@ FILES = {
     DATA / "reference/gpt2-tiny": "gpt2",
     DATA / "profiles/base.txt": "server1.txt",
     DATA / "profiles/fp32.txt": "server2.txt",
-    DATA / "profiles/base.json.gz": "fast/traces/rank0.json.gz",
-    DATA / "profiles/fp32.json.gz": "slow/traces/rank0.json.gz",
+    DATA / "profiles/base.json.gz": "fast.json.gz fast/traces/rank0.json.gz",
+    DATA / "profiles/fp32.json.gz": "slow.json.gz slow/traces/rank0.json.gz",
     ROOT / "hardware/A40.json": "my-node.json",
     ROOT / "sweeps": "sweeps",
     ROOT / "examples": "examples",

@@ -155,7 +155,7 @@ TEST_CASE("bad input to the planning commands names its remedy") {
            {"run --offload zenflow --select-interval 7" + out, "select_interval 8"},
            {"run --topk-ratio 10" + out, "from 0 to 1"},
            {"probe --seq 64", "takes no seq"},
-           {"probe --output " + profile / "zero.json" + out, "would replace"},
+           {"probe --output " + profile / "zero.json", "would replace"},
            {"run --project" + out, "parorch probe"},
            {"run --hardware A40" + out, "a profile of a GPU"},
            {"run --project --copies 2" + out + profile.flag, "copies"}}) {
