@@ -49,3 +49,6 @@ add_test(NAME soak COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/soak/soak.py
 parorch_tests(install)
 target_compile_definitions(test-install PRIVATE PARORCH_CPACK="${CMAKE_CPACK_COMMAND}")
 add_test(NAME docs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/docs/docs_test.py $<TARGET_FILE:parorch>)
+
+# These judge by deadlines or by speed, which a busy neighbour would upset.
+set_tests_properties(comm compare group plan slurm soak sweep training-gpu PROPERTIES RUN_SERIAL ON)

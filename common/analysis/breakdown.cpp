@@ -15,8 +15,10 @@ bool is_one_of(const Op& operation) {
   return (std::holds_alternative<Kinds>(operation) || ...);
 }
 
-/// What claims a moment first. Waiting on other stages is the pipeline's bubble.
-enum class Claim : std::uint8_t { computation, collective, host, transfer, bubble, none };
+/// What claims a moment first. Waiting on other stages is the pipeline's bubble. The host comes
+/// before the device, because in a CUDA graph a kernel may queue behind the host's work, between
+/// its own two clocks.
+enum class Claim : std::uint8_t { host, computation, collective, transfer, bubble, none };
 
 Claim claim_of(const Op& operation) {
   if (is_one_of<op::Join>(operation)) return Claim::none;

@@ -17,7 +17,8 @@ constexpr int kMostCount = 1'000'000'000;
 constexpr int kMostLength = 1 << 24;
 
 template <class Value, class Reader>
-Codec member(Value Config::*field, std::string placeholder, Reader reader) {
+Codec member(Value Config::*field, std::string placeholder,
+             Reader reader) {  // NOLINT(performance-unnecessary-value-param)
   return {
       std::move(placeholder),
       [=](const Json& value, Config& config) { config.*field = static_cast<Value>(reader(value)); },

@@ -116,7 +116,7 @@ int dispatch(const std::vector<Command>& commands, Words words) {
     return 0;
   }
   if (name == "--version" || name == "--complete") {
-    print(name == "--version" ? version_text() : completions(commands, std::move(words)));
+    print(name == "--version" ? version_text() : completions(commands, words));
     return 0;
   }
   Words names;

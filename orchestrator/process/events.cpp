@@ -142,7 +142,7 @@ class StreamHandle : public ByteStream {
   ~StreamHandle() override {
     state_->cancel();
     error_code ignored;
-    state_->source.close(ignored);
+    state_->source.close(ignored);  // NOLINT(bugprone-unused-return-value)
   }
   StreamHandle(const StreamHandle&) = delete;
   StreamHandle& operator=(const StreamHandle&) = delete;

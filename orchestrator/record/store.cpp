@@ -96,7 +96,7 @@ void Store::save_all(const fs::path& attempt, const Records& records) {
 Json Store::save_invalid(const std::string& name, Json record) const {
   const Records earlier = attempts(name);
   if (!earlier.empty() && has_status(earlier.back(), Status::invalid) &&
-      text_field(earlier.back(), "error") == record["error"]) {
+      text_field(earlier.back(), "error") == text_field(record, "error")) {
     return earlier.back();
   }
   save(begin_attempt(name), record);

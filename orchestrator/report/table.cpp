@@ -115,7 +115,7 @@ std::string markdown_text(const Table& table) {
     text += "\n\n";
   }
   for (const std::string& note : table.notes) text += "- " + markdown_escaped(note) + "\n";
-  if (!table.notes.empty()) text += "\n";
+  if (!table.notes.empty()) text += '\n';
   if (!table.command.empty()) text += "```sh\n" + printable(table.command) + "\n```\n\n";
   return text;
 }

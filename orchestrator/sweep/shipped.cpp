@@ -36,7 +36,7 @@ std::vector<std::string> shipped_sweep_names() {
 
 fs::path locate_sweep(const fs::path& typed) {
   if (is_file(typed) || typed.has_parent_path() || typed.has_extension()) return typed;
-  const std::string file = typed.string() + ".json";
+  fs::path file = typed.string() + ".json";
   if (is_file(file)) return file;
   // Not through the build tree's link, so that {sweep_dir} is the same as under sweeps/NAME.json.
   if (is_file(shipped_folder() / file)) return fs::canonical(shipped_folder() / file);

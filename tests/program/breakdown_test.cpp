@@ -41,5 +41,14 @@ TEST_CASE("every moment of a step counts once") {
                                             {"exposed_ms", 3}});
 }
 
+TEST_CASE("a product that is held up by the host's update is not charged with it") {
+  Program program;
+  program.step = {{op::Matmul{}}, {op::HostAdamW{}}};
+  const std::vector<Span> spans = {{0, 7}, {1, 6}};
+  const Json times = break_down(program, spans)["categories_ms"];
+  CHECK(times["matmul"] == 2);
+  CHECK(times["optimizer"] == 5);
+}
+
 }  // namespace
 }  // namespace parorch::test
