@@ -100,8 +100,7 @@ void trace(std::string_view input) {
   compare::InputFile file(memory.path());
   const compare::Profile profile = trace_profile(read_trace(file));
   compare::Profile slower = profile;
-  slower.ranks.front().parts.at(input.size() % compare::kCategoryNames.size()).ms +=
-      slower.total_ms;
+  slower.ranks.front().parts.at(input.size() % kCategoryNames.size()).ms += slower.total_ms;
   slower.total_ms *= 2;
   compare_both_ways(profile, slower);
 }

@@ -17,7 +17,8 @@
 #SBATCH --output=parorch-%j.log
 #SBATCH --open-mode=append
 set -eu
+parorch=${PARORCH:-$(command -v parorch || echo build/bin/parorch)}
 
 # module load cuda nccl cudnn
 
-exec "${PARORCH:-build/bin/parorch}" sweep "$@"
+exec "$parorch" sweep "$@"

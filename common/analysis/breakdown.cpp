@@ -57,22 +57,22 @@ double to_microsecond(double ms) { return std::round(ms * 1e3) / 1e3; }
 
 }  // namespace
 
-std::string_view category_of(const Op& operation) {
-  if (group_of(operation)) return "communication";
-  if (is_one_of<op::Matmul>(operation)) return "matmul";
-  if (is_one_of<op::Attention, op::AttentionBackward>(operation)) return "attention";
-  if (is_one_of<op::Zero, op::Copy>(operation)) return "copy";
+Category category_of(const Op& operation) {
+  if (group_of(operation)) return Category::communication;
+  if (is_one_of<op::Matmul>(operation)) return Category::matmul;
+  if (is_one_of<op::Attention, op::AttentionBackward>(operation)) return Category::attention;
+  if (is_one_of<op::Zero, op::Copy>(operation)) return Category::copy;
   const bool updates =
       is_offloaded(operation) ||
       is_one_of<op::AdamW, op::SumSquares, op::ScoreColumns, op::SelectColumns, op::ListColumns,
                 op::CountUpdates, op::KeptAdamW, op::Accumulate>(operation);
-  return updates ? "optimizer" : "other_compute";
+  return updates ? Category::optimizer : Category::other_compute;
 }
 
 Json break_down(const Program& program, std::span<const Span> spans) {
   const std::vector<double> claimed = claimed_ms(program.step, spans);
   const double step_ms = std::ranges::max(spans, {}, &Span::end_ms).end_ms;
-  std::map<std::string_view, double> by_category;
+  std::map<Category, double> by_category;
   std::map<std::pair<std::optional<Group>, std::string_view>, Tally> by_kind;
   double busy_ms = 0;
   double bubble_ms = 0;
@@ -90,15 +90,14 @@ Json break_down(const Program& program, std::span<const Span> spans) {
     (claim == Claim::bubble ? bubble_ms : busy_ms) += claimed[i];
     if (claim != Claim::bubble) by_category[category_of(operation)] += claimed[i];
   }
-  by_category["idle"] = std::max(0.0, step_ms - busy_ms);
+  by_category[Category::idle] = std::max(0.0, step_ms - busy_ms);
 
   Json result = {{"step_ms", to_microsecond(step_ms)}};
-  for (const char* name :
-       {"matmul", "attention", "optimizer", "other_compute", "communication", "copy", "idle"}) {
-    result["categories_ms"][name] = to_microsecond(by_category[name]);
-  }
+  for (std::size_t i = 0; i < kCategoryNames.size(); ++i)
+    result["categories_ms"][kCategoryNames.at(i)] =
+        to_microsecond(by_category[static_cast<Category>(i)]);
   result["communication_ms"] = {{"total", to_microsecond(communicating_ms)},
-                                {"exposed", to_microsecond(by_category["communication"])}};
+                                {"exposed", to_microsecond(by_category[Category::communication])}};
   result["bubble_ms"] = to_microsecond(bubble_ms);
   result["collectives"] = result["operations"] = Json::array();
   for (const auto& [kind, tally] : by_kind) {

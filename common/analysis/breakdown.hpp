@@ -3,13 +3,13 @@
 
 #include <span>
 
+#include "common/analysis/category.hpp"
 #include "common/base/json.hpp"
 #include "common/program/program.hpp"
 
 namespace parorch {
 
-/// One of `compare`'s categories: matmul, attention, optimizer, other_compute, communication, copy.
-std::string_view category_of(const Op& operation);
+Category category_of(const Op& operation);
 
 /// The record's `breakdown` for this rank, as docs/performance.md describes it. Each moment of the
 /// step counts once: computations that overlap share it, and communication or offloaded work gets

@@ -21,4 +21,6 @@ std::uint64_t stable_hash(std::string_view bytes) {
   return hash;
 }
 
+std::string hash_text(std::string_view bytes) { return fmt::format("{:016x}", stable_hash(bytes)); }
+
 }  // namespace parorch

@@ -8,6 +8,7 @@
 
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "common/config/keys.hpp"
 #include "common/config/values.hpp"
 
@@ -41,11 +42,7 @@ Json normalize_value(const Key& key, const Json& written) {
   const bool auto_is_default = key.set_default != nullptr && key.name != "bind";
   if (value.is_null() || (auto_is_default && value == "auto")) return nullptr;
   Config scratch;
-  try {
-    key.codec.read(value, scratch);
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{} {}", key.name, error.what()));
-  }
+  at_place(key.name, [&] { key.codec.read(value, scratch); });
   if (const auto preset = find_preset(scratch.model)) scratch.model = preset->name;
   return key.codec.write(scratch);
 }

@@ -6,7 +6,7 @@
 
 #include "common/base/cpus.hpp"
 #include "common/base/error.hpp"
-#include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
 
 namespace parorch {

@@ -7,6 +7,7 @@
 
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "common/config/hugging_face.hpp"
 
 namespace parorch {

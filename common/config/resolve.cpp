@@ -46,7 +46,7 @@ std::string config_id(const Config& config, const Basis& basis) {
   }
   std::string text;
   for (const auto& [name, value] : parts) text += fmt::format("{}={}\n", name, value);
-  return fmt::format("{:016x}", stable_hash(text));
+  return hash_text(text);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
 #include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 
 namespace parorch {
 namespace {

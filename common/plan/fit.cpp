@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "common/base/spelling.hpp"
 #include "common/base/text.hpp"
+#include "common/base/words.hpp"
 #include "common/plan/layouts.hpp"
 
 namespace parorch {
@@ -44,7 +44,7 @@ std::pair<int, int> distance(const Config& from, const Config& to) {
 constexpr std::int64_t kBytesAToken = 12;
 
 /// Once the pipeline is in its stride, more microbatches add nothing to the arena but their tokens.
-Config shortened(Config config) {
+Config with_few_microbatches(Config config) {
   const int enough = std::max(16, 4 * config.pp) + config.microbatches() % config.pp;
   config.global_batch = std::min(config.microbatches(), enough) * config.micro_batch * config.dp();
   return config;
@@ -69,7 +69,7 @@ std::vector<Fit> nearest_fits(std::vector<Config> layouts, const Config& from,
         return distance(other, layout).first == 0;
       };
       if (std::ranges::any_of(fits, same_remedy)) continue;
-      const Config brief = shortened(layout);
+      const Config brief = with_few_microbatches(layout);
       instructions += rough_instructions(brief, model);
       StageMemory memory = fullest_memory(brief, model);
       memory.arena_bytes +=

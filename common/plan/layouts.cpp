@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <functional>
 
-#include "common/base/spelling.hpp"
 #include "common/base/words.hpp"
 #include "common/config/resolve.hpp"
 #include "common/config/values.hpp"

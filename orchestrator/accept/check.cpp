@@ -6,8 +6,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "common/base/spelling.hpp"
 #include "common/base/text.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/accept/readings.hpp"
 #include "orchestrator/host/capture.hpp"
 #include "orchestrator/host/environment.hpp"
@@ -32,7 +32,7 @@ std::string check_id(const NodeCheck& check) {
     }
     text << '\0';
   }
-  return fmt::format("{:016x}", stable_hash(text.str()));
+  return hash_text(text.str());
 }
 
 /// The last one given; empty if there is none.

@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <map>
 
-#include "common/base/spelling.hpp"
+#include "common/analysis/category.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "orchestrator/comm/task.hpp"
 #include "orchestrator/record/spread.hpp"
@@ -72,8 +73,8 @@ void read_gpus(Json& node, const Json& record, const std::string& name) {
     if (gpu.is_null()) continue;
     if (rank < telemetry.size()) add_health(node, gpu, telemetry[rank]);
     double ms = 0;
-    for (const char* category : {"matmul", "attention", "optimizer", "other_compute"})
-      ms += number_field(field(breakdown[rank], "categories_ms"), category).value_or(0);
+    for (std::size_t i = 0; static_cast<Category>(i) < Category::communication; ++i)
+      ms += number_field(field(breakdown[rank], "categories_ms"), kCategoryNames.at(i)).value_or(0);
     if (ms <= 0) continue;
     const std::string stage =
         stages > 1 ? fmt::format(" of stage {}", rank * stages / breakdown.size()) : "";

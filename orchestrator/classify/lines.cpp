@@ -2,9 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
-
-#include "common/base/json.hpp"
 
 namespace parorch {
 namespace {
@@ -81,16 +78,6 @@ void LineSplitter::emit(std::string_view line, const Sink& sink) {
     }
   }
   sink(plain_);
-}
-
-std::string quotable(std::string_view text, std::size_t max_bytes) {
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t\n")));
-  text = text.substr(0, text.find_last_not_of(" \t\n") + 1);
-  std::string line(text.substr(0, max_bytes));
-  std::ranges::replace_if(
-      line, [](unsigned char c) { return c < ' ' || c == '\177'; }, ' ');
-  if (text.size() > max_bytes) line += "...";
-  return Json::parse(Json(line).dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
 LossReading read_loss(std::string_view lower_case_line) {

@@ -25,9 +25,6 @@ class LineSplitter {
   std::string plain_;
 };
 
-/// One line of valid UTF-8 without control characters, cut to about `max_bytes`.
-std::string quotable(std::string_view text, std::size_t max_bytes = 400);
-
 enum class LossReading : std::uint8_t { none, finite, not_finite };
 
 /// The training loss that a log line shows, as in "loss 3.21", "'loss': nan" or "lm loss: inf".

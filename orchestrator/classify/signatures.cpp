@@ -102,8 +102,11 @@ constexpr auto kSignatures = std::to_array<Signature>({
      "there are fewer GPUs than ranks: to share them, choose device LOCAL_RANK % device_count"},
     {Clue::exception,
      "error*no cuda gpus are available|error*no cuda-capable device|"
-     "found no nvidia driver|error*busy or unavailable",
+     "found no nvidia driver",
      "no usable GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES on that host"},
+    {Clue::exception, "error*busy or unavailable",
+     "if nvidia-smi shows the GPU in exclusive-process mode, it takes one process: give each rank "
+     "a GPU that nothing else uses"},
     {Clue::exception, "^oserror*no space left on device|disk quota exceeded",
      "a disk is full: free some space, or write elsewhere"},
     {Clue::exception, "dataloader worker*killed by signal: killed",
@@ -116,7 +119,9 @@ constexpr auto kSignatures = std::to_array<Signature>({
      ""},
 
     {Clue::comm_own, "duplicate gpu detected|multiple ranks are using the same gpu",
-     "two ranks chose one GPU: pick the device by LOCAL_RANK, or set share_gpus", false},
+     "two ranks chose one GPU: pick the device by LOCAL_RANK, or set share_gpus; MIG slices of a "
+     "card count as one",
+     false},
     {Clue::comm_own,
      "no socket interface found|unable to find address for|"
      "nccl warn*network * not found|failed to initialize any net plugin",

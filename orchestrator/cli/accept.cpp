@@ -4,7 +4,8 @@
 #include <algorithm>
 
 #include "common/base/error.hpp"
-#include "common/base/spelling.hpp"
+#include "common/base/terminal.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/accept/check.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/record/table.hpp"

@@ -3,16 +3,15 @@
 
 #include <algorithm>
 
-#include "common/base/spelling.hpp"
 #include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/comm/dlcomm.hpp"
-#include "orchestrator/comm/health.hpp"
 #include "orchestrator/comm/like.hpp"
+#include "orchestrator/comm/measure.hpp"
+#include "orchestrator/comm/records.hpp"
 #include "orchestrator/comm/text.hpp"
 #include "orchestrator/record/files.hpp"
-#include "orchestrator/record/record.hpp"
 
 namespace parorch::comm {
 namespace {
@@ -178,31 +177,6 @@ Tasks tasks_of(Session& session, const Arguments& arguments) {
   return tasks;
 }
 
-Records measure(Session& session, const Task& task, const Store& store,
-                std::optional<Hardware> hardware) {
-  const std::string name = fmt::format("comm-{}-{}", safe_file_name(task.name), task.group);
-  const std::filesystem::path folder = store.begin_attempt(name);
-  const std::string started = timestamp();
-  const RunTask group = group_task(task);
-  const GroupOutcome outcome = run_group(session, group, folder, task.name);
-
-  Json machine = whole_machine(session.host, group);
-  add_machine(machine, outcome);
-  Records records = measured_records(task, outcome, folder);
-  for (Json& record : records) {
-    record["timing"] = is_shared(session.host, group) ? "shared" : "measured";
-    record["machine"] = machine;
-    record["started"] = started;
-    record["logs"] = folder.lexically_relative(store.folder()).string();
-  }
-  judge(records, task, outcome);
-  if (!hardware && !machine["devices"].empty())
-    hardware = hardware_of_device(text_field(machine["devices"][0], "name"));
-  if (hardware) compare_with_profile(records, task, *hardware);
-  Store::save_all(folder, records);
-  return records;
-}
-
 int run(Session& session, const Arguments& arguments) {
   const Tasks tasks = tasks_of(session, arguments);
   std::optional<Hardware> hardware;
@@ -223,9 +197,7 @@ int run(Session& session, const Arguments& arguments) {
   }
 
   const auto output = output_of(arguments);
-  const Store store(arguments.has("--out") ? std::filesystem::path(arguments.text("--out"))
-                                           : new_results_folder("comm"),
-                    session.console.warnings());
+  const Store store(results_folder(arguments, "comm"), session.console.warnings());
   store.create();
   std::exception_ptr stopped;
   try {

@@ -3,10 +3,10 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <string>
 #include <vector>
 
+#include "common/config/options.hpp"
 #include "orchestrator/run/task.hpp"
 
 namespace parorch {
@@ -18,21 +18,10 @@ struct Option {
   std::string help;
 };
 
-/// What was typed. Options go by their first name.
-struct Arguments {
-  std::map<std::string, std::vector<std::string>> options;
+/// What was typed.
+struct Arguments : Options {
   Json keys = Json::object();     ///< The config keys, normalized.
   std::vector<std::string> rest;  ///< See Command::rest.
-
-  /// Whether an option was given, and a switch not set to false.
-  [[nodiscard]] bool has(const std::string& name) const { return options.contains(name); }
-  /// The last value given.
-  [[nodiscard]] std::string text(const std::string& name, const std::string& usual = "") const;
-  /// Throws InputError if it is no whole number of at least `least`.
-  [[nodiscard]] int count(const std::string& name, int usual, int least) const;
-  /// Of 1, from "5%" or "5". Throws InputError, also for a bare "0.05", which may mean either.
-  [[nodiscard]] double share(const std::string& name, double usual) const;
-  [[nodiscard]] std::vector<std::string> all(const std::string& name) const;
 };
 
 /// What goes to Arguments::rest and is not an error.
@@ -47,6 +36,8 @@ struct Command {
   /// Returns the exit code. InputError gives 2, Interrupted 128 + its signal, any other error 1.
   std::function<int(Session&, const Arguments&)> run;
   Rest rest = Rest::nothing;
+  /// Another command's options among these words. They go to `rest`, though a key has their name.
+  std::vector<Option> (*passes_on)(const std::vector<std::string>& words) = nullptr;
 };
 
 /// Parses the command line and runs the command that it names.

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "common/base/error.hpp"
-#include "common/base/spelling.hpp"
 #include "common/config/values.hpp"
 #include "orchestrator/accept/check.hpp"
 #include "orchestrator/cli/submission.hpp"
@@ -14,6 +13,7 @@
 #include "orchestrator/plan/probe.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/slurm/ledger.hpp"
+#include "orchestrator/slurm/nodes.hpp"
 #include "orchestrator/slurm/spelling.hpp"
 #include "orchestrator/verify/layouts.hpp"
 
@@ -74,6 +74,7 @@ NodeCheck take_check(Words& words, const Json& keys) {
   return check;
 }
 
+/// Not as people type them: a stored check's id is the hash of these words.
 Words key_flags(const Json& keys) {
   Words flags;
   for (const auto& item : keys.items()) {
@@ -148,36 +149,6 @@ NodeJob built_in_job(const Arguments& arguments, NodeCheck check, const Submissi
   return {check, {request, {like}, 1}};
 }
 
-/// Each node, with why it cannot take a job; empty if it can.
-std::map<std::string, std::string> nodes_of(const std::string& list, const Submission& submission) {
-  const std::string partition = option_value(submission.options, "--partition", "-p");
-  if (list == "all" && partition.empty())
-    throw InputError("--each-node all means all of a partition; name it with --partition");
-  std::map<std::string, std::string> nodes;
-  if (list != "all") {
-    for (const std::string& name : node_names(list)) nodes[name] = "";
-    if (!has_slurm()) return nodes;
-  }
-  require_slurm();
-  const auto states = node_states(partition, option_value(submission.options, "--clusters", "-M"));
-  if (list == "all") nodes = states;
-  if (nodes.empty()) throw InputError(fmt::format("--each-node {} names no node; see sinfo", list));
-  for (auto& [name, obstacle] : nodes) {
-    const auto found = states.find(name);
-    if (found == states.end()) {
-      throw InputError(fmt::format("Slurm has no node {}{}; see sinfo --Node", name,
-                                   partition.empty() ? "" : " in the partition " + partition));
-    }
-    const std::string& state = found->second;
-    const auto begins = [&](const char* word) { return state.starts_with(word); };
-    const bool unusable =
-        state.ends_with('*') ||
-        std::ranges::any_of(std::array{"down", "drain", "fail", "inval", "future"}, begins);
-    obstacle = unusable ? "Slurm has the node as " + state : "";
-  }
-  return nodes;
-}
-
 void refuse_misplaced(const Arguments& arguments, const Submission& submission,
                       const NodeJob& job) {
   if (!option_value(submission.options, "--nodelist", "-w").empty() ||
@@ -236,6 +207,14 @@ Json send_nodes(Session& session, const Store& store, const Submission& submissi
 
 }  // namespace
 
+std::vector<Option> node_check_options(const Words& words) {
+  const auto check = std::ranges::find_if(words, names_check);
+  const bool each_node = std::ranges::any_of(
+      words, [](const std::string& word) { return word.starts_with("--each-node"); });
+  return each_node && check != words.end() && *check == "comm" ? comm_command().options
+                                                               : std::vector<Option>();
+}
+
 int submit_each_node(Session& session, const Arguments& arguments) {
   const std::string list = arguments.text("--each-node");
   if (names_check(list) || list.starts_with('-'))
@@ -250,7 +229,7 @@ int submit_each_node(Session& session, const Arguments& arguments) {
                     ? training_job(session, arguments, check, submission)
                     : built_in_job(arguments, check, submission);
   refuse_misplaced(arguments, submission, job);
-  const std::map<std::string, std::string> nodes = nodes_of(list, submission);
+  const std::map<std::string, std::string> nodes = chosen_nodes(list, submission.options);
 
   submission.folder = next_submission_folder(submission);
   if (job.trains()) job.check[1] = submission.folder / "configs.sweep";

@@ -64,10 +64,8 @@ int show_done(Session& session, const Arguments& arguments, const FinetuneJob& j
 
 int finetune(Session& session, const Arguments& arguments) {
   FinetuneRequest request{.keys = keys_with_deepspeed(session, arguments),
-                          .out = arguments.has("--out")
-                                     ? std::filesystem::path(arguments.text("--out"))
-                                     : new_results_folder("finetune")};
-  for (const auto& [name, values] : arguments.options) request.options[name] = values.back();
+                          .options = static_cast<const Options&>(arguments),
+                          .out = results_folder(arguments, "finetune")};
   const bool fresh = arguments.has("--fresh");
   const std::optional<History> earlier = fresh ? std::nullopt : earlier_history(request);
   const bool resumes = earlier && latest_snapshot(checkpoints_folder(request));
@@ -80,7 +78,7 @@ int finetune(Session& session, const Arguments& arguments) {
   if (earlier && !resumes) return show_done(session, arguments, job, store);
 
   const RunPolicy policy = policy_of(arguments);
-  check_runnable(session, {job.task}, "Run it on a node with a GPU, or pass --backend cpu");
+  check_runnable(session, {job.task});
   require_startable(session, job.task);
   const auto output = output_of(arguments);
   const Descriptor claim = claim_folders(session.console, job, fresh);

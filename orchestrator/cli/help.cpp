@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "common/base/spelling.hpp"
+#include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "orchestrator/cli/flags.hpp"
@@ -11,25 +11,12 @@
 namespace parorch {
 namespace {
 
-constexpr std::size_t kColumns = 100;
 constexpr std::size_t kFlagColumns = 30;
 
 /// `text` flows down the columns from `indent` on, beside `label` if there is room.
 std::string entry(const std::string& label, const std::string& text, std::size_t indent) {
-  std::string done;
-  std::string line = label;
-  const auto break_line = [&] {
-    done += line + '\n';
-    line.clear();
-  };
-  if (!label.empty() && label.size() + 2 > indent) break_line();
-  for (const std::string& word : split(text, ' ')) {
-    if (line.size() > indent && line.size() + 1 + word.size() > kColumns) break_line();
-    line.resize(line.size() > indent ? line.size() + 1 : indent, ' ');
-    line += word;
-  }
-  break_line();
-  return done;
+  if (label.size() + 2 > indent) return label + '\n' + paragraph(text, std::string(indent, ' '));
+  return paragraph(text, fmt::format("{:{}}", label, indent));
 }
 
 std::string entry(const Option& option) {
@@ -79,8 +66,8 @@ std::string overview(const std::vector<Command>& commands) {
 
 // The example comes before the keys, which would push it off the screen.
 std::string help_of(const Command& command) {
-  std::string text = fmt::format("{}\n{}\nExample:\n  {}\n\nOptions:\n",
-                                 entry("", command.summary, 0), usage_of(command), command.example);
+  std::string text = fmt::format("{}\n{}\nExample:\n  {}\n\nOptions:\n", paragraph(command.summary),
+                                 usage_of(command), command.example);
   for (const Option& option : options_of(command)) text += entry(option);
   if (command.takes_keys)
     text += "\nConfig keys, with [defaults]; --KEY=false turns a switch off:\n";

@@ -2,6 +2,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "common/base/words.hpp"
+#include "orchestrator/cli/report.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/report/report.hpp"
 
@@ -28,8 +30,8 @@ int merge(Session& session, const Arguments& arguments) {
   if (arguments.has("--json") || piped) {
     print(array_text(records));
   } else {
-    print(fmt::format("{}{} records\n{}", terminal_text(report::Report("", records)),
-                      records.size(), page_line));
+    print(fmt::format("{}{}\n{}", terminal_text(report::Report("", records)),
+                      counted(records.size(), "record"), page_line));
   }
   return 0;
 }

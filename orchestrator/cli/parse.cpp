@@ -18,12 +18,12 @@ using Words = std::vector<std::string>;
 
 CLI::Option* add_option(CLI::App& app, const Option& option) {
   const bool positional = !option.name.starts_with('-');
-  if (!positional && option.placeholder.empty()) return app.add_flag(option.name, option.help);
-  CLI::Option* added = app.add_option(option.name, CLI::callback_t(), option.help);
+  if (!positional && option.placeholder.empty()) return app.add_flag(option.name);
+  CLI::Option* added = app.add_option(option.name, CLI::callback_t());
   if (positional && option.placeholder == "...")
     return added->required()->expected(1, -1)->allow_extra_args();
   if (positional) return added->required(option.placeholder != "?");
-  return added->type_name(option.placeholder)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  return added->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 
 /// Gives each spelling of a key's flag, aliases included, the one that the parser knows.
@@ -51,21 +51,18 @@ void respell_keys(Words& words) {
       fmt::format("{} has no option {}; {}", command.name, flag, suggestion(flag, flags)));
 }
 
-void collect(const Command& command, const CLI::App& app, Arguments& arguments) {
+void collect(const Command& command, const std::vector<Key>& keys, const CLI::App& app,
+             Arguments& arguments) {
   for (const Option& option : options_of(command)) {
     const std::string name = first_name(option);
     const Words& values = app.get_option(name)->results();
     if (values.empty()) continue;
     const bool is_switch = name.starts_with('-') && option.placeholder.empty();
-    try {
-      if (!is_switch || read_boolean(values.back())) arguments.options[name] = values;
-    } catch (const InputError& error) {
-      throw InputError(name + " " + error.what());
-    }
+    if (!is_switch || at_place(name, [&] { return read_boolean(values.back()); }))
+      arguments.given[name] = values;
     if (values.back().empty()) throw InputError(name + " is empty");
   }
-  if (!command.takes_keys) return;
-  for (const Key& key : keys_of(command)) {
+  for (const Key& key : keys) {
     const Words& values = app.get_option(flag_of(key.name))->results();
     if (!values.empty())
       arguments.keys[key.name] = key.codec.merges ? Json(values) : Json(values.back());
@@ -80,13 +77,13 @@ int run(const Command& command, Words words) {
     arguments.rest.assign(dashes + (command.rest == Rest::unknown ? 0 : 1), words.end());
     words.erase(dashes, words.end());
   }
-  CLI::App app(command.summary, "parorch " + command.name);
+  CLI::App app;  // Its help is not used.
   app.allow_extras();
   for (const Option& option : options_of(command)) add_option(app, option);
-  if (command.takes_keys) {
-    for (const Key& key : keys_of(command)) add_option(app, option_of(key));
-    respell_keys(words);
-  }
+  const std::vector<Key> keys = keys_of(
+      command, command.passes_on != nullptr ? command.passes_on(words) : std::vector<Option>());
+  for (const Key& key : keys) add_option(app, {flag_of(key.name), key.codec.placeholder});
+  if (command.takes_keys) respell_keys(words);
   std::ranges::reverse(words);
   try {
     app.parse(words);
@@ -99,7 +96,7 @@ int run(const Command& command, Words words) {
   const Words unknown = app.remaining();
   if (!unknown.empty() && command.rest != Rest::unknown) refuse_word(command, unknown.front());
   arguments.rest.insert(arguments.rest.begin(), unknown.begin(), unknown.end());
-  collect(command, app, arguments);
+  collect(command, keys, app, arguments);
   Session session;
   return command.run(session, arguments);
 }
@@ -115,8 +112,12 @@ int dispatch(const std::vector<Command>& commands, Words words) {
     print(overview(commands));
     return 0;
   }
-  if (name == "--version" || name == "--complete") {
-    print(name == "--version" ? version_text() : completions(commands, words));
+  if (name == "--version") {
+    print(version_text());
+    return 0;
+  }
+  if (name == "--complete") {
+    print(completions(commands, words));
     return 0;
   }
   Words names;

@@ -5,15 +5,15 @@
 #include <limits>
 
 #include "common/base/error.hpp"
-#include "common/base/spelling.hpp"
+#include "common/base/terminal.hpp"
 #include "common/base/text.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "common/plan/fit.hpp"
 #include "common/plan/layouts.hpp"
 #include "orchestrator/cli/command.hpp"
 #include "orchestrator/plan/export.hpp"
 #include "orchestrator/record/files.hpp"
-#include "orchestrator/record/table.hpp"
 
 namespace parorch {
 namespace {
@@ -27,14 +27,6 @@ Hardware hardware_to_plan_for(Session& session, const Arguments& arguments) {
   }
   throw InputError(fmt::format("plan needs --hardware: one of {}, or a file from parorch probe",
                                joined(built_in_hardware_names())));
-}
-
-std::int64_t host_memory_given(const Arguments& arguments) {
-  try {
-    return read_bytes(arguments.text("--host-memory"));
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("--host-memory {}", error.what()));
-  }
 }
 
 /// The given keys, and those that follow from the hardware.
@@ -110,8 +102,8 @@ std::string more_ranks_advice(const Resolved& run, const Json& fixed, const Hard
       run.config, run.model, fixed,
       [&](const Config& c, int groups) { return room_bytes(c, hardware, groups); });
   const char* unit = hardware.gpu ? "GPU" : "rank";
-  const std::string verdict = fmt::format("Nothing fits on {} {}{}{}", run.config.ranks, unit,
-                                          run.config.ranks > 1 ? "s" : "", but);
+  const std::string verdict =
+      fmt::format("Nothing fits on {}{}", counted(run.config.ranks, unit), but);
   if (!fit) return verdict + ", nor on more; hold fewer keys fixed, or lower --seq.\n";
   return fmt::format("{0}. {1} {2}s would do: plan again with --ranks {1}, where {3} fits.\n",
                      verdict, fit->config.ranks, unit, flags_of(layout_keys(fit->config)));
@@ -136,9 +128,15 @@ std::string host_advice(const Plan& plan, const Hardware& hardware) {
 
 bool any_fits(const Plan& plan) { return plan.front().prediction.fits; }
 
-void write_json(const std::string& path, const Json& json) {
-  require_writable(std::filesystem::absolute(path).parent_path());
-  replace_file(std::filesystem::absolute(path), json_text(json, 2) + "\n");
+/// Returns what to say of a file that was in the way.
+std::string write_json(const std::string& name, const Json& json) {
+  const std::filesystem::path path = std::filesystem::absolute(name);
+  require_writable(path.parent_path());
+  std::string said;
+  if (is_regular_file(path) && !is_empty(path) && !is_earlier_export(path, json))
+    said = fmt::format("The {} that was there is now {}\n", name, move_aside(name).string());
+  replace_file(path, json_text(json, 2) + "\n");
+  return said;
 }
 
 /// Returns what to say of the files. Nothing is written unless all can be.
@@ -146,7 +144,7 @@ std::string write_files(const Arguments& arguments, const Json& keys,
                         std::span<const PlannedLayout> fitting) {
   constexpr int kUsualEmitted = 5;
   std::string text;
-  if (const std::string path = arguments.text("--deepspeed"); !path.empty()) {
+  if (const std::string path = arguments.text("--emit-deepspeed"); !path.empty()) {
     const auto best = std::ranges::find_if(
         fitting, [](const PlannedLayout& p) { return p.config.tp * p.config.pp == 1; });
     if (best == fitting.end()) {
@@ -154,7 +152,7 @@ std::string write_files(const Arguments& arguments, const Json& keys,
           "a DeepSpeed config cannot split a model by tp or pp, and no layout without them was "
           "found to fit; plan with --tp 1 --pp 1 to see how many ranks would do");
     }
-    write_json(path, deepspeed_config(best->config));
+    text += write_json(path, deepspeed_config(best->config));
     text += fmt::format(
         "DeepSpeed config of the best layout without tp or pp ({}): {}{}\n",
         flags_of(layout_keys(best->config)), path,
@@ -163,7 +161,8 @@ std::string write_files(const Arguments& arguments, const Json& keys,
   if (const std::string path = arguments.text("--emit"); !path.empty()) {
     const auto count =
         std::min<std::size_t>(fitting.size(), arguments.count("--top", kUsualEmitted, 1));
-    write_json(path, sweep_of(std::filesystem::path(path).stem(), keys, fitting.first(count)));
+    text +=
+        write_json(path, sweep_of(std::filesystem::path(path).stem(), keys, fitting.first(count)));
     text += fmt::format("To measure the best {}: parorch sweep {}\n", count, path);
   }
   return text;
@@ -183,7 +182,8 @@ int plan(Session& session, const Arguments& arguments) {
   constexpr int kMostThreads = 8;
   const auto top = static_cast<std::size_t>(arguments.count("--top", kUsualRows, 1));
   Hardware hardware = hardware_to_plan_for(session, arguments);
-  if (arguments.has("--host-memory")) hardware.host_bytes = host_memory_given(arguments);
+  if (arguments.has("--host-memory"))
+    hardware.host_bytes = arguments.read("--host-memory", "", read_bytes);
   Json keys = keys_on(hardware, arguments.keys);
   const Resolved run = resolve_defaults(keys);
   const Config& base = run.config;
@@ -242,7 +242,7 @@ int plan(Session& session, const Arguments& arguments) {
       arguments,
       arguments.has("--json") ? plan_json(arguments.has("--top") ? best : std::span(all)) : "",
       text);
-  if (fitting.empty() && (arguments.has("--emit") || arguments.has("--deepspeed")))
+  if (fitting.empty() && (arguments.has("--emit") || arguments.has("--emit-deepspeed")))
     throw std::runtime_error("no file is written, since no layout fits");
   return 0;
 }
@@ -259,7 +259,8 @@ Command plan_command() {
            {"--top", "K", "Only the best K layouts [20 in the table, 5 with --emit]"},
            {"--all", "", "Simulate and list every layout, however long it takes"},
            {"--emit", "FILE", "Write a sweep file of the best layouts"},
-           {"--deepspeed", "FILE", "Write the best layout without tp or pp as a DeepSpeed config"}},
+           {"--emit-deepspeed,--deepspeed", "FILE",
+            "Write the best layout without tp or pp as a DeepSpeed config"}},
           true,
           plan};
 }

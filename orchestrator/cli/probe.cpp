@@ -5,7 +5,7 @@
 
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
-#include "orchestrator/cli/command.hpp"
+#include "orchestrator/cli/running.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/store.hpp"
 
@@ -46,8 +46,7 @@ void require_replaceable(const fs::path& file) {
 int probe(Session& session, const Arguments& arguments) {
   const Json keys = probe_keys(arguments.keys);
   const int seconds = arguments.count("--seconds", kUsualSeconds, 0);
-  const fs::path folder =
-      arguments.has("--out") ? fs::path(arguments.text("--out")) : new_results_folder("probe");
+  const fs::path folder = results_folder(arguments, "probe");
   const fs::path file = arguments.text("--output", folder / "hardware.json");
   if (fs::is_directory(file))
     throw InputError(fmt::format("--output takes a file, and {} is a folder", file.string()));

@@ -1,14 +1,15 @@
 // parorch report: what the records say, in the terminal and in files.
-#include "orchestrator/report/report.hpp"
+#include "orchestrator/cli/report.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "common/base/error.hpp"
-#include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/cli/command.hpp"
 #include "orchestrator/record/files.hpp"
+#include "orchestrator/report/report.hpp"
 #include "orchestrator/slurm/ledger.hpp"
 
 namespace parorch {
@@ -119,6 +120,27 @@ int run(Session& session, const Arguments& arguments) {
 }
 
 }  // namespace
+
+std::string leave_report(Session& session, const Store& store) {
+  const fs::path page = store.folder() / "report.html";
+  const auto version = [&] {
+    return std::pair(fs::last_write_time(store.results_file()),
+                     fs::file_size(store.results_file()));
+  };
+  try {
+    const auto read = version();
+    Records records = read_records(store.results_file(), session.console.warnings());
+    std::ranges::move(unanswered_nodes(store), std::back_inserter(records));
+    const std::string title = fs::canonical(store.folder()).filename();
+    const std::string text = page_text(Report(title, std::move(records)));
+    // A shard that has added records meanwhile leaves a fuller page, which this must not replace.
+    if (version() == read || !fs::exists(page)) replace_file(page, text);
+  } catch (const std::exception& error) {
+    session.console.warning(fmt::format("no report.html: {}", error.what()));
+    return "";
+  }
+  return fmt::format("Report: {}\n", page.string());
+}
 
 Command report_command() {
   return {"report",

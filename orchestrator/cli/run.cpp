@@ -17,15 +17,14 @@ int run_one(Session& session, const Arguments& arguments, const RunTask& task,
             const std::string& kind) {
   const RunPolicy policy = policy_of(arguments);
   std::vector<RunTask> tasks = {task};
-  check_runnable(session, tasks,
-                 "Run it on a node with a GPU or queue it with parorch submit, try the layout with "
-                 "--dry-run or parorch plan, or pass --backend cpu");
+  check_runnable(
+      session, tasks,
+      {"Run it on a node with a GPU, queue it with parorch submit, or predict it with parorch plan",
+       "--dry-run tries the layout on the tiny model, and --backend cpu runs it as it is"});
   attach_hardware(session, tasks, arguments.text("--hardware"), arguments.has("--project"));
   require_startable(session, tasks.front());
   const auto output = output_of(arguments);
-  const Store store(arguments.has("--out") ? std::filesystem::path(arguments.text("--out"))
-                                           : new_results_folder(kind),
-                    session.console.warnings());
+  const Store store(results_folder(arguments, kind), session.console.warnings());
   store.create();
 
   const RunResult result = run_tasks(session, tasks, store, policy);

@@ -9,8 +9,6 @@
 #include "common/base/words.hpp"
 #include "common/config/deepspeed.hpp"
 #include "orchestrator/record/files.hpp"
-#include "orchestrator/report/report.hpp"
-#include "orchestrator/slurm/ledger.hpp"
 
 namespace parorch {
 
@@ -90,30 +88,13 @@ std::optional<OutputFile> output_of(const Arguments& arguments) {
   return OutputFile(arguments.text("--output"));
 }
 
-std::filesystem::path sweep_folder(const Arguments& arguments, const std::string& name) {
-  return arguments.text("--out", "results/" + safe_file_name(name));
+std::filesystem::path results_folder(const Arguments& arguments, const std::string& command) {
+  if (arguments.has("--out")) return arguments.text("--out");
+  return new_results_folder(command);
 }
 
-std::string leave_report(Session& session, const Store& store) {
-  namespace fs = std::filesystem;
-  const fs::path page = store.folder() / "report.html";
-  const auto version = [&] {
-    return std::pair(fs::last_write_time(store.results_file()),
-                     fs::file_size(store.results_file()));
-  };
-  try {
-    const auto read = version();
-    Records records = read_records(store.results_file(), session.console.warnings());
-    std::ranges::move(unanswered_nodes(store), std::back_inserter(records));
-    const std::string title = fs::canonical(store.folder()).filename();
-    const std::string text = page_text(report::Report(title, std::move(records)));
-    // A shard that has added records meanwhile leaves a fuller page, which this must not replace.
-    if (version() == read || !fs::exists(page)) replace_file(page, text);
-  } catch (const std::exception& error) {
-    session.console.warning(fmt::format("no report.html: {}", error.what()));
-    return "";
-  }
-  return fmt::format("Report: {}\n", page.string());
+std::filesystem::path sweep_folder(const Arguments& arguments, const std::string& name) {
+  return arguments.text("--out", "results/" + safe_file_name(name));
 }
 
 }  // namespace parorch

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "orchestrator/cli/command.hpp"
+#include "orchestrator/record/output_file.hpp"
 #include "orchestrator/run/runner.hpp"
 
 namespace parorch {
@@ -28,11 +29,10 @@ RunPolicy policy_of(const Arguments& arguments);
 /// --output, checked before anything starts. Throws InputError.
 std::optional<OutputFile> output_of(const Arguments& arguments);
 
+/// --out, or else a new folder under results/.
+std::filesystem::path results_folder(const Arguments& arguments, const std::string& command);
+
 /// --out, or else results/NAME.
 std::filesystem::path sweep_folder(const Arguments& arguments, const std::string& name);
-
-/// Writes report.html beside the folder's results.json, and returns a line that says so. The
-/// records are safe by then, so a failure is only a warning.
-std::string leave_report(Session& session, const Store& store);
 
 }  // namespace parorch

@@ -6,7 +6,6 @@
 
 #include "common/analysis/hardware.hpp"
 #include "common/base/error.hpp"
-#include "common/base/spelling.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/run/forecast.hpp"
@@ -90,15 +89,9 @@ Json send_merge(Session& session, const Submission& submission,
   }
 }
 
-void require_slurm() {
-  if (has_slurm()) return;
-  throw InputError(
-      "sbatch is not on PATH; submit from a login node, or see the script with --print");
-}
-
 fs::path next_submission_folder(const Submission& submission) {
   const fs::path folders = submission.results / kSubmissionsFolder;
-  return folders / std::to_string(numbered_folders(folders).size() + 1);
+  return folders / std::to_string(next_number(folders));
 }
 
 void print_scripts(const Arguments& arguments, const std::vector<std::string>& scripts) {

@@ -13,15 +13,13 @@ inline constexpr Site kComputeNode = {.gpus = 1, .in_allocation = true};
 /// Those of `submit`, keys included.
 std::vector<std::string> own_flags();
 
-/// Throws InputError, as do the next two.
+/// Throws InputError, as does the next.
 std::vector<RunTask> tasks_for_cluster(Session& session, const SweepFile& file,
                                        const Arguments& arguments);
 
 /// `words` are for sbatch.
 Submission submission_of(const Arguments& arguments, const std::string& name, const Store& store,
                          const std::vector<std::string>& words);
-
-void require_slurm();
 
 /// The id of the job that merges after these; null, with a warning, if Slurm refuses it.
 Json send_merge(Session& session, const Submission& submission,
@@ -30,6 +28,9 @@ Json send_merge(Session& session, const Submission& submission,
 /// For --print: the folder that sending would make, and the scripts.
 std::filesystem::path next_submission_folder(const Submission& submission);
 void print_scripts(const Arguments& arguments, const std::vector<std::string>& scripts);
+
+/// Those of the check that --each-node is to run, if `words` ask for one.
+std::vector<Option> node_check_options(const std::vector<std::string>& words);
 
 int submit_each_node(Session& session, const Arguments& arguments);
 

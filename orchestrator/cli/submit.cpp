@@ -4,12 +4,14 @@
 #include <algorithm>
 
 #include "common/base/error.hpp"
-#include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
+#include "orchestrator/cli/report.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/cli/submission.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/record.hpp"
 #include "orchestrator/run/forecast.hpp"
+#include "orchestrator/run/resources.hpp"
 #include "orchestrator/slurm/client.hpp"
 #include "orchestrator/slurm/ledger.hpp"
 #include "orchestrator/slurm/script.hpp"
@@ -48,6 +50,13 @@ bool has_record(Session& session, const Store& store, const RunTask& task, const
         "again");
     return false;
   }
+  if (const Config config = task.seated();
+      config.backend == BackendKind::cuda && !config.share_gpus &&
+      std::ssize(field(record, "machine.devices")) < ranks_per_node(config)) {
+    session.console.notice(
+        "some records are of ranks that shared a GPU; their configs are sent again");
+    return false;
+  }
   if (policy.wants_again(record) || inputs_changed(session, task, record)) return false;
   session.console.notice(
       fmt::format("records from {} count as done; for other hardware, choose another --out",
@@ -68,9 +77,9 @@ std::vector<RunTask> unsent(Session& session, const Store& store, std::vector<Ru
   });
   const std::size_t queued = std::erase_if(
       tasks, [&](const RunTask& task) { return claimed.contains(run_name(task.run)); });
-  session.console.line(fmt::format(
-      "{} configs: {} have a record, {} are queued or running, {} are invalid, {} to send", all,
-      done, queued, invalid, tasks.size()));
+  session.console.line(
+      fmt::format("{}: {} have a record, {} are queued or running, {} are invalid, {} to send",
+                  counted(all, "config"), done, queued, invalid, tasks.size()));
   return tasks;
 }
 
@@ -206,7 +215,8 @@ Command submit_command() {
        retries_option()},
       true,
       submit,
-      Rest::unknown};
+      Rest::unknown,
+      node_check_options};
 }
 
 }  // namespace parorch

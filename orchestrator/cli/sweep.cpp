@@ -3,9 +3,10 @@
 
 #include <algorithm>
 
-#include "common/base/spelling.hpp"
+#include "common/base/terminal.hpp"
+#include "common/base/words.hpp"
+#include "orchestrator/cli/report.hpp"
 #include "orchestrator/cli/running.hpp"
-#include "orchestrator/record/table.hpp"
 #include "orchestrator/report/report.hpp"
 #include "orchestrator/run/forecast.hpp"
 #include "orchestrator/slurm/ledger.hpp"
@@ -49,7 +50,7 @@ void list(const Arguments& arguments, const std::vector<RunTask>& tasks) {
                     std::to_string(config.seq),
                     tasks[i].problem.empty() ? "" : "invalid: " + tasks[i].problem});
   }
-  print(format_columns(rows, "lllrrrl") + fmt::format("{} configs\n", tasks.size()));
+  print(format_columns(rows, "lllrrrl") + counted(tasks.size(), "config") + "\n");
 }
 
 std::string tally(const Records& records, std::size_t configs, const Store& store) {
@@ -60,7 +61,7 @@ std::string tally(const Records& records, std::size_t configs, const Store& stor
   for (const auto& [status, count] : counts) parts.push_back(fmt::format("{} {}", count, status));
   if (records.size() < configs)
     parts.push_back(fmt::format("{} left for the same command to run", configs - records.size()));
-  return fmt::format("{} configs: {}. Records: {}\n", configs, joined(parts),
+  return fmt::format("{}: {}. Records: {}\n", counted(configs, "config"), joined(parts),
                      store.results_file().string());
 }
 
@@ -91,8 +92,8 @@ int sweep(Session& session, const Arguments& arguments) {
 
   check_runnable(
       session, tasks,
-      "--list shows the configs, --dry-run tries each layout on the tiny model, parorch submit "
-      "queues the sweep on Slurm, and --backend cpu runs it here");
+      {"parorch submit queues the sweep on Slurm, and --list shows its configs",
+       "--dry-run tries each layout on the tiny model, and --backend cpu runs the sweep as it is"});
   const bool project = arguments.has("--project");
   attach_hardware(session, all, arguments.text("--hardware"), project);
   tasks = shard_of(all, arguments.text("--shard", "0/1"));

@@ -1,7 +1,7 @@
 // parorch verify: shows that layouts train the same model as one rank does.
 #include <fmt/format.h>
 
-#include "orchestrator/cli/command.hpp"
+#include "orchestrator/cli/running.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/verify/verifier.hpp"
 
@@ -23,11 +23,9 @@ int verify(Session& session, const Arguments& arguments) {
   std::vector<RunTask> tasks;
   tasks.reserve(checks.size());
   for (const Check& check : checks) tasks.push_back(inspected_task(check.layout));
-  check_runnable(session, tasks, "Run it on a node with a GPU, or pass --backend cpu");
+  check_runnable(session, tasks);
   for (const RunTask& task : tasks) require_startable(session, task);
-  const std::filesystem::path folder = arguments.has("--out")
-                                           ? std::filesystem::path(arguments.text("--out"))
-                                           : new_results_folder("verify");
+  const std::filesystem::path folder = results_folder(arguments, "verify");
   require_writable(folder);
 
   Verifier verifier(session, folder);

@@ -8,6 +8,7 @@
 
 #include "common/base/spelling.hpp"
 #include "common/base/text_file.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
 
 namespace parorch::comm {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <fstream>
 
-#include "common/base/spelling.hpp"
 #include "common/base/text.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/comm/transport.hpp"
 #include "orchestrator/record/record.hpp"
 
@@ -38,7 +38,7 @@ Json blank(const Task& task, const Case& test, const Ranks& members) {
                  {"protocol", if_set(!task.protocol.empty(), task.protocol)},
                  {"mxm", task.benchmark.matmul},
                  {"calls_per_step", if_set(test.calls_per_step > 0, test.calls_per_step)}};
-  record["id"] = fmt::format("{:016x}", stable_hash(json_text(record)));
+  record["id"] = hash_text(json_text(record));
   record["schema"] = 1;
   for (const char* name : {"status", "error", "failure", "verified", "latency_us", "algbw_gb_per_s",
                            "busbw_gb_per_s", "rank_latency_us", "timing", "transport", "fit",

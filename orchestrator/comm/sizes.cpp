@@ -7,7 +7,6 @@
 #include <nlohmann/json.hpp>
 
 #include "common/base/error.hpp"
-#include "common/base/spelling.hpp"
 #include "common/base/words.hpp"
 #include "common/config/values.hpp"
 

@@ -61,14 +61,4 @@ Element read_element(const std::string& text);
 /// Throws InputError unless the bytes are a whole number of elements.
 std::int64_t count_of(std::int64_t bytes, Element element);
 
-/// Runs `read`, and puts `place` before the message of an InputError.
-template <class Read>
-auto at_place(const std::string& place, Read read) {
-  try {
-    return read();
-  } catch (const InputError& error) {
-    throw InputError(place + " " + error.what());
-  }
-}
-
 }  // namespace parorch::comm

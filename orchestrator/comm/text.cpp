@@ -6,9 +6,9 @@
 #include <map>
 #include <set>
 
-#include "common/base/spelling.hpp"
+#include "common/base/terminal.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/comm/task.hpp"
-#include "orchestrator/record/table.hpp"
 
 namespace parorch::comm {
 namespace {
@@ -115,10 +115,10 @@ void add_remarks(const Json& record, Row& lines) {
 std::string format_task(const Records& records) {
   const Json& first = records.front();
   std::string text =
-      fmt::format("{}: {}, {} ranks on {} {}node{}, {}{}\n", text_field(first, "task"),
+      fmt::format("{}: {}, {} ranks on {}, {}{}\n", text_field(first, "task"),
                   text_field(first, "group"), text_field(first, "ranks"),
-                  text_field(first, "nodes"), first["pretend_nodes"] == true ? "pretend " : "",
-                  first["nodes"] == 1 ? "" : "s", first["backend"] == "cuda" ? "NCCL" : "Gloo",
+                  counted(first["nodes"], first["pretend_nodes"] == true ? "pretend node" : "node"),
+                  first["backend"] == "cuda" ? "NCCL" : "Gloo",
                   first["timing"] == "shared" ? " (timing: shared)" : "");
   const bool as_matrix = first["group"] == "pair" && !first["status"].is_null();
   text += as_matrix ? matrices(records) : table(records);
@@ -144,8 +144,7 @@ std::string format_verdict(const Records& records) {
   }
   Row faults;
   if (failed > 0) faults.push_back(fmt::format("{} of {} did not end ok", failed, records.size()));
-  if (!alarms.empty())
-    faults.push_back(fmt::format("{} alarm{}", alarms.size(), alarms.size() == 1 ? "" : "s"));
+  if (!alarms.empty()) faults.push_back(counted(alarms.size(), "alarm"));
   std::string text = fmt::format("verdict: {}\n", faults.empty() ? "no alarm" : joined(faults));
   for (const auto& alarm : alarms) text += "  " + alarm.second + "\n";
   if (!transports.empty()) text += "  transport: " + joined(transports, "; ") + "\n";

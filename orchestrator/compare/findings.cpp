@@ -6,7 +6,7 @@
 #include <set>
 
 #include "common/base/error.hpp"
-#include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/compare/ours.hpp"
 #include "orchestrator/record/table.hpp"
 

@@ -6,7 +6,7 @@
 
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
-#include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/compare/ours.hpp"
 #include "orchestrator/compare/pytorch.hpp"
 

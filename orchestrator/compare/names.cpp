@@ -4,7 +4,7 @@
 #include <cctype>
 #include <charconv>
 
-#include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 
 namespace parorch::compare {
 namespace {

@@ -8,8 +8,8 @@
 #include "common/analysis/breakdown.hpp"
 #include "common/analysis/cost.hpp"
 #include "common/base/error.hpp"
-#include "common/base/spelling.hpp"
 #include "common/base/text.hpp"
+#include "common/base/words.hpp"
 #include "common/config/resolve.hpp"
 #include "common/config/values.hpp"
 #include "common/plan/layouts.hpp"
@@ -162,15 +162,11 @@ void add_telemetry(Profile& profile, const Json& record) {
   }
 }
 
-Category category_named(std::string_view name) {
-  return static_cast<Category>(std::ranges::find(kCategoryNames, name) - kCategoryNames.begin());
-}
-
 /// A record names its operations, and only the operation knows its category.
 template <std::size_t... Kinds>
 Category operation_category(const std::string& name, std::index_sequence<Kinds...> /*kinds*/) {
   for (const Op& operation : {Op(std::in_place_index<Kinds>)...}) {
-    if (parorch::name_of(operation) == name) return category_named(category_of(operation));
+    if (parorch::name_of(operation) == name) return category_of(operation);
   }
   return Category::other_compute;
 }
@@ -178,8 +174,8 @@ Category operation_category(const std::string& name, std::index_sequence<Kinds..
 RankTimes rank_times(const Json& breakdown, double step_ms) {
   const double scale = step_ms / number(breakdown, "step_ms");
   RankTimes times{.bubble_ms = scale * number(breakdown, "bubble_ms")};
-  for (const std::string_view name : kCategoryNames)
-    times[category_named(name)].ms = scale * number(field(breakdown, "categories_ms"), name);
+  for (std::size_t i = 0; i < kCategoryNames.size(); ++i)
+    times.parts.at(i).ms = scale * number(field(breakdown, "categories_ms"), kCategoryNames.at(i));
   for (const Json& entry : field(breakdown, "operations")) {
     const std::string name = text_field(entry, "operation");
     const double ms = scale * number(entry, "ms");
@@ -358,7 +354,7 @@ Profile hardware_profile(const Hardware& hardware) {
     const auto computation = computation_at(program.step, i);
     if (!computation) continue;
     const double ms = costs.computation_ms(*computation);
-    Part& part = profile.ranks.front()[category_named(category_of(program.step[i].op))];
+    Part& part = profile.ranks.front()[category_of(program.step[i].op)];
     part.kernels[std::string(parorch::name_of(program.step[i].op))].add({1, ms, ms});
     part.ms += ms;
   }

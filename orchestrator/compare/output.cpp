@@ -4,10 +4,9 @@
 #include <cmath>
 
 #include "common/base/cpus.hpp"
+#include "common/base/terminal.hpp"
 #include "orchestrator/compare/findings.hpp"
 #include "orchestrator/compare/phrases.hpp"
-#include "orchestrator/record/table.hpp"
-#include "orchestrator/report/table.hpp"
 
 namespace parorch::compare {
 namespace {
@@ -15,15 +14,6 @@ namespace {
 using Rows = std::vector<std::vector<std::string>>;
 
 constexpr std::size_t kNameWidth = 43;
-
-std::string paragraph(const std::string& text, std::string lead = "") {
-  std::string lines;
-  for (const std::string& line : report::wrapped(report::printable(text), 100 - lead.size())) {
-    lines += lead + line + "\n";
-    lead.assign(lead.size(), ' ');
-  }
-  return lines;
-}
 
 std::string full_verdict(const Verdict& verdict) {
   return verdict.text + (verdict.confirm.empty() ? "" : " To confirm: " + verdict.confirm);
@@ -167,7 +157,7 @@ std::string findings_text(const Findings& findings) {
   for (const std::string& note : findings.notes) text += paragraph(note, "- ");
   text += (findings.notes.empty() ? "" : "\n") + paragraph(findings.verdict.text);
   if (!findings.verdict.confirm.empty())
-    text += "\nTo confirm:\n  " + report::printable(findings.verdict.confirm) + "\n";
+    text += "\nTo confirm:\n  " + printable(findings.verdict.confirm) + "\n";
   return text;
 }
 

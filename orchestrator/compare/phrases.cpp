@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "common/base/spelling.hpp"
-#include "orchestrator/classify/lines.hpp"
+#include "common/base/terminal.hpp"
+#include "common/base/words.hpp"
 
 namespace parorch::compare {
 
@@ -32,7 +32,7 @@ std::string format_tally(const Tally& tally) {
 }
 
 std::string short_name(const std::string& name, std::size_t width) {
-  return quotable(name.size() <= width ? name : name.substr(0, width - 3) + "...");
+  return shortened(quotable(name), width);
 }
 
 std::string describe(const Change& change, bool may_be_cut_off) {

@@ -8,24 +8,9 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include "common/analysis/category.hpp"
 
 namespace parorch::compare {
-
-enum class Category : std::uint8_t {
-  matmul,
-  attention,
-  optimizer,
-  other_compute,
-  communication,
-  copy,
-  idle
-};
-inline constexpr std::array<std::string_view, 7> kCategoryNames = {
-    "matmul", "attention", "optimizer", "other_compute", "communication", "copy", "idle"};
-
-inline std::string_view name_of(Category category) {
-  return kCategoryNames.at(static_cast<std::size_t>(category));
-}
 
 struct Tally {
   double calls = 0;   ///< 0 if they were not counted.

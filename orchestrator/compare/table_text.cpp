@@ -9,7 +9,8 @@
 #include <cmath>
 #include <span>
 
-#include "common/base/spelling.hpp"
+#include "common/base/terminal.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/classify/lines.hpp"
 
 namespace parorch::compare {

@@ -9,8 +9,8 @@
 #include <unordered_map>
 
 #include "common/base/error.hpp"
-#include "common/base/spelling.hpp"
-#include "orchestrator/classify/lines.hpp"
+#include "common/base/terminal.hpp"
+#include "common/base/words.hpp"
 
 namespace parorch::compare {
 namespace {

@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "common/base/cpus.hpp"
-#include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/compare/comparison.hpp"
 #include "orchestrator/compare/names.hpp"
 #include "orchestrator/compare/phrases.hpp"

@@ -4,8 +4,8 @@
 #include <sys/file.h>
 
 #include "common/base/error.hpp"
-#include "common/base/spelling.hpp"
 #include "common/base/text.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "common/finetune/new_folder.hpp"
 #include "common/finetune/saved_model.hpp"
@@ -48,13 +48,8 @@ Descriptor lock(const fs::path& out) {
   return file;
 }
 
-/// Renames the folder to FOLDER.oldN.
-void move_aside(Console& console, const fs::path& folder, const char* what) {
-  int number = 1;
-  const auto aside = [&] { return fmt::format("{}.old{}", folder.string(), number); };
-  while (fs::exists(aside())) ++number;
-  fs::rename(folder, aside());
-  console.notice(fmt::format("the earlier {} is now {}", what, aside()));
+void keep_earlier(Console& console, const fs::path& folder, const char* what) {
+  console.notice(fmt::format("the earlier {} is now {}", what, move_aside(folder).string()));
 }
 
 void warn_of_space(Console& console, const FinetuneJob& job) {
@@ -96,7 +91,7 @@ void require_same_settings(const FinetuneRequest& request, const History& earlie
       "{} holds a fine-tune of {} steps with {}. Give the same settings to go on with it, another "
       "{} to keep it, or --fresh to start again",
       saved ? recipe.save : request.out.string(), earlier.step, joined(differences),
-      saved && request.options.contains("--save") ? "--save" : "--out"));
+      saved && request.options.has("--save") ? "--save" : "--out"));
 }
 
 Descriptor claim_folders(Console& console, const FinetuneJob& job, bool fresh) {
@@ -108,10 +103,10 @@ Descriptor claim_folders(Console& console, const FinetuneJob& job, bool fresh) {
     Descriptor held = lock(fs::path(recipe.checkpoints).parent_path());
     if (fresh) {
       if (latest_snapshot(recipe.checkpoints))
-        move_aside(console, recipe.checkpoints, "checkpoint");
+        keep_earlier(console, recipe.checkpoints, "checkpoint");
       fs::create_directory(recipe.checkpoints);
       if (fs::exists(fs::path(recipe.save) / kHistoryFile))
-        move_aside(console, recipe.save, "model");
+        keep_earlier(console, recipe.save, "model");
     }
     warn_of_space(console, job);
     return held;

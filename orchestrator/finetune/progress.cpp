@@ -29,7 +29,7 @@ class FinetuneFollower final : public Follower {
   std::string progress(const std::string& phase, int step, const RankReport& first) override {
     constexpr int kWidth = 12;
     if (step < 0) {
-      pace_from_.reset();
+      pace_ = {};
       return phase.empty() ? "running" : phase;
     }
     announce(field(first.figures, kFinetuneKey));
@@ -37,13 +37,8 @@ class FinetuneFollower final : public Follower {
     std::string text = fmt::format("[{:.<{}}] {}/{}{}", bar, kWidth, step, recipe_.steps,
                                    recent_loss(first.steps));
     if (phase != "train") return text + ", " + phase;
-    // The first step pays for start-up, so the pace is taken from the second on.
-    if (!pace_from_ && !first.steps.empty()) pace_from_ = {step, Clock::now()};
-    if (!pace_from_ || step <= pace_from_->first) return text;
-    const std::chrono::duration<double> spent = Clock::now() - pace_from_->second;
-    return fmt::format(
-        "{}, {} left", text,
-        format_duration(spent.count() / (step - pace_from_->first) * (recipe_.steps - step)));
+    if (!first.steps.empty()) pace_.note(step);
+    return text + pace_.time_left(step, recipe_.steps);
   }
 
   void complete(Json& record) override {
@@ -62,8 +57,6 @@ class FinetuneFollower final : public Follower {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   [[nodiscard]] double epochs_at(double step) const { return step / steps_an_epoch_; }
 
   void announce(const Json& news) {
@@ -78,7 +71,7 @@ class FinetuneFollower final : public Follower {
   Recipe recipe_;
   int steps_an_epoch_;
   std::size_t shown_ = 0;
-  std::optional<std::pair<int, Clock::time_point>> pace_from_;
+  Pace pace_;
 };
 
 }  // namespace

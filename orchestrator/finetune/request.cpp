@@ -17,32 +17,6 @@ namespace fs = std::filesystem;
 
 constexpr int kMostSteps = 1'000'000'000;
 
-class Options {
- public:
-  explicit Options(const FinetuneRequest& request) : given_(request.options) {}
-
-  [[nodiscard]] bool has(const std::string& name) const { return given_.contains(name); }
-
-  /// `reader` takes the option's text, or else `usual`.
-  template <class Reader>
-  auto read(const std::string& name, const std::string& usual, Reader reader) const {
-    try {
-      return reader(has(name) ? given_.at(name) : usual);
-    } catch (const InputError& error) {
-      throw InputError(name + " " + error.what());
-    }
-  }
-
-  [[nodiscard]] int count(const std::string& name, int usual, int least) const {
-    return read(name, std::to_string(usual), [&](const std::string& text) {
-      return static_cast<int>(read_integer(text, least, kMostSteps));
-    });
-  }
-
- private:
-  const std::map<std::string, std::string>& given_;
-};
-
 /// "12", or "3%" of `whole`, rounded up.
 std::int64_t read_part(const std::string& text, std::int64_t whole) {
   try {
@@ -111,7 +85,7 @@ void read_schedule(const Options& options, const Config& config, int steps_an_ep
     throw InputError(
         fmt::format("must give 1 to {} steps, not {:.0f}", kMostSteps, std::abs(count)));
   });
-  recipe.steps = options.count("--steps", static_cast<int>(steps), 1);
+  recipe.steps = options.count("--steps", static_cast<int>(steps), 1, kMostSteps);
   recipe.warmup = options.read("--warmup", "3%", [&](const std::string& text) {
     const std::int64_t warmup = read_part(text, recipe.steps);
     if (warmup <= recipe.steps) return static_cast<int>(warmup);
@@ -128,7 +102,7 @@ void read_schedule(const Options& options, const Config& config, int steps_an_ep
     throw InputError(fmt::format("is above the peak, lr {}; lower it", config.lr));
   });
   recipe.shuffle = !options.has("--no-shuffle");
-  recipe.eval_steps = options.count("--eval-every", steps_an_epoch, 0);
+  recipe.eval_steps = options.count("--eval-every", steps_an_epoch, 0, kMostSteps);
   options.read("--checkpoint-every", "10min",
                [&](const std::string& text) { read_checkpoint_period(text, recipe); });
 }
@@ -151,7 +125,7 @@ std::string model_fingerprint(ModelSpec model) {
   const RopeScaling rope = model.rope_scaling.value_or(RopeScaling());
   text += fmt::format(" {} {} {} {} {}", model.pad_id, rope.factor, rope.low_freq_factor,
                       rope.high_freq_factor, rope.original_positions);
-  return fmt::format("{:016x}", stable_hash(text));
+  return hash_text(text);
 }
 
 Json settings_of(const Resolved& run, const Recipe& recipe, const Samples& training,
@@ -192,9 +166,7 @@ std::string summary_of(const FinetuneJob& job, const Samples& training, const Sa
 }  // namespace
 
 fs::path saved_folder(const FinetuneRequest& request) {
-  const auto given = request.options.find("--save");
-  const fs::path path =
-      given == request.options.end() ? request.out / "model" : fs::path(given->second);
+  const fs::path path = request.options.text("--save", request.out / "model");
   std::error_code error;
   const fs::path whole = fs::weakly_canonical(fs::absolute(path), error);
   if (error) throw InputError(fmt::format("cannot save in {}: {}", path.string(), error.message()));
@@ -202,7 +174,7 @@ fs::path saved_folder(const FinetuneRequest& request) {
 }
 
 FinetuneJob plan_finetune(Session& session, const FinetuneRequest& request) {
-  const Options options(request);
+  const Options& options = request.options;
   Json keys = {{"timeout", 0}};
   overlay_keys(keys, request.keys);
   const Resolved first = resolve_defaults(keys, session.host.site(keys));
@@ -231,7 +203,7 @@ FinetuneJob plan_finetune(Session& session, const FinetuneRequest& request) {
   keys["steps"] = recipe.steps - untimed;
   job.task = resolve_task(session, keys);
   Resolved& run = job.task.run;
-  run.id = fmt::format("{:016x}", stable_hash(run.id + recipe.settings.dump()));
+  run.id = hash_text(run.id + recipe.settings.dump());
   job.task.job[kFinetuneKey] = recipe;
   job.summary = summary_of(job, training, held_out);
   return job;

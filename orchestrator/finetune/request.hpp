@@ -1,17 +1,17 @@
 // From what the user asked of `parorch finetune` to a task, or to a refusal with nothing started.
 #pragma once
 
-#include <map>
 #include <string>
 
+#include "common/config/options.hpp"
 #include "common/finetune/recipe.hpp"
 #include "orchestrator/run/task.hpp"
 
 namespace parorch {
 
 struct FinetuneRequest {
-  Json keys;                                   ///< Normalized.
-  std::map<std::string, std::string> options;  ///< The command's own, as typed: "--epochs".
+  Json keys;  ///< Normalized.
+  Options options;
   std::filesystem::path out;
 };
 

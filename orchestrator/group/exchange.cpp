@@ -7,6 +7,7 @@
 #include <cmath>
 #include <tuple>
 
+#include "common/base/terminal.hpp"
 #include "common/base/text.hpp"
 
 namespace parorch {

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <csignal>
 
+#include "common/base/terminal.hpp"
 #include "orchestrator/classify/account.hpp"
 #include "orchestrator/group/exchange.hpp"
 #include "orchestrator/group/keeper_link.hpp"

@@ -5,12 +5,13 @@
 #include "common/base/error.hpp"
 #include "orchestrator/binding/topology.hpp"
 #include "orchestrator/group/allocation.hpp"
+#include "orchestrator/host/environment.hpp"
 
 namespace parorch {
 namespace {
 
 std::filesystem::path keeper_program() {
-  auto path = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "parorch-keeper";
+  auto path = own_program().replace_filename("parorch-keeper");
   if (!std::filesystem::exists(path)) {
     throw InputError(fmt::format("{} is missing: build or install parorch again", path.string()));
   }

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "common/base/cgroups.hpp"
 #include "orchestrator/host/environment.hpp"
 
 namespace parorch {
@@ -38,21 +39,8 @@ int first_sibling(int core) {
 
 std::optional<double> cpu_quota(const fs::path& root) {
   std::optional<double> tightest;
-  std::ifstream groups(root / "proc/self/cgroup");
-  // Each line is "ID:CONTROLLERS:PATH"; version 2 names no controllers.
-  for (std::string line; std::getline(groups, line);) {
-    const std::size_t start = line.find(':') + 1;
-    const std::size_t end = line.find(':', start);
-    const std::string controllers = line.substr(start, end - start);
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
-      continue;
-    const fs::path mount = root / "sys/fs/cgroup" / controllers;
-    for (fs::path group = fs::path(line.substr(end + 1)).relative_path();;
-         group = group.parent_path()) {
-      if (const auto quota = quota_of(mount / group))
-        tightest = std::min(*quota, tightest.value_or(*quota));
-      if (group.empty()) break;
-    }
+  for (const fs::path& group : cgroup_folders("cpu", root)) {
+    if (const auto quota = quota_of(group)) tightest = std::min(*quota, tightest.value_or(*quota));
   }
   return tightest;
 }

@@ -53,7 +53,7 @@ std::string build_id(const std::filesystem::path& program) {
     file.read(note.data(), static_cast<std::streamsize>(note.size()));
     notes += note;
   }
-  return fmt::format("{:016x}", stable_hash(notes));
+  return hash_text(notes);
 }
 
 }  // namespace parorch

@@ -43,6 +43,18 @@ std::vector<std::string> named_devices(const std::string& list) {
   return handles;
 }
 
+std::string remedy_for(const std::string& problem) {
+  const auto says = [&](const char* words) { return problem.find(words) != std::string::npos; };
+  if (says("GLIBCXX") || says("CXXABI"))
+    return "An older libstdc++ comes first in LD_LIBRARY_PATH; unload that compiler's module";
+  if (says("GLIBC_"))
+    return "It was built on a newer system; build it on this one, or with PARORCH_DEPS=conda";
+  if (says("shared libraries") || says("undefined symbol"))
+    return "Load the module that the build had for that library, or add its folder to "
+           "LD_LIBRARY_PATH";
+  return "Run it with --describe to see for yourself, and on a GPU node try nvidia-smi";
+}
+
 }  // namespace
 
 Host::Host() : cores_(usable_cores()) {}
@@ -78,10 +90,8 @@ Host::Worker Host::describe(BackendKind backend) {
   }
   const Json json = Json::parse(answer.out, nullptr, false);
   if (!answer.problem.empty() || !json.is_object()) {
-    return {.problem = fmt::format(
-                "{} does not start: {}. If a library is missing, load its module or add its folder "
-                "to LD_LIBRARY_PATH",
-                path, answer.problem.empty() ? "it printed no description" : answer.problem)};
+    const std::string said = answer.problem.empty() ? "it printed no description" : answer.problem;
+    return {.problem = fmt::format("{} does not start: {}. {}", path, said, remedy_for(said))};
   }
   Worker worker{.versions = json.value("versions", Json::object())};
   if (const Json problem = json.value("problem", Json()); !problem.is_null())
@@ -137,7 +147,7 @@ Json Host::machine(BackendKind backend) {
   const Json builds = release(backend);
   const Gpu gpu = described.gpus.empty() ? Gpu() : described.gpus.front();
   const Json kind = {backend, cpu, cores, gpu.name, gpu.memory_bytes, described.versions, builds};
-  return {{"kind", fmt::format("{:016x}", stable_hash(plain_text(kind)))},
+  return {{"kind", hash_text(plain_text(kind))},
           {"hosts", Json::array({node_name()})},
           {"cpu", cpu},
           {"cores", cores},

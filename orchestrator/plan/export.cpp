@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <fstream>
 #include "common/plan/layouts.hpp"
 
 namespace parorch {
@@ -48,6 +50,17 @@ Json deepspeed_config(const Config& config) {
       {"data_types", {{"grad_accum_dtype", config.grad_dtype == DType::bf16 ? "bf16" : "fp32"}}},
       {"optimizer", {{"type", "AdamW"}, {"params", adamw}}},
       {"zero_optimization", zero}};
+}
+
+bool is_earlier_export(const std::filesystem::path& file, const Json& exported) {
+  const Json earlier = Json::parse(std::ifstream(file), nullptr, false);
+  if (!earlier.is_object() ||
+      earlier.value("description", Json()) != exported.value("description", Json()))
+    return false;
+  using Member = Json::object_t::value_type;
+  return std::ranges::equal(earlier.get_ref<const Json::object_t&>(),
+                            exported.get_ref<const Json::object_t&>(), {}, &Member::first,
+                            &Member::first);
 }
 
 }  // namespace parorch

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include <filesystem>
 #include "common/plan/search.hpp"
 
 namespace parorch {
@@ -13,5 +14,8 @@ Json sweep_of(const std::string& name, const Json& keys, std::span<const Planned
 /// DeepSpeed's config for a layout that does not split the model. Recomputation is not in it, since
 /// DeepSpeed leaves that to the model.
 Json deepspeed_config(const Config& config);
+
+/// Whether the file looks as if parorch had written it for the same purpose as `exported`.
+bool is_earlier_export(const std::filesystem::path& file, const Json& exported);
 
 }  // namespace parorch

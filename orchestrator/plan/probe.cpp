@@ -95,7 +95,7 @@ class Probe {
     if (resolve_defaults(keys_, site).config.backend == BackendKind::cpu && site.cores > 1)
       keys_.emplace("ranks", 2 * keys_.value("nodes", 1));
     const RunTask task = resolve_task(session, keys_);
-    check_runnable(session, {task}, "Probe on a node with a GPU, or pass --backend cpu");
+    check_runnable(session, {task});
     require_startable(session, task);
     place_ = task.run.config;
     keys_["threads"] = place_.threads;

@@ -18,11 +18,11 @@
 #pragma GCC diagnostic ignored "-Wstringop-overflow"
 #endif
 
+// Many clusters run kernels from before pidfd_open.
+#define BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN
 #if BOOST_VERSION < 108600
 #define BOOST_PROCESS_V2_SEPARATE_COMPILATION
 #define BOOST_PROCESS_USE_STD_FS
-// Many clusters run kernels from before pidfd_open.
-#define BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN
 // With the standard filesystem, it uses these without including them.
 #include <boost/io/quoted.hpp>
 #include <boost/optional.hpp>

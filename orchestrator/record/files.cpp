@@ -64,11 +64,24 @@ void require_writable(const fs::path& folder) {
   }
 }
 
+fs::path move_aside(const fs::path& path) {
+  for (int number = 1;; ++number) {
+    fs::path aside = fmt::format("{}.old{}", path.string(), number);
+    if (fs::exists(aside)) continue;
+    fs::rename(path, aside);
+    return aside;
+  }
+}
+
+long next_number(const fs::path& folder) {
+  const std::vector<fs::path> earlier = numbered_folders(folder);
+  return earlier.empty() ? 1 : std::stol(earlier.back().filename()) + 1;
+}
+
 fs::path claim_numbered(const fs::path& folder) {
   try {
     fs::create_directories(folder);
-    const std::vector<fs::path> earlier = numbered_folders(folder);
-    for (long number = earlier.empty() ? 1 : std::stol(earlier.back().filename()) + 1;; ++number) {
+    for (long number = next_number(folder);; ++number) {
       fs::path path = folder / std::to_string(number);
       if (fs::create_directory(path)) return path;
     }

@@ -20,8 +20,13 @@ void replace_file(const std::filesystem::path& path, std::string_view text);
 /// Makes the folder and tries writing there. Throws InputError.
 void require_writable(const std::filesystem::path& folder);
 
-/// Makes the first of `folder`/1, `folder`/2, ... that is not there, and so belongs to this process
-/// alone. Throws WriteError.
+/// Renames a file or folder to the first free PATH.oldN, and returns that.
+std::filesystem::path move_aside(const std::filesystem::path& path);
+
+/// One more than the highest of `folder`/1, `folder`/2, ...
+long next_number(const std::filesystem::path& folder);
+
+/// Makes the next of those, which so belongs to this process alone. Throws WriteError.
 std::filesystem::path claim_numbered(const std::filesystem::path& folder);
 
 /// What claim_numbered has made, in order.

@@ -1,42 +1,20 @@
 #include "orchestrator/record/merge.hpp"
 
 #include <fmt/format.h>
-#include <sys/file.h>
 
 #include <algorithm>
 #include <atomic>
 #include <future>
 #include <map>
 #include <set>
-#include <unordered_set>
 
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
-#include "orchestrator/process/descriptor.hpp"
-#include "orchestrator/record/files.hpp"
 
 namespace parorch {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_record(const Json& json) {
-  const bool trains = field(json, "strategy").is_string() && json.contains("model_size");
-  return field(json, "status").is_string() &&
-         (trains || is_comm_record(json) || is_node_record(json));
-}
-
-Records elements(Json json) {
-  if (json.is_array()) return std::move(json.get_ref<Json::array_t&>());
-  Records one;
-  one.push_back(std::move(json));
-  return one;
-}
-
-/// Equal for records that differ only in the order of their fields.
-std::string canonical_text(const Json& record) {
-  return nlohmann::json(record).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
 
 /// Of records that sort alike, which is rare unless they are the same.
 void add_distinct(const std::vector<Json*>& alike, Records& merged) {
@@ -53,6 +31,23 @@ void add_distinct(const std::vector<Json*>& alike, Records& merged) {
 }
 
 }  // namespace
+
+bool is_record(const Json& json) {
+  const bool trains = field(json, "strategy").is_string() && json.contains("model_size");
+  return field(json, "status").is_string() &&
+         (trains || is_comm_record(json) || is_node_record(json));
+}
+
+Records elements(Json json) {
+  if (json.is_array()) return std::move(json.get_ref<Json::array_t&>());
+  Records one;
+  one.push_back(std::move(json));
+  return one;
+}
+
+std::string canonical_text(const Json& record) {
+  return nlohmann::json(record).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
 
 Records read_records(const fs::path& file, const Warn& warn) {
   Records records;
@@ -136,38 +131,6 @@ Records merge_records(Records records) {
   Records merged;
   for (const auto& item : sorted) add_distinct(item.second, merged);
   return merged;
-}
-
-OutputFile::OutputFile(const fs::path& path) : path_(fs::weakly_canonical(fs::absolute(path))) {
-  if (fs::exists(path_) && (!fs::is_regular_file(path_) || access(path_.c_str(), W_OK) != 0)) {
-    throw InputError(fmt::format("--output {} is not a file that can be written; choose another",
-                                 path.string()));
-  }
-  static_cast<void>(contents());
-  require_writable(path_.parent_path());
-}
-
-Records OutputFile::contents() const {
-  if (!fs::exists(path_) || fs::is_empty(path_)) return {};
-  Json json = read_json_file(path_);
-  if (!json.is_array() && !is_record(json)) {
-    throw InputError(fmt::format("--output {} holds no JSON array to add to; choose another file",
-                                 path_.string()));
-  }
-  return elements(std::move(json));
-}
-
-void OutputFile::add(const Records& records) const {
-  // The file is replaced, so the lock is on its folder. It orders the writers of one host.
-  const Descriptor folder(open(path_.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
-  flock(folder.get(), LOCK_EX);
-  Records all = contents();
-  std::unordered_set<std::string> known;
-  for (const Json& record : all) known.insert(canonical_text(record));
-  for (const Json& record : records) {
-    if (known.insert(canonical_text(record)).second) all.push_back(record);
-  }
-  replace_file(path_, array_text(all));
 }
 
 }  // namespace parorch

@@ -10,6 +10,14 @@ namespace parorch {
 
 using Warn = std::function<void(const std::string&)>;
 
+bool is_record(const Json& json);
+
+/// Of an array; anything else is its own only element.
+Records elements(Json json);
+
+/// Equal for records that differ only in the order of their fields.
+std::string canonical_text(const Json& record);
+
 /// The record, or the array of records, in a file. Whatever else it holds gets a warning.
 Records read_records(const std::filesystem::path& file, const Warn& warn);
 
@@ -23,20 +31,5 @@ std::vector<std::filesystem::path> json_files(const std::vector<std::filesystem:
 /// Drops exact duplicates, and attempts that a later record lists as its own. The rest is sorted
 /// by kind of machine, model and layout, so the order of the input does not matter.
 Records merge_records(Records records);
-
-/// A JSON array that keeps what it holds and takes more records: `--output`.
-class OutputFile {
- public:
-  /// Throws InputError if the file holds something else or cannot be written.
-  explicit OutputFile(const std::filesystem::path& path);
-
-  /// Leaves out those that are there already. Throws WriteError.
-  void add(const Records& records) const;
-
- private:
-  [[nodiscard]] Records contents() const;
-
-  std::filesystem::path path_;
-};
 
 }  // namespace parorch

@@ -183,7 +183,7 @@ Json inputs_fingerprint(const Resolved& run) {
     text += fmt::format(" {} {}", std::filesystem::file_size(file, absent),
                         std::filesystem::last_write_time(file, absent).time_since_epoch().count());
   }
-  return fmt::format("{:016x}", stable_hash(text));
+  return hash_text(text);
 }
 
 std::string timestamp() {

@@ -117,9 +117,13 @@ std::vector<fs::path> Store::record_files() const {
 
 Records Store::read_results() const {
   if (!fs::exists(results_file())) return {};
-  bool whole = true;
-  Records records =
-      read_records(results_file(), [&](const std::string& /*problem*/) { whole = false; });
+  bool whole = false;
+  Records records;
+  // On NFS, a read fails when another node replaces the file meanwhile.
+  for (int tries = 0; tries < 4 && !whole; ++tries) {
+    whole = true;
+    records = read_records(results_file(), [&](const std::string& /*problem*/) { whole = false; });
+  }
   if (!whole) {
     const fs::path aside =
         folder_ / fmt::format("results.json.{}.kept", safe_file_name(timestamp()));

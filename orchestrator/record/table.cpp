@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
-#include "common/base/spelling.hpp"
 #include "common/base/text.hpp"
+#include "common/base/words.hpp"
 #include "common/config/keys.hpp"
 #include "common/config/values.hpp"
 
@@ -56,29 +56,6 @@ std::string format_percent(const std::optional<double>& part) {
 std::string format_gigabytes(const std::optional<double>& gigabytes) {
   return gigabytes ? format_bytes(static_cast<std::int64_t>(std::clamp(*gigabytes, 0.0, 1e9) * 1e9))
                    : "-";
-}
-
-std::size_t text_width(std::string_view text) {
-  return static_cast<std::size_t>(
-      std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xc0U) != 0x80U; }));
-}
-
-std::string format_columns(const std::vector<Row>& rows, std::string_view alignment) {
-  std::vector<std::size_t> widths(alignment.size());
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i)
-      widths[i] = std::max(widths[i], text_width(row[i]));
-  }
-  std::string text;
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      const std::string gap(widths[i] - text_width(row[i]), ' ');
-      text.append("  ").append(alignment[i] == 'r' ? gap + row[i] : row[i] + gap);
-    }
-    text.erase(text.find_last_not_of(' ') + 1);
-    text += '\n';
-  }
-  return text;
 }
 
 Row distinguishing_keys(const Records& configs) {

@@ -12,13 +12,6 @@ std::string format_figure(const std::optional<double>& value);
 std::string format_percent(const std::optional<double>& part);
 std::string format_gigabytes(const std::optional<double>& gigabytes);
 
-/// In characters, of UTF-8.
-std::size_t text_width(std::string_view text);
-
-/// Aligned columns, indented. Those whose letter in `alignment` is 'r' go right.
-std::string format_columns(const std::vector<std::vector<std::string>>& rows,
-                           std::string_view alignment);
-
 /// For each config, "key=value" for the keys in which the configs differ, but for the model and the
 /// layout, which are shown anyway.
 std::vector<std::string> distinguishing_keys(const Records& configs);

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "common/base/terminal.hpp"
 #include "orchestrator/comm/sizes.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/report/table.hpp"
@@ -45,21 +46,16 @@ constexpr const char* kDashed = " stroke-dasharray='4 3' stroke-width='1.5'";
 
 Paint paint_of(Colour colour) { return kPalette.at(static_cast<std::size_t>(colour)); }
 
-std::string shortened(std::string text, std::size_t width) {
-  if (text_width(text) <= width) return text;
-  text.resize(std::min(text.size(), 4 * width));
-  while (text_width(text) >= width) text.pop_back();
-  return text + "…";
-}
-
 /// Filled from the top down; `y` is how far it has come.
 class Canvas {
  public:
   explicit Canvas(const Caption& caption) : label_(caption.title) {
+    // Even in DejaVu Sans, which is wide, and all that many Linux machines have.
+    constexpr std::size_t kLetters = 98;
     text(kMargin, y += 24, shortened(caption.title, 72), kInk,
          " font-size='15' font-weight='bold'");
-    for (const std::string& part : wrapped(caption.subtitle, 112))
-      text(kMargin, y += 15, shortened(part, 112), kSoft, kSmall);
+    for (const std::string& part : wrapped(caption.subtitle, kLetters))
+      text(kMargin, y += 15, shortened(part, kLetters), kSoft, kSmall);
     y += 6;
   }
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <map>
 
-#include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/comm/sizes.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/report/chart.hpp"

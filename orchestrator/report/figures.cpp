@@ -7,6 +7,7 @@
 #include <numeric>
 #include <set>
 
+#include "common/analysis/category.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/report/chart.hpp"
 #include "orchestrator/report/table.hpp"
@@ -157,8 +158,7 @@ Bar time_bar(const Entry& entry) {
     const double step = number_field(record, "step_ms.median").value_or(0);
     bar.parts = {std::max(0.0, step - *exposed - bubble), *exposed, bubble};
   } else {
-    for (const char* category :
-         {"matmul", "attention", "optimizer", "other_compute", "communication", "copy", "idle"}) {
+    for (const char* category : kCategoryNames) {
       double sum = 0;
       int ranks = 0;
       for (const Json& rank : field(record, "breakdown")) {

@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/report/collectives.hpp"

@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-#include "common/base/spelling.hpp"
+#include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "orchestrator/report/collectives.hpp"

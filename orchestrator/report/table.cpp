@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "common/base/spelling.hpp"
+#include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/record/table.hpp"
 
@@ -13,15 +13,6 @@ namespace parorch::report {
 namespace {
 
 using Words = std::vector<std::string>;
-
-constexpr std::size_t kTerminalWidth = 100;
-
-std::string paragraph(const std::string& text, const std::string& indent) {
-  std::string lines;
-  for (const std::string& line : wrapped(printable(text), kTerminalWidth - indent.size() - 2))
-    lines += indent + (lines.empty() ? "" : "  ") + line + "\n";
-  return lines;
-}
 
 /// The widest column of words gives way until the table fits.
 std::vector<std::size_t> column_widths(const Table& table) {
@@ -82,6 +73,7 @@ void Table::drop_empty_columns() {
 }
 
 std::string terminal_text(const Table& table) {
+  constexpr std::size_t kHang = 2;
   const std::vector<std::size_t> widths = column_widths(table);
   std::vector<Words> lines = {table.columns};
   for (const auto& row : table.rows) {
@@ -95,9 +87,9 @@ std::string terminal_text(const Table& table) {
         lines[first + k][i] = (k == 0 ? "" : " ") + parts[k];
     }
   }
-  std::string text = paragraph(table.title, "") + paragraph(table.subtitle, "  ");
+  std::string text = paragraph(table.title, "", kHang) + paragraph(table.subtitle, "  ", kHang);
   if (!table.rows.empty()) text += format_columns(lines, table.alignment);
-  for (const std::string& note : table.notes) text += paragraph(note, "  ");
+  for (const std::string& note : table.notes) text += paragraph(note, "  ", kHang);
   if (!table.command.empty()) text += "    " + printable(table.command) + "\n";
   return text;
 }
@@ -120,15 +112,6 @@ std::string markdown_text(const Table& table) {
   return text;
 }
 
-std::string printable(std::string text) {
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    const bool is_c1 = byte == 0xc2 && (static_cast<unsigned char>(text[i + 1]) & 0xe0U) == 0x80U;
-    if (byte < 0x20 || byte == 0x7f || is_c1) text.replace(i, is_c1 ? 2 : 1, " ");
-  }
-  return text;
-}
-
 std::string escaped(const std::string& text) {
   std::string safe;
   for (const char letter : printable(text)) {
@@ -139,22 +122,6 @@ std::string escaped(const std::string& text) {
     }
   }
   return safe;
-}
-
-Words wrapped(const std::string& text, std::size_t width) {
-  Words lines;
-  for (const std::string& word : split(text, ' ')) {
-    if (!lines.empty() && text_width(lines.back()) + 1 + text_width(word) <= width) {
-      lines.back() += " " + word;
-    } else {
-      lines.push_back(word);
-    }
-  }
-  return lines;
-}
-
-std::string counted(std::size_t count, const std::string& noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 }  // namespace parorch::report

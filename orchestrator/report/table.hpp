@@ -36,16 +36,7 @@ struct Table {
 std::string terminal_text(const Table& table);
 std::string markdown_text(const Table& table);
 
-/// Control characters, which a log may hold and a terminal would obey, become spaces.
-std::string printable(std::string text);
-
 /// For HTML and SVG, in text and in quoted attributes.
 std::string escaped(const std::string& text);
-
-/// Broken at spaces.
-std::vector<std::string> wrapped(const std::string& text, std::size_t width);
-
-/// "1 node", "2 nodes".
-std::string counted(std::size_t count, const std::string& noun);
 
 }  // namespace parorch::report

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "common/base/terminal.hpp"
 #include "orchestrator/host/environment.hpp"
 
 namespace parorch {
@@ -44,7 +45,7 @@ void Console::progress(const std::string& text) {
   if (live_ && quiet < 50ms) return;
   winsize window{};
   ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
-  const std::string fitted = text.substr(0, window.ws_col > 1 ? window.ws_col - 1 : text.size());
+  const std::string fitted = window.ws_col > 1 ? shortened(text, window.ws_col - 1) : text;
   std::fputs(("\r" + fitted + "\033[K").c_str(), stderr);
   live_ = true;
   last_line_ = Clock::now();
@@ -58,6 +59,16 @@ std::string format_duration(double seconds) {
   if (seconds < 100) return fmt::format("{:.0f} s", seconds);
   if (seconds < 6000) return fmt::format("{:.0f} min", seconds / 60);
   return fmt::format("{:.1f} h", seconds / 3600);
+}
+
+void Pace::note(int step) {
+  if (!first_) first_ = {step, std::chrono::steady_clock::now()};
+}
+
+std::string Pace::time_left(int step, int steps) const {
+  if (!first_ || step <= first_->first) return "";
+  const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - first_->second;
+  return ", " + format_duration(spent.count() / (step - first_->first) * (steps - step)) + " left";
 }
 
 }  // namespace parorch

@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include <optional>
 #include "orchestrator/record/merge.hpp"
 
 namespace spdlog {
@@ -45,5 +46,17 @@ class Console {
 
 /// "45 s", "12 min", "3.5 h".
 std::string format_duration(double seconds);
+
+/// How long the remaining steps will take. The first step pays for start-up, so note the later
+/// ones.
+class Pace {
+ public:
+  void note(int step);
+  /// ", 45 s left"; empty until it is known.
+  [[nodiscard]] std::string time_left(int step, int steps) const;
+
+ private:
+  std::optional<std::pair<int, std::chrono::steady_clock::time_point>> first_;
+};
 
 }  // namespace parorch

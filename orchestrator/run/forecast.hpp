@@ -1,4 +1,4 @@
-// What the planner adds to running: predictions beside measurements, projected runs, and configs
+// What the planner adds to running: predictions beside measurements, and configs
 // that need not run to be known not to fit.
 #pragma once
 
@@ -14,10 +14,6 @@ void attach_hardware(Session& session, std::vector<RunTask>& tasks, const std::s
 
 /// Sets the record's `prediction`, if the task has a profile. Call it once the record is complete.
 void add_prediction(Json& record, const RunTask& task);
-
-/// Each round of a projected task has one group for each stage that ran. This makes it one outcome
-/// of the whole job, and sets the record's `projection`.
-std::vector<Round> project_rounds(Json& record, const RunTask& task, std::vector<Round> rounds);
 
 /// The OOM that the worker would report, if a rank's arena alone is more than its device has.
 std::optional<GroupOutcome> certain_oom(Host& host, const RunTask& task);

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 
 namespace parorch {
 namespace {

@@ -7,6 +7,7 @@
 #include <list>
 
 #include "common/base/error.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/group/placement.hpp"
 #include "orchestrator/process/events.hpp"
 #include "orchestrator/process/spawn.hpp"
@@ -14,6 +15,8 @@
 #include "orchestrator/record/record.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/run/forecast.hpp"
+#include "orchestrator/run/machine.hpp"
+#include "orchestrator/run/projection.hpp"
 #include "orchestrator/run/trace.hpp"
 #include "orchestrator/run/trial.hpp"
 
@@ -26,48 +29,12 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-bool on_gpu(const RunTask& task) {
-  return task.problem.empty() && task.run.config.backend == BackendKind::cuda;
-}
-
-Resources node_resources(Host& host, bool with_gpus, int jobs) {
-  return {with_gpus ? host.gpus() : std::vector<Gpu>(), host.cores(), jobs};
-}
-
-const char* timing_of(Host& host, const RunTask& task) {
-  if (task.projected) return "projected";
-  return is_shared(host, task) ? "shared" : "measured";
-}
-
-void notice_sharing(Session& session, const RunTask& task, const Grant& grant) {
-  const Config config = task.seated();
-  if (on_gpu(task) && ranks_per_node(config) > std::ssize(grant.gpus)) {
-    session.console.notice(
-        fmt::format("{} ranks share {} GPU{}: the results are right, but the times say nothing "
-                    "of real speed (timing: shared)",
-                    ranks_per_node(config), grant.gpus.size(), grant.gpus.size() == 1 ? "" : "s"));
-  } else if (config.copies == 1 && is_shared(session.host, task)) {
-    session.console.notice(
-        fmt::format("{} ranks outnumber the {} cores, so they slow each other (timing: shared)",
-                    ranks_per_node(config), session.host.cores().size()));
-  }
-}
-
-Json machine_of(Host& host, const RunTask& task, const Grant& grant) {
-  Json machine = host.machine(task.run.config.backend);
-  for (const Gpu& gpu : grant.gpus) {
-    machine["devices"].push_back(
-        {{"name", gpu.name.empty() ? Json() : Json(gpu.name)},
-         {"memory_bytes", gpu.name.empty() ? Json() : Json(gpu.memory_bytes)},
-         {"handle", gpu.handle}});
-  }
-  Json& settings = machine["nccl_settings"] = Json::object();
-  for (const Variables& env : {inherited_environment(), task.run.config.env}) {
-    for (const auto& [name, value] : env) {
-      if (name.starts_with("NCCL_")) settings[name] = value;
-    }
-  }
-  return machine;
+/// A lost terminal stops a run as Ctrl-C does, unless nohup has seen to it.
+std::vector<int> stop_signals() {
+  struct sigaction on_hang_up {};
+  sigaction(SIGHUP, nullptr, &on_hang_up);
+  if (on_hang_up.sa_handler == SIG_IGN) return {SIGINT, SIGTERM};
+  return {SIGINT, SIGTERM, SIGHUP};
 }
 
 class Runner {
@@ -84,7 +51,7 @@ class Runner {
         retried_(tasks.size()) {}
 
   RunResult run() {
-    signals_ = watch_signals(*loop_, {SIGINT, SIGTERM}, [this](int signal) {
+    signals_ = watch_signals(*loop_, stop_signals(), [this](int signal) {
       stop(std::make_exception_ptr(Interrupted(signal)));
     });
     advance([this] { sort_out_done(); });
@@ -138,8 +105,9 @@ class Runner {
         earlier, [&](const Json& record) { return field(record, "machine.kind") != here["kind"]; });
     if (earlier.empty() || field(earlier.back(), "timing") != timing) {
       session_.console.notice(
-          fmt::format("{} has records from other hardware, other libraries or another build of "
-                      "parorch; they are kept, and their configs are run again here",
+          fmt::format("{} has records from other hardware, other libraries, another build of "
+                      "parorch or another sharing of GPUs and cores; they are kept, and their "
+                      "configs are run again here",
                       store_.folder().string()));
       return nullptr;
     }
@@ -345,15 +313,6 @@ void require_startable(Session& session, const RunTask& task) {
   place_group(group_spec(task, {}));
 }
 
-bool is_shared(Host& host, const RunTask& task) {
-  return timing_is_shared(task.seated(), on_gpu(task) ? host.gpus().size() : 0,
-                          host.cores().size());
-}
-
-Json whole_machine(Host& host, const RunTask& task) {
-  return machine_of(host, task, {.gpus = on_gpu(task) ? host.gpus() : std::vector<Gpu>()});
-}
-
 GroupOutcome run_group(Session& session, const RunTask& task, const std::filesystem::path& log_dir,
                        const std::string& title) {
   require_startable(session, task);
@@ -368,7 +327,7 @@ GroupOutcome run_group(Session& session, const RunTask& task, const std::filesys
       *loop, single, grant, log_dir,
       [&] { session.console.progress(name + ": " + trial.progress()); }, [&] { signals.reset(); });
   int caught = 0;
-  signals = watch_signals(*loop, {SIGINT, SIGTERM}, [&](int signal) {
+  signals = watch_signals(*loop, stop_signals(), [&](int signal) {
     caught = signal;
     trial.interrupt();
   });

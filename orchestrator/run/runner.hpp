@@ -10,7 +10,7 @@
 
 namespace parorch {
 
-/// SIGINT or SIGTERM came, and every group has been stopped: exit code 128 + `signal`.
+/// A signal came, and every group has been stopped: exit code 128 + `signal`.
 class Interrupted : public std::runtime_error {
  public:
   explicit Interrupted(int number) : std::runtime_error("interrupted"), signal(number) {}
@@ -48,12 +48,6 @@ RunResult run_tasks(Session& session, const std::vector<RunTask>& tasks, const S
 /// InputError if the group cannot start here.
 GroupOutcome run_group(Session& session, const RunTask& task, const std::filesystem::path& log_dir,
                        const std::string& title = "");
-
-/// Whether the task's ranks share a GPU or outnumber the cores.
-bool is_shared(Host& host, const RunTask& task);
-
-/// The record's `machine` for a task that has the node to itself.
-Json whole_machine(Host& host, const RunTask& task);
 
 /// Throws InputError if the task could not start on this machine: too few GPUs or nodes, or no such
 /// program.

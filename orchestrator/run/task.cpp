@@ -12,25 +12,33 @@
 namespace parorch {
 namespace {
 
-void check_backend(Session& session, const RunTask& task, const std::string& other_ways) {
+void check_backend(Session& session, const RunTask& task, const OtherWays& ways) {
   constexpr std::int64_t kMostParametersOnCpu = 200'000'000;
+  const auto on_cpu = [&](const std::string& text) {
+    return session.host.worker_problem(BackendKind::cpu).empty() ? text : "";
+  };
+  const auto advice = [&] { return ways.elsewhere + on_cpu(". Here, " + ways.on_cpu); };
   const BackendKind backend = task.run.config.backend;
-  const bool on_gpu = backend == BackendKind::cuda;
   const bool built_in = task.command.empty();
-  if (built_in && !session.host.worker_problem(backend).empty()) {
-    throw InputError(session.host.worker_problem(backend) +
-                     (on_gpu ? ". To train on the CPU, pass --backend cpu" : ""));
+  const std::string problem = built_in ? session.host.worker_problem(backend) : "";
+  if (backend == BackendKind::cuda) {
+    if (!problem.empty())
+      throw InputError(problem + on_cpu(". To train on the CPU, pass --backend cpu"));
+    if (!session.host.gpus().empty()) return;
+    throw InputError("backend cuda needs a GPU, and none is visible here. " + advice());
   }
-  if (on_gpu && session.host.gpus().empty()) {
-    throw InputError("backend cuda needs a GPU, and none is visible here. " + other_ways);
+  const bool asked = task.run.given.contains("backend");
+  if (!problem.empty()) {
+    throw InputError(asked ? problem
+                           : fmt::format("there is no GPU here. {}.\nThe CPU cannot stand in: {}",
+                                         ways.elsewhere, problem));
   }
-  if (on_gpu || !built_in || task.run.given.contains("backend")) return;
   if (const std::int64_t parameters = parameter_count(task.run.model);
-      parameters > kMostParametersOnCpu) {
+      built_in && !asked && parameters > kMostParametersOnCpu) {
     throw InputError(
         fmt::format("there is no GPU here, and {} has {:.2f} billion parameters: too many to "
                     "take the CPU unasked, since this may be a login node. {}",
-                    task.run.model.name, static_cast<double>(parameters) / 1e9, other_ways));
+                    task.run.model.name, static_cast<double>(parameters) / 1e9, advice()));
   }
 }
 
@@ -128,12 +136,11 @@ void check_files(const std::vector<RunTask>& tasks) {
   }
 }
 
-void check_runnable(Session& session, const std::vector<RunTask>& tasks,
-                    const std::string& other_ways) {
+void check_runnable(Session& session, const std::vector<RunTask>& tasks, const OtherWays& ways) {
   bool cpu_by_default = false;
   for (const RunTask& task : tasks) {
     if (!task.problem.empty()) continue;
-    check_backend(session, task, other_ways);
+    check_backend(session, task, ways);
     cpu_by_default =
         cpu_by_default || (task.command.empty() && !task.run.given.contains("backend") &&
                            task.run.config.backend == BackendKind::cpu);

@@ -57,9 +57,15 @@ std::vector<std::string> task_names(const std::vector<RunTask>& tasks);
 /// Throws InputError if a file of tokens or weights is bad.
 void check_files(const std::vector<RunTask>& tasks);
 
+/// What a command offers where there is no GPU.
+struct OtherWays {
+  std::string elsewhere = "Run it on a node with a GPU";
+  std::string on_cpu = "--backend cpu runs it on the CPU";  ///< Left out without a CPU worker.
+};
+
 /// Throws InputError if the files are bad or this machine lacks the back end, and says when the CPU
-/// is taken for want of a GPU. `other_ways` is what the command offers where there is no GPU.
+/// is taken for want of a GPU.
 void check_runnable(Session& session, const std::vector<RunTask>& tasks,
-                    const std::string& other_ways);
+                    const OtherWays& ways = {});
 
 }  // namespace parorch

@@ -30,7 +30,7 @@ void add_rank(Json& events, const Program& program, const std::vector<double>& t
     }
     events.push_back({{"ph", "X"},
                       {"name", name_of(instruction.op)},
-                      {"cat", category_of(instruction.op)},
+                      {"cat", name_of(category_of(instruction.op))},
                       {"pid", program.rank},
                       {"tid", stream + 1},
                       {"ts", (start_ns + shift_ns) / 1e3},

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <sched.h>
 
-#include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "common/plan/predict.hpp"
 #include "orchestrator/host/environment.hpp"
 #include "orchestrator/process/events.hpp"
@@ -94,7 +94,7 @@ bool Trial::wants_baseline() const { return task_.run.config.copies > 1 && !roun
 void Trial::start_groups() {
   const Config& config = task_.run.config;
   groups_.clear();
-  first_step_.reset();
+  pace_ = {};
   note_progress("", -1);
   const std::string round = config.repeat > 1 ? fmt::format("repeat{}/", rounds_.size()) : "";
   try {
@@ -161,8 +161,7 @@ void Trial::on_group_done(GroupOutcome outcome) {
 void Trial::note_progress(const std::string& phase, int step) {
   phase_ = phase;
   step_ = step;
-  // The first step pays for start-up, so the pace is taken from the second on.
-  if (step > 0 && !first_step_) first_step_ = {step, Clock::now()};
+  if (step > 0) pace_.note(step);
   on_progress_();
 }
 
@@ -176,13 +175,7 @@ std::string Trial::progress() const {
   const int steps = config.warmup + config.steps;
   if (!task_.command.empty() || config.duration_s > 0 || step_ >= steps)
     return fmt::format("{}step {}", round, step_ + 1);
-  std::string text = fmt::format("{}step {} of {}", round, step_ + 1, steps);
-  if (first_step_ && step_ > first_step_->first) {
-    const std::chrono::duration<double> spent = Clock::now() - first_step_->second;
-    text += fmt::format(", {} left", format_duration(spent.count() / (step_ - first_step_->first) *
-                                                     (steps - step_)));
-  }
-  return text;
+  return fmt::format("{}step {} of {}{}", round, step_ + 1, steps, pace_.time_left(step_, steps));
 }
 
 }  // namespace parorch

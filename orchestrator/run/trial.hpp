@@ -41,8 +41,6 @@ class Trial {
   [[nodiscard]] const std::vector<int>& survivors() const { return survivors_; }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   void start_groups();
   void start_one(const std::string& name);
   void on_group_done(GroupOutcome outcome);
@@ -67,7 +65,7 @@ class Trial {
 
   std::string phase_;
   int step_ = -1;
-  std::optional<std::pair<int, Clock::time_point>> first_step_;
+  Pace pace_;
 };
 
 }  // namespace parorch

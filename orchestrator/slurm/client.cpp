@@ -31,6 +31,12 @@ bool has_slurm() {
   }
 }
 
+void require_slurm() {
+  if (has_slurm()) return;
+  throw InputError(
+      "sbatch is not on PATH; submit from a login node, or see the script with --print");
+}
+
 SlurmJob submit_script(const std::filesystem::path& script) {
   // sbatch retries a busy controller itself, and to kill it might leave a job that nobody knows of.
   constexpr double kNoDeadlineS = 2e6;

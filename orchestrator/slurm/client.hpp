@@ -11,6 +11,9 @@ namespace parorch {
 /// Whether its commands are on PATH.
 bool has_slurm();
 
+/// Throws InputError unless they are.
+void require_slurm();
+
 struct SlurmJob {
   std::string id;
   std::string cluster;  ///< Empty unless --clusters chose one.

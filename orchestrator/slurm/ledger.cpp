@@ -7,7 +7,7 @@
 
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
-#include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "orchestrator/host/environment.hpp"
 #include "orchestrator/record/files.hpp"

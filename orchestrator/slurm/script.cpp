@@ -7,7 +7,6 @@
 #include <cmath>
 
 #include "common/base/error.hpp"
-#include "common/base/spelling.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/host/environment.hpp"
 #include "orchestrator/record/store.hpp"

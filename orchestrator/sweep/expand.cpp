@@ -104,11 +104,7 @@ Json dry_run_keys(const Resolved& run, const Json& flags) {
 
 std::vector<RunTask> expand_sweep(const SweepFile& sweep, const Json& flags,
                                   const SiteOf& site_of) {
-  try {
-    return expand(sweep, flags, site_of);
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}", sweep.path.string(), error.what()));
-  }
+  return at_place(sweep.path.string() + ":", [&] { return expand(sweep, flags, site_of); });
 }
 
 RunTask dry_run_task(const Resolved& run, const Json& flags, const SiteOf& site_of) {

@@ -3,6 +3,7 @@
 
 #include <doctest/doctest.h>
 
+#include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/compare/findings.hpp"
 #include "orchestrator/record/table.hpp"

@@ -8,16 +8,10 @@ namespace parorch::test {
 namespace {
 
 /// A machine with 1,024,000 bytes, half of them available.
-struct Machine {
+struct Machine : TempDir {
   Machine() { put("proc/meminfo", "MemTotal: 1000 kB\nMemFree: 10 kB\nMemAvailable: 500 kB\n"); }
 
-  void put(const std::string& name, const std::string& text) const {
-    std::filesystem::create_directories((root.path() / name).parent_path());
-    write_text(root / name, text);
-  }
-  [[nodiscard]] HostMemory memory() const { return host_memory(root.path()); }
-
-  TempDir root;
+  [[nodiscard]] HostMemory memory() const { return host_memory(path()); }
 };
 
 TEST_CASE_FIXTURE(Machine, "without cgroups, the available memory is free") {

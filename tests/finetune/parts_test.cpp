@@ -5,7 +5,7 @@
 #include <set>
 
 #include "common/base/error.hpp"
-#include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "common/config/deepspeed.hpp"
 #include "common/config/resolve.hpp"
 #include "common/finetune/samples.hpp"

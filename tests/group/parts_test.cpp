@@ -52,29 +52,30 @@ TEST_CASE("a log is its whole text, or else exactly its head and tail") {
 
 TEST_CASE("OOM kills are counted under cgroup v1, v2 and neither") {
   const TempDir root;
-  const auto put = [&](const std::string& file, const std::string& text) {
-    std::filesystem::create_directories((root.path() / file).parent_path());
-    write_text(root / file, text);
-  };
-  put("proc/vmstat", "nr_free_pages 5\noom_kill 70\n");
+  root.put("proc/self/mountinfo",
+           "30 20 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"
+           "40 30 0:36 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n");
+  root.put("proc/vmstat", "nr_free_pages 5\noom_kill 70\n");
   std::string counter = "proc/vmstat";
   SUBCASE("neither") {}
   SUBCASE("v1") {
-    put("proc/self/cgroup", "5:cpu,cpuacct:/\n4:memory:/slurm/job_7\n0::/\n");
+    root.put("proc/self/cgroup", "5:cpu,cpuacct:/\n4:memory:/slurm/job_7\n0::/\n");
     counter = "sys/fs/cgroup/memory/slurm/job_7/memory.oom_control";
   }
   SUBCASE("v2, with the controller further up") {
-    put("proc/self/cgroup", "0::/job_7/step_0/task_0\n");
+    root.put("proc/self/cgroup", "0::/job_7/step_0/task_0\n");
     counter = "sys/fs/cgroup/job_7/memory.events";
   }
   SUBCASE("a container that sees its group as the top") {
-    put("proc/self/cgroup", "4:memory:/docker/abc\n");
+    root.put("proc/self/cgroup", "4:memory:/docker/abc\n");
+    root.put("proc/self/mountinfo",
+             "40 30 0:36 /docker/abc /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n");
     counter = "sys/fs/cgroup/memory/memory.oom_control";
   }
-  put(counter, "oom_kill_disable 0\noom 9\noom_kill 3\n");
+  root.put(counter, "oom_kill_disable 0\noom 9\noom_kill 3\n");
   const OomKills kills(root.path());
   CHECK(kills.since_start() == 0);
-  put(counter, "oom_kill_disable 0\noom 9\noom_kill 5\n");
+  root.put(counter, "oom_kill_disable 0\noom 9\noom_kill 5\n");
   CHECK(kills.since_start() == 2);
 }
 

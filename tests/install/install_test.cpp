@@ -61,6 +61,27 @@ TEST_CASE("the tarball runs the quick sweep from anywhere, on its own libraries"
       shell(R"(cd "$1"; "$2/bin/parorch" run --model tiny)", {dir.path(), tree});
   CHECK(refused.exit_code == 2);
   CHECK(says(refused.err, "parorch-worker-cpu is not there"));
+  CHECK(says(refused.err, "parorch submit"));
+  CHECK_FALSE(says(refused.err, "--backend cpu"));
+}
+
+TEST_CASE("a worker that does not start gets the remedy for its cause") {
+  const TempDir dir;
+  fs::copy(built("parorch"), dir / "parorch");
+  const std::map<std::string, std::string> remedies = {
+      {"error while loading shared libraries: libnccl.so.2", "add its folder to LD_LIBRARY_PATH"},
+      {"version GLIBCXX_3.4.30 not found", "unload that compiler's module"},
+      {"version GLIBC_2.34 not found", "PARORCH_DEPS=conda"}};
+  for (const auto& item : remedies) {
+    dir.put("parorch-worker-cuda", "#!/bin/sh\necho " + item.first + " >&2; exit 127\n");
+    fs::permissions(dir / "parorch-worker-cuda", fs::perms::owner_all);
+    const Finished run =
+        Child(Words{dir / "parorch", "run", "--backend", "cuda", "--out", dir / "out"},
+              {{"CUDA_VISIBLE_DEVICES", "0"}})
+            .wait();
+    CHECK(run.exit_code == 2);
+    CHECK_MESSAGE((says(run.err, item.first) && says(run.err, item.second)), run.err);
+  }
 }
 
 TEST_CASE("a bare name is the user's file, or else a shipped sweep") {

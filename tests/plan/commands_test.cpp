@@ -98,12 +98,20 @@ TEST_CASE("plan says how many GPUs would do, and writes DeepSpeed's config") {
   CHECK(config["train_batch_size"] == 16);
   CHECK(config["train_micro_batch_size_per_gpu"] == 2);
   CHECK(config["gradient_accumulation_steps"] == 2);
+
+  // Its own file is replaced, and anyone else's is kept.
+  const std::string again = keys + " --ranks 4 --strategy zero3 --micro-batch 1";
+  CHECK(cli(again).exit_code == 0);
+  CHECK(!std::filesystem::exists(dir / "ds.json.old1"));
+  write_text(dir / "ds.json", R"({"train_batch_size": 7})");
+  CHECK(says(cli(again).out, "ds.json.old1"));
+  CHECK(says(read_text(dir / "ds.json.old1"), "7"));
 }
 
 TEST_CASE("plan offers offload when nothing else fits, and counts the host's memory and time") {
   const TempDir dir;
   const std::string keys = "plan --model 6.7B --ranks 1 --micro-batch 4 --hardware A40 --json";
-  const Finished offered = cli(keys + " --deepspeed " + dir / "ds.json");
+  const Finished offered = cli(keys + " --emit-deepspeed " + dir / "ds.json");
   CHECK(says(offered.err, "Nothing fits on 1 GPU without offload"));
   CHECK(says(offered.err, "--offload optimizer"));
   const Json plain = offered.json()[0];

@@ -4,9 +4,9 @@
 #include <cstring>
 #include <random>
 
+#include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/accept/readings.hpp"
-#include "orchestrator/record/table.hpp"
 #include "orchestrator/report/report.hpp"
 #include "tests/support/sweeps.hpp"
 

@@ -25,6 +25,11 @@ TempDir::~TempDir() {
   std::filesystem::remove_all(path_, ignored);
 }
 
+void TempDir::put(const std::string& name, const std::string& text) const {
+  std::filesystem::create_directories((path_ / name).parent_path());
+  write_text(path_ / name, text);
+}
+
 Json Finished::json() const {
   Json parsed = Json::parse(out, nullptr, false);
   if (parsed.is_discarded()) throw std::runtime_error("no JSON on standard output:\n" + out + err);
@@ -44,7 +49,15 @@ Child::Child(const Words& command, const Environment& env) {
   posix_spawn_file_actions_addopen(&files, 0, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&files, 1, (output_ / "out").c_str(), O_WRONLY | O_CREAT, 0600);
   posix_spawn_file_actions_addopen(&files, 2, (output_ / "err").c_str(), O_WRONLY | O_CREAT, 0600);
-  const int error = posix_spawnp(&pid_, "env", &files, nullptr, argv.data(), environ);
+  // Whatever started the tests may ignore signals, as nohup does.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t all;
+  sigfillset(&all);
+  posix_spawnattr_setsigdefault(&attributes, &all);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
+  const int error = posix_spawnp(&pid_, "env", &files, &attributes, argv.data(), environ);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   if (error != 0) throw std::system_error(error, std::generic_category(), command.front());
 }

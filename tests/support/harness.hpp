@@ -25,6 +25,8 @@ class TempDir {
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] std::string operator/(const std::string& name) const { return path_ / name; }
+  /// Writes a file, and the folders on its way.
+  void put(const std::string& name, const std::string& text) const;
 
  private:
   std::filesystem::path path_;

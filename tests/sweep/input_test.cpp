@@ -2,7 +2,7 @@
 #include <doctest/doctest.h>
 #include <fmt/format.h>
 
-#include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/record/schema.hpp"
 #include "tests/support/sweeps.hpp"
 

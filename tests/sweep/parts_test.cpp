@@ -68,18 +68,18 @@ TEST_CASE("a GPU that a surviving process may hold is not used again") {
 
 TEST_CASE("the tightest cgroup quota bounds the cores") {
   const TempDir root;
-  const auto put = [&](const std::string& name, const std::string& text) {
-    std::filesystem::create_directories((root.path() / name).parent_path());
-    write_text(root / name, text);
-  };
-  put("proc/self/cgroup", "3:cpuset:/c\n2:cpu,cpuacct:/c\n0::/a/b\n");
-  put("sys/fs/cgroup/a/b/cpu.max", "max 100000\n");
-  put("sys/fs/cgroup/cpu,cpuacct/c/cpu.cfs_quota_us", "-1\n");
-  put("sys/fs/cgroup/cpu,cpuacct/c/cpu.cfs_period_us", "100000\n");
+  root.put("proc/self/mountinfo",
+           "30 20 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"
+           "38 30 0:34 / /sys/fs/cgroup/cpuset rw - cgroup cgroup rw,cpuset\n"
+           "39 30 0:35 / /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct\n");
+  root.put("proc/self/cgroup", "3:cpuset:/c\n2:cpu,cpuacct:/c\n0::/a/b\n");
+  root.put("sys/fs/cgroup/a/b/cpu.max", "max 100000\n");
+  root.put("sys/fs/cgroup/cpu,cpuacct/c/cpu.cfs_quota_us", "-1\n");
+  root.put("sys/fs/cgroup/cpu,cpuacct/c/cpu.cfs_period_us", "100000\n");
   CHECK_FALSE(cpu_quota(root.path()));
-  put("sys/fs/cgroup/a/cpu.max", "350000 100000\n");
+  root.put("sys/fs/cgroup/a/cpu.max", "350000 100000\n");
   CHECK(cpu_quota(root.path()) == 3.5);
-  put("sys/fs/cgroup/cpu,cpuacct/c/cpu.cfs_quota_us", "200000\n");
+  root.put("sys/fs/cgroup/cpu,cpuacct/c/cpu.cfs_quota_us", "200000\n");
   CHECK(cpu_quota(root.path()) == 2);
 }
 

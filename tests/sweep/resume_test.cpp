@@ -68,7 +68,7 @@ TEST_CASE("records of another release or machine open, and are not taken as done
 }
 
 TEST_CASE("a signal stops a sweep, and the config under way is not recorded") {
-  for (const int signal : {SIGINT, SIGTERM, SIGKILL}) {
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGKILL}) {
     const SweepDir sweep("test $1 = 0 || test -e began || { touch began; exec sleep 600; }", 3);
     const auto states = [&] {
       return column(parorch_cli({"status", sweep.out, "--json"}).json()["configs"], "/state");

@@ -108,6 +108,8 @@ TEST_CASE("--each-node gives each node a job, and refuses what would fail on all
                            " comm --sizes 1MB --pairs --ranks=4 --backend=cuda\n"}) {
     CHECK_MESSAGE(says(scripts[1], line), line);
   }
+  CHECK(says(print_scripts(dir, "--each-node a comm --dtype int32 --ranks 4").json()["scripts"][0],
+             " comm --dtype int32 --ranks=4 "));
   CHECK(says(print_scripts(dir, "--each-node a sweeps/full.json").json()["scripts"][0],
              "--time=202\n"));
   const std::map<std::string, std::string> refused = {
@@ -144,6 +146,30 @@ TEST_CASE("a node that is drained, or that sbatch refuses, stands out and stops 
   REQUIRE(column(found, "/kind") == Json{"missing", "failed", "failed"});
   CHECK(says(found[1]["text"], "drained"));
   CHECK(says(found[2]["text"], "too few GPUs"));
+}
+
+TEST_CASE("status quotes why a lost job was refused on its node") {
+  const SweepDir sweep("true", 1);
+  mock(sweep, "sbatch", "echo 7");
+  mock(sweep, "squeue", "true");
+  const Environment mocked = {{"PATH", sweep.path()}};
+  REQUIRE(parorch_cli(sweep.arguments("submit") + words_of("--backend cpu"), mocked).exit_code ==
+          0);
+  write_text(sweep.out + "/slurm/1/7_0.log", "starting\nparorch: libnccl.so.2 is missing\n");
+  CHECK(says(parorch_cli({"status", sweep.out}, mocked).out, "7_0.log: parorch: libnccl.so.2 is"));
+}
+
+TEST_CASE("a config whose ranks shared a GPU is sent again") {
+  const SweepDir sweep("true", 1);
+  for (const char* gpus : {"0", "0,1"}) {
+    const Words keys = words_of("--backend cuda --ranks 2");
+    REQUIRE(parorch_cli(sweep.arguments() + keys + Words{"--retry", "ok"},
+                        {{"CUDA_VISIBLE_DEVICES", gpus}})
+                .exit_code == 0);
+    const Finished sent =
+        parorch_cli(sweep.arguments("submit") + keys + Words{"--print"}, {{"PATH", sweep.path()}});
+    CHECK_MESSAGE(says(sent.err, std::string(gpus) == "0" ? "1 to send" : "0 to send"), sent.err);
+  }
 }
 
 TEST_CASE("another cluster's queue is asked, and --output is written without a merge job") {

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "common/base/words.hpp"
 #include "worker/cpu/kernels/host.hpp"
 #include "worker/cpu/kernels/vectors.hpp"
 
