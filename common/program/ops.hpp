@@ -7,6 +7,7 @@
 #include <string_view>
 #include <variant>
 
+#include "common/base/words.hpp"
 #include "common/program/tensor.hpp"
 
 namespace parorch {
@@ -62,6 +63,8 @@ struct Sum {
 /// sums of the new grad; a back end spreads them as it likes, and writes every row.
 struct GeluBackward {
   static constexpr std::string_view kName = "gelu-backward";
+  /// With a row of `partial` for so many of `grad`, a back end may fuse it with its product.
+  static constexpr int kRowsToASum = 32;
   Tensor x, grad, partial;
   std::int64_t columns = 0;
   void operands(auto read, auto write) const { read(x), write(grad, partial); }

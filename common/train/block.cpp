@@ -5,9 +5,6 @@
 namespace parorch {
 namespace {
 
-/// One row of partial sums for so many tokens, as the fused product has them.
-constexpr std::int64_t kGeluSumRows = 32;
-
 /// Room for what cuDNN asks: fp32 query gradients and row sums over whole tiles, and for grouped
 /// queries each head's own key and value gradients.
 std::int64_t attention_scratch_count(const op::AttentionShape& shape) {
@@ -137,8 +134,8 @@ Tensor Blocks::mlp_backward(const BranchActivations& saved, const Tensor& grad, 
     builder_.emit(op::SwigluBackward{grad_mixed, saved.projected, mlp_columns_});
     return enter_backward(saved, saved.projected, grad, kMlp, layer);
   }
-  const Tensor partial =
-      builder_.temporary(DType::fp32, ceil_div(layers_.rows(), kGeluSumRows) * mlp_columns_);
+  const Tensor partial = builder_.temporary(
+      DType::fp32, ceil_div(layers_.rows(), op::GeluBackward::kRowsToASum) * mlp_columns_);
   leave_backward(saved, grad, grad_mixed, kMlp, layer,
                  op::GeluBackward{saved.projected, grad_mixed, partial, mlp_columns_});
   layers_.sum_into(partial, Role::mlp_bias, layer);

@@ -148,7 +148,9 @@ TEST_CASE("attention at the presets' shapes, on cuDNN in bf16") {
   for (const op::AttentionShape shape : {op::AttentionShape{2, 512, 12, 12, 64},
                                          {1, 512, 4, 4, 128},
                                          {1, 256, 8, 8, 80},
-                                         {2, 333, 8, 2, 64}}) {
+                                         {2, 333, 8, 2, 64},
+                                         {3, 32, 8, 8, 8},
+                                         {2, 192, 4, 4, 128}}) {
     const std::string ran = check_attention(shape);
     if (ran.empty()) return;
     CHECK(ran == (cuda::cudnn_version() ? "cudnn" : "builtin"));

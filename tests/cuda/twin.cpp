@@ -18,6 +18,17 @@
 namespace parorch::test {
 namespace {
 
+/// Of a group of one rank.
+class Alone final : public Rendezvous {
+ public:
+  void put(const std::string& key, const std::string& value) override { values_[key] = value; }
+  std::string get(const std::string& key) override { return values_.at(key); }
+  bool any(const std::string& /*topic*/, bool own) override { return own; }
+
+ private:
+  std::map<std::string, std::string> values_;
+};
+
 constexpr double kFp32Tolerance = 2e-5;
 constexpr double kBf16Tolerance = 1e-2;
 
@@ -70,8 +81,10 @@ std::string check_type(const BackendFactory& factory, DType type, bool tune,
   write(on_cpu);
   const MemoryPlan plan = plan_memory(on_gpu.program);
   setenv(cuda::Fusions::kSwitch, tune ? "0" : "1", 1);
+  Alone alone;
   // A back end that shares its GPU does not tune.
   const std::unique_ptr<Backend> gpu = factory.create({.local_ranks = tune ? 1 : 1024});
+  gpu->connect(on_gpu.program, alone);
   gpu->allocate(on_gpu.program, plan);
 
   std::map<int, std::vector<float>> host;

@@ -34,6 +34,8 @@ class Rendezvous {
   virtual void put(const std::string& key, const std::string& value) = 0;
   /// Waits until some rank has put the key.
   virtual std::string get(const std::string& key) = 0;
+  /// Whether any rank says so. Every rank must ask.
+  virtual bool any(const std::string& topic, bool own) = 0;
 };
 
 struct BackendOptions {
@@ -73,8 +75,9 @@ struct Position {
   int waiting_in = -1;     ///< The step's communication that it has entered and not left, or -1.
 };
 
-/// Calls come in this order: connect, allocate, then the rest. The program and the plan outlive
-/// the back end. Failures are OutOfMemory, CommunicationError, or any other exception for a crash.
+/// Calls come in this order: connect, allocate, then the rest. The program, the plan and the
+/// rendezvous outlive the back end. Failures are OutOfMemory, CommunicationError, or any other
+/// exception for a crash.
 class Backend {
  public:
   virtual ~Backend() = default;

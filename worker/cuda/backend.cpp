@@ -16,8 +16,6 @@ namespace {
 
 /// What a rank takes after its arena: workspaces, the kernels that load on first use, the graph.
 constexpr std::int64_t kLateBytes = 300'000'000;
-/// The first driver with which NCCL can order communicators in a graph without serialising them.
-constexpr int kOverlappingDriver = 12090;
 
 /// Selects the rank's device, and returns how many of the node's ranks use it.
 int select_device(const BackendOptions& options) {
@@ -82,9 +80,11 @@ class CudaBackend final : public Backend {
   [[nodiscard]] Position position() const override { return marks_.position(); }
 
   void connect(const Program& program, Rendezvous& rendezvous) override {
-    communicators_.connect(program, rendezvous);
+    rendezvous_ = &rendezvous;
+    // Some ranks may share a GPU while others do not, and all must run the same steps.
+    always_stamped_ = rendezvous.any("whether a GPU is shared", sharers_ > 1);
+    communicators_.connect(program, rendezvous, [this] { marks_.tick(); });
     if (communicators_.count() == 0) return;
-    marks_.tick();
     const DeviceMemory scratch = allocate_device(Communicators::kExerciseBytes);
     check(cudaMemsetAsync(scratch.get(), 0, Communicators::kExerciseBytes, main_.get()),
           "connecting");
@@ -100,8 +100,10 @@ class CudaBackend final : public Backend {
     site_ = {arena_.get(), plan.offsets.data(), main_.get()};
     if (plan.host_bytes > 0) {
       operations_.use(offloading_.emplace(plan, threads_, [this] { marks_.tick(); }));
-      if (!offloading_->pinned()) use_graph_ = false;
     }
+    // NCCL needs a collective to be captured on all of its ranks, or on none.
+    if (rendezvous_->any("whether memory is unpinned", offloading_ && !offloading_->pinned()))
+      use_graph_ = false;
     for (Slot& slot : slots_) slot.tokens = allocate_pinned(program.tokens.bytes());
     stamps_ = allocate_device(stamp_bytes());
     check(cudaMemsetAsync(stamps_.get(), 0, stamp_bytes(), main_.get()), "zeroing the clocks");
@@ -191,17 +193,8 @@ class CudaBackend final : public Backend {
       notes.push_back("attention runs on the slower built-in kernel, not cuDNN: " +
                       operations_.cudnn_problem());
     }
-    int driver = 0;
-    cudaDriverGetVersion(&driver);
-    if (communicators_.needs_ordering()) {
-      notes.emplace_back(
-          "collectives of different groups run one at a time, which rules out a deadlock; "
-          "NCCL 2.26 or newer lets them overlap, unless NCCL_LAUNCH_ORDER_IMPLICIT is 0");
-    } else if (use_graph_ && communicators_.count() > 1 && driver < kOverlappingDriver) {
-      notes.emplace_back(
-          "with a driver older than CUDA 12.9, collectives of different groups do "
-          "not overlap inside a graph; compare with --graph=false");
-    }
+    if (std::string note = communicators_.ordering_note(use_graph_); !note.empty())
+      notes.push_back(std::move(note));
     return notes;
   }
 
@@ -212,7 +205,7 @@ class CudaBackend final : public Backend {
     return static_cast<std::uint64_t*>(static_cast<void*>(stamps_.get()));
   }
   /// On a shared GPU, clocks in every step cost nothing beside the time slices; more steps would.
-  [[nodiscard]] std::uint64_t* usual_stamps() const { return sharers_ > 1 ? stamps() : nullptr; }
+  [[nodiscard]] std::uint64_t* usual_stamps() const { return always_stamped_ ? stamps() : nullptr; }
 
   /// Null for a tensor of the device. CUDA would refuse to copy a range that is partly pinned.
   void* settled_on_host(const Tensor& tensor) {
@@ -259,6 +252,7 @@ class CudaBackend final : public Backend {
   }
 
   bool use_graph_;
+  bool always_stamped_ = false;
   int threads_;
   int sharers_;  ///< First, since it selects the device on which the others are made.
   CudaStream main_ = make_stream(urgency_of(Stream::main));
@@ -267,6 +261,7 @@ class CudaBackend final : public Backend {
   Telemetry telemetry_;
   Communicators communicators_;
   Operations operations_;
+  Rendezvous* rendezvous_ = nullptr;
   const Program* program_ = nullptr;
   DeviceMemory arena_;
   DeviceMemory stamps_;

@@ -67,7 +67,8 @@ void GroupMember::poll(std::string_view doing) const {
   if (background != ncclInProgress) check_nccl(background, doing);
 }
 
-void Communicators::connect(const Program& program, Rendezvous& rendezvous) {
+void Communicators::connect(const Program& program, Rendezvous& rendezvous,
+                            const std::function<void()>& tick) {
   default_settings(program);
   for (std::size_t g = 0; g < kGroups; ++g) {
     const std::vector<int>& ranks = program.groups.at(g);
@@ -75,6 +76,7 @@ void Communicators::connect(const Program& program, Rendezvous& rendezvous) {
     const std::string key =
         fmt::format("NCCL's {} group of rank {}", name_of(static_cast<Group>(g)), ranks[0]);
     members_.at(g) = join_group(key, ranks, program.rank, rendezvous);
+    tick();
   }
 }
 
@@ -159,6 +161,18 @@ bool Communicators::needs_ordering() const {
   const char* setting = std::getenv(kLaunchOrder);
   const bool on = setting != nullptr && std::string_view(setting) != "0";
   return count() > 1 && !(on && loaded_version() >= kFirstWithLaunchOrder);
+}
+
+std::string Communicators::ordering_note(bool in_graph) const {
+  // NCCL's own order serialises too, unless it and the driver are new enough to order launches.
+  const bool can_overlap =
+      in_graph ? loaded_version() >= 22700 && driver_cuda() >= 12090 : driver_cuda() >= 12030;
+  if (count() < 2 || (can_overlap && !needs_ordering())) return "";
+  return fmt::format(
+      "collectives of different groups run one at a time, which slows mixed layouts; to overlap "
+      "they need NCCL 2.27 and a driver for CUDA 12.9, or with --graph=false 2.26 and 12.3, and {} "
+      "not 0 (here: NCCL {}, driver for CUDA {})",
+      kLaunchOrder, library_version(), cuda_version(driver_cuda()));
 }
 
 std::string Communicators::library_version() { return dotted_version(loaded_version()); }

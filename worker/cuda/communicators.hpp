@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include <functional>
 #include "worker/backend/backend.hpp"
 #include "worker/cuda/kernels/launch.hpp"
 
@@ -29,7 +30,8 @@ GroupMember join_group(const std::string& key, const std::vector<int>& ranks, in
 /// They are never destroyed or aborted, since either can hang; the process's exit frees them.
 class Communicators {
  public:
-  void connect(const Program& program, Rendezvous& rendezvous);
+  /// `tick` is called after each group.
+  void connect(const Program& program, Rendezvous& rendezvous, const std::function<void()>& tick);
 
   /// Queues traffic over every communicator, which makes NCCL take its buffers and connect.
   /// `scratch` has kExerciseBytes.
@@ -53,6 +55,9 @@ class Communicators {
   /// Communicators on different streams can deadlock unless their kernels start in the order
   /// issued. Whether that is left to the caller: NCCL can see to it from 2.26 on.
   [[nodiscard]] bool needs_ordering() const;
+
+  /// For the record, if the groups' collectives cannot overlap; else empty.
+  [[nodiscard]] std::string ordering_note(bool in_graph) const;
 
   /// The version of the library that was loaded.
   static std::string library_version();

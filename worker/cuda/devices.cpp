@@ -18,17 +18,6 @@ namespace {
 
 constexpr int kOldestCapability = 8;
 
-std::string cuda_version(int number) {
-  return fmt::format("{}.{}", number / 1000, number / 10 % 100);
-}
-
-/// The newest CUDA that the driver serves; 0 without a driver.
-int driver_cuda() {
-  int version = 0;
-  cudaDriverGetVersion(&version);
-  return version;
-}
-
 Json versions(const Telemetry& telemetry) {
   Json all = {{"cuda", cuda_version(CUDART_VERSION)},
               {"cublaslt", Matmuls::library_version()},
@@ -49,11 +38,17 @@ Json loaded_library(std::string_view prefix) {
 }
 
 std::string start_up_problem(cudaError_t error) {
-  if (error == cudaErrorInsufficientDriver) {
+  constexpr int kOldestCuda = 12000;
+  // A build runs on every driver of its major release.
+  constexpr int kNeeded = CUDART_VERSION / 1000 * 1000;
+  if (driver_cuda() < kNeeded) {
     return fmt::format(
-        "the driver serves CUDA {} and this build needs {}: load a CUDA module "
-        "no newer than the driver, and build again",
-        cuda_version(driver_cuda()), cuda_version(CUDART_VERSION));
+        "the driver serves CUDA {} and this build needs {}: {}", cuda_version(driver_cuda()),
+        cuda_version(kNeeded),
+        driver_cuda() < kOldestCuda
+            ? "ask the administrators for driver 525 or newer"
+            : fmt::format("load a CUDA {} module, delete the build folder, and build again",
+                          driver_cuda() / 1000));
   }
   return fmt::format("CUDA does not start: {}; see whether nvidia-smi works",
                      cudaGetErrorString(error));

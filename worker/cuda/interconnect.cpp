@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "worker/cuda/communicators.hpp"
 #include "worker/cuda/devices.hpp"
 #include "worker/cuda/lt_product.hpp"

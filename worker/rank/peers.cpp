@@ -1,6 +1,7 @@
 #include "worker/rank/peers.hpp"
 
 #include <fmt/format.h>
+#include <algorithm>
 
 namespace parorch {
 namespace {
@@ -17,6 +18,12 @@ void Peers::put(const std::string& key, const std::string& value) {
 std::string Peers::get(const std::string& key) {
   const auto bytes = await(key, "the rendezvous").get<std::vector<std::uint8_t>>();
   return {bytes.begin(), bytes.end()};
+}
+
+bool Peers::any(const std::string& topic, bool own) {
+  const std::vector<Json> all = gather(topic, own);
+  const bool found = std::ranges::count(all, Json(true)) > 0;
+  return scatter("the answer to " + topic, std::vector<Json>(all.size(), Json(found)));
 }
 
 std::vector<Json> Peers::share_on_node(const std::string& topic, const Json& own) {

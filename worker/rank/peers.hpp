@@ -25,6 +25,7 @@ class Peers final : public Rendezvous {
 
   void put(const std::string& key, const std::string& value) override;
   std::string get(const std::string& key) override;
+  bool any(const std::string& topic, bool own) override;
 
   /// What each rank of this node gave, by local rank.
   std::vector<Json> share_on_node(const std::string& topic, const Json& own);

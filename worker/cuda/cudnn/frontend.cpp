@@ -17,7 +17,23 @@ using Graph = fe::graph::Graph;
 using GraphTensor = fe::graph::Tensor_attributes;
 using Addresses = std::unordered_map<std::int64_t, void*>;
 
-enum Operand : std::int64_t { kQ = 1, kK, kV, kOut, kLogSums, kGradOut, kGradQ, kGradK, kGradV };
+enum Operand : std::int64_t {
+  kQ = 1,
+  kK,
+  kV,
+  kOut,
+  kLogSums,
+  kGradOut,
+  kGradQ,
+  kGradK,
+  kGradV,
+  kQueryLengths,
+  kKeyLengths
+};
+
+/// Before cuDNN 9.15.1 the backward pass of such a length needs a padding mask. The frontend would
+/// add one itself, but it copies the lengths from a temporary, which a CUDA graph then reads freed.
+bool needs_lengths(const op::AttentionShape& shape) { return shape.seq % 128 != 0; }
 
 /// Gives an operand its size [batch, heads, seq, head_dim], and its strides in our packed rows.
 GraphTensor& lay_out(GraphTensor& tensor, Operand operand, const op::AttentionShape& shape) {
@@ -27,6 +43,11 @@ GraphTensor& lay_out(GraphTensor& tensor, Operand operand, const op::AttentionSh
     return tensor.set_dim({shape.batch, shape.heads, seq, 1})
         .set_stride({shape.heads * seq, seq, 1, 1})
         .set_data_type(fe::DataType_t::FLOAT);
+  }
+  if (operand >= kQueryLengths) {
+    return tensor.set_dim({shape.batch, 1, 1, 1})
+        .set_stride({1, 1, 1, 1})
+        .set_data_type(fe::DataType_t::INT32);
   }
   const bool output = operand == kOut || operand == kGradOut;
   const bool per_query = output || operand == kQ || operand == kGradQ;
@@ -49,9 +70,15 @@ void describe_pass(Graph& graph, const op::AttentionShape& shape, bool backward)
   };
   const float scale = 1 / std::sqrt(static_cast<float>(shape.head_dim));
   if (backward) {
-    const auto grads = graph.sdpa_backward(
-        input(kQ), input(kK), input(kV), input(kOut), input(kGradOut), input(kLogSums),
-        fe::graph::SDPA_backward_attributes().set_causal_mask(true).set_attn_scale(scale));
+    auto attributes =
+        fe::graph::SDPA_backward_attributes().set_causal_mask(true).set_attn_scale(scale);
+    if (needs_lengths(shape)) {
+      attributes.set_padding_mask(true)
+          .set_seq_len_q(input(kQueryLengths))
+          .set_seq_len_kv(input(kKeyLengths));
+    }
+    const auto grads = graph.sdpa_backward(input(kQ), input(kK), input(kV), input(kOut),
+                                           input(kGradOut), input(kLogSums), attributes);
     output(grads[0], kGradQ);
     output(grads[1], kGradK);
     output(grads[2], kGradV);
@@ -75,8 +102,9 @@ class Pass {
     }
     handle_.reset(handle);
 
-    const DiskCache cache(fmt::format("{}, cuDNN {}, frontend {}", device_properties().name,
-                                      cudnnGetVersion(), CUDNN_FRONTEND_VERSION));
+    const DiskCache cache(fmt::format("{}, driver {}, cuDNN {} for CUDA {}, frontend {}",
+                                      device_properties().name, driver_cuda(), cudnnGetVersion(),
+                                      cudnnGetCudartVersion(), CUDNN_FRONTEND_VERSION));
     const std::string key =
         fmt::format("attention {} {}x{} heads {} {} of {}", backward ? "backward" : "forward",
                     shape.batch, shape.seq, shape.heads, shape.kv_heads, shape.head_dim);
@@ -120,13 +148,21 @@ void add_packed(Addresses& addresses, Operand first, const Tensor& packed,
 
 class Frontend final : public CudnnAttention {
  public:
-  Frontend(Pass forward, Pass backward, std::int64_t scratch_bytes)
+  Frontend(Pass forward, Pass backward, const op::AttentionShape& shape, std::int64_t scratch_bytes)
       : forward_(std::move(forward)),
         backward_(std::move(backward)),
         scratch_serves_(backward_.workspace_bytes() <= scratch_bytes),
         extra_bytes_(std::max(forward_.workspace_bytes(),
                               scratch_serves_ ? 0 : backward_.workspace_bytes())),
-        extra_(allocate_device(extra_bytes_)) {}
+        extra_(allocate_device(extra_bytes_)) {
+    if (!needs_lengths(shape)) return;
+    const std::vector<std::int32_t> lengths(shape.batch, shape.seq);
+    const std::int64_t bytes = shape.batch * size_of(DType::int32);
+    lengths_ = allocate_device(bytes);
+    check(cudaMemcpy(lengths_.get(), lengths.data(), bytes, cudaMemcpyHostToDevice),
+          "preparing attention");
+    check(cudaStreamSynchronize(nullptr), "preparing attention");
+  }
 
   void run(const op::Attention& op, const Site& site) override {
     Addresses addresses{{kOut, site.at(op.out)}, {kLogSums, site.at(op.log_sums)}};
@@ -140,6 +176,7 @@ class Frontend final : public CudnnAttention {
                         {kGradOut, site.at(op.grad_out)}};
     add_packed(addresses, kQ, op.qkv, op.shape, site);
     add_packed(addresses, kGradQ, op.grad_qkv, op.shape, site);
+    if (lengths_) addresses[kQueryLengths] = addresses[kKeyLengths] = lengths_.get();
     backward_.run(std::move(addresses), scratch_serves_ ? site.at(op.scratch) : extra_.get(),
                   site.stream);
   }
@@ -151,6 +188,7 @@ class Frontend final : public CudnnAttention {
   bool scratch_serves_;
   std::int64_t extra_bytes_;
   DeviceMemory extra_;
+  DeviceMemory lengths_;
 };
 
 }  // namespace
@@ -162,7 +200,7 @@ std::unique_ptr<CudnnAttention> make_cudnn_attention(const op::AttentionShape& s
   // Each pass is compiled at run time, on one core.
   auto backward = std::async(std::launch::async, [&] { return Pass(shape, true, device); });
   Pass forward(shape, false, device);
-  return std::make_unique<Frontend>(std::move(forward), backward.get(), scratch_bytes);
+  return std::make_unique<Frontend>(std::move(forward), backward.get(), shape, scratch_bytes);
 }
 
 std::optional<std::string> cudnn_version() { return dotted_version(cudnnGetVersion()); }

@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#include "common/base/words.hpp"
 #include "worker/cuda/hopper/pipeline.cuh"
 #include "worker/cuda/hopper/products.hpp"
 #include "worker/cuda/kernels/activation.cuh"
@@ -23,7 +24,7 @@ __device__ void prefetch_rows(const Strip& strip, int first, const T*... matrice
 }
 
 /// The operations keep a partial sum for every 32 rows, so a tile has one more than it has strips.
-constexpr int kRowsToASum = 32;
+constexpr int kRowsToASum = op::GeluBackward::kRowsToASum;
 
 /// Calls `write(i, sum)` for the strip's partial sum, numbered down the matrix, and for the spare.
 template <class Sum, class Write>

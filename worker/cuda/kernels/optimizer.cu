@@ -1,4 +1,5 @@
 // Initial weights, the gradient norm and AdamW.
+#include "common/base/words.hpp"
 #include "worker/cuda/kernels/adamw.cuh"
 
 namespace parorch::cuda {

@@ -27,7 +27,7 @@ std::filesystem::path cache_folder() {
 DiskCache::DiskCache(std::string scope) : scope_(std::move(scope)), folder_(cache_folder()) {}
 
 std::filesystem::path DiskCache::path_of(const std::string& key) const {
-  return folder_ / fmt::format("{:016x}", stable_hash(scope_ + key));
+  return folder_ / hash_text(scope_ + key);
 }
 
 std::string DiskCache::header_of(const std::string& key, const std::string& value) const {

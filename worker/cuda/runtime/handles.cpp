@@ -80,4 +80,14 @@ std::string dotted_version(std::size_t number) {
   return fmt::format("{}.{}.{}", number / 10000, number / 100 % 100, number % 100);
 }
 
+std::string cuda_version(int number) {
+  return fmt::format("{}.{}", number / 1000, number / 10 % 100);
+}
+
+int driver_cuda() {
+  int version = 0;
+  cudaDriverGetVersion(&version);
+  return version;
+}
+
 }  // namespace parorch::cuda

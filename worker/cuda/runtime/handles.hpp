@@ -42,4 +42,10 @@ cudaDeviceProp device_properties();
 /// "2.28.9" for 22809, as NCCL, cuBLASLt and cuDNN number their releases.
 std::string dotted_version(std::size_t number);
 
+/// "12.9" for 12090.
+std::string cuda_version(int number);
+
+/// The newest CUDA that the driver serves; 0 without a driver.
+int driver_cuda();
+
 }  // namespace parorch::cuda
