@@ -22,8 +22,10 @@ if(CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_EXTENSIONS OFF)
   find_package(CUDAToolkit 12 QUIET)
   # Environment modules and NVIDIA's own scripts name these in several ways.
+  # scripts/conda.sh has the same list, for before there is a CMake.
   set(library_hints ${NCCL_ROOT} ${CUDNN_ROOT} $ENV{NCCL_ROOT} $ENV{NCCL_HOME} $ENV{CUDNN_ROOT}
-    $ENV{CUDNN_HOME} $ENV{CUDNN_PATH} ${CUDAToolkit_LIBRARY_ROOT} ${CUDAToolkit_BIN_DIR}/..)
+    $ENV{CUDNN_HOME} $ENV{CUDNN_PATH} $ENV{EBROOTNCCL} $ENV{EBROOTCUDNN}
+    ${CUDAToolkit_LIBRARY_ROOT} ${CUDAToolkit_BIN_DIR}/..)
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${library_hints} PATH_SUFFIXES include)
   find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${library_hints} PATH_SUFFIXES lib lib64)
 else()

@@ -9,10 +9,13 @@ target_compile_options(parorch_options INTERFACE
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${PARORCH_WERROR}>>:-Werror>")
 
 if(PARORCH_SANITIZE)
+  # Optimising instrumented code takes far longer than it saves.
+  set(CMAKE_CXX_FLAGS_RELEASE "-Og -g1 -D_GLIBCXX_ASSERTIONS")
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
-  target_compile_options(parorch_options INTERFACE
-    "$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};-g1;-UNDEBUG>")
-  target_link_options(parorch_options INTERFACE ${sanitizers})
+  target_compile_options(parorch_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${sanitizers}>")
+  # With GCC's shared runtimes, UBSan ignores log_path.
+  target_link_options(parorch_options INTERFACE ${sanitizers}
+    "$<$<CXX_COMPILER_ID:GNU>:-static-libasan;-static-libubsan>")
 endif()
 
 # Records name the build that made them by this id.

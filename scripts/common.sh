@@ -48,26 +48,42 @@ install_with_apt() {
 install_missing() {
   if [ "${PARORCH_DEPS:-}" = conda ] || [ -e "$CONDA_FOLDER/packages" ]; then
     use_conda
-  elif [ ${#missing[@]} -gt 0 ] && ! install_with_apt; then
-    echo "Debian's packages cannot be installed here: ${missing[*]}" >&2
-    use_conda
+  elif [ ${#missing[@]} -gt 0 ]; then
+    install_with_apt || echo "Debian's packages cannot be installed here: ${missing[*]}" >&2
+    # Also after apt, since an older release's packages are too old.
+    missing=()
+    need_essentials
+    if [ ${#missing[@]} -gt 0 ]; then
+      echo "Missing, or too old: ${missing[*]}" >&2
+      use_conda
+    fi
   fi
   missing=()
 }
 
-need_build_tools() {
-  echo '#include <latch>' | "${CXX:-c++}" -std=c++20 -x c++ -E - >/dev/null 2>&1 || missing+=(g++)
+# Without one of these nothing can be built.
+need_essentials() {
+  echo '#if __GNUC__ < 12 && !__clang__
+#error
+#endif
+#include <latch>' | "${CXX:-c++}" -std=c++20 -x c++ -E - >/dev/null 2>&1 || missing+=(g++)
+  hash -r
   [[ $(cmake --version 2>&1) =~ version\ (3\.(2[4-9]|[3-9][0-9])|[4-9]) ]] || missing+=(cmake)
   command -v make >/dev/null || need_program ninja ninja-build
   need_header boost/process/v2/process.hpp libboost1.81-dev
   need_header CLI/CLI.hpp libcli11-dev
   need_header fmt/format.h libfmt-dev
-  need_header gloo/context.h libgloo-dev
   need_header hwloc.h libhwloc-dev
   need_header nlohmann/json.hpp nlohmann-json3-dev
   need_header spdlog/spdlog.h libspdlog-dev
   need_header yaml-cpp/yaml.h libyaml-cpp-dev
   need_header zlib.h zlib1g-dev
+}
+
+# With the CPU worker's libraries.
+need_build_tools() {
+  need_essentials
+  need_header gloo/context.h libgloo-dev
   compgen -G "/usr/include/*/openblas_config.h" >/dev/null || need_header openblas_config.h libopenblas-dev
 }
 
@@ -117,9 +133,24 @@ configure() {
   cmake -B build --no-warn-unused-cli "${options[@]}"
 }
 
+# The free memory, or the tightest limit of the cgroups above, as a login node sets for each user.
+room_kb() {
+  local group limit room
+  room=$(awk '/MemAvailable/ {print $2}' /proc/meminfo)
+  while read -r group; do
+    while [[ $group == /sys/fs/cgroup* ]]; do
+      limit=$(cat "$group/memory.max" "$group/memory.limit_in_bytes" 2>/dev/null || true)
+      if [[ $limit =~ ^[0-9]{1,18}$ ]] && ((limit / 1024 < room)); then room=$((limit / 1024)); fi
+      group=${group%/*}
+    done
+  done < <(sed -n 's|^0::|/sys/fs/cgroup|p; s|^[0-9]*:memory:|/sys/fs/cgroup/memory|p' /proc/self/cgroup)
+  echo "$room"
+}
+
 # A compiler takes up to 2 GB, and a login node's many cores are not one user's to fill.
 build() {
-  local jobs=$(($(nproc) < 16 ? $(nproc) : 16))
-  local room=$(($(awk '/MemAvailable/ {print $2}' /proc/meminfo) / 2000000 + 1))
-  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$((jobs < room ? jobs : room))}"
+  local jobs room
+  jobs=$(env -u OMP_NUM_THREADS OMP_THREAD_LIMIT=16 nproc)
+  room=$(($(room_kb) / 2000000))
+  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$((room < 1 ? 1 : room < jobs ? room : jobs))}"
 }

@@ -12,7 +12,7 @@ readonly CONDA_CUDA_VERSION=12.9
 site_file() {
   local folder sub folders=()
   for folder in "${NCCL_ROOT:-}" "${NCCL_HOME:-}" "${CUDNN_ROOT:-}" "${CUDNN_HOME:-}" \
-    "${EBROOTNCCL:-}" "${EBROOTCUDNN:-}" "$(dirname "$CUDACXX")/.."; do
+    "${CUDNN_PATH:-}" "${EBROOTNCCL:-}" "${EBROOTCUDNN:-}" "$(dirname "$CUDACXX")/.."; do
     [ -z "$folder" ] || folders+=("$folder")
   done
   IFS=: read -ra listed <<<"${CMAKE_PREFIX_PATH:-}:${CPATH:-}:${LD_LIBRARY_PATH:-}:/usr/local:/usr"
@@ -45,18 +45,23 @@ wants_cuda() {
   case ${PARORCH_CUDA:-AUTO} in
   ON) true ;;
   OFF) false ;;
-  *) [ -n "$CUDACXX" ] || [ -e /proc/driver/nvidia ] || command -v sbatch >/dev/null ;;
+  *) [[ -n $CUDACXX || -e /proc/driver/nvidia || -e $CONDA_FOLDER/bin/nvcc ]] || command -v sbatch >/dev/null ;;
   esac
 }
 
 # Adds to `packages` what the site lacks.
 choose_cuda() {
+  local release
   CUDACXX=$(command -v "${CUDACXX:-nvcc}" || command -v "${CUDA_HOME:-/nowhere}/bin/nvcc" || true)
   [[ $CUDACXX != "$CONDA_FOLDER"/* ]] || CUDACXX=
   wants_cuda || return 0
   if [ -n "$CUDACXX" ]; then
+    release=$("$CUDACXX" --version | sed -n 's/.*release \([0-9]*\).*/\1/p')
+    ((release >= 12)) || echo "The site's $CUDACXX is of CUDA $release, and 12 is needed" >&2
+  fi
+  if ((${release:-0} >= 12)); then
     echo "Using the site's $CUDACXX" >&2
-    packages+=("cuda-version=$("$CUDACXX" --version | sed -n 's/.*release \([0-9]*\).*/\1/p')")
+    packages+=("cuda-version=$release")
     use_site nccl || packages+=(nccl)
     use_site cudnn || packages+=(libcudnn-dev)
   else
@@ -69,7 +74,7 @@ choose_cuda() {
 
 # Installs, unless the same packages are there, and points the build at them.
 use_conda() {
-  local arch installer triple conda_arch=aarch64
+  local arch earlier installer triple conda_arch=aarch64
   arch=$(uname -m)
   [ "$arch" != x86_64 ] || conda_arch=64
   triple=$arch-conda-linux-gnu
@@ -79,7 +84,14 @@ use_conda() {
   conda_options=("-DCMAKE_IGNORE_PREFIX_PATH=/;/usr;/usr/local"
     "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined")
   choose_cuda
-  if [ "$(cat "$CONDA_FOLDER/packages" 2>/dev/null)" != "${packages[*]}" ]; then
+  earlier=$(cat "$CONDA_FOLDER/packages" 2>/dev/null || true)
+  # The build, and jobs that wait, use these libraries: a forgotten module must not replace them.
+  if [[ $earlier == *cuda-version=* && "${packages[*]}" != *"cuda-version=${earlier#*cuda-version=}" ]]; then
+    echo "This checkout was built with other CUDA, NCCL or cuDNN modules than are loaded now." >&2
+    echo "Load the same ones, or delete .deps and build to start again." >&2
+    exit 2
+  fi
+  if [ "$earlier" != "${packages[*]}" ]; then
     installer=$(command -v micromamba || command -v mamba || command -v conda) || {
       echo "Without root, the dependencies come from conda-forge, which needs micromamba, mamba or" >&2
       echo "conda on PATH. Try \`module avail conda\`, or install micromamba, which is one file." >&2

@@ -19,6 +19,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+if sys.version_info < (3, 10):  # noqa: UP036
+    sys.exit("make_tokens.py needs Python 3.10 or newer; a cluster has it as a module")
 try:
     import numpy as np
     from tokenizers import Tokenizer

@@ -52,3 +52,16 @@ add_test(NAME docs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/docs/docs_test.py $<TARGE
 
 # These judge by deadlines or by speed, which a busy neighbour would upset.
 set_tests_properties(comm compare group plan slurm soak sweep training-gpu PROPERTIES RUN_SERIAL ON)
+
+if(PARORCH_SANITIZE)
+  # Many cases expect a process to fail, so reports go to a folder, which must stay empty.
+  set(reports ${PROJECT_BINARY_DIR}/sanitizer-reports)
+  get_directory_property(tests TESTS)
+  set(options log_path=${reports}/report:malloc_context_size=8:print_stacktrace=1)
+  set_tests_properties(${tests} PROPERTIES TIMEOUT 3600 FIXTURES_REQUIRED reports
+    ENVIRONMENT_MODIFICATION "ASAN_OPTIONS=set:${options};UBSAN_OPTIONS=set:${options}")
+  add_test(NAME clear-reports COMMAND sh -c [[rm -rf "$0" && mkdir "$0"]] ${reports})
+  add_test(NAME no-reports COMMAND sh -c [[test -d "$0" && ! grep -r . "$0"]] ${reports})
+  set_tests_properties(clear-reports PROPERTIES FIXTURES_SETUP reports)
+  set_tests_properties(no-reports PROPERTIES FIXTURES_CLEANUP reports)
+endif()

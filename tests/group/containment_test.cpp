@@ -182,6 +182,12 @@ TEST_CASE("a process that cannot be killed is reported") {
   }
 }
 
+#ifdef __SANITIZE_ADDRESS__
+constexpr long kQuarantineMb = 256;
+#else
+constexpr long kQuarantineMb = 0;
+#endif
+
 TEST_CASE("floods cost bounded memory and disk, and the log keeps its head and tail") {
   const TempDir folder;
   const long before_mb = peak_memory_mb();
@@ -200,7 +206,8 @@ sys.exit(rank)
   CHECK(outcome.status == Status::oom);
   CHECK(outcome.error.size() < 1000);
   CHECK(outcome.ranks.at(1).figures.contains("heard"));
-  CHECK(peak_memory_mb() - before_mb < 50);
+  // ASan keeps freed memory from being used again.
+  CHECK(peak_memory_mb() - before_mb < 50 + kQuarantineMb);
   const std::string log = read_text(folder / "rank0.log");
   CHECK(log.size() < RankLog::kHeadBytes + RankLog::kTailBytes + 100);
   CHECK(log.starts_with("the first line\n"));

@@ -21,7 +21,8 @@ std::size_t middle_norm(const std::vector<Instruction>& step) {
 }
 
 void write_to_protected_page() {
-  prctl(PR_SET_DUMPABLE, 0);  // A core file of the whole arena would help nobody.
+  prctl(PR_SET_DUMPABLE, 0);      // A core file of the whole arena would help nobody.
+  std::signal(SIGSEGV, SIG_DFL);  // Nor would a sanitizer's report.
   void* page = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   *static_cast<volatile char*>(page) = 1;
 }
