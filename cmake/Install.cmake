@@ -2,11 +2,14 @@
 # wherever it is put.
 
 set(shared share/parorch)
-foreach(folder sweeps slurm hardware examples schemas)
+set(folders sweeps slurm hardware examples schemas)
+foreach(folder ${folders})
   install(DIRECTORY ${folder} DESTINATION ${shared} USE_SOURCE_PERMISSIONS
     PATTERN __pycache__ EXCLUDE)
-  # The build tree has them in the same place.
-  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${shared})
+endforeach()
+# The build tree has them in the same place.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${shared})
+foreach(folder ${folders} scripts)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/${shared}/${folder} SYMBOLIC)
 endforeach()
 install(PROGRAMS scripts/make_tokens.py DESTINATION ${shared}/scripts)

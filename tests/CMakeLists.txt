@@ -47,6 +47,10 @@ parorch_tests(sweep parorch_run)
 add_test(NAME soak COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/soak/soak.py
   --parorch $<TARGET_FILE:parorch> --configs 20 --kills 5 --seed 1)
 parorch_tests(install)
+add_library(old-driver MODULE install/old_driver/driver.cpp)
+set_target_properties(old-driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/old-driver)
+add_dependencies(test-install old-driver)
 target_compile_definitions(test-install PRIVATE PARORCH_CPACK="${CMAKE_CPACK_COMMAND}")
 add_test(NAME docs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/docs/docs_test.py $<TARGET_FILE:parorch>)
 

@@ -115,7 +115,11 @@ Json parse_loosely(const std::string& text, const std::string& name, PythonNumbe
     try {
       return parse_strict_json(plain_json(text, numbers));
     } catch (const InputError& error) {
-      throw InputError(fmt::format("{} is not valid JSON: {}", name, error.what()));
+      if (text.find_first_not_of(" \t\r\n") == std::string::npos)
+        throw InputError(name + " is empty");
+      const bool escapes = std::string_view(error.what()).find("backslash") != std::string::npos;
+      throw InputError(fmt::format("{} is not valid JSON: {}{}", name, error.what(),
+                                   escapes ? "; write a backslash twice" : ""));
     }
   }
 }

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <cctype>
 #include <numeric>
+
 #include "common/base/words.hpp"
 
 namespace parorch {
 namespace {
+
+constexpr std::size_t kLongest = 100;  // Longer text is no slip, and slow to match.
 
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::size_t> row(b.size() + 1);
@@ -22,10 +25,19 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+bool is_slip_for(std::string_view word, std::string_view choice) {
+  const auto bare = [](std::string_view text) {
+    return lower_case(text.substr(std::min(text.size(), text.find_first_not_of('-')), kLongest));
+  };
+  const std::string typed = bare(word);
+  const std::string known = bare(choice);
+  const auto shared = std::ranges::mismatch(typed, known).in1 - typed.begin();
+  return shared >= 3 || edit_distance(typed, known) <= (typed.size() + 2) / 3;
+}
+
 }  // namespace
 
 std::string nearest_word(std::string_view word, const std::vector<std::string>& choices) {
-  constexpr std::size_t kLongest = 100;  // Longer text is no slip, and slow to match.
   const std::string typed = lower_case(word.substr(0, kLongest));
   return *std::ranges::min_element(choices, {}, [&](const std::string& choice) {
     // People cut names short ("seq_parallel") or add to them ("micro_batch_size").
@@ -37,9 +49,11 @@ std::string nearest_word(std::string_view word, const std::vector<std::string>& 
 
 std::string suggestion(std::string_view word, const std::vector<std::string>& choices) {
   constexpr std::size_t kFew = 12;
-  std::string text = "did you mean " + nearest_word(word, choices) + "?";
-  if (choices.size() <= kFew) text += " The choices are " + joined(choices);
-  return text;
+  const std::string nearest = nearest_word(word, choices);
+  const bool few = choices.size() <= kFew;
+  if (!is_slip_for(word, nearest))
+    return few ? "the choices are " + joined(choices) : "no known name is like it.";
+  return "did you mean " + nearest + "?" + (few ? " The choices are " + joined(choices) : "");
 }
 
 }  // namespace parorch

@@ -72,7 +72,11 @@ Json normalize_keys(const Json& keys) {
     const bool is_member = dot != std::string::npos && owner != nullptr && owner->codec.merges;
     const Key& key = is_member ? *owner : known_key(item.key());
     if (normal.contains(key.name) && !key.codec.merges) {
-      throw InputError(fmt::format("{} is given twice, once as {}", key.name, item.key()));
+      const auto all = keys.items();
+      const auto first = std::find_if(
+          all.begin(), all.end(), [&](const auto& other) { return find_key(other.key()) == &key; });
+      throw InputError(fmt::format("{} is given twice, as {} and as {}; keep one", key.name,
+                                   first.key(), item.key()));
     }
     const Json value =
         is_member ? Json::object({{item.key().substr(dot + 1), item.value()}}) : item.value();

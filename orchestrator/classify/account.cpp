@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+
 #include "common/base/terminal.hpp"
 
 namespace parorch {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+
 #include "common/base/terminal.hpp"
 
 namespace parorch {

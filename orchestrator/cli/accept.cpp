@@ -33,7 +33,7 @@ int accept(Session& session, const Arguments& arguments) {
   for (const Json& alarm : record["alarms"]) text += "  alarm: " + text_field(alarm, "text") + "\n";
   print_result(arguments, json_text(record, 1) + "\n",
                fmt::format("{}To set it beside its peers: parorch report {}\n", text,
-                           store.folder().string()));
+                           shell_word(store.folder())));
   return has_status(record, Status::ok) ? 0 : 1;
 }
 
@@ -46,7 +46,9 @@ Command accept_command() {
           {{"--out", "DIR", "The results folder, which all the nodes may share [results/nodes]"}},
           false,
           accept,
-          Rest::unknown};
+          Rest::unknown,
+          {},
+          "CHECK [ITS OPTIONS]"};
 }
 
 }  // namespace parorch

@@ -230,7 +230,9 @@ parorch::Command parorch::comm_command() {
            {"--dtype", "NAME,...", joined(comm::element_names()) + " or all [float32]"},
            {"--sizes", "LIST", "Sizes, and ranges LEAST:MOST[:FACTOR]; KB is 1,024 [1KB:64MB]"},
            {"--group", "NAME", joined(comm::group_names()) + " [flatview]"},
-           {"--like", "MODEL", "The collectives of the training step that the config keys give"},
+           {"--like", "MODEL",
+            "The collectives of the training step that the config keys give. Without it, the keys "
+            "are backend, ranks, nodes, env, warmup, share_gpus and the timeouts"},
            {"--pairs", "", "The matrix of latency and bandwidth from rank to rank"},
            {"--iterations", "N", "Timed calls of each collective and size [20]"},
            {"--algorithm", "NAME", "NCCL's: ring, tree, pat, nvls, ... [its own choice]"},
@@ -244,5 +246,7 @@ parorch::Command parorch::comm_command() {
            {"--out", "DIR", "The results folder [a new one under results/]"},
            output_option()},
           true,
-          comm::run};
+          comm::run,
+          Rest::nothing,
+          {.defaults = {{"ranks", "every visible GPU, or 2 on the CPU"}}}};
 }

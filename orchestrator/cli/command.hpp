@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,13 @@ struct Arguments : Options {
 /// What goes to Arguments::rest and is not an error.
 enum class Rest : std::uint8_t { nothing, after_dashes, unknown };
 
+/// Where a command's help departs from the table of keys. It refuses a key itself, with its reason.
+struct KeyHelp {
+  std::vector<std::string> only;  ///< Empty for all.
+  std::vector<std::string> without;
+  std::map<std::string, std::string> defaults;
+};
+
 struct Command {
   std::string name;
   std::string summary;
@@ -36,6 +44,8 @@ struct Command {
   /// Returns the exit code. InputError gives 2, Interrupted 128 + its signal, any other error 1.
   std::function<int(Session&, const Arguments&)> run;
   Rest rest = Rest::nothing;
+  KeyHelp key_help;
+  std::string operands;  ///< For the usage line, where they come out of `rest`.
   /// Another command's options among these words. They go to `rest`, though a key has their name.
   std::vector<Option> (*passes_on)(const std::vector<std::string>& words) = nullptr;
 };

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "common/base/error.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "orchestrator/accept/check.hpp"
 #include "orchestrator/cli/submission.hpp"
@@ -255,7 +256,7 @@ int submit_each_node(Session& session, const Arguments& arguments) {
   print_result(arguments, json_text(sent, 1) + "\n",
                fmt::format("{0} of {1} nodes got a job.\nFollow them with: parorch status {2}\n"
                            "Then see which stand out: parorch report {2}\n",
-                           sent["nodes"].size(), nodes.size(), store.folder().string()));
+                           sent["nodes"].size(), nodes.size(), shell_word(store.folder())));
   return 0;
 }
 

@@ -3,6 +3,7 @@
 
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/finetune/folders.hpp"
 #include "orchestrator/finetune/progress.hpp"
@@ -62,10 +63,7 @@ int show_done(Session& session, const Arguments& arguments, const FinetuneJob& j
   return 0;
 }
 
-int finetune(Session& session, const Arguments& arguments) {
-  FinetuneRequest request{.keys = keys_with_deepspeed(session, arguments),
-                          .options = static_cast<const Options&>(arguments),
-                          .out = results_folder(arguments, "finetune")};
+int carry_out(Session& session, const Arguments& arguments, FinetuneRequest request) {
   const bool fresh = arguments.has("--fresh");
   const std::optional<History> earlier = fresh ? std::nullopt : earlier_history(request);
   const bool resumes = earlier && latest_snapshot(checkpoints_folder(request));
@@ -89,7 +87,7 @@ int finetune(Session& session, const Arguments& arguments) {
   session.console.line(
       resumes ? fmt::format("resuming from step {}", earlier->step)
               : fmt::format("if it stops, the same command with --out {}{} resumes it",
-                            request.out.string(), fresh ? " and without --fresh" : ""));
+                            shell_word(request.out), fresh ? " and without --fresh" : ""));
 
   job.task.follower = follow_finetune(session.console, job);
   const RunResult result = run_tasks(session, {job.task}, store, policy);
@@ -101,13 +99,26 @@ int finetune(Session& session, const Arguments& arguments) {
   return 0;
 }
 
+int finetune(Session& session, const Arguments& arguments) {
+  const FinetuneRequest request{.keys = keys_with_deepspeed(session, arguments),
+                                .options = static_cast<const Options&>(arguments),
+                                .out = results_folder(arguments, "finetune")};
+  try {
+    return carry_out(session, arguments, request);
+  } catch (const InputError&) {
+    std::error_code not_empty;
+    if (!arguments.has("--out")) std::filesystem::remove(request.out, not_empty);
+    throw;
+  }
+}
+
 }  // namespace
 
 Command finetune_command() {
   return {
       "finetune",
       "Train a Hugging Face model on your tokens, under any layout, and save it",
-      "parorch finetune --model SmolLM2-135M --tokens train.npy --epochs 3 --lr 2e-5 --out tuned",
+      "parorch finetune --model ./SmolLM2-135M --tokens train.npy --epochs 3 --lr 2e-5 --out tuned",
       {{"--out", "DIR",
         "For checkpoints and records; the same one resumes [a new one in results/]"},
        {"--save", "DIR", "The model's new folder [model, in --out]"},
@@ -127,7 +138,11 @@ Command finetune_command() {
        output_option(),
        retries_option()},
       true,
-      finetune};
+      finetune,
+      Rest::nothing,
+      {.without = {kTimingKeys.begin(), kTimingKeys.end()},
+       .defaults = {
+           {"model", "a folder must be given"}, {"tokens", "must be given"}, {"timeout", "0"}}}};
 }
 
 }  // namespace parorch

@@ -69,18 +69,28 @@ std::vector<Key> keys_of(const Command& command, std::vector<Option> others) {
   return keys;
 }
 
-Option option_of(const Key& key) {
-  const Json usual = key.codec.write(Config());
-  const std::string usual_text = !key.default_help.empty() ? key.default_help
-                                 : usual.empty()           ? "none"
-                                                           : plain_text(usual);
-  return {flag_of(key.name), key.codec.placeholder, fmt::format("{} [{}]", key.help, usual_text)};
+std::vector<Option> key_options_of(const Command& command) {
+  const KeyHelp& help = command.key_help;
+  std::vector<Option> options;
+  for (const Key& key : keys_of(command)) {
+    if ((!help.only.empty() && std::ranges::count(help.only, key.name) == 0) ||
+        std::ranges::count(help.without, key.name) > 0)
+      continue;
+    const Json usual = key.codec.write(Config());
+    const std::string usual_text = help.defaults.contains(key.name) ? help.defaults.at(key.name)
+                                   : !key.default_help.empty()      ? key.default_help
+                                   : usual.empty()                  ? "none"
+                                                                    : plain_text(usual);
+    options.push_back(
+        {flag_of(key.name), key.codec.placeholder, fmt::format("{} [{}]", key.help, usual_text)});
+  }
+  return options;
 }
 
 std::vector<Option> named_options_of(const Command& command) {
   std::vector<Option> flags = options_of(command);
   std::erase_if(flags, [](const Option& option) { return !option.name.starts_with('-'); });
-  for (const Key& key : keys_of(command)) flags.push_back(option_of(key));
+  std::ranges::move(key_options_of(command), std::back_inserter(flags));
   return flags;
 }
 

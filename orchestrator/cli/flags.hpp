@@ -13,8 +13,8 @@ std::vector<Option> options_of(const Command& command);
 /// An option of the command's own, or of `others`, takes the place of a key of its name.
 std::vector<Key> keys_of(const Command& command, std::vector<Option> others = {});
 
-/// Its help ends with its default.
-Option option_of(const Key& key);
+/// The keys that it can use. The help of each ends with its default.
+std::vector<Option> key_options_of(const Command& command);
 
 /// Options and keys, without the positional ones.
 std::vector<Option> named_options_of(const Command& command);

@@ -27,6 +27,7 @@ std::string entry(const Option& option) {
 
 std::string usage_of(const Command& command) {
   std::string usage = "Usage: parorch " + command.name;
+  if (!command.operands.empty()) usage += " " + command.operands;
   for (const Option& option : command.options) {
     if (option.name.starts_with('-')) continue;
     usage += option.placeholder == "?" ? " [" + option.name + "]"
@@ -71,7 +72,7 @@ std::string help_of(const Command& command) {
   for (const Option& option : options_of(command)) text += entry(option);
   if (command.takes_keys)
     text += "\nConfig keys, with [defaults]; --KEY=false turns a switch off:\n";
-  for (const Key& key : keys_of(command)) text += entry(option_of(key));
+  for (const Option& option : key_options_of(command)) text += entry(option);
   return text;
 }
 

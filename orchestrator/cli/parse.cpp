@@ -37,18 +37,50 @@ void respell_keys(Words& words) {
   }
 }
 
-[[noreturn]] void refuse_word(const Command& command, const std::string& word) {
+/// The parser would take the next option for the value.
+void require_values(const std::vector<Option>& options, const Words& words) {
+  for (auto word = words.begin(); word != words.end() && *word != "--"; ++word) {
+    if (word + 1 != words.end() && !word[1].starts_with("--")) continue;
+    for (const Option& option : options) {
+      if (option.placeholder.empty() || !option.name.starts_with('-') ||
+          std::ranges::count(split(option.name, ','), *word) == 0)
+        continue;
+      throw InputError(fmt::format("{0} needs a value: {0} {1}", *word, option.placeholder));
+    }
+  }
+}
+
+Words flags_taken_by(const Command& command) {
+  Words flags;
+  for (const Option& option : named_options_of(command)) flags.push_back(first_name(option));
+  return flags;
+}
+
+std::string advice_on(const std::string& flag, const Command& command,
+                      const std::vector<Command>& commands) {
+  const Words flags = flags_taken_by(command);
+  if (const Key* key = flag.starts_with("--no-") ? find_key(flag.substr(5)) : nullptr;
+      command.takes_keys && key != nullptr && key->codec.placeholder.empty()) {
+    return fmt::format("did you mean {}=false?", flag_of(key->name));
+  }
+  Words owners;
+  for (const Command& other : commands) {
+    if (std::ranges::count(flags_taken_by(other), flag) > 0) owners.push_back(other.name);
+  }
+  return owners.empty() ? suggestion(flag, flags) : "it belongs to " + joined(owners);
+}
+
+[[noreturn]] void refuse_word(const std::string& word, const Command& command,
+                              const std::vector<Command>& commands) {
   if (!word.starts_with('-')) {
     const char* advice = command.rest == Rest::after_dashes  ? "put -- before the program"
                          : word == "true" || word == "false" ? "a switch is set as --NAME=false"
                                                              : "see --help";
     throw InputError(fmt::format("{} does not expect \"{}\"; {}", command.name, word, advice));
   }
-  Words flags;
-  for (const Option& option : named_options_of(command)) flags.push_back(first_name(option));
   const std::string flag = word.substr(0, word.find('='));
-  throw InputError(
-      fmt::format("{} has no option {}; {}", command.name, flag, suggestion(flag, flags)));
+  throw InputError(fmt::format("{} has no option {}; {}", command.name, flag,
+                               advice_on(flag, command, commands)));
 }
 
 void collect(const Command& command, const std::vector<Key>& keys, const CLI::App& app,
@@ -70,7 +102,7 @@ void collect(const Command& command, const std::vector<Key>& keys, const CLI::Ap
   arguments.keys = normalize_keys(arguments.keys);
 }
 
-int run(const Command& command, Words words) {
+int run(const Command& command, const std::vector<Command>& commands, Words words) {
   Arguments arguments;
   if (const auto dashes = std::ranges::find(words, "--");
       command.rest != Rest::nothing && dashes != words.end()) {
@@ -79,11 +111,13 @@ int run(const Command& command, Words words) {
   }
   CLI::App app;  // Its help is not used.
   app.allow_extras();
-  for (const Option& option : options_of(command)) add_option(app, option);
+  std::vector<Option> options = options_of(command);
   const std::vector<Key> keys = keys_of(
       command, command.passes_on != nullptr ? command.passes_on(words) : std::vector<Option>());
-  for (const Key& key : keys) add_option(app, {flag_of(key.name), key.codec.placeholder});
+  for (const Key& key : keys) options.push_back({flag_of(key.name), key.codec.placeholder});
+  for (const Option& option : options) add_option(app, option);
   if (command.takes_keys) respell_keys(words);
+  if (std::ranges::count(words, "--help") == 0) require_values(options, words);
   std::ranges::reverse(words);
   try {
     app.parse(words);
@@ -94,7 +128,8 @@ int run(const Command& command, Words words) {
     throw InputError(fmt::format("{}; see parorch {} --help", error.what(), command.name));
   }
   const Words unknown = app.remaining();
-  if (!unknown.empty() && command.rest != Rest::unknown) refuse_word(command, unknown.front());
+  if (!unknown.empty() && command.rest != Rest::unknown)
+    refuse_word(unknown.front(), command, commands);
   arguments.rest.insert(arguments.rest.begin(), unknown.begin(), unknown.end());
   collect(command, keys, app, arguments);
   Session session;
@@ -112,7 +147,7 @@ int dispatch(const std::vector<Command>& commands, Words words) {
     print(overview(commands));
     return 0;
   }
-  if (name == "--version") {
+  if (name == "--version" || name == "-V" || name == "version") {
     print(version_text());
     return 0;
   }
@@ -122,9 +157,11 @@ int dispatch(const std::vector<Command>& commands, Words words) {
   }
   Words names;
   for (const Command& command : commands) {
-    if (command.name == name) return run(command, std::move(words));
+    if (command.name == name) return run(command, commands, std::move(words));
     names.push_back(command.name);
   }
+  if (name.starts_with('-'))
+    throw InputError("the command comes before its options.\n\n" + overview(commands));
   throw InputError(fmt::format("unknown command \"{}\"; {}", name, suggestion(name, names)));
 }
 

@@ -130,12 +130,10 @@ bool any_fits(const Plan& plan) { return plan.front().prediction.fits; }
 
 /// Returns what to say of a file that was in the way.
 std::string write_json(const std::string& name, const Json& json) {
-  const std::filesystem::path path = std::filesystem::absolute(name);
-  require_writable(path.parent_path());
   std::string said;
-  if (is_regular_file(path) && !is_empty(path) && !is_earlier_export(path, json))
+  if (has_contents(name) && !is_earlier_export(name, json))
     said = fmt::format("The {} that was there is now {}\n", name, move_aside(name).string());
-  replace_file(path, json_text(json, 2) + "\n");
+  replace_file(std::filesystem::absolute(name), json_text(json, 2) + "\n");
   return said;
 }
 
@@ -163,7 +161,7 @@ std::string write_files(const Arguments& arguments, const Json& keys,
         std::min<std::size_t>(fitting.size(), arguments.count("--top", kUsualEmitted, 1));
     text +=
         write_json(path, sweep_of(std::filesystem::path(path).stem(), keys, fitting.first(count)));
-    text += fmt::format("To measure the best {}: parorch sweep {}\n", count, path);
+    text += fmt::format("To measure the best {}: parorch sweep {}\n", count, shell_word(path));
   }
   return text;
 }
@@ -181,6 +179,9 @@ int plan(Session& session, const Arguments& arguments) {
   constexpr int kUsualRows = 20;
   constexpr int kMostThreads = 8;
   const auto top = static_cast<std::size_t>(arguments.count("--top", kUsualRows, 1));
+  for (const char* flag : {"--emit", "--emit-deepspeed"}) {
+    if (arguments.has(flag)) file_to_write(flag, arguments.text(flag));
+  }
   Hardware hardware = hardware_to_plan_for(session, arguments);
   if (arguments.has("--host-memory"))
     hardware.host_bytes = arguments.read("--host-memory", "", read_bytes);
@@ -262,7 +263,19 @@ Command plan_command() {
            {"--emit-deepspeed,--deepspeed", "FILE",
             "Write the best layout without tp or pp as a DeepSpeed config"}},
           true,
-          plan};
+          plan,
+          Rest::nothing,
+          {.without = {"command", "params"},
+           .defaults = {{"ranks", "must be given"},
+                        {"backend", "the profile's"},
+                        {"nodes", "as many as the profile needs"},
+                        {"strategy", "each"},
+                        {"tp", "each"},
+                        {"pp", "each"},
+                        {"micro_batch", "each"},
+                        {"recompute", "each"},
+                        {"sequence_parallel", "each"},
+                        {"virtual_stages", "each"}}}};
 }
 
 }  // namespace parorch

@@ -5,6 +5,7 @@
 
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/store.hpp"
@@ -33,7 +34,7 @@ std::string summary(const Hardware& hardware) {
 
 /// Elsewhere --output adds to a file of records, which must not be lost to a slip.
 void require_replaceable(const fs::path& file) {
-  if (!fs::is_regular_file(file) || fs::file_size(file) == 0) return;
+  if (!has_contents(file)) return;
   try {
     load_hardware(fs::absolute(file));
   } catch (const InputError&) {
@@ -46,13 +47,12 @@ void require_replaceable(const fs::path& file) {
 int probe(Session& session, const Arguments& arguments) {
   const Json keys = probe_keys(arguments.keys);
   const int seconds = arguments.count("--seconds", kUsualSeconds, 0);
+  if (arguments.has("--output"))
+    require_replaceable(file_to_write("--output", arguments.text("--output")));
   const fs::path folder = results_folder(arguments, "probe");
-  const fs::path file = arguments.text("--output", folder / "hardware.json");
-  if (fs::is_directory(file))
-    throw InputError(fmt::format("--output takes a file, and {} is a folder", file.string()));
-  require_replaceable(file);
   require_writable(folder);
-  require_writable(fs::absolute(file).parent_path());
+  const fs::path file = arguments.text("--output", folder / "hardware.json");
+  require_replaceable(file);
 
   const Hardware hardware = probe_hardware(session, keys, folder / "probe", seconds);
   const std::string text = hardware_text(hardware);
@@ -60,7 +60,7 @@ int probe(Session& session, const Arguments& arguments) {
   print_result(
       arguments, text,
       summary(hardware) +
-          fmt::format("To use it, give plan, run or sweep: --hardware {}\n", file.string()));
+          fmt::format("To use it, give plan, run or sweep: --hardware {}\n", shell_word(file)));
   return 0;
 }
 
@@ -75,7 +75,9 @@ Command probe_command() {
            {"--seconds", "N",
             fmt::format("Start no further shape after this long [{}]", kUsualSeconds)}},
           true,
-          probe};
+          probe,
+          Rest::nothing,
+          {.only = {kProbeKeys.begin(), kProbeKeys.end()}}};
 }
 
 }  // namespace parorch

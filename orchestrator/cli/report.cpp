@@ -45,10 +45,7 @@ const Format* check_outputs(const Arguments& arguments, const std::vector<fs::pa
       printed = &format;
       continue;
     }
-    const fs::path path = fs::weakly_canonical(fs::absolute(name));
-    if (!path.has_filename() || (fs::exists(path) && !fs::is_regular_file(path)))
-      throw InputError(fmt::format("{} takes a file, or - for standard output, and {} is neither",
-                                   format.flag, name));
+    const fs::path path = file_to_write(format.flag, name);
     std::error_code absent;
     const auto is_same = [&](const fs::path& other) { return fs::equivalent(path, other, absent); };
     // As from `report --html results/*.json`, which takes the first input for the page.
@@ -57,7 +54,6 @@ const Format* check_outputs(const Arguments& arguments, const std::vector<fs::pa
       throw InputError(fmt::format(
           "{} {} would overwrite records or another output; name another file", format.flag, name));
     }
-    require_writable(path.parent_path());
     taken.push_back(path);
   }
   if (arguments.has("--svg")) require_writable(arguments.text("--svg"));

@@ -6,6 +6,7 @@
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/run/forecast.hpp"
+#include "orchestrator/run/trace.hpp"
 #include "orchestrator/sweep/expand.hpp"
 
 namespace parorch {
@@ -40,15 +41,18 @@ int run_one(Session& session, const Arguments& arguments, const RunTask& task,
   return has_status(result.records.at(0), Status::ok) ? 0 : 1;
 }
 
-std::filesystem::path trace_path(const std::string& name, const Config& config) {
+std::filesystem::path trace_path(const Arguments& arguments, const Config& config) {
   if (!config.command.empty() || config.fault) {
     throw InputError("--trace needs the built-in worker, and no fault");
   }
-  std::filesystem::path path = std::filesystem::absolute(name.empty() ? "." : name);
-  if (!path.has_filename() || std::filesystem::is_directory(path)) {
-    throw InputError(fmt::format("--trace takes a file, and {} is a folder", path.string()));
+  std::filesystem::path path = file_to_write("--trace", arguments.text("--trace"));
+  if ((has_contents(path) && !is_own_trace(path)) ||
+      (arguments.has("--output") &&
+       path == file_to_write("--output", arguments.text("--output")))) {
+    throw InputError(
+        fmt::format("--trace would replace {}, which is no trace of parorch's; name another file",
+                    arguments.text("--trace")));
   }
-  require_writable(path.parent_path());
   return path;
 }
 
@@ -59,7 +63,7 @@ int run(Session& session, const Arguments& arguments) {
     task = dry_run_task(task.run, asked, [&](const Json& keys) { return session.host.site(keys); });
     if (!task.problem.empty()) throw InputError(task.problem);
   }
-  if (arguments.has("--trace")) task.trace = trace_path(arguments.text("--trace"), task.run.config);
+  if (arguments.has("--trace")) task.trace = trace_path(arguments, task.run.config);
   return run_one(session, arguments, task, "run");
 }
 
@@ -95,13 +99,15 @@ Command run_command() {
 }
 
 Command exec_command() {
-  return {"exec",
-          "Run your own program as the worker group, with torchrun's environment",
-          "parorch exec --ranks 2 -- python train.py --epochs 1",
-          {out_option(), output_option(), retries_option()},
-          true,
-          exec,
-          Rest::after_dashes};
+  return {
+      "exec",
+      "Run your own program as the worker group, with torchrun's environment",
+      "parorch exec --ranks 2 -- python train.py --epochs 1",
+      {out_option(), output_option(), retries_option()},
+      true,
+      exec,
+      Rest::after_dashes,
+      {.without = {"command", "fault"}, .defaults = {{"timeout", "0"}, {"stall_timeout", "0"}}}};
 }
 
 }  // namespace parorch

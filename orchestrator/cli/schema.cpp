@@ -2,6 +2,7 @@
 #include "orchestrator/record/schema.hpp"
 
 #include "common/base/error.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/cli/command.hpp"
 #include "orchestrator/record/fields.hpp"
 
@@ -9,7 +10,7 @@ namespace parorch {
 namespace {
 
 int print_schema(Session& /*session*/, const Arguments& arguments) {
-  const std::string kind = arguments.text("KIND");
+  const std::string kind = lower_case(arguments.text("KIND"));
   if (kind != "sweep" && kind != "record")
     throw InputError("the schemas are sweep and record, not \"" + kind + "\"");
   print(json_text(kind == "sweep" ? sweep_schema() : record_schema(), 1) + "\n");

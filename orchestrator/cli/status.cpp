@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <fstream>
+
 #include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/cli/command.hpp"

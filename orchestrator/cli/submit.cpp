@@ -31,7 +31,7 @@ std::string take_file(std::vector<std::string>& words) {
     });
   }
   if (file == words.end())
-    throw InputError("name the sweep file, as in: parorch submit sweeps/full.json --partition gpu");
+    throw InputError("name the sweep file, as in: parorch submit full --partition gpu");
   std::string path = *file;
   words.erase(file);
   return path;
@@ -134,6 +134,8 @@ Json send(Session& session, const Store& store, Submission submission,
 }
 
 int submit(Session& session, const Arguments& arguments) {
+  if (arguments.text("--output").find('%') != std::string::npos)
+    session.console.warning("--output is the file that records are added to; sbatch's log is -o");
   if (arguments.has("--each-node")) return submit_each_node(session, arguments);
   std::vector<std::string> words = arguments.rest;
   check_sbatch_spelling(words, own_flags());
@@ -176,7 +178,7 @@ int submit(Session& session, const Arguments& arguments) {
       session.console.warning(fmt::format(
           "{0} has only the records so far; when the jobs have ended, run: parorch merge {1} "
           "--output {0}",
-          arguments.text("--output"), store.folder().string()));
+          shell_word(arguments.text("--output")), shell_word(store.folder())));
     }
   }
   std::string text;
@@ -187,36 +189,40 @@ int submit(Session& session, const Arguments& arguments) {
   if (!sent["merge_job_id"].is_null())
     text += fmt::format("job {}: merges and writes report.html when they have ended\n",
                         text_field(sent, "merge_job_id"));
-  print_result(arguments, json_text(sent, 1) + "\n",
-               fmt::format("{}Follow it with: parorch status {}\n", text, store.folder().string()));
+  print_result(
+      arguments, json_text(sent, 1) + "\n",
+      fmt::format("{}Follow it with: parorch status {}\n", text, shell_word(store.folder())));
   return 0;
 }
 
 }  // namespace
 
 Command submit_command() {
-  return {
-      "submit",
-      "Queue a sweep FILE as Slurm arrays; other options go to sbatch",
-      "parorch submit sweeps/full.json --partition gpu --account lab --setup 'module load cuda'\n"
-      "  parorch submit --each-node 'gpu[01-16]' probe --ranks 4 --partition gpu",
-      {{"--print", "", "Show the batch scripts and send nothing"},
-       {"--setup", "LINE", "A shell line to run first in each job; may be repeated"},
-       {"--throttle", "N", "Run at most N tasks of an array at once"},
-       {"--configs-per-task", "N", "Give each task this many configs [1]"},
-       {"--each-node", "NODES",
-        "Run probe, verify, comm, a config or the FILE on each of these nodes, or all"},
-       hardware_option(),
-       project_option(),
-       skip_oom_option(),
-       sweep_out_option(),
-       output_option(),
-       retry_option(),
-       retries_option()},
-      true,
-      submit,
-      Rest::unknown,
-      node_check_options};
+  return {"submit",
+          "Queue a sweep FILE as Slurm arrays; other options go to sbatch",
+          "parorch submit full --partition gpu --account lab --setup 'module load cuda'\n"
+          "  parorch submit --each-node 'gpu[01-16]' probe --ranks 4 --partition gpu",
+          {{"--print", "", "Show the batch scripts and send nothing"},
+           {"--setup", "LINE", "A shell line to run first in each job; may be repeated"},
+           {"--throttle", "N", "Run at most N tasks of an array at once"},
+           {"--configs-per-task", "N", "Give each task this many configs [1]"},
+           {"--each-node", "NODES",
+            "Run probe, verify, comm, a config or the FILE on each of these nodes, or all"},
+           hardware_option(),
+           project_option(),
+           skip_oom_option(),
+           sweep_out_option(),
+           output_option(),
+           retry_option(),
+           retries_option()},
+          true,
+          submit,
+          Rest::unknown,
+          {.defaults = {{"backend", "cuda"},
+                        {"ranks", "the file's; it must be given"},
+                        {"share_gpus", "false"}}},
+          "FILE",
+          node_check_options};
 }
 
 }  // namespace parorch

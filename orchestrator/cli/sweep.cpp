@@ -40,17 +40,24 @@ std::string configs_text(const std::vector<RunTask>& tasks) {
 
 void list(const Arguments& arguments, const std::vector<RunTask>& tasks) {
   if (arguments.has("--json")) return print(configs_text(tasks));
+  constexpr std::size_t kNameWidth = kTerminalWidth - 58;  // What the other columns leave.
   const std::vector<std::string> names = task_names(tasks);
   std::vector<std::vector<std::string>> rows = {
-      {"id", "config", "backend", "ranks", "global batch", "seq", ""}};
+      {"id", "backend", "ranks", "global batch", "seq", "config"}};
   for (std::size_t i = 0; i < tasks.size(); ++i) {
     const Config& config = tasks[i].run.config;
-    rows.push_back({tasks[i].run.id, names[i], config.backend == BackendKind::cuda ? "cuda" : "cpu",
+    const std::string name =
+        names[i] + (tasks[i].problem.empty() ? "" : "; invalid: " + tasks[i].problem);
+    rows.push_back({tasks[i].run.id, config.backend == BackendKind::cuda ? "cuda" : "cpu",
                     std::to_string(config.ranks), std::to_string(config.global_batch),
-                    std::to_string(config.seq),
-                    tasks[i].problem.empty() ? "" : "invalid: " + tasks[i].problem});
+                    std::to_string(config.seq), name});
+    if (name.size() <= kNameWidth) continue;
+    const std::vector<std::string> lines = wrapped(name, kNameWidth - 1);
+    rows.back().back() = lines.front();
+    for (std::size_t k = 1; k < lines.size(); ++k)
+      rows.push_back({"", "", "", "", "", " " + lines[k]});
   }
-  print(format_columns(rows, "lllrrrl") + counted(tasks.size(), "config") + "\n");
+  print(format_columns(rows, "llrrrl") + counted(tasks.size(), "config") + "\n");
 }
 
 std::string tally(const Records& records, std::size_t configs, const Store& store) {
@@ -128,7 +135,7 @@ int sweep(Session& session, const Arguments& arguments) {
 Command sweep_command() {
   return {"sweep",
           "Run every config of a sweep file; the same command resumes",
-          "parorch sweep sweeps/full.json --model 1.3B --steps 50",
+          "parorch sweep full --model 1.3B --steps 50",
           {{"FILE", "",
             "The sweep file, or the name of a shipped one: full, quick. A config key given as a "
             "flag replaces its values"},

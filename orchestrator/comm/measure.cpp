@@ -1,6 +1,7 @@
 #include "orchestrator/comm/measure.hpp"
 
 #include <fmt/format.h>
+
 #include "orchestrator/comm/health.hpp"
 #include "orchestrator/comm/records.hpp"
 #include "orchestrator/record/record.hpp"

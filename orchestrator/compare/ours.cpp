@@ -307,26 +307,30 @@ void add_links(Profile& profile, const Fabric& fabric, const char* where) {
 
 }  // namespace
 
+void add_record_facts(Profile& profile, const Json& record) {
+  profile.on_gpu = !field(record, "gpu").is_null();
+  add_config(profile, record);
+  add_machine(profile, record);
+  add_telemetry(profile, record);
+  if (field(record, "timing") == "shared")
+    profile.notes.emplace_back("its ranks shared a GPU or cores, which says little of real speed");
+}
+
 std::optional<Profile> record_profile(const Json& record) {
   const double samples = report::global_batch(record);
   const double rate = number(record, "throughput_samples_per_sec");
   Profile profile{.clock = "a step",
                   .total_ms = number(record, "step_ms.median"),
                   .work = samples * number(record, "seq_len"),
-                  .work_unit = "token",
-                  .on_gpu = !field(record, "gpu").is_null()};
+                  .work_unit = "token"};
   if (profile.total_ms == 0 && rate > 0) profile.total_ms = 1e3 * samples / rate;
   if (!has_status(record, Status::ok) || !profile.has_time()) return std::nullopt;
   const Spread speed =
       speed_of({&record}).value_or(rate_spread(1, field(record, "step_ms.samples")));
   profile.noise_below = 1 - speed.median / speed.high;
   profile.noise_above = 1 - speed.low / speed.median;
+  add_record_facts(profile, record);
   add_breakdown(profile, record);
-  add_config(profile, record);
-  add_machine(profile, record);
-  add_telemetry(profile, record);
-  if (field(record, "timing") == "shared")
-    profile.notes.emplace_back("its ranks shared a GPU or cores, which says little of real speed");
   if (field(record, "timing") == "projected") {
     profile.notes.emplace_back("its time is projected, not measured");
     profile.clock = "a projected step";

@@ -7,6 +7,9 @@
 
 namespace parorch::compare {
 
+/// What the record says of the config and the machine.
+void add_record_facts(Profile& profile, const Json& record);
+
 /// Times are those of the median step. Nothing unless the record ended ok with a time.
 std::optional<Profile> record_profile(const Json& record);
 

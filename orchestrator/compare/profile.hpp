@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "common/analysis/category.hpp"
 
 namespace parorch::compare {

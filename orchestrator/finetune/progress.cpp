@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "common/base/words.hpp"
 #include "orchestrator/group/group.hpp"
 #include "orchestrator/record/fields.hpp"
 
@@ -95,7 +96,7 @@ std::string format_finetune(const Json& record, const std::filesystem::path& out
   return text +
          fmt::format(
              "    to resume from step {}, run the same command with --out {}, without --fresh\n",
-             step, out.string());
+             step, shell_word(out));
 }
 
 }  // namespace parorch

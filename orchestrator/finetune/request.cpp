@@ -6,9 +6,11 @@
 
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "common/data/safetensors.hpp"
 #include "common/finetune/samples.hpp"
+#include "orchestrator/host/environment.hpp"
 
 namespace parorch {
 namespace {
@@ -48,9 +50,10 @@ void check_keys(const Resolved& run) {
   }
   if (run.config.tokens.empty()) {
     throw InputError(
-        "finetune needs --tokens FILE; make one with: scripts/make_tokens.py MODEL TEXT -o FILE");
+        fmt::format("finetune needs --tokens FILE; make one with: {} MODEL TEXT -o FILE",
+                    shell_word(shipped_path("scripts/make_tokens.py"))));
   }
-  for (const char* key : {"command", "params", "repeat", "copies", "duration"}) {
+  for (const char* key : kTimingKeys) {
     if (run.given.contains(key))
       throw InputError(fmt::format("--{} is for timing a config; leave it out of finetune", key));
   }

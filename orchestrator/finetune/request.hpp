@@ -9,6 +9,9 @@
 
 namespace parorch {
 
+/// For timing a config, and refused here.
+inline constexpr std::array kTimingKeys = {"command", "params", "repeat", "copies", "duration"};
+
 struct FinetuneRequest {
   Json keys;  ///< Normalized.
   Options options;

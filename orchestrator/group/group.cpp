@@ -1,5 +1,4 @@
 #include "orchestrator/group/group.hpp"
-#include "orchestrator/classify/account.hpp"
 
 #include <fmt/format.h>
 #include <sys/wait.h>

@@ -21,4 +21,7 @@ std::filesystem::path own_program();
 /// is not there.
 std::string build_id(const std::filesystem::path& program);
 
+/// Of a file that comes with parorch, such as "sweeps/full.json", wherever that is installed.
+std::filesystem::path shipped_path(const std::filesystem::path& name);
+
 }  // namespace parorch

@@ -3,6 +3,7 @@
 #include <fstream>
 #include <optional>
 #include <string>
+
 #include "common/base/cgroups.hpp"
 
 namespace parorch {

@@ -1,9 +1,9 @@
 #include "orchestrator/plan/export.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <fstream>
+#include <nlohmann/json.hpp>
+
 #include "common/plan/layouts.hpp"
 
 namespace parorch {

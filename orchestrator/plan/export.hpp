@@ -1,9 +1,9 @@
 // Planned layouts as files for other commands and other programs.
 #pragma once
 
+#include <filesystem>
 #include <span>
 
-#include <filesystem>
 #include "common/plan/search.hpp"
 
 namespace parorch {

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "common/base/error.hpp"
+#include "common/base/words.hpp"
 #include "common/train/step.hpp"
 #include "orchestrator/host/cores.hpp"
 #include "orchestrator/plan/calibration.hpp"
@@ -281,14 +282,11 @@ class Probe {
 }  // namespace
 
 Json probe_keys(const Json& given) {
-  const std::set<std::string> taken = {"backend", "dtype", "ranks", "nodes", "threads", "env"};
   Json keys = Json::object();
   for (const auto& item : given.items()) {
-    if (!taken.contains(item.key())) {
-      throw InputError(
-          fmt::format("probe chooses its own work, so it takes no {}; its keys are "
-                      "backend, dtype, ranks, nodes, threads and env",
-                      item.key()));
+    if (std::ranges::count(kProbeKeys, item.key()) == 0) {
+      throw InputError(fmt::format("probe chooses its own work, so it takes no {}; its keys are {}",
+                                   item.key(), joined({kProbeKeys.begin(), kProbeKeys.end()})));
     }
     if (!item.value().is_null()) keys[item.key()] = item.value();
   }

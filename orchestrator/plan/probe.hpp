@@ -8,10 +8,13 @@
 
 namespace parorch {
 
+/// They say where to run.
+inline constexpr std::array kProbeKeys = {"backend", "dtype", "ranks", "nodes", "threads", "env"};
+
 /// Those of the normalized keys that are set. Throws InputError for one that a probe does not take.
 Json probe_keys(const Json& given);
 
-/// `keys` are normalized, and say where to run: backend, dtype, ranks, nodes, threads, env. No
+/// `keys` are from probe_keys. No
 /// further shape is started after `seconds`. Throws InputError and Interrupted, and another error
 /// if a run fails.
 Hardware probe_hardware(Session& session, Json keys, const std::filesystem::path& log_dir,

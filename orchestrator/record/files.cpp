@@ -103,4 +103,17 @@ std::vector<fs::path> numbered_folders(const fs::path& folder) {
   return found;
 }
 
+fs::path file_to_write(const std::string& flag, const std::string& name) {
+  if (name == "-") throw InputError(flag + " takes a file; --json prints to standard output");
+  fs::path path = fs::weakly_canonical(fs::absolute(name));
+  if (!path.has_filename() || (fs::exists(path) && !fs::is_regular_file(path))) {
+    throw InputError(fmt::format("{} takes a file, and {} is {}", flag, name,
+                                 fs::is_other(path) ? "none" : "a folder"));
+  }
+  require_writable(path.parent_path());
+  return path;
+}
+
+bool has_contents(const fs::path& file) { return fs::is_regular_file(file) && !fs::is_empty(file); }
+
 }  // namespace parorch

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -31,5 +32,11 @@ std::filesystem::path claim_numbered(const std::filesystem::path& folder);
 
 /// What claim_numbered has made, in order.
 std::vector<std::filesystem::path> numbered_folders(const std::filesystem::path& folder);
+
+/// The absolute path of an option's file, past any link, with its folder made. Throws InputError.
+std::filesystem::path file_to_write(const std::string& flag, const std::string& name);
+
+/// Whether it is a file, and not an empty one.
+bool has_contents(const std::filesystem::path& file);
 
 }  // namespace parorch

@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 #include <sys/file.h>
+
 #include <unordered_set>
+
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
 #include "orchestrator/process/descriptor.hpp"
@@ -13,17 +15,16 @@ namespace parorch {
 
 namespace fs = std::filesystem;
 
-OutputFile::OutputFile(const fs::path& path) : path_(fs::weakly_canonical(fs::absolute(path))) {
-  if (fs::exists(path_) && (!fs::is_regular_file(path_) || access(path_.c_str(), W_OK) != 0)) {
+OutputFile::OutputFile(const fs::path& path) : path_(file_to_write("--output", path)) {
+  if (fs::exists(path_) && access(path_.c_str(), W_OK) != 0) {
     throw InputError(fmt::format("--output {} is not a file that can be written; choose another",
                                  path.string()));
   }
   static_cast<void>(contents());
-  require_writable(path_.parent_path());
 }
 
 Records OutputFile::contents() const {
-  if (!fs::exists(path_) || fs::is_empty(path_)) return {};
+  if (!has_contents(path_)) return {};
   Json json = read_json_file(path_);
   if (!json.is_array() && !is_record(json)) {
     throw InputError(fmt::format("--output {} holds no JSON array to add to; choose another file",

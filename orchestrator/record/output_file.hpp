@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+
 #include "orchestrator/record/fields.hpp"
 
 namespace parorch {

@@ -3,10 +3,10 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 
-#include <optional>
 #include "orchestrator/record/merge.hpp"
 
 namespace spdlog {

@@ -1,6 +1,7 @@
 #include "orchestrator/run/machine.hpp"
 
 #include <fmt/format.h>
+
 #include "common/base/words.hpp"
 #include "orchestrator/host/environment.hpp"
 #include "orchestrator/process/spawn.hpp"

@@ -1,6 +1,7 @@
 #include "orchestrator/run/projection.hpp"
 
 #include <fmt/format.h>
+
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
 #include "common/base/words.hpp"

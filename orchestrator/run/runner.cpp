@@ -222,9 +222,7 @@ class Runner {
     if (const RunTask& task = tasks_[done.index];
         !task.trace.empty() && has_status(record, Status::ok)) {
       const GroupOutcome& group = done.trial->rounds().front().copies.front();
-      replace_file(
-          task.trace,
-          json_text(chrome_trace(task.run, group.ranks, text_field(record, "timing")), -1));
+      replace_file(task.trace, json_text(chrome_trace(task.run, group.ranks, record), -1));
     }
     const bool transient =
         has_status(record, Status::nccl_crash) || has_status(record, Status::timeout);

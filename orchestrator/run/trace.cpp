@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <fstream>
 #include <utility>
 
 #include "common/analysis/breakdown.hpp"
 #include "common/train/step.hpp"
+#include "orchestrator/record/fields.hpp"
 
 namespace parorch {
 namespace {
@@ -39,10 +41,19 @@ void add_rank(Json& events, const Program& program, const std::vector<double>& t
   }
 }
 
+/// For `compare`. A trace is passed on, so it leaves out the variables, which may be secret.
+Json setting_of(const Json& record) {
+  Json setting;
+  for (const char* name :
+       {"config", "machine", "gpu", "timing", "attention", "binding", "telemetry"})
+    setting[name] = field(record, name);
+  setting["config"].erase("env");
+  return setting;
+}
+
 }  // namespace
 
-Json chrome_trace(const Resolved& run, const std::vector<RankReport>& ranks,
-                  std::string_view timing) {
+Json chrome_trace(const Resolved& run, const std::vector<RankReport>& ranks, const Json& record) {
   std::vector<std::vector<double>> times_ns;
   double longest_ns = 0;
   for (const RankReport& rank : ranks) {
@@ -57,12 +68,21 @@ Json chrome_trace(const Resolved& run, const std::vector<RankReport>& ranks,
           "rank {} sent no timeline of its {} operations; trace a step with fewer microbatches",
           rank, program.step.size()));
     }
-    events.push_back(
-        naming_event("process_name", rank, 0,
-                     fmt::format("rank {} on {} ({})", rank, ranks[rank].host, timing)));
+    events.push_back(naming_event(
+        "process_name", rank, 0,
+        fmt::format("rank {} on {} ({})", rank, ranks[rank].host, text_field(record, "timing"))));
     add_rank(events, program, times_ns[rank], longest_ns - std::ranges::max(times_ns[rank]));
   }
-  return {{"displayTimeUnit", "ms"}, {"traceEvents", events}};
+  return {{"displayTimeUnit", "ms"},
+          {"otherData", {{"record", json_text(setting_of(record))}}},
+          {"traceEvents", events}};
+}
+
+bool is_own_trace(const std::filesystem::path& file) {
+  constexpr std::string_view kStart = R"({"displayTimeUnit":"ms",)";
+  std::string start(kStart.size(), ' ');
+  std::ifstream(file).read(start.data(), std::ssize(start));
+  return start == kStart;
 }
 
 }  // namespace parorch

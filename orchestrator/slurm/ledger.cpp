@@ -169,6 +169,11 @@ std::map<std::string, bool> live_claims(const Store& store) {
 
 Records config_states(const Store& store) {
   if (!fs::exists(ledger_file(store, "planned"))) {
+    if (fs::exists(store.results_file())) {
+      throw InputError(
+          fmt::format("no sweep was planned in {0}; to see its records: parorch report {0}",
+                      shell_word(store.folder())));
+    }
     throw InputError(
         fmt::format("{} is not the results folder of a sweep; name the --out of parorch sweep or "
                     "parorch submit, which by default is results/ and the sweep's name",

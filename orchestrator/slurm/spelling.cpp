@@ -26,12 +26,29 @@ constexpr const char* kSbatchOptions =
     "thread-spec threads-per-core time time-min tmp tres-bind tres-per-task uid use-min-nodes "
     "verbose wait wait-all-nodes wckey wrap";
 
+/// The others need a value.
+constexpr const char* kSbatchSwitches =
+    "consolidate-segments contiguous exclusive get-user-env hold ignore-pbs nice no-kill "
+    "no-requeue "
+    "oom-kill-step overcommit oversubscribe parsable propagate quiet reboot requeue resv-ports "
+    "spread-job stepmgr test-only use-min-nodes verbose wait";
+
+void require_values(const std::vector<std::string>& words, const std::vector<std::string>& known) {
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    const bool bare = word + 1 == words.end() || word[1].starts_with("--");
+    if (bare && std::ranges::count(known, *word) > 0 &&
+        std::ranges::count(split(kSbatchSwitches, ' '), word->substr(2)) == 0)
+      throw InputError(fmt::format("sbatch's {} needs a value", *word));
+  }
+}
+
 }  // namespace
 
 void check_sbatch_spelling(const std::vector<std::string>& words,
                            const std::vector<std::string>& own) {
   std::vector<std::string> theirs = split(kSbatchOptions, ' ');
   for (std::string& name : theirs) name.insert(0, "--");
+  require_values(words, theirs);
   bool after_dashes = false;
   for (const std::string& word : words) {
     after_dashes = after_dashes || word == "--";
@@ -41,6 +58,10 @@ void check_sbatch_spelling(const std::vector<std::string>& words,
     if (flag == "--dry-run" || flag == "--strict" || flag == "--list") {
       throw InputError(fmt::format(
           "{} is an option of parorch sweep; did you mean --print, which sends nothing?", flag));
+    }
+    if (flag == "--shard" || flag == "--jobs") {
+      throw InputError(fmt::format(
+          "{} is an option of parorch sweep; here, see --configs-per-task and --throttle", flag));
     }
     if (after_dashes) {
       if (std::ranges::count(own, flag) == 0) continue;

@@ -70,6 +70,15 @@ TEST_CASE("the setting that explains a gap comes with the run that would confirm
   CHECK(says(clocks["verdict"], "SM clock (1980 MHz in A, 1200 MHz in B)."));
 }
 
+TEST_CASE("our own traces tell their configs apart, and keep no variable") {
+  const TempDir dir;
+  const std::string run = "run --model tiny --warmup 1 --steps 1 --env TOKEN=hush --trace ";
+  run_once(run + dir / "a.json --batch 1");
+  run_once(run + dir / "b.json --batch 16");
+  CHECK(says(compared(dir / "a.json", dir / "b.json").dump(), "batch"));
+  CHECK_FALSE(says(read_text(dir / "a.json"), "hush"));
+}
+
 TEST_CASE("a difference inside the noise has no cause") {
   Json noisy = timed_record({12, 12});
   noisy["step_ms"]["samples"] = {9, 14, 19};

@@ -84,6 +84,17 @@ TEST_CASE("a worker that does not start gets the remedy for its cause") {
   }
 }
 
+TEST_CASE("a driver that is too old is named, and the CPU is not taken in its place") {
+  if (!fs::exists(built("parorch-worker-cuda"))) return skip("there is no CUDA worker");
+  const TempDir dir;
+  const Finished run = shell(R"(cd "$1"; export LD_LIBRARY_PATH=$2:$LD_LIBRARY_PATH
+      CUDA_VISIBLE_DEVICES=0 DRIVER_VERSION=11080 "$3" run --model tiny)",
+                             {dir.path(), built("old-driver"), built("parorch")});
+  CHECK(run.exit_code == 2);
+  CHECK_MESSAGE(says(run.err, "the driver serves CUDA 11.8 and this build needs 1"), run.err);
+  CHECK(says(run.err, "ask the administrators"));
+}
+
 TEST_CASE("a bare name is the user's file, or else a shipped sweep") {
   const TempDir dir;
   const auto list = [&](const std::string& name) {
@@ -91,7 +102,8 @@ TEST_CASE("a bare name is the user's file, or else a shipped sweep") {
   };
   fs::create_directory(dir / "full");
   CHECK(list("full").json().size() == 20);
-  CHECK(list("full.json").exit_code == 2);
+  CHECK(list("sweeps/full.json").json().size() == 20);
+  CHECK(says(list("full.json").err, "is named full"));
   CHECK(says(list("ful").err, "did you mean full?"));
   write_text(dir / "full.json", R"({"defaults": {"model": "tiny"}})");
   CHECK(list("full").json().size() == 1);
@@ -114,6 +126,23 @@ TEST_CASE("every help has an example and fits 100 columns") {
     CHECK(help.exit_code == 0);
     CHECK_MESSAGE(says(help.out, "Example:\n  parorch "), name);
     for (const std::string& line : lines_of(help.out)) CHECK_MESSAGE(line.size() <= 100, line);
+  }
+}
+
+TEST_CASE("a help has the command's own keys and defaults") {
+  const auto help = [](const std::string& command) { return parorch_cli({command, "--help"}).out; };
+  CHECK(says(help("verify"), "config.json [tiny]"));
+  CHECK(says(help("probe"), "--threads"));
+  CHECK_FALSE(says(help("probe"), "--micro-batch"));
+  CHECK_FALSE(says(help("finetune"), "--repeat"));
+  CHECK(says(help("submit"), "Usage: parorch submit FILE"));
+}
+
+TEST_CASE("the list of every shipped sweep fits 100 columns") {
+  for (const fs::directory_entry& file : fs::directory_iterator("sweeps")) {
+    const Finished listed = parorch_cli({"sweep", file.path(), "--list"});
+    CHECK(listed.exit_code == 0);
+    for (const std::string& line : lines_of(listed.out)) CHECK_MESSAGE(line.size() <= 100, line);
   }
 }
 

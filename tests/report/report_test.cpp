@@ -1,4 +1,6 @@
 // What report concludes, and its forms other than the page. page_test.py drives that.
+#include "orchestrator/report/report.hpp"
+
 #include <doctest/doctest.h>
 
 #include <cstring>
@@ -7,7 +9,6 @@
 #include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/accept/readings.hpp"
-#include "orchestrator/report/report.hpp"
 #include "tests/support/sweeps.hpp"
 
 namespace parorch::test {

@@ -102,6 +102,14 @@ TEST_CASE("bad input exits with 2 before anything is made") {
       {"sweep sweeps/full.json", "--dry-run"},
       {"sweep sweeps/quick.json --shard 4/4", "0 to N - 1"},
       {"sweep sweeps/quick.json --retry oops", "OOM"},
+      {"run --out --json", "--out needs a value: --out DIR"},
+      {"run --model --tp 2", "--model needs a value"},
+      {"run --list", "it belongs to sweep, comm"},
+      {"run --no-graph", "did you mean --graph=false?"},
+      {"run --gpus 2", "no known name is like it"},
+      {"run --model gpt2", "the choices are tiny"},
+      {"run --model tiny --output -", "--output takes a file"},
+      {"--model tiny", "the command comes before"},
       {"sweeep", "did you mean sweep?"},
   };
   for (const auto& item : cases) {

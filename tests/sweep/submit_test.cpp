@@ -68,17 +68,21 @@ TEST_CASE("sbatch's options keep the GPUs, and slips are refused") {
         words_of("submit sweeps/full.json --print --out") + Words{dir / "out"} + words_of(words),
         {{"PATH", dir.path()}});
   };
+  CHECK(says(print("--output slurm-%j.out").err, "log is -o"));
   CHECK(says(print("--gres=lscratch:100").out, "--gres=lscratch:100,gpu:4\n"));
   CHECK_FALSE(says(print("--gres gpu:a40:4").out, "gpu:4"));
   CHECK_FALSE(says(print("--gpus-per-task=4").out, "--gres"));
   CHECK(says(print("-- --container-image x").out, "#SBATCH --container-image x\n"));
-  const std::map<std::string, std::string> refused = {{"--gpus-per-task=1", "--gpus-per-node 4"},
-                                                      {"--stepz 5", "--steps?"},
-                                                      {"--micro_bach 2", "--micro-batch?"},
-                                                      {"--partiton a", "--partition?"},
-                                                      {"--dry-run", "--print"},
-                                                      {"--strict", "parorch sweep"},
-                                                      {"-- --qos high --print", "before --"}};
+  const std::map<std::string, std::string> refused = {
+      {"--gpus-per-task=1", "--gpus-per-node 4"},
+      {"--stepz 5", "--steps?"},
+      {"--micro_bach 2", "--micro-batch?"},
+      {"--partiton a", "--partition?"},
+      {"--dry-run", "--print"},
+      {"--jobs 2", "--throttle"},
+      {"--partition --account lab", "--partition needs a value"},
+      {"--strict", "parorch sweep"},
+      {"-- --qos high --print", "before --"}};
   for (const auto& item : refused) {
     const Finished finished = print(item.first);
     CHECK(finished.exit_code == 2);

@@ -43,8 +43,14 @@ TEST_CASE("each rank's breakdown adds up to its step, and the trace has every ra
 TEST_CASE("a trace that could not be written is refused before the run") {
   const TempDir out;
   CHECK(run_tiny(out, "--trace", {out.path()}).exit_code == 2);
+  out.put("mine.json", "[1]");
+  CHECK(says(run_tiny(out, "--trace", {out / "mine.json"}).err, "no trace"));
+  CHECK(read_text(out / "mine.json") == "[1]");
+  CHECK(run_tiny(out, "--trace", {out / "x.json", "--output", out / "x.json"}).exit_code == 2);
   CHECK(run_tiny(out, "--fault nan@0:0 --trace", {out / "t.json"}).exit_code == 2);
   CHECK(!std::filesystem::exists(out / "out"));
+  for (int i = 0; i < 2; ++i)
+    CHECK(run_tiny(out, "--steps 1 --trace", {out / "again.json"}).exit_code == 0);
 }
 
 TEST_CASE("duration takes the place of steps, on all ranks alike") {

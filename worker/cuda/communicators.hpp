@@ -4,8 +4,8 @@
 #include <nccl.h>
 
 #include <array>
-
 #include <functional>
+
 #include "worker/backend/backend.hpp"
 #include "worker/cuda/kernels/launch.hpp"
 

@@ -46,7 +46,7 @@ std::string start_up_problem(cudaError_t error) {
         "the driver serves CUDA {} and this build needs {}: {}", cuda_version(driver_cuda()),
         cuda_version(kNeeded),
         driver_cuda() < kOldestCuda
-            ? "ask the administrators for driver 525 or newer"
+            ? "ask the administrators for a newer one"
             : fmt::format("load a CUDA {} module, delete the build folder, and build again",
                           driver_cuda() / 1000));
   }

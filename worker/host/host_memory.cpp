@@ -6,6 +6,7 @@
 #include <sstream>
 #include <string>
 #include <string_view>
+
 #include "common/base/cgroups.hpp"
 
 namespace parorch {

@@ -1,6 +1,7 @@
 #include "worker/rank/peers.hpp"
 
 #include <fmt/format.h>
+
 #include <algorithm>
 
 namespace parorch {
