@@ -49,10 +49,14 @@ install_missing() {
   if [ "${PARORCH_DEPS:-}" = conda ] || [ -e "$CONDA_FOLDER/packages" ]; then
     use_conda
   elif [ ${#missing[@]} -gt 0 ]; then
-    install_with_apt || echo "Debian's packages cannot be installed here: ${missing[*]}" >&2
-    # Also after apt, since an older release's packages are too old.
-    missing=()
-    need_essentials
+    if install_with_apt; then
+      missing=()
+    else
+      echo "Debian's packages cannot be installed here: ${missing[*]}" >&2
+      missing=()
+      if lacks_cuda; then missing+=(CUDA-or-NCCL); fi
+    fi
+    need_essentials # Also after apt, since an older release's packages are too old.
     if [ ${#missing[@]} -gt 0 ]; then
       echo "Missing, or too old: ${missing[*]}" >&2
       use_conda

@@ -49,22 +49,32 @@ wants_cuda() {
   esac
 }
 
-# Adds to `packages` what the site lacks.
-choose_cuda() {
-  local release
+# Sets CUDACXX, or empties it, and nvcc_release.
+site_has_nvcc() {
   CUDACXX=$(command -v "${CUDACXX:-nvcc}" || command -v "${CUDA_HOME:-/nowhere}/bin/nvcc" || true)
   [[ $CUDACXX != "$CONDA_FOLDER"/* ]] || CUDACXX=
+  [ -n "$CUDACXX" ] || return 1
+  nvcc_release=$("$CUDACXX" --version | sed -n 's/.*release \([0-9]*\).*/\1/p')
+  ((nvcc_release >= 12))
+}
+
+# Whether only conda-forge could give the CUDA worker what it needs.
+lacks_cuda() (
+  if site_has_nvcc; then wants_cuda && ! site_file nccl.h include >/dev/null; else wants_cuda; fi
+)
+
+# Adds to `packages` what the site lacks.
+choose_cuda() {
+  local usable=true
+  site_has_nvcc || usable=false
   wants_cuda || return 0
-  if [ -n "$CUDACXX" ]; then
-    release=$("$CUDACXX" --version | sed -n 's/.*release \([0-9]*\).*/\1/p')
-    ((release >= 12)) || echo "The site's $CUDACXX is of CUDA $release, and 12 is needed" >&2
-  fi
-  if ((${release:-0} >= 12)); then
+  if $usable; then
     echo "Using the site's $CUDACXX" >&2
-    packages+=("cuda-version=$release")
+    packages+=("cuda-version=$nvcc_release")
     use_site nccl || packages+=(nccl)
     use_site cudnn || packages+=(libcudnn-dev)
   else
+    [ -z "$CUDACXX" ] || echo "The site's $CUDACXX is older than CUDA 12" >&2
     CUDACXX=$CONDA_FOLDER/bin/nvcc
     packages+=("cuda-version=$CONDA_CUDA_VERSION" cuda-nvcc cuda-nvrtc-dev cuda-nvtx-dev
       libcublas-dev libcudnn-dev nccl)
@@ -86,9 +96,11 @@ use_conda() {
   choose_cuda
   earlier=$(cat "$CONDA_FOLDER/packages" 2>/dev/null || true)
   # The build, and jobs that wait, use these libraries: a forgotten module must not replace them.
-  if [[ $earlier == *cuda-version=* && "${packages[*]}" != *"cuda-version=${earlier#*cuda-version=}" ]]; then
-    echo "This checkout was built with other CUDA, NCCL or cuDNN modules than are loaded now." >&2
-    echo "Load the same ones, or delete .deps and build to start again." >&2
+  if [[ $earlier == "${packages[*]} cuda-version="* && ${PARORCH_CUDA:-} == OFF ]]; then
+    read -ra packages <<<"$earlier"
+  elif [[ $earlier == *cuda-version=* && $earlier != *cuda-nvcc* ]] && ! (site_has_nvcc); then
+    echo "This checkout was built with the site's CUDA, and there is no such nvcc now." >&2
+    echo "Load the same modules, or delete .deps and build to start again." >&2
     exit 2
   fi
   if [ "$earlier" != "${packages[*]}" ]; then

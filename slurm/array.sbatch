@@ -19,9 +19,9 @@
 #SBATCH --output=parorch-%A_%a.log
 #SBATCH --open-mode=append
 set -eu
-parorch=${PARORCH:-$(command -v parorch || echo build/bin/parorch)}
+PATH=$PWD/build/bin:$PATH
 
 # module load cuda nccl cudnn
 
 # With exec, Slurm's signals reach parorch, which then stops without recording a failure.
-exec "$parorch" sweep "$@" --shard "$SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT"
+exec "${PARORCH:-parorch}" sweep "$@" --shard "$SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT"

@@ -17,8 +17,8 @@
 #SBATCH --output=parorch-%j.log
 #SBATCH --open-mode=append
 set -eu
-parorch=${PARORCH:-$(command -v parorch || echo build/bin/parorch)}
+PATH=$PWD/build/bin:$PATH
 
 # module load cuda nccl cudnn
 
-exec "$parorch" sweep "$@"
+exec "${PARORCH:-parorch}" sweep "$@"

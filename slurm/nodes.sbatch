@@ -16,10 +16,10 @@
 #SBATCH --output=parorch-%j.log
 #SBATCH --open-mode=append
 set -eu
-parorch=${PARORCH:-$(command -v parorch || echo build/bin/parorch)}
+PATH=$PWD/build/bin:$PATH
 
 # module load cuda nccl cudnn
 # export NCCL_SOCKET_IFNAME=ib0  # If NCCL picks a network that does not connect the nodes.
 
-exec "$parorch" sweep --nodes "$SLURM_JOB_NUM_NODES" \
+exec "${PARORCH:-parorch}" sweep --nodes "$SLURM_JOB_NUM_NODES" \
   --ranks $((SLURM_JOB_NUM_NODES * SLURM_GPUS_ON_NODE)) "$@"

@@ -1,7 +1,6 @@
 #include "common/base/spelling.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <numeric>
 
 #include "common/base/words.hpp"

@@ -7,7 +7,6 @@
 #include <string_view>
 #include <variant>
 
-#include "common/base/words.hpp"
 #include "common/program/tensor.hpp"
 
 namespace parorch {

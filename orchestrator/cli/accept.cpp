@@ -48,7 +48,7 @@ Command accept_command() {
           accept,
           Rest::unknown,
           {},
-          "CHECK [ITS OPTIONS]"};
+          "CHECK [CHECK'S OPTIONS]"};
 }
 
 }  // namespace parorch

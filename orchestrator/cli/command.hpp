@@ -46,7 +46,8 @@ struct Command {
   Rest rest = Rest::nothing;
   KeyHelp key_help;
   std::string operands;  ///< For the usage line, where they come out of `rest`.
-  /// Another command's options among these words. They go to `rest`, though a key has their name.
+  /// Another command's options among these words. They go to `rest` if a key of their name refuses
+  /// their value.
   std::vector<Option> (*passes_on)(const std::vector<std::string>& words) = nullptr;
 };
 

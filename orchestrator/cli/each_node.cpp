@@ -35,7 +35,8 @@ bool names_check(const std::string& word) {
 Words take_options(const Command& command, Words& words, Words::iterator place) {
   Words taken;
   if (command.options.front().name == "FILE" && place != words.end() && !place->starts_with('-')) {
-    taken.push_back(fs::absolute(*place));
+    // A bare name may be a shipped sweep's.
+    taken.push_back(command.name == "sweep" ? *place : fs::absolute(*place).string());
     words.erase(place);
   }
   for (auto word = words.begin(); word != words.end() && *word != "--";) {

@@ -60,11 +60,10 @@ std::vector<Option> options_of(const Command& command) {
   return options;
 }
 
-std::vector<Key> keys_of(const Command& command, std::vector<Option> others) {
-  others.insert(others.end(), command.options.begin(), command.options.end());
+std::vector<Key> keys_of(const Command& command) {
   std::vector<Key> keys = command.takes_keys ? config_keys() : std::vector<Key>();
   std::erase_if(keys, [&](const Key& key) {
-    return std::ranges::count(others, flag_of(key.name), first_name) > 0;
+    return std::ranges::count(command.options, flag_of(key.name), first_name) > 0;
   });
   return keys;
 }

@@ -10,8 +10,8 @@ std::string first_name(const Option& option);
 /// The command's own, and --json.
 std::vector<Option> options_of(const Command& command);
 
-/// An option of the command's own, or of `others`, takes the place of a key of its name.
-std::vector<Key> keys_of(const Command& command, std::vector<Option> others = {});
+/// An option of the command's own takes the place of a key of its name.
+std::vector<Key> keys_of(const Command& command);
 
 /// The keys that it can use. The help of each ends with its default.
 std::vector<Option> key_options_of(const Command& command);

@@ -83,7 +83,16 @@ std::string advice_on(const std::string& flag, const Command& command,
                                advice_on(flag, command, commands)));
 }
 
-void collect(const Command& command, const std::vector<Key>& keys, const CLI::App& app,
+bool takes(const Key& key, const std::string& value) {
+  try {
+    normalize_keys({{key.name, value}});
+  } catch (const InputError&) {
+    return false;
+  }
+  return true;
+}
+
+void collect(const Command& command, const std::vector<Option>& passed_on, const CLI::App& app,
              Arguments& arguments) {
   for (const Option& option : options_of(command)) {
     const std::string name = first_name(option);
@@ -94,10 +103,15 @@ void collect(const Command& command, const std::vector<Key>& keys, const CLI::Ap
       arguments.given[name] = values;
     if (values.back().empty()) throw InputError(name + " is empty");
   }
-  for (const Key& key : keys) {
-    const Words& values = app.get_option(flag_of(key.name))->results();
-    if (!values.empty())
+  for (const Key& key : keys_of(command)) {
+    const std::string flag = flag_of(key.name);
+    const Words& values = app.get_option(flag)->results();
+    if (values.empty()) continue;
+    if (std::ranges::count(passed_on, flag, first_name) > 0 && !takes(key, values.back())) {
+      arguments.rest.insert(arguments.rest.begin(), flag + "=" + values.back());
+    } else {
       arguments.keys[key.name] = key.codec.merges ? Json(values) : Json(values.back());
+    }
   }
   arguments.keys = normalize_keys(arguments.keys);
 }
@@ -109,15 +123,21 @@ int run(const Command& command, const std::vector<Command>& commands, Words word
     arguments.rest.assign(dashes + (command.rest == Rest::unknown ? 0 : 1), words.end());
     words.erase(dashes, words.end());
   }
+  const auto options_end = std::ranges::find(words, "--");
+  if (std::find(words.begin(), options_end, "--help") != options_end) {
+    print(help_of(command));
+    return 0;
+  }
+  const std::vector<Option> passed_on =
+      command.passes_on != nullptr ? command.passes_on(words) : std::vector<Option>();
   CLI::App app;  // Its help is not used.
   app.allow_extras();
   std::vector<Option> options = options_of(command);
-  const std::vector<Key> keys = keys_of(
-      command, command.passes_on != nullptr ? command.passes_on(words) : std::vector<Option>());
-  for (const Key& key : keys) options.push_back({flag_of(key.name), key.codec.placeholder});
+  for (const Key& key : keys_of(command))
+    options.push_back({flag_of(key.name), key.codec.placeholder});
   for (const Option& option : options) add_option(app, option);
   if (command.takes_keys) respell_keys(words);
-  if (std::ranges::count(words, "--help") == 0) require_values(options, words);
+  require_values(options, words);
   std::ranges::reverse(words);
   try {
     app.parse(words);
@@ -131,7 +151,7 @@ int run(const Command& command, const std::vector<Command>& commands, Words word
   if (!unknown.empty() && command.rest != Rest::unknown)
     refuse_word(unknown.front(), command, commands);
   arguments.rest.insert(arguments.rest.begin(), unknown.begin(), unknown.end());
-  collect(command, keys, app, arguments);
+  collect(command, passed_on, app, arguments);
   Session session;
   return command.run(session, arguments);
 }

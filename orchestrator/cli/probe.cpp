@@ -8,7 +8,6 @@
 #include "common/base/words.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/record/files.hpp"
-#include "orchestrator/record/store.hpp"
 
 namespace parorch {
 namespace {

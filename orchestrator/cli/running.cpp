@@ -2,13 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
 #include "common/base/words.hpp"
 #include "common/config/deepspeed.hpp"
-#include "orchestrator/record/files.hpp"
 
 namespace parorch {
 

@@ -1,7 +1,6 @@
 #include "orchestrator/host/environment.hpp"
 
 #include <elf.h>
-#include <fmt/format.h>
 #include <sys/utsname.h>
 
 #include <cstdlib>

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <chrono>
 #include <numeric>
-#include <set>
 
 #include "common/base/error.hpp"
 #include "common/base/words.hpp"

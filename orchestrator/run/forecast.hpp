@@ -2,7 +2,7 @@
 // that need not run to be known not to fit.
 #pragma once
 
-#include "orchestrator/record/speed.hpp"
+#include "orchestrator/group/group.hpp"
 #include "orchestrator/run/task.hpp"
 
 namespace parorch {

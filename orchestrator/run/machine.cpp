@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "common/base/words.hpp"
-#include "orchestrator/host/environment.hpp"
 #include "orchestrator/process/spawn.hpp"
 
 namespace parorch {

@@ -7,10 +7,8 @@
 #include <list>
 
 #include "common/base/error.hpp"
-#include "common/base/words.hpp"
 #include "orchestrator/group/placement.hpp"
 #include "orchestrator/process/events.hpp"
-#include "orchestrator/process/spawn.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/record.hpp"
 #include "orchestrator/record/table.hpp"

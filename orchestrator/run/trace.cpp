@@ -41,7 +41,7 @@ void add_rank(Json& events, const Program& program, const std::vector<double>& t
   }
 }
 
-/// For `compare`. A trace is passed on, so it leaves out the variables, which may be secret.
+/// For `compare`. A trace is passed on, so it leaves out `env`, which may hold secrets.
 Json setting_of(const Json& record) {
   Json setting;
   for (const char* name :

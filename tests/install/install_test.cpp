@@ -131,6 +131,7 @@ TEST_CASE("every help has an example and fits 100 columns") {
 
 TEST_CASE("a help has the command's own keys and defaults") {
   const auto help = [](const std::string& command) { return parorch_cli({command, "--help"}).out; };
+  CHECK(parorch_cli({"run", "--out", "--help"}).out == help("run"));
   CHECK(says(help("verify"), "config.json [tiny]"));
   CHECK(says(help("probe"), "--threads"));
   CHECK_FALSE(says(help("probe"), "--micro-batch"));

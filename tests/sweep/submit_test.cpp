@@ -113,9 +113,9 @@ TEST_CASE("--each-node gives each node a job, and refuses what would fail on all
     CHECK_MESSAGE(says(scripts[1], line), line);
   }
   CHECK(says(print_scripts(dir, "--each-node a comm --dtype int32 --ranks 4").json()["scripts"][0],
-             " comm --dtype int32 --ranks=4 "));
-  CHECK(says(print_scripts(dir, "--each-node a sweeps/full.json").json()["scripts"][0],
-             "--time=202\n"));
+             " comm --dtype=int32 --ranks=4 "));
+  CHECK(print_scripts(dir, "--each-node a sweeps/full.json").exit_code == 0);
+  CHECK(says(print_scripts(dir, "--each-node a sweep full").json()["scripts"][0], "--time=202\n"));
   const std::map<std::string, std::string> refused = {
       {"probe --ranks 4", "the nodes first"},
       {"a --ranks 4", "name what each node"},

@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include "common/base/words.hpp"
 #include "worker/cpu/kernels/host.hpp"
 #include "worker/cpu/kernels/vectors.hpp"
 

@@ -2,7 +2,6 @@
 
 #include <stdexcept>
 
-#include "common/base/words.hpp"
 #include "worker/cuda/hopper/pipeline.cuh"
 #include "worker/cuda/hopper/products.hpp"
 #include "worker/cuda/kernels/activation.cuh"

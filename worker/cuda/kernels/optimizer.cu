@@ -1,5 +1,4 @@
 // Initial weights, the gradient norm and AdamW.
-#include "common/base/words.hpp"
 #include "worker/cuda/kernels/adamw.cuh"
 
 namespace parorch::cuda {

@@ -1,7 +1,6 @@
 // The embedding and the loss, on this rank's part of the vocabulary.
 #include <cfloat>
 
-#include "common/base/words.hpp"
 #include "worker/cuda/kernels/device.cuh"
 
 namespace parorch::cuda {
