@@ -2,7 +2,7 @@
 set(parsers
   common/analysis/claims
   common/base/cpus common/base/json_file common/base/loose_json common/base/spelling
-  common/base/text common/base/text_file
+  common/base/terminal common/base/text common/base/text_file common/base/words
   common/config/config common/config/keys common/config/model common/config/values
   common/data/mapped_file common/data/safetensors
   common/protocol/messages common/protocol/status
@@ -12,7 +12,7 @@ set(parsers
   orchestrator/compare/comparison orchestrator/compare/input_file orchestrator/compare/names
   orchestrator/compare/phrases orchestrator/compare/table_profile orchestrator/compare/table_text
   orchestrator/compare/trace_file orchestrator/compare/trace_profile orchestrator/compare/verdict
-  common/config/hugging_face common/base/words orchestrator/process/frames)
+  common/config/hugging_face orchestrator/process/frames)
 list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 find_package(ZLIB REQUIRED)
 add_executable(parorch-fuzz main.cpp targets.cpp ${parsers})

@@ -30,8 +30,18 @@ Content content_of(std::string_view head) {
   return has("\"ph\"") && has("\"ts\"") ? Content::trace : Content::records;
 }
 
+/// One of our own also carries a part of its record.
+Profile read_trace_profile(InputFile& file) {
+  Trace trace = read_trace(file);
+  const std::string record = trace.about["otherData.record"];
+  Profile profile = trace_profile(std::move(trace));
+  if (!record.empty())
+    add_record_facts(profile, parse_json(record, file.path().string() + "'s otherData"));
+  return profile;
+}
+
 std::optional<Profile> read_pytorch(InputFile& file) {
-  if (content_of(file.head()) == Content::trace) return trace_profile(read_trace(file));
+  if (content_of(file.head()) == Content::trace) return read_trace_profile(file);
   const Table table = parse_table(file.rest());
   if (table.rows.empty()) return std::nullopt;
   return table_profile(table);

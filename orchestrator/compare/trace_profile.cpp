@@ -6,9 +6,7 @@
 #include <set>
 
 #include "common/analysis/claims.hpp"
-#include "common/base/json_file.hpp"
 #include "orchestrator/compare/names.hpp"
-#include "orchestrator/compare/ours.hpp"
 #include "orchestrator/compare/pytorch.hpp"
 
 namespace parorch::compare {
@@ -277,8 +275,6 @@ void add_facts(Profile& profile, Trace& trace, int device) {
       profile.facts.push_back({Topic::setting, fmt::format("profiler's {}", option), "on", true});
   }
   profile.world_size = whole_number(trace.about["distributedInfo.world_size"], 0);
-  if (const std::string& record = trace.about["otherData.record"]; !record.empty())
-    add_record_facts(profile, parse_json(record, "the trace's otherData"));
 }
 
 }  // namespace
