@@ -33,6 +33,7 @@ std::string configs_text(const std::vector<RunTask>& tasks) {
       text += members[i];
     }
     text += '}';
+    if (&task == tasks.data()) text.reserve(text.size() * tasks.size() * 9 / 8);
   }
   text += "\n]\n";
   return text;
@@ -88,8 +89,10 @@ int sweep(Session& session, const Arguments& arguments) {
     site.cores = std::max(1, site.cores / policy.jobs);
     return site;
   };
-  const SweepFile file = read_sweep_file(arguments.text("FILE"));
-  std::vector<RunTask> all = expand_sweep(file, arguments.keys, site_of);
+  SweepFile file = read_sweep_file(arguments.text("FILE"));
+  const std::string name = file.name;
+  const std::filesystem::path path = file.path;
+  std::vector<RunTask> all = expand_sweep(std::move(file), arguments.keys, site_of);
   if (dry_run) all = dry_run_tasks(all, arguments.keys, site_of);
   if (arguments.has("--list")) {
     list(arguments, shard_of(std::move(all), arguments.text("--shard", "0/1")));
@@ -105,22 +108,21 @@ int sweep(Session& session, const Arguments& arguments) {
   attach_hardware(session, all, arguments.text("--hardware"), project);
   tasks = shard_of(all, arguments.text("--shard", "0/1"));
   const auto output = output_of(arguments);
-  const Store store(sweep_folder(arguments, file.name + (dry_run ? "-dry-run" : "") +
-                                                (project ? "-projected" : "")),
-                    session.console.warnings());
+  const Store store(
+      sweep_folder(arguments, name + (dry_run ? "-dry-run" : "") + (project ? "-projected" : "")),
+      session.console.warnings());
   store.create();
   // An array's task sees only a part of the sweep, and `submit` has kept the books for it.
   std::optional<ProcessClaim> claim;
-  if (!is_snapshot(file.path, store)) {
+  if (!is_snapshot(path, store)) {
     write_plan(store, all);
     claim.emplace(store, tasks);
   }
   const RunResult result = run_tasks(session, tasks, store, policy);
 
-  const std::string table =
-      result.records.empty()
-          ? ""
-          : "\n" + terminal_text(report::Report(file.name, result.records)) + "\n";
+  const std::string table = result.records.empty()
+                                ? ""
+                                : "\n" + terminal_text(report::Report(name, result.records)) + "\n";
   print_result(arguments, array_text(result.records),
                table + tally(result.records, tasks.size(), store) + leave_report(session, store));
   if (output) output->add(result.records);

@@ -54,30 +54,30 @@ int default_ranks(const std::vector<Json>& entries, const SiteOf& site_of) {
 }
 
 std::vector<RunTask> each_once(std::vector<RunTask> tasks) {
-  std::unordered_set<std::string> seen;
+  std::unordered_set<std::string> seen(tasks.size());
   std::erase_if(tasks, [&](const RunTask& task) { return !seen.insert(task.run.id).second; });
   return tasks;
 }
 
-std::vector<RunTask> expand(const SweepFile& sweep, const Json& flags, const SiteOf& site_of) {
+std::vector<RunTask> expand(SweepFile& sweep, const Json& flags, const SiteOf& site_of) {
   Resolver resolver;
   std::vector<Json> entries;
-  for (const Json& written : sweep.matrix) {
-    Json keys = with_flags(written, flags);
+  for (Json& written : sweep.matrix) {
+    Json keys = with_flags(std::move(written), flags);
     if (sweep.exclude.empty() || !is_excluded(sweep, resolver.resolve(keys, site_of(keys))))
       entries.push_back(std::move(keys));
   }
   for (const Json& written : sweep.include) entries.push_back(with_flags(written, flags));
   if (entries.empty()) throw InputError("exclude leaves no config");
 
-  std::optional<int> ranks;
+  const auto lacks_ranks = [](const Json& keys) { return field(keys, "ranks").is_null(); };
+  const int ranks = std::ranges::any_of(entries, lacks_ranks) ? default_ranks(entries, site_of) : 0;
   std::vector<RunTask> tasks;
   tasks.reserve(entries.size());
   for (Json& keys : entries) {
-    const bool has_ranks = !field(keys, "ranks").is_null();
-    if (!has_ranks && !ranks) ranks = default_ranks(entries, site_of);
-    if (!has_ranks) keys["ranks"] = ranks.value_or(1);
-    tasks.push_back(make_task(resolver.resolve(keys, site_of(keys))));
+    if (lacks_ranks(keys)) keys["ranks"] = ranks;
+    const Site site = site_of(keys);
+    tasks.push_back(make_task(resolver.resolve(std::move(keys), site)));
   }
   return each_once(std::move(tasks));
 }
@@ -102,8 +102,7 @@ Json dry_run_keys(const Resolved& run, const Json& flags) {
 
 }  // namespace
 
-std::vector<RunTask> expand_sweep(const SweepFile& sweep, const Json& flags,
-                                  const SiteOf& site_of) {
+std::vector<RunTask> expand_sweep(SweepFile sweep, const Json& flags, const SiteOf& site_of) {
   return at_place(sweep.path.string() + ":", [&] { return expand(sweep, flags, site_of); });
 }
 

@@ -12,7 +12,7 @@ namespace parorch {
 using SiteOf = std::function<Site(const Json& keys)>;
 
 /// `flags` are normalized keys, which replace the file's. Throws InputError.
-std::vector<RunTask> expand_sweep(const SweepFile& sweep, const Json& flags, const SiteOf& site_of);
+std::vector<RunTask> expand_sweep(SweepFile sweep, const Json& flags, const SiteOf& site_of);
 
 /// The same layout for a few steps of the `tiny` model, on whatever back end is here. The model
 /// grows where the layout needs more heads or layers. Those of `flags` that bear on the back end

@@ -122,7 +122,13 @@ Entries cross(const Entries& slow, const Entries& fast) {
   Entries product;
   product.reserve(slow.size() * fast.size());
   for (const Json& base : slow) {
-    for (const Json& keys : fast) overlay_keys(product.emplace_back(base), keys);
+    for (const Json& keys : fast) {
+      // An ordered object that grows copies all its members.
+      auto& members = product.emplace_back(Json::object()).get_ref<Json::object_t&>();
+      members.reserve(base.size() + keys.size());
+      for (const auto& member : base.get_ref<const Json::object_t&>()) members.emplace_back(member);
+      overlay_keys(product.back(), keys);
+    }
   }
   return product;
 }
