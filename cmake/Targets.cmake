@@ -1,12 +1,14 @@
 # Every source folder is one target, so that a dependency against the arrows of
 # docs/architecture.md fails to link.
 
-add_library(parorch_options INTERFACE)
-target_include_directories(parorch_options INTERFACE ${PROJECT_SOURCE_DIR})
+add_library(parorch_warnings INTERFACE)
+target_include_directories(parorch_warnings INTERFACE ${PROJECT_SOURCE_DIR})
 # Designated initialisers leave optional fields out on purpose.
-target_compile_options(parorch_options INTERFACE
+target_compile_options(parorch_warnings INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${PARORCH_WERROR}>>:-Werror>")
+add_library(parorch_options INTERFACE)
+target_link_libraries(parorch_options INTERFACE parorch_warnings)
 
 if(PARORCH_SANITIZE)
   # Optimising instrumented code takes far longer than it saves.
@@ -27,6 +29,21 @@ function(parorch_library name folder)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   add_library(parorch_${name} STATIC ${sources})
   target_link_libraries(parorch_${name} PUBLIC parorch_options ${ARGN})
+endfunction()
+
+# parorch_preloaded(TARGET): a library for LD_PRELOAD. It enters users' programs, so it takes no
+# sanitizer, and must not bring a libstdc++ that is older than theirs.
+function(parorch_preloaded target)
+  set(folder lib/parorch/preload)
+  set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+  target_link_libraries(${target} PRIVATE parorch_warnings)
+  target_link_options(${target} PRIVATE LINKER:--as-needed)
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -static-libstdc++ PARORCH_HAS_STATIC_LIBSTDCXX)
+  if(PARORCH_HAS_STATIC_LIBSTDCXX)
+    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc)
+  endif()
+  install(TARGETS ${target} LIBRARY DESTINATION ${folder})
 endfunction()
 
 # parorch_tests(FOLDER [LIBRARY...]): the doctest cases in tests/FOLDER as one CTest program.

@@ -125,6 +125,20 @@ fetch_tokenizers() {
       --upgrade --target .deps/python numpy 'tokenizers<1' || true
 }
 
+# For the tests of users' own scripts, which skip without it. PyPI's PyTorch would bring 3 GB of CUDA.
+fetch_pytorch() {
+  local installer folder=$PWD/.deps/pytorch
+  if [ -e "$folder/bin/accelerate" ] || python3 -c 'import accelerate, transformers' 2>/dev/null; then
+    return
+  fi
+  installer=$(command -v micromamba || command -v mamba || command -v conda) || return 0
+  echo "Installing PyTorch for the CPU from conda-forge into .deps/pytorch" >&2
+  CONDA_PKGS_DIRS=$PWD/.deps/conda-packages "$installer" create --yes --quiet --prefix "$folder" \
+    --override-channels --channel conda-forge python=3.12 'pytorch-cpu=2.14' 'libblas=*=*openblas' \
+    'transformers=5.17' accelerate >&2 || rm -rf "$folder"
+  rm -rf .deps/conda-packages
+}
+
 # configure [CMAKE_OPTION...]: PARORCH_CUDA=AUTO|ON|OFF in the environment is passed on.
 configure() {
   local options=("${conda_options[@]}" "$@")

@@ -35,6 +35,12 @@ parorch_tests(binding parorch_binding)
 add_test(NAME make-tokens COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/make-tokens/make_tokens_test.py)
 set_tests_properties(make-tokens PROPERTIES
   SKIP_RETURN_CODE 77 ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/.deps/python)
+parorch_tests(standin parorch_standin_answer parorch_analysis)
+foreach(name measure projection)
+  add_test(NAME ${name}
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/outside/${name}_test.py $<TARGET_FILE:parorch>)
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
+endforeach()
 parorch_tests(comm parorch_comm)
 parorch_tests(report parorch_accept parorch_report)
 add_test(NAME report-page
@@ -55,7 +61,8 @@ target_compile_definitions(test-install PRIVATE PARORCH_CPACK="${CMAKE_CPACK_COM
 add_test(NAME docs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/docs/docs_test.py $<TARGET_FILE:parorch>)
 
 # These judge by deadlines or by speed, which a busy neighbour would upset.
-set_tests_properties(comm compare group plan slurm soak sweep training-gpu PROPERTIES RUN_SERIAL ON)
+set_tests_properties(comm compare group measure plan projection slurm soak sweep training-gpu
+  PROPERTIES RUN_SERIAL ON)
 
 if(PARORCH_SANITIZE)
   # Many cases expect a process to fail, so reports go to a folder, which must stay empty.

@@ -1,7 +1,6 @@
 #include "common/analysis/cost.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -59,6 +58,13 @@ Workload attention_of(const op::AttentionShape& shape, int products, double byte
       {heads, shape.seq, shape.head_dim}, kSoftmaxCost * products * area * shape.head_dim, bytes};
 }
 
+std::vector<double> lengths_ms(const Json& timeline) {
+  std::vector<double> times(timeline.size() / 2);
+  for (std::size_t i = 0; i < times.size(); ++i)
+    times[i] = (timeline[2 * i + 1].get<double>() - timeline[2 * i].get<double>()) / 1e6;
+  return times;
+}
+
 double squared_distance(const Workload& a, const Workload& b) {
   double sum = 0;
   for (std::size_t i = 0; i < a.shape.size(); ++i)
@@ -86,16 +92,6 @@ std::optional<Computation> computation_at(const std::vector<Instruction>& step, 
   if (const auto* o = std::get_if<op::Norm>(&operation)) work.shape[1] = o->weight.count;
   if (const auto* o = std::get_if<op::ColumnSum>(&operation)) work.shape[1] = o->out.count;
   return Computation{name_of(operation), work};
-}
-
-double Transfer::sent_bytes() const {
-  if (exchange == Exchange::message) return bytes;
-  return (exchange == Exchange::all_reduce ? 2 : 1) * bytes * (ranks - 1) / ranks;
-}
-
-// NCCL leaves the ring for a tree where latency matters.
-int Transfer::hops() const {
-  return static_cast<int>(std::bit_width(static_cast<unsigned>(ranks - 1)));
 }
 
 Transfer transfer_of(const Program& program, const Op& operation) {
@@ -140,15 +136,7 @@ double CostModel::computation_ms(const Computation& computation) {
 }
 
 double CostModel::transfer_ms(const Transfer& transfer, int on_node) const {
-  const auto exchange = static_cast<std::size_t>(transfer.exchange);
-  Wire wire = hardware_.inside_node.at(exchange);
-  if (on_node < transfer.ranks) {
-    const Wire& network = hardware_.between_nodes.at(exchange);
-    const double network_gb_per_s = on_node * network.gb_per_s;
-    wire = {network.latency_us,
-            on_node == 1 ? network_gb_per_s : std::min(wire.gb_per_s, network_gb_per_s)};
-  }
-  return transfer.hops() * wire.latency_us / 1e3 + transfer.sent_bytes() / (wire.gb_per_s * 1e6);
+  return hardware_.links().transfer_ms(transfer, on_node);
 }
 
 double CostModel::offloaded_ms(const Program& program, const Op& operation) const {
@@ -208,9 +196,7 @@ std::vector<double> CostModel::step_ms(const Program& program,
 
 std::vector<double> instruction_ms(const Json& timeline, double step_ms) {
   constexpr double kLongestClockMs = 0.003;
-  std::vector<double> times(timeline.size() / 2);
-  for (std::size_t i = 0; i < times.size(); ++i)
-    times[i] = (timeline[2 * i + 1].get<double>() - timeline[2 * i].get<double>()) / 1e6;
+  std::vector<double> times = lengths_ms(timeline);
   const auto total = [&] { return std::reduce(times.begin(), times.end()); };
   const auto timed = std::ranges::count_if(times, [](double ms) { return ms > 0; });
   if (timed == 0) return times;
@@ -219,6 +205,13 @@ std::vector<double> instruction_ms(const Json& timeline, double step_ms) {
   // What is left is the difference between that one step and the usual one.
   const double scale = step_ms / total();
   for (double& ms : times) ms *= scale;
+  return times;
+}
+
+std::vector<double> overlapped_instruction_ms(const Json& timeline, double step_ms) {
+  std::vector<double> times = lengths_ms(timeline);
+  const double timed_ms = std::ranges::max(timeline.get<std::vector<double>>()) / 1e6;
+  for (double& ms : times) ms *= step_ms / timed_ms;
   return times;
 }
 

@@ -17,17 +17,6 @@ struct Computation {
 /// a join, for communication and for offloaded work.
 std::optional<Computation> computation_at(const std::vector<Instruction>& step, std::size_t index);
 
-struct Transfer {
-  Exchange exchange = Exchange::message;
-  int ranks = 2;
-  double bytes = 0;  ///< The whole buffer.
-
-  /// What each rank sends, on a ring.
-  [[nodiscard]] double sent_bytes() const;
-  /// How often the latency is paid.
-  [[nodiscard]] int hops() const;
-};
-
 /// `operation` must be a communication of the program.
 Transfer transfer_of(const Program& program, const Op& operation);
 
@@ -64,5 +53,8 @@ class CostModel {
 /// costs every instruction alike, so all are shortened alike until they add up to `step_ms`, the
 /// time of a step without clocks.
 std::vector<double> instruction_ms(const Json& timeline, double step_ms);
+
+/// Likewise of a step whose streams ran side by side: all are shortened until the step is.
+std::vector<double> overlapped_instruction_ms(const Json& timeline, double step_ms);
 
 }  // namespace parorch

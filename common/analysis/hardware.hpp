@@ -8,21 +8,11 @@
 #include <string>
 #include <vector>
 
+#include "common/analysis/links.hpp"
 #include "common/base/json.hpp"
 #include "common/base/numbers.hpp"
 
 namespace parorch {
-
-enum class Exchange : std::uint8_t { all_reduce, all_gather, reduce_scatter, message };
-inline constexpr int kExchanges = 4;
-inline constexpr std::array<const char*, kExchanges> kExchangeNames = {"all-reduce", "all-gather",
-                                                                       "reduce-scatter", "message"};
-
-struct Wire {
-  double latency_us = 0;  ///< Between two ranks.
-  double gb_per_s = 0;    ///< What one rank sends, which nccl-tests calls the bus bandwidth.
-};
-using Fabric = std::array<Wire, kExchanges>;
 
 /// The size of one computation.
 struct Workload {
@@ -62,6 +52,8 @@ struct Hardware {
   DType timed_dtype = DType::bf16;
   std::map<std::string, std::vector<Timing>, std::less<>> timings;  ///< By kind of computation.
   std::map<std::string, std::string> sources;  ///< Where each group of figures is from.
+
+  [[nodiscard]] Links links() const { return {inside_node, between_nodes}; }
 };
 
 std::vector<std::string> built_in_hardware_names();

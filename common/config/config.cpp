@@ -105,6 +105,23 @@ std::string strategy_label(const Config& config) {
   return fmt::format("{}_tp{}_pp{}", name, config.tp, config.pp);
 }
 
+std::string chosen_layout(const Config& config, const std::function<bool(const char*)>& uses) {
+  if (uses("strategy")) return strategy_label(config);
+  std::vector<std::string> parts;
+  if (uses("tp")) parts.push_back(fmt::format("tp{}", config.tp));
+  if (uses("pp")) parts.push_back(fmt::format("pp{}", config.pp));
+  return joined(parts, "_");
+}
+
+std::string command_name(const std::vector<std::string>& command) {
+  const auto script = std::ranges::find_if(command, [](const std::string& word) {
+    return (word.ends_with(".py") || word.ends_with(".sh")) &&
+           word.find_first_of(" =") == std::string::npos;
+  });
+  const std::string& word = script == command.end() ? command.front() : *script;
+  return word.substr(word.rfind('/') + 1);
+}
+
 void to_json(Json& json, const Config& config) {
   json = Json::object();
   auto& members = json.get_ref<Json::object_t&>();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -17,6 +18,7 @@ enum class Recompute : std::uint8_t { none, full };
 enum class Offload : std::uint8_t { none, optimizer, zenflow };
 enum class BackendKind : std::uint8_t { cpu, cuda };
 enum class Bind : std::uint8_t { none, automatic };
+enum class Launcher : std::uint8_t { parorch, own };
 enum class FaultKind : std::uint8_t { oom, segv, kill, hang, comm, nan };
 
 struct Fault {
@@ -74,6 +76,9 @@ struct Config {
   std::map<std::string, std::string> env;
   std::vector<std::string> command;
   std::map<std::string, std::string> params;  ///< Further placeholders for `command`.
+  Launcher launcher = Launcher::parorch;
+  bool measure = false;
+  std::string step_pattern;  ///< Empty for none.
   /// No key sets this: `finetune` does, for a step that leaves some targets out of the loss.
   bool masked_loss = false;
 
@@ -85,6 +90,12 @@ struct Config {
 
 /// "zero3", "megatron_tp2_pp2", "zero1_tp2_pp1".
 std::string strategy_label(const Config& config);
+
+/// Of a command's layout, the part whose keys it `uses`: "zero3", "tp2_pp2", or nothing.
+std::string chosen_layout(const Config& config, const std::function<bool(const char*)>& uses);
+
+/// What a person would call the command: its script if it has one, else its program.
+std::string command_name(const std::vector<std::string>& command);
 
 /// The record's `config` object, and back.
 void to_json(Json& json, const Config& config);

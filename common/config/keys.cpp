@@ -158,6 +158,14 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        .codec = optional(&C::command, "LIST", read_words),
        .help = "An outside program in place of the built-in worker, with {key} placeholders"},
       {"params", assignments(&C::params), "Further placeholders for the command"},
+      {"launcher", choice(&C::launcher, {"parorch", "own"}),
+       "own: start the command once on each node, as for torchrun, accelerate or deepspeed"},
+      {"measure", boolean(&C::measure),
+       "Time an unchanged PyTorch command by its optimizer steps, and end it after warmup + steps"},
+      {.name = "step_pattern",
+       .codec = optional(&C::step_pattern, "REGEX", read_text),
+       .help = "Likewise for any command: it matches one line of output at each step, and may "
+               "have the groups ms or s, loss, and memory_gb or memory_gib"},
       {"env", assignments(&C::env), "Extra environment of the ranks"},
       {"backend", choice(&C::backend, {"cpu", "cuda"}), "Where the step runs",
        [](C& c, const Basis& b) {

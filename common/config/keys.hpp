@@ -58,6 +58,9 @@ struct Key {
 inline constexpr std::array kZenFlowKeys = {"topk_ratio", "update_interval", "select_interval",
                                             "full_warm_up_rounds", "overlap_step"};
 
+/// They do nothing without a `command`. They are newer than `params`, which may have their names.
+inline constexpr std::array kCommandKeys = {"launcher", "measure", "step_pattern"};
+
 /// In the order of resolution.
 const std::vector<Key>& config_keys();
 

@@ -116,6 +116,9 @@ Problem offload_problem(const Config& config) {
 Problem worker_problem(const Config& config) {
   if (!config.command.empty()) {
     if (config.fault) return "fault is made by the built-in worker; leave it out with a command";
+    if (config.launcher == Launcher::own &&
+        (config.bind != Bind::none || !config.bind_cores.empty() || config.reserve_cores > 0))
+      return "binding needs to start each rank; with launcher own, use the launcher's own binding";
     return std::nullopt;
   }
   if (config.dtype == DType::bf16 && config.backend == BackendKind::cpu) {
@@ -155,6 +158,13 @@ Problem layout_problem(const Config& config, const ModelSpec& model) {
   if (Problem problem = size_problem(config, model)) return problem;
   if (Problem problem = offload_problem(config)) return problem;
   return worker_problem(config);
+}
+
+Problem layout_problem(const Resolved& run) {
+  if (run.knows_model()) return layout_problem(run.config, run.model);
+  if (Problem problem = group_problem(run.config)) return problem;
+  if (Problem problem = offload_problem(run.config)) return problem;
+  return worker_problem(run.config);
 }
 
 }  // namespace parorch

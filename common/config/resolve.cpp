@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <limits>
 
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
@@ -25,6 +26,7 @@ bool counts_in_id(const Key& key, const Config& config, const Basis& basis) {
   if (key.name != "batch" && !basis.given.contains(key.name)) return false;
   if (config.offload != Offload::zenflow && std::ranges::count(kZenFlowKeys, key.name) > 0)
     return false;
+  if (config.command.empty() && std::ranges::count(kCommandKeys, key.name) > 0) return false;
   Config usual = key.set_default == nullptr ? Config() : config;
   if (key.set_default != nullptr) key.set_default(usual, basis);
   return key.codec.write(usual) != key.codec.write(config);
@@ -55,16 +57,43 @@ Resolved resolve_defaults(const Json& keys, const Site& site) {
   return Resolver().resolve(normalize_keys(keys), site);
 }
 
+bool Resolved::uses(const std::string& key) const {
+  if (config.command.empty() || given.contains(key)) return true;
+  std::vector<std::string> names = {key, find_key(key)->alias};
+  if (key == "strategy") names.emplace_back("label");
+  if (key == "model") names.insert(names.end(), {"layers", "heads", "width"});
+  for (std::string word : config.command) {
+    std::ranges::replace(word, '-', '_');
+    for (const std::string& name : names) {
+      for (const char* end : {"}", "?"}) {
+        if (!name.empty() && word.find("{" + name + end) != std::string::npos) return true;
+      }
+    }
+  }
+  return false;
+}
+
+void Resolver::find_model(Resolved& run) {
+  const std::string& name = run.config.model;
+  try {
+    if (!models_.contains(name)) models_.emplace(name, load_model(name));
+    run.model = models_.at(name);
+  } catch (const InputError& error) {
+    if (run.config.command.empty()) throw;
+    run.model = {.name = name, .positions = std::numeric_limits<int>::max()};
+    run.model_problem = error.what();
+  }
+}
+
 Resolved Resolver::resolve(Json keys, const Site& site) {
   for (auto key = keys.begin(); key != keys.end();)
     key = key->is_null() ? keys.erase(key) : std::next(key);
   Resolved run{.given = std::move(keys)};
   Config& config = run.config;
   from_json(run.given, config);
-  if (!models_.contains(config.model)) models_.emplace(config.model, load_model(config.model));
-  run.model = models_.at(config.model);
+  find_model(run);
   const bool is_preset = find_preset(config.model).has_value();
-  if (!is_preset) config.model = absolute_path(config.model);
+  if (!is_preset && run.model_problem.empty()) config.model = absolute_path(config.model);
   if (!config.tokens.empty()) config.tokens = absolute_path(config.tokens);
 
   const Basis basis{run.given, run.model, site};
@@ -82,7 +111,7 @@ Resolved Resolver::resolve(Json keys, const Site& site) {
 
 Resolved resolve_config(const Json& keys, const Site& site) {
   Resolved run = resolve_defaults(keys, site);
-  if (const auto problem = layout_problem(run.config, run.model)) throw InputError(*problem);
+  if (const auto problem = layout_problem(run)) throw InputError(*problem);
   return run;
 }
 

@@ -16,6 +16,13 @@ struct Resolved {
   ModelSpec model;
   std::string id;  ///< The record's: 16 hexadecimal digits.
   Json given;      ///< The keys that were not left to their defaults, normalized.
+  /// Why `model` has only a name: a command may train a model that parorch cannot read.
+  std::string model_problem;
+
+  /// Whether the key says anything of this run. Its default does not of a command, unless the
+  /// command has it as a placeholder.
+  [[nodiscard]] bool uses(const std::string& key) const;
+  [[nodiscard]] bool knows_model() const { return model_problem.empty() && uses("model"); }
 };
 
 /// Fills in every default, even of an impossible layout. Throws InputError for an unknown key or
@@ -29,11 +36,16 @@ class Resolver {
   Resolved resolve(Json keys, const Site& site);
 
  private:
+  void find_model(Resolved& run);
+
   std::map<std::string, ModelSpec> models_;
 };
 
 /// Why the layout cannot exist, with the nearest one that can; nothing if it is legal.
 std::optional<std::string> layout_problem(const Config& config, const ModelSpec& model);
+
+/// Likewise, but a command is held only to a model that it was given.
+std::optional<std::string> layout_problem(const Resolved& run);
 
 /// resolve_defaults, and an InputError for an impossible layout.
 Resolved resolve_config(const Json& keys, const Site& site = {});

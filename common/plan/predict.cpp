@@ -140,6 +140,34 @@ Prediction predict(const Config& config, const ModelSpec& model, const Hardware&
   return prediction;
 }
 
+double pipeline_ms(std::span<const double> stage_ms, int microbatches) {
+  const int stages = static_cast<int>(stage_ms.size());
+  ModelSpec model = load_model("tiny");
+  model.layers = stages;
+  model.vocab = 1;
+  const Config config{.strategy = Strategy::megatron,
+                      .pp = stages,
+                      .ranks = stages,
+                      .global_batch = microbatches,
+                      .micro_batch = 1,
+                      .seq = model.positions};
+  Simulator simulator;
+  for (int stage = 0; stage < stages; ++stage) {
+    // The stage's one layer takes all the time, and twice as long backward as forward.
+    const Program program = build_step(config, model, stage);
+    const double forward_ms = stage_ms[stage] / (3.0 * microbatches);
+    std::vector<double> times;
+    for (const Instruction& instruction : program.step) {
+      times.push_back(std::holds_alternative<op::Attention>(instruction.op) ? forward_ms
+                      : std::holds_alternative<op::AttentionBackward>(instruction.op)
+                          ? 2 * forward_ms
+                          : 0);
+    }
+    simulator.add_stage(program, times);
+  }
+  return simulator.run().step_ms;
+}
+
 Json prediction_json(const Config& config, const Prediction& prediction) {
   Json arenas = Json::array();
   for (int rank = 0; rank < config.ranks; ++rank)

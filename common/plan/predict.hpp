@@ -52,6 +52,11 @@ bool fits_host(const Config& config, const Hardware& hardware, const StageMemory
 Prediction predict(const Config& config, const ModelSpec& model, const Hardware& hardware,
                    std::span<const std::vector<double>> measured_ms = {});
 
+/// How long 1F1B takes over stages that each spend `stage_ms` on `microbatches` forward and
+/// backward passes. An interleaved pipeline's bubble is that of as many microbatches as it has
+/// passes.
+double pipeline_ms(std::span<const double> stage_ms, int microbatches);
+
 /// `fits`, `arena_bytes` by rank, `device_gb`, `host_gb`, `mem_profile`, `step_ms`,
 /// `exposed_communication_ms`, `bubble_ms` and `offload_ms`.
 Json prediction_json(const Config& config, const Prediction& prediction);

@@ -12,14 +12,16 @@ namespace parorch::protocol {
 namespace {
 
 constexpr std::array<std::string_view, std::variant_size_v<Message>> kTypes = {
-    "hello", "put", "get", "progress", "step", "report", "error"};
+    "hello", "put", "get", "progress", "step", "report", "error", "finished", "status"};
 
 /// Calls `field(name, member)` for each member, which serves both directions.
 template <class Body, class Field>
-void each_field(Body& body, Field field) {
+void each_field(Body& body, [[maybe_unused]] Field field) {
   using Type = std::remove_const_t<Body>;
   if constexpr (std::is_same_v<Type, Hello>) {
     field("rank", body.rank);
+    field("world_size", body.world_size);
+    field("role", body.role);
   } else if constexpr (std::is_same_v<Type, Put>) {
     field("key", body.key);
     field("value", body.value);
@@ -38,7 +40,10 @@ void each_field(Body& body, Field field) {
     field("grad_norm", body.grad_norm);
   } else if constexpr (std::is_same_v<Type, Report>) {
     field("figures", body.figures);
-  } else {
+  } else if constexpr (std::is_same_v<Type, WaitStatus>) {
+    field("wait_status", body.wait_status);
+    field("stopped", body.stopped);
+  } else if constexpr (std::is_same_v<Type, Error>) {
     field("status", body.status);
     field("message", body.message);
     field("hint", body.hint);

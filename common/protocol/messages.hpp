@@ -20,6 +20,11 @@ inline constexpr std::size_t kMaxLineBytes = std::size_t{8} << 20U;
 
 struct Hello {
   int rank = 0;
+  int world_size = 0;  ///< As the rank sees it; 0 if it does not say.
+  /// Empty for the program itself. Parorch's Python hook says "hook" where it measures, and
+  /// "supervisor", "stdout" and "stderr" for a rank of an own launcher. After the last two, the
+  /// connection carries that stream's bytes.
+  std::string role;
 };
 
 /// The key under which the store holds the built-in worker's job before any rank starts:
@@ -78,7 +83,16 @@ struct Error {
   bool shared = false;  ///< Every rank sees the same, so this one is not to blame.
 };
 
-using Message = std::variant<Hello, Put, Get, Progress, Step, Report, Error>;
+/// From the hook: the program has made its steps, and may be ended without harm.
+struct Finished {};
+
+/// From a supervisor: its rank has ended, been stopped by a signal, or gone on.
+struct WaitStatus {
+  int wait_status = 0;
+  bool stopped = false;  ///< The launcher had told it to end.
+};
+
+using Message = std::variant<Hello, Put, Get, Progress, Step, Report, Error, Finished, WaitStatus>;
 
 /// One line, with its newline. Invalid UTF-8 is replaced.
 std::string encode(const Message& message);

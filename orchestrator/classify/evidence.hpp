@@ -2,6 +2,8 @@
 // nodes need not agree on theirs.
 #pragma once
 
+#include <sys/wait.h>
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,6 +19,11 @@ struct RankExit {
   int signal = 0;
   double at_s = 0;
 
+  static RankExit of(int wait_status, double at_s) {
+    return {.code = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0,
+            .signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0,
+            .at_s = at_s};
+  }
   [[nodiscard]] bool clean() const { return code == 0 && signal == 0; }
 };
 
@@ -36,6 +43,7 @@ struct RankEvidence {
   double moved_s = 0;
 
   [[nodiscard]] bool failed() const { return error || (exit && !exit->clean()); }
+  [[nodiscard]] bool failing() const { return failed() || output.uncaught(); }
 };
 
 /// A failure of a node or its keeper, and of no rank.
@@ -52,6 +60,8 @@ struct GroupEvidence {
   std::vector<RankEvidence> ranks;
   OutputReader launcher;  ///< What srun and the keepers printed.
   std::optional<NodeTrouble> trouble;
+  bool finished = false;      ///< It made the steps asked for, so nothing after them counts.
+  bool has_real_loss = true;  ///< Not in a projection, whose peers' values are made up.
   Deadline deadline = Deadline::none;
   double limit_s = 0;  ///< Of the deadline that passed.
   double now_s = 0;    ///< Stands still once the group is being stopped.

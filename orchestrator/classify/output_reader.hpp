@@ -46,6 +46,8 @@ class OutputReader {
   [[nodiscard]] bool uncaught() const { return uncaught_ && !findings_.empty(); }
   /// Of standard error, or else of standard output.
   [[nodiscard]] std::vector<std::string> last_lines() const;
+  /// In a launcher's output: the first rank of its node that torchrun saw fail.
+  [[nodiscard]] std::optional<int> failed_local_rank() const { return failed_local_rank_; }
   [[nodiscard]] double last_output_s() const { return now_s_; }
 
  private:
@@ -67,6 +69,7 @@ class OutputReader {
   std::array<StreamState, 2> streams_;
   std::vector<Finding> findings_;
   std::optional<Finding> bad_loss_;
+  std::optional<int> failed_local_rank_;
   std::string lower_;
   double now_s_ = 0;
   int tracebacks_ = 0;

@@ -166,11 +166,10 @@ std::optional<Verdict> from_outside(const GroupEvidence& group) {
 }
 
 Verdict decide(const GroupEvidence& group) {
-  const bool all_clean = std::ranges::all_of(group.ranks, [](const RankEvidence& rank) {
-    return rank.exit && !rank.failed() && !rank.output.uncaught();
-  });
-  const std::optional<Verdict> diverged = from_loss(group);
-  if (all_clean) return diverged.value_or(Verdict{});
+  const bool all_clean = std::ranges::all_of(
+      group.ranks, [](const RankEvidence& rank) { return rank.exit && !rank.failing(); });
+  const std::optional<Verdict> diverged = group.has_real_loss ? from_loss(group) : std::nullopt;
+  if (all_clean || group.finished) return diverged.value_or(Verdict{});
 
   const Accounts accounts = gather(group);
   const Account* cause = find_cause(group, accounts);
@@ -210,6 +209,16 @@ Verdict judge(const GroupEvidence& group) {
   if (!rank.progress.phase.empty()) failure.phase = rank.progress.phase;
   if (!failure.step && rank.progress.step >= 0) failure.step = rank.progress.step;
   return verdict;
+}
+
+void rename_rank(std::string& error, Failure& failure, int rank, const std::string& name) {
+  const std::string old = fmt::format("rank {}", rank);
+  const auto rename = [&](std::string& line) {
+    if (line.starts_with(old + ":") || line.starts_with(old + " "))
+      line.replace(0, old.size(), name);
+  };
+  rename(error);
+  std::ranges::for_each(failure.evidence, rename);
 }
 
 std::optional<double> settled_at_s(const GroupEvidence& group) {

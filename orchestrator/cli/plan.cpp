@@ -265,7 +265,7 @@ Command plan_command() {
           true,
           plan,
           Rest::nothing,
-          {.without = {"command", "params"},
+          {.without = {"command", "params", "launcher", "measure", "step_pattern"},
            .defaults = {{"ranks", "must be given"},
                         {"backend", "the profile's"},
                         {"nodes", "as many as the profile needs"},

@@ -75,9 +75,8 @@ int exec(Session& session, const Arguments& arguments) {
   Json keys = {{"timeout", 0}, {"command", arguments.rest}};
   overlay_keys(keys, arguments.keys);
   // The words are the user's own, so braces in them are not placeholders.
-  const RunTask task{.run = resolve_config(keys, session.host.site(keys)),
-                     .command = arguments.rest};
-  return run_one(session, arguments, task, "exec");
+  return run_one(session, arguments, literal_task(resolve_config(keys, session.host.site(keys))),
+                 "exec");
 }
 
 }  // namespace
@@ -101,9 +100,9 @@ Command run_command() {
 Command exec_command() {
   return {
       "exec",
-      "Run your own program as the worker group, with torchrun's environment",
-      "parorch exec --ranks 2 -- python train.py --epochs 1",
-      {out_option(), output_option(), retries_option()},
+      "Run, time or project your own program, with torchrun's environment",
+      "parorch exec --ranks 2 --measure -- python train.py --epochs 1",
+      {out_option(), output_option(), retries_option(), project_option(), hardware_option()},
       true,
       exec,
       Rest::after_dashes,

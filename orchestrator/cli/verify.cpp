@@ -57,7 +57,7 @@ Command verify_command() {
       true,
       verify,
       Rest::nothing,
-      {.without = {"command", "params"},
+      {.without = {"command", "params", "launcher", "measure", "step_pattern"},
        .defaults = {
            {"model", "tiny"},
            {"warmup", "0"},

@@ -35,6 +35,11 @@ Exchange::Exchange(GroupEvidence& evidence, const Json& job,
 void Exchange::receive(ConnectionId id, std::string_view bytes) {
   Connection& connection = connections_[id];
   while (!bytes.empty()) {
+    if (connection.stream) {
+      if (connection.rank < reports_.size())
+        listener_.on_output(*connection.rank, *connection.stream, bytes);
+      return;
+    }
     const std::string_view piece = bytes.substr(0, bytes.find('\n'));
     const bool ended = piece.size() < bytes.size();
     bytes.remove_prefix(piece.size() + (ended ? 1 : 0));
@@ -49,7 +54,7 @@ void Exchange::receive(ConnectionId id, std::string_view bytes) {
 }
 
 void Exchange::close(ConnectionId id) {
-  receive(id, "\n");
+  if (!connections_[id].stream) receive(id, "\n");
   connections_.erase(id);
 }
 
@@ -58,16 +63,20 @@ void Exchange::handle(ConnectionId id, Connection& connection, std::string_view 
   if (line.find("\"type\"") == std::string_view::npos) return;
   std::optional<protocol::Message> message = protocol::decode(line);
   if (!message) return;
-  if (const auto* hello = std::get_if<protocol::Hello>(&*message)) {
-    if (hello->rank >= 0 && hello->rank < std::ssize(reports_)) connection.rank = hello->rank;
-    return;
-  }
-  if (!connection.rank) return;
+  if (const auto* hello = std::get_if<protocol::Hello>(&*message))
+    return greet(id, connection, *hello);
+  if (!connection.rank || *connection.rank >= reports_.size()) return;
   RankEvidence& rank = evidence_.ranks.at(*connection.rank);
   if (auto* progress = std::get_if<protocol::Progress>(&*message)) {
     note(rank, std::move(*progress));
   } else if (const auto* step = std::get_if<protocol::Step>(&*message)) {
-    note(*connection.rank, *step);
+    timed_by_hook_ = timed_by_hook_ || connection.from_hook;
+    connection.from_hook ? note_timed(*connection.rank, *step)
+                         : note(*connection.rank, *step, false);
+  } else if (const auto* status = std::get_if<protocol::WaitStatus>(&*message)) {
+    note(rank, *status);
+  } else if (std::holds_alternative<protocol::Finished>(*message)) {
+    if (counter_ != nullptr) counter_->note_finished(*connection.rank);
   } else if (const auto* report = std::get_if<protocol::Report>(&*message)) {
     note(*connection.rank, *report, line.size());
   } else if (const auto* entry = std::get_if<protocol::Put>(&*message)) {
@@ -82,6 +91,38 @@ void Exchange::handle(ConnectionId id, Connection& connection, std::string_view 
     rank.error = std::get<protocol::Error>(std::move(*message));
     rank.error_s = evidence_.now_s;
   }
+}
+
+void Exchange::greet(ConnectionId id, Connection& connection, protocol::Hello hello) {
+  if (listener_.on_hello) listener_.on_hello(id, hello);
+  if (hello.rank < 0 || hello.rank >= std::ssize(reports_)) return;
+  connection.rank = hello.rank;
+  connection.from_hook = hello.role == "hook";
+  if (!listener_.on_output) return;
+  if (hello.role == "stdout") connection.stream = OutputStream::out;
+  if (hello.role == "stderr") connection.stream = OutputStream::err;
+}
+
+void Exchange::resize(std::size_t ranks) {
+  evidence_.ranks.resize(ranks);
+  reports_.resize(ranks);
+  figure_bytes_.resize(ranks);
+}
+
+void Exchange::note(RankEvidence& rank, const protocol::WaitStatus& status) {
+  rank.frozen = WIFSTOPPED(status.wait_status);
+  if (rank.frozen || WIFCONTINUED(status.wait_status) || status.stopped) return;
+  rank.exit = RankExit::of(status.wait_status, evidence_.now_s);
+}
+
+void Exchange::note_timed(std::size_t number, const protocol::Step& step) {
+  if (counter_ == nullptr || !counter_->count(number, step)) return;
+  if (!std::exchange(timed_by_us_, true)) {
+    for (RankReport& report : reports_) {
+      for (protocol::Step& own : report.steps) own.ms.reset();
+    }
+  }
+  note(number, step, true);
 }
 
 void Exchange::put(const protocol::Put& entry) {
@@ -116,7 +157,8 @@ void Exchange::note(RankEvidence& rank, protocol::Progress progress) {
   rank.progress = std::move(progress);
 }
 
-void Exchange::note(std::size_t number, const protocol::Step& step) {
+void Exchange::note(std::size_t number, protocol::Step step, bool timed_by_us) {
+  if (timed_by_us_ && !timed_by_us) step.ms.reset();
   reports_progress_ = true;
   RankEvidence& rank = evidence_.ranks.at(number);
   // Output and messages travel apart, so an error of the last moment may be later than this step.

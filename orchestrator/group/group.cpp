@@ -1,18 +1,20 @@
 #include "orchestrator/group/group.hpp"
 
 #include <fmt/format.h>
-#include <sys/wait.h>
 
 #include <algorithm>
 #include <chrono>
 #include <csignal>
 
+#include "common/base/error.hpp"
 #include "common/base/terminal.hpp"
 #include "orchestrator/classify/account.hpp"
 #include "orchestrator/group/exchange.hpp"
 #include "orchestrator/group/keeper_link.hpp"
+#include "orchestrator/group/launchers.hpp"
 #include "orchestrator/group/placement.hpp"
 #include "orchestrator/group/rank_log.hpp"
+#include "orchestrator/group/step_pattern.hpp"
 
 namespace parorch {
 namespace {
@@ -55,7 +57,8 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
         spec_(std::move(spec)),
         on_done_(std::move(on_done)),
         placement_(place_group(spec_)),
-        evidence_{.ranks = std::vector<RankEvidence>(static_cast<std::size_t>(spec_.ranks))},
+        evidence_{.ranks = std::vector<RankEvidence>(static_cast<std::size_t>(spec_.ranks)),
+                  .has_real_loss = spec_.has_real_loss},
         exchange_(evidence_, spec_.job,
                   [this](ConnectionId id, const Exchange::Line& line) {
                     nodes_.at(id.node).link->send({FrameKind::data, id.number, *line});
@@ -63,9 +66,17 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
         nodes_(placement_.nodes.size()) {}
 
   void start() {
-    for (int rank = 0; rank < spec_.ranks; ++rank) {
-      logs_.emplace_back(spec_.log_dir / fmt::format("rank{}.log", rank));
+    if (spec_.ranks_launched()) {
+      launchers_.emplace(spec_);
+    } else {
+      open_logs();
     }
+    if (spec_.goal) exchange_.count_steps(counter_.emplace(*spec_.goal, evidence_));
+    if (spec_.goal && !spec_.goal->pattern.empty()) step_reader_.emplace(spec_.goal->pattern);
+    exchange_.listen({[this](ConnectionId id, protocol::Hello& hello) { on_hello(id, hello); },
+                      [this](std::size_t rank, OutputStream stream, std::string_view bytes) {
+                        on_rank_output(rank, stream, bytes, false);
+                      }});
     for (std::size_t index = 0; index < nodes_.size(); ++index) {
       nodes_[index].host = placement_.nodes[index].name;
       nodes_[index].link = std::make_unique<KeeperLink>(
@@ -106,7 +117,14 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     if (!give_up_s_) evidence_.now_s = now_s_;
   }
 
-  [[nodiscard]] bool all_exited() const { return exits_ == spec_.ranks; }
+  [[nodiscard]] bool all_exited() const {
+    return exits_ == (launchers_ ? spec_.nodes : spec_.ranks);
+  }
+
+  void open_logs() {
+    while (logs_.size() < evidence_.ranks.size())
+      logs_.emplace_back(spec_.log_dir / fmt::format("rank{}.log", logs_.size()));
+  }
 
   void on_frame(std::size_t index, const Frame& frame) {
     advance_clock();
@@ -129,7 +147,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
         if (!node.stopping) exchange_.close(connection);
         return;
       case FrameKind::exited:
-        return on_exit(evidence_.ranks.at(frame.channel), Json::parse(frame.payload));
+        return on_exit(frame.channel, Json::parse(frame.payload));
       case FrameKind::signalled:
         if (frame.channel == SIGTERM) signalled_s_ = signalled_s_.value_or(now_s_);
         return;
@@ -163,6 +181,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     for (int local = 0; local < plan.ranks; ++local) {
       evidence_.ranks.at(plan.first_rank + local).host = node.host;
     }
+    if (launchers_) launchers_->evidence(index).host = node.host;
     if (give_up_s_ || std::ranges::count(nodes_, 0, &Node::port) > 0) return;
     launched_s_ = now_s_;
     for (std::size_t each = 0; each < nodes_.size(); ++each) {
@@ -171,26 +190,79 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     }
   }
 
-  void on_output(const Node& node, const Frame& frame) {
-    logs_.at(frame.channel).append(frame.payload);
-    if (node.stopping) return;
-    RankEvidence& rank = evidence_.ranks.at(frame.channel);
-    rank.output.feed(frame.kind == FrameKind::out ? OutputStream::out : OutputStream::err,
-                     frame.payload, evidence_.now_s);
-    if (!exchange_.reports_progress()) rank.moved_s = evidence_.now_s;
+  void on_hello(ConnectionId id, protocol::Hello& hello) {
+    if (spec_.projected) {
+      hello.rank = 0;
+      return;
+    }
+    if (hello.world_size > 0 && hello.world_size != std::ssize(evidence_.ranks)) {
+      if (launchers_ && launchers_->may_resize_to(hello.world_size)) {
+        exchange_.resize(hello.world_size);
+      } else if (RankEvidence& first = evidence_.ranks.front(); !first.error) {
+        first.error = wrong_size(spec_, hello.world_size);
+        first.error_s = evidence_.now_s;
+      }
+    }
+    if (!launchers_ || hello.rank < 0 || hello.rank >= std::ssize(evidence_.ranks)) return;
+    launchers_->note_rank(hello, nodes_.at(id.node).host, evidence_);
+    if (launchers_->supervised()) open_logs();
   }
 
-  void on_exit(RankEvidence& rank, const Json& news) {
+  void on_output(const Node& node, const Frame& frame) {
+    const OutputStream stream =
+        frame.kind == FrameKind::out ? OutputStream::out : OutputStream::err;
+    if (!launchers_) return on_rank_output(frame.channel, stream, frame.payload, node.stopping);
+    launchers_->log(frame.channel).append(frame.payload);
+    if (node.stopping) return;
+    note_output(launchers_->evidence(frame.channel), stream, frame.payload);
+    // Supervised ranks send their own copy.
+    if (const std::size_t first = placement_.nodes.at(frame.channel).first_rank;
+        !launchers_->supervised() && first < evidence_.ranks.size()) {
+      read_steps(first, stream, frame.payload);
+    }
+  }
+
+  void on_rank_output(std::size_t rank, OutputStream stream, std::string_view bytes, bool late) {
+    open_logs();
+    logs_.at(rank).append(bytes);
+    if (late) return;
+    note_output(evidence_.ranks.at(rank), stream, bytes);
+    read_steps(rank, stream, bytes);
+  }
+
+  void note_output(RankEvidence& process, OutputStream stream, std::string_view bytes) {
+    process.output.feed(stream, bytes, evidence_.now_s);
+    if (!exchange_.reports_progress()) process.moved_s = evidence_.now_s;
+  }
+
+  void read_steps(std::size_t rank, OutputStream stream, std::string_view bytes) {
+    if (!step_reader_) return;
+    try {
+      step_reader_->feed(rank, stream, bytes, clock_.wall_s(), exchange_);
+    } catch (const InputError& error) {
+      evidence_.ranks.at(rank).error = {Status::invalid, error.what(), "mend step_pattern", false,
+                                        true};
+      evidence_.ranks.at(rank).error_s = evidence_.now_s;
+      step_reader_.reset();
+    }
+    show_progress();
+  }
+
+  void on_exit(int channel, const Json& news) {
+    RankEvidence& process =
+        launchers_ ? launchers_->evidence(channel) : evidence_.ranks.at(channel);
     ++exits_;
-    rank.frozen = news.at("frozen");
+    process.frozen = news.at("frozen");
+    const bool oom_kills = news.at("oom_kills") > 0;
+    if (launchers_ && oom_kills) {
+      for (RankEvidence& rank : evidence_.ranks)
+        rank.oom_killed = rank.oom_killed || rank.host == nodes_.at(channel).host;
+    }
     if (news.at("stopped")) return;
-    const int status = news.at("wait_status");
-    rank.exit = {.code = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
-                 .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
-                 .at_s = evidence_.now_s};
-    rank.oom_killed = news.at("oom_kills") > 0;
-    rank.output.flush();
-    if (fatal_signal(*rank.exit) == SIGTERM) signalled_s_ = signalled_s_.value_or(now_s_);
+    process.exit = RankExit::of(news.at("wait_status"), evidence_.now_s);
+    process.oom_killed = oom_kills;
+    process.output.flush();
+    if (fatal_signal(*process.exit) == SIGTERM) signalled_s_ = signalled_s_.value_or(now_s_);
     if (all_exited()) check_ranks();
   }
 
@@ -240,6 +312,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     for (RankLog& log : logs_) {
       if (ticks_ % (log.overflows() ? kTicksPerRewrite : kTicksPerAppend) == 0) log.flush();
     }
+    if (launchers_ && ticks_ % kTicksPerAppend == 0) launchers_->flush_logs();
     for (Node& node : nodes_) {
       const double limit_s = spec_.node_timeout_s * (node.socket.empty() ? kSlowStartFactor : 1);
       const bool silent = !node.link->ended() && now_s_ - node.heard_s > limit_s;
@@ -258,10 +331,14 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
 
   void check_ranks() {
     if (give_up_s_ || (signalled_s_ && now_s_ < *signalled_s_ + kAwaitInterruptS)) return;
-    const std::optional<double> settled_s = settled_at_s(evidence_);
-    const double moved_s =
-        std::ranges::max_element(evidence_.ranks, {}, &RankEvidence::moved_s)->moved_s;
-    if (all_exited() || (settled_s && now_s_ >= *settled_s)) {
+    std::optional<double> settled_s = settled_at_s(evidence_);
+    double moved_s = std::ranges::max_element(evidence_.ranks, {}, &RankEvidence::moved_s)->moved_s;
+    if (launchers_) {
+      if (!settled_s) settled_s = launchers_->settled_at_s();
+      moved_s = std::max(moved_s, launchers_->moved_s());
+    }
+    const bool has_its_steps = counter_ && counter_->may_end();
+    if (has_its_steps || all_exited() || (settled_s && now_s_ >= *settled_s)) {
       evidence_.deadline = Deadline::none;
     } else if (spec_.timeout_s > 0 && now_s_ >= spec_.timeout_s) {
       evidence_.deadline = Deadline::timeout;
@@ -295,6 +372,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
       outcome_.survivors = strays;
     }
     for (RankLog& log : logs_) log.flush();
+    if (launchers_) launchers_->flush_logs();
     outcome_.ranks = exchange_.take_reports();
     if (!outcome_.interrupted) record_verdict();
     outcome_.wall_s = clock_.wall_s();
@@ -307,12 +385,16 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
   void record_verdict() {
     for (RankEvidence& rank : evidence_.ranks) rank.output.flush();
     evidence_.launcher.flush();
-    Verdict verdict = judge(evidence_);
+    Verdict verdict = launchers_ ? launchers_->judge(evidence_) : judge(evidence_);
     outcome_.status = verdict.status;
     outcome_.error = std::move(verdict.error);
     if (verdict.status != Status::ok) {
       outcome_.failure = std::move(verdict.failure);
-    } else if (const auto note = swallowed_oom(evidence_)) {
+      return;
+    }
+    for (const auto& note : {swallowed_oom(evidence_), counter_ ? counter_->note() : std::nullopt,
+                             step_reader_ ? step_reader_->note() : std::nullopt}) {
+      if (!note) continue;
       Json& notes = outcome_.ranks.front().figures["notes"];
       if (!notes.is_array()) notes = Json::array();
       notes.push_back(*note);
@@ -328,6 +410,9 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
   Exchange exchange_;
   std::vector<Node> nodes_;
   std::vector<RankLog> logs_;
+  std::optional<Launchers> launchers_;
+  std::optional<StepCounter> counter_;
+  std::optional<StepReader> step_reader_;
   std::unique_ptr<Watch> ticker_;  ///< Null once the outcome is on its way.
   GroupOutcome outcome_;
   protocol::Progress shown_;

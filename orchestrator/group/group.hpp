@@ -1,6 +1,7 @@
 // Runs one group of ranks to its end and says what happened. Nothing of the group outlives it.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -28,6 +29,26 @@ struct RankReport {
   Json binding;                     ///< A RankBinding; null if the rank was not bound.
 };
 
+/// The steps after which a program that would go on is ended.
+struct StepGoal {
+  int warmup = 0;
+  int steps = 1;
+  double duration_s = 0;  ///< If above 0, it counts in place of `steps`.
+  std::string pattern;    ///< Reads them from the output; if empty, the Python hook reports them.
+};
+
+/// The place in a larger job that a group of one stands in.
+struct ProjectedSeat {
+  int rank = 0;
+  int ranks = 1;
+  int node_size = 1;
+};
+
+/// In a command, stands for one of `kLaunchPlaceholders`, which only the start of a node settles.
+/// No real word has a null byte.
+inline std::string launch_placeholder(const std::string& name) { return '\0' + name + '\0'; }
+inline constexpr std::array kLaunchPlaceholders = {"node_rank", "master_addr", "master_port"};
+
 struct GroupSpec {
   std::vector<std::string> command;  ///< Started `ranks` times under torchrun's contract.
   int ranks = 1;
@@ -45,6 +66,15 @@ struct GroupSpec {
   double kill_timeout_s = 30;  ///< A process that outlasts SIGKILL for this long is a survivor.
   double node_timeout_s = 30;  ///< A node that is silent for this long is lost.
   std::optional<BindRequest> bind;
+  /// The command is started once on each node, and starts the ranks itself.
+  bool own_launcher = false;
+  bool ranks_given = true;  ///< If not, an own launcher may start another number.
+  std::optional<StepGoal> goal;
+  std::optional<ProjectedSeat> projected;
+  bool has_real_loss = true;
+
+  /// Whether the ranks are processes that the keepers did not start. A projection has one process.
+  [[nodiscard]] bool ranks_launched() const { return own_launcher && !projected; }
 };
 
 struct GroupOutcome {

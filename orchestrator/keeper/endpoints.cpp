@@ -1,7 +1,9 @@
 #include "orchestrator/keeper/endpoints.hpp"
 
 #include <netinet/in.h>
+#include <sys/ioctl.h>
 #include <sys/un.h>
+#include <termios.h>
 
 #include <cstdlib>
 #include <random>
@@ -54,6 +56,21 @@ RankSocket::~RankSocket() {
 
 Descriptor RankSocket::accept() const {
   return Descriptor(accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC));
+}
+
+DescriptorPair make_terminal() {
+  constexpr int kFlags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+  constexpr const char* kProblem = "cannot open a pseudo-terminal";
+  Descriptor parent(checked(posix_openpt(kFlags), kProblem));
+  checked(unlockpt(parent.get()), kProblem);
+  Descriptor child(checked(open(ptsname(parent.get()), kFlags), kProblem));
+  termios mode{};
+  tcgetattr(child.get(), &mode);
+  cfmakeraw(&mode);
+  tcsetattr(child.get(), TCSANOW, &mode);
+  const winsize wide{.ws_row = 50, .ws_col = 500};  // So that no logger folds its lines.
+  ioctl(child.get(), TIOCSWINSZ, &wide);
+  return {std::move(parent), std::move(child)};
 }
 
 PortClaim::PortClaim() {

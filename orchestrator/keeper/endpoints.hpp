@@ -1,4 +1,4 @@
-// The addresses that a group needs on a node, none of which can clash with another group's.
+// The addresses and terminals that a group needs on a node. None can clash with another group's.
 #pragma once
 
 #include <filesystem>
@@ -35,5 +35,9 @@ class PortClaim {
   int port_ = 0;
   Descriptor claim_;
 };
+
+/// A pseudo-terminal that passes bytes unchanged. Programs write each line to it at once, where
+/// they would keep thousands of bytes back from a pipe.
+DescriptorPair make_terminal();
 
 }  // namespace parorch

@@ -110,7 +110,11 @@ class Keeper {
          {"TORCHELASTIC_USE_AGENT_STORE", kLaunchCpusVariable, kOptimizerCpusVariable}) {
       shared.erase(name);
     }
-    for (const auto& entry : order.at("env").items()) shared[entry.key()] = entry.value();
+    for (const auto& entry : order.at("env").items()) {
+      shared.erase(entry.key());
+      if (!entry.value().is_null()) shared[entry.key()] = entry.value();
+    }
+    most_connections_ = kConnectionsPerRank * order.value("most_ranks", order.at("ranks").size());
     shared[protocol::kSocketVariable] = socket_.path();
     const std::vector<std::string> command = order.at("command");
     const Descriptor nothing(checked(open("/dev/null", O_RDONLY | O_CLOEXEC), "/dev/null"));
@@ -126,7 +130,7 @@ class Keeper {
     for (const Json& rank : order.at("ranks")) {
       request.env = shared;
       for (const auto& entry : rank.at("env").items()) request.env[entry.key()] = entry.value();
-      DescriptorPair out = make_pipe();
+      DescriptorPair out = order.value("terminal", false) ? make_terminal() : make_pipe();
       DescriptorPair err = make_pipe();
       request.out = out.child.get();
       request.err = err.child.get();
@@ -153,9 +157,8 @@ class Keeper {
 
   void accept_connections() {
     while (Descriptor fd = socket_.accept()) {
-      const std::size_t limit = kConnectionsPerRank * ranks_.size();
-      if (connections_.size() >= limit) drain_connections();  // Some may have ended.
-      if (connections_.size() >= limit) return;
+      if (connections_.size() >= most_connections_) drain_connections();  // Some may have ended.
+      if (connections_.size() >= most_connections_) return;
       const int id = next_connection_++;
       connections_[id] = relay(std::move(fd), FrameKind::data, id, [this, id] { disconnect(id); });
     }
@@ -265,6 +268,7 @@ class Keeper {
   std::vector<std::unique_ptr<Watch>> watches_;
   std::map<pid_t, Rank> ranks_;
   std::map<int, std::unique_ptr<ByteStream>> connections_;
+  std::size_t most_connections_ = 0;
   int next_connection_ = 0;
   bool ending_ = false;
   bool killed_ = false;

@@ -22,7 +22,8 @@ enum class FrameKind : char {
   trouble = '!',    ///< Text: why the keeper cannot go on. CHANNEL is 1 if the binding is to blame.
   done = 'D',       ///< {"survivors"}, last.
   // To the keeper. The end of its input makes it kill everything at once.
-  /// {"command", "env", "ranks": [{"rank", "env"}], "bind"} as CBOR: words are any bytes.
+  /// {"command", "env", "ranks": [{"rank", "env"}], "bind", "terminal", "most_ranks"} as CBOR:
+  /// words are any bytes. A variable that is null is unset.
   launch = 'L',
   stop = 'K',  ///< {"grace_s", "patience_s"}: until SIGKILL, and until it gives up.
   // Both ways.

@@ -31,18 +31,7 @@ Json gigabytes(const Json& bytes) {
   return bytes.is_number() ? Json(bytes.get<double>() / 1e9) : Json();
 }
 
-/// A key's default says nothing of an outside program, unless the program is handed that key.
-bool applies(const Resolved& run, const std::string& key) {
-  const auto mentions = [&](const std::string& word) {
-    return word.find("{" + key + "}") != std::string::npos;
-  };
-  return run.config.command.empty() || run.given.contains(key) ||
-         std::ranges::any_of(run.config.command, mentions);
-}
-
-bool batch_applies(const Resolved& run) {
-  return applies(run, "batch") || applies(run, "global_batch");
-}
+bool batch_applies(const Resolved& run) { return run.uses("batch") || run.uses("global_batch"); }
 
 /// The lowest rank's, of those that gave one.
 const Json& first_figure(const GroupOutcome& group, std::string_view name) {
@@ -109,6 +98,8 @@ void add_figures(Json& record, const GroupOutcome& group, bool outside) {
     if (const Json& value = first_figure(group, name); value.is_number_unsigned())
       record[name] = value;
   }
+  if (outside && !first_figure(group, "peak_bytes").is_null())
+    record["figures"]["peak_bytes"] = by_rank(group, "peak_bytes");
   for (const RankReport& rank : group.ranks) {
     for (const Json& note : field(rank.figures, "notes")) {
       if (note.is_string()) add_once(record["notes"], note);
@@ -140,7 +131,7 @@ void add_rates(Json& record, const Resolved& run) {
   const double tokens_per_s = *samples_per_s * *seq;
   record["tokens_per_sec"] = tokens_per_s;
   const auto peak = peak_flops(text_field(record, "gpu"), run.config.dtype);
-  if (!peak || record["timing"] == "shared" || !applies(run, "model")) return;
+  if (!peak || record["timing"] == "shared" || !run.knows_model()) return;
   record["mfu"] = tokens_per_s * flops_per_token(run.model, static_cast<int>(*seq)) /
                   (*peak * run.config.ranks);
 }
@@ -242,7 +233,9 @@ const std::vector<RecordField>& record_fields() {
       {"notes", "array"},
       {"figures", "object"},
       {"config", "object"},
+      {"given_keys", "array"},
       {"inputs", "string"},
+      {"command_files", "object"},
       {"machine", "object"},
       {"started", "string"},
       {"wall_s", "number"},
@@ -262,20 +255,25 @@ Json blank_record(const Resolved& run, const Json& machine, const Json& timing) 
   record["num_gpus"] = config.ranks;
   record["tp_size"] = config.tp;
   record["pp_size"] = config.pp;
-  if (applies(run, "model")) {
-    record["model_size"] = run.model.name;
-    record["parameters"] = parameter_count(run.model);
-  }
-  if (applies(run, "seq")) record["seq_len"] = config.seq;
+  if (run.uses("model")) record["model_size"] = run.model.name;
+  if (run.knows_model()) record["parameters"] = parameter_count(run.model);
+  if (run.uses("seq")) record["seq_len"] = config.seq;
   if (batch_applies(run)) {
     record["batch_size"] = config.batch;
-    if (!layout_problem(config, run.model)) record["num_microbatches"] = config.microbatches();
+    if (!layout_problem(run)) record["num_microbatches"] = config.microbatches();
   }
   if (const Json& devices = field(machine, "devices"); !devices.empty())
     record["gpu"] = devices[0]["name"];
   record["timing"] = timing;
   record["notes"] = record["attempts"] = Json::array();
+  if (!run.model_problem.empty()) {
+    record["notes"].push_back(fmt::format(
+        "the model is left to the command, and there is no MFU: {}", run.model_problem));
+  }
   record["config"] = config;
+  for (const Key& key : config_keys()) {
+    if (!config.command.empty() && run.uses(key.name)) record["given_keys"].push_back(key.name);
+  }
   record["inputs"] = inputs_fingerprint(run);
   record["machine"] = machine;
   record["started"] = timestamp();

@@ -28,15 +28,21 @@ Spread rate_spread(double rate, const Json& times) {
   return {rate, rate * (time.median / time.high), rate * (time.median / time.low), time.known};
 }
 
-std::optional<Spread> speed_of(const std::vector<const Json*>& records) {
+std::optional<double> rate_of(const Json& record, Rate kind) {
+  if (kind == Rate::samples) return number_field(record, "throughput_samples_per_sec");
+  const double ms = number_field(record, "step_ms.median").value_or(0);
+  return ms > 0 ? std::optional(1e3 / ms) : std::nullopt;
+}
+
+std::optional<Spread> speed_of(const std::vector<const Json*>& records, Rate kind) {
   std::vector<double> runs;
   std::vector<double> groups;
   for (const Json* record : records) {
-    const double rate = number_field(*record, "throughput_samples_per_sec").value_or(0);
+    const double rate = rate_of(*record, kind).value_or(0);
     if (rate <= 0 || !has_status(*record, Status::ok)) return std::nullopt;
     runs.push_back(rate);
     const std::vector<double> repeats = positive_numbers(field(*record, "repeats.samples"));
-    if (repeats.size() < 2) {
+    if (repeats.size() < 2 || kind == Rate::steps) {
       groups.push_back(rate);
     } else {
       groups.insert(groups.end(), repeats.begin(), repeats.end());

@@ -42,7 +42,37 @@ Json usual_value(const Records& configs, const Key& key) {
   return nullptr;
 }
 
+std::string projection_line(const Json& record) {
+  Row parts = {
+      fmt::format("{} with the allocator's cache, CUDA and NCCL",
+                  format_gigabytes(number_field(record, "device_gb"))),
+      fmt::format("{} ms of communication modelled for {} × {}",
+                  format_figure(number_field(record, "projection.communication_ms")),
+                  text_field(record, "num_gpus"), text_field(record, "projection.hardware"))};
+  if (field(record, "pp_size") > 1)
+    parts.push_back(format_figure(number_field(record, "projection.bubble_ms")) + " ms of bubble");
+  return joined(parts, "; ");
+}
+
 }  // namespace
+
+bool is_command(const Json& record) {
+  const Json& command = field(record, "config.command");
+  return command.is_array() && !command.empty();
+}
+
+bool chose_key(const Json& record, const std::string& name) {
+  if (!is_command(record)) return true;
+  if (const Json& given = field(record, "given_keys"); given.is_array())
+    return std::ranges::count(given, Json(name)) > 0;
+  // An older record does not say. A program that named its engine was written for parorch's keys,
+  // and otherwise a key that is off its fixed default was set by someone.
+  const std::string program = plain_text(field(record, "config.command").front());
+  if (!program.ends_with(text_field(record, "engine"))) return true;
+  const Key* key = find_key(name);
+  return key == nullptr || field(record, "config." + name) != key->codec.write(Config()) ||
+         json_text(field(record, "config.command")).find("{" + name + "}") != std::string::npos;
+}
 
 std::string format_figure(const std::optional<double>& value) {
   if (!value) return "-";
@@ -110,6 +140,8 @@ std::string outcome_line(const Json& record) {
   if (!has_status(record, Status::ok)) return status + "  " + text_field(record, "error");
   Row parts;
   if (speed(record)) parts.push_back(format_figure(speed(record)) + " samples/s");
+  if (const auto tokens = number_field(record, "tokens_per_sec"); tokens && is_command(record))
+    parts.push_back(fmt::format("{:.0f} tokens/s", *tokens));
   if (const auto ms = number_field(record, "step_ms.median"))
     parts.push_back(format_figure(ms) + " ms a step");
   if (const std::string timing = text_field(record, "timing");
@@ -134,6 +166,9 @@ std::string format_record(const Json& record) {
                         text_field(record, "prediction.hardware"),
                         format_figure(number_field(record, "prediction.step_ms")), 100 * *error);
   }
+  if (is_command(record) && has_status(record, Status::ok) &&
+      field(record, "timing") == "projected")
+    text += "    " + projection_line(record) + "\n";
   if (const std::string more = repeats_line(record); !more.empty()) text += "    " + more + "\n";
   for (const Json& line : field(record, "failure.evidence"))
     text += "    | " + plain_text(line) + "\n";

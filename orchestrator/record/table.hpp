@@ -7,6 +7,12 @@
 
 namespace parorch {
 
+/// Whether the record is of an outside program.
+bool is_command(const Json& record);
+
+/// Whether that key of its `config` says anything of the run. A command's defaults do not.
+bool chose_key(const Json& record, const std::string& name);
+
 /// At least three digits that count. These three give "-" for a figure that was not obtained.
 std::string format_figure(const std::optional<double>& value);
 std::string format_percent(const std::optional<double>& part);

@@ -57,15 +57,17 @@ std::vector<const Entry*> shown_entries(const Block& block) {
 double total(const Bar& bar) { return std::accumulate(bar.parts.begin(), bar.parts.end(), 0.0); }
 
 /// A facet for each block, with the bars that `draw` gives. Empty if no bar has a length or, with
-/// `failures_count`, a failure.
+/// `failures_count`, a failure. Without a `unit`, each has that of its block's speeds.
 template <class Draw>
 std::vector<Facet> facets_of(const View& view, const char* unit, bool failures_count, Draw draw) {
   std::vector<Facet> facets;
   for (const Block& block : view.blocks) {
-    Facet facet{view.name_of(block), unit};
+    Facet facet{view.name_of(block), unit != nullptr ? unit : block.unit};
     if (!all_share(view, &Block::settings)) facet.title += " · " + block.settings;
     for (const Entry* entry : shown_entries(block)) {
-      Bar bar = draw(*entry);
+      Entry shown = *entry;
+      shown.speed = block.shown_speed(*entry);
+      Bar bar = draw(shown);
       bar.label = entry->name;
       if (!has_status(entry->record(), Status::ok)) bar.failure = entry->outcome();
       if (total(bar) > 0 || (failures_count && !bar.failure.empty()))
@@ -83,7 +85,7 @@ std::vector<Facet> facets_of(const View& view, const char* unit, bool failures_c
 }
 
 std::string throughput_figure(const View& view) {
-  const auto facets = facets_of(view, "samples/s", true, [](const Entry& entry) -> Bar {
+  const auto facets = facets_of(view, nullptr, true, [](const Entry& entry) -> Bar {
     if (!entry.speed) return {};
     const double rate = entry.speed->median;
     const bool leads = entry.tie || entry.ratio.value_or(Spread()).median > 1 - 1e-12;

@@ -106,7 +106,7 @@ std::string figures_html(const std::vector<Figure>& figures) {
 
 Cell work_cell(const Json& record) {
   const auto seq = number_field(record, "seq_len");
-  if (!seq) return {"-"};
+  if (!seq || field(record, "batch_size").is_null()) return {"-"};
   return {fmt::format("{} × {}", global_batch(record), *seq), global_batch(record) * *seq};
 }
 
@@ -122,15 +122,15 @@ std::string view_title(const View& view) {
   return namesakes > std::ssize(view.blocks) ? title + ", from " + first.work : title;
 }
 
-std::string facts_html(const Entry& entry) {
+std::string facts_html(const Block& block, const Entry& entry) {
   const Json& record = entry.record();
   std::string html;
   const auto add = [&](const char* name, const std::string& text) {
     if (!text.empty()) html += fmt::format("<dt>{}</dt><dd>{}</dd>", name, escaped(text));
   };
-  if (entry.speed && entry.speed->known) {
-    add("spread", fmt::format("{} to {} samples/s", format_figure(entry.speed->low),
-                              format_figure(entry.speed->high)));
+  if (const auto speed = block.shown_speed(entry); speed && speed->known) {
+    add("spread", fmt::format("{} to {} {}", format_figure(speed->low), format_figure(speed->high),
+                              block.unit));
   }
   add("repeats", repeats_line(record));
   if (entry.records.size() > 1) add("runs", std::to_string(entry.records.size()));
@@ -165,8 +165,8 @@ std::string detail_html(const League& league, const Block& block, const Entry& e
   if (!evidence.empty()) html += "<h4>Evidence</h4><pre>" + joined(evidence, "\n") + "</pre>";
   if (const std::string hint = text_field(record, "failure.hint"); !hint.empty())
     html += "<h4>Hint</h4>" + element("p", "hint", hint);
-  return fmt::format("<div class='{}'>{}{}{}</div>", style_of(record), html, facts_html(entry),
-                     command_html(command_of(entry)));
+  return fmt::format("<div class='{}'>{}{}{}</div>", style_of(record), html,
+                     facts_html(block, entry), command_html(command_of(entry)));
 }
 
 std::string recommendation_html(const View& view, const Block& block) {
@@ -191,9 +191,9 @@ std::string recommendation_html(const View& view, const Block& block) {
   const bool plain = view.league->timing == "measured" || view.league->timing.empty();
   return html + element("strong", "", winner->name) + element("p", "quiet", block.margin()) +
          "</div><div>" +
-         fmt::format("<strong>{}</strong> samples/s{}",
-                     format_figure(winner->speed.value_or(Spread()).median),
-                     plain ? "" : ", " + escaped(view.league->timing)) +
+         fmt::format("<strong>{}</strong> {}{}",
+                     format_figure(block.shown_speed(*winner).value_or(Spread()).median),
+                     block.unit, plain ? "" : ", " + escaped(view.league->timing)) +
          element("p", "quiet", joined(figures, " · ")) + "</div><div>" +
          command_html(command_of(*winner)) + "</div></div>\n";
 }
@@ -255,7 +255,7 @@ class Page {
     const std::size_t number = numbers_.emplace(&entry, numbers_.size()).first->second;
     details_ += fmt::format("<template id='entry-{}'>{}</template>\n", number,
                             detail_html(league, block, entry));
-    std::vector<Cell> row = entry_cells(entry);
+    std::vector<Cell> row = entry_cells(block, entry);
     row.insert(row.begin(),
                {Cell(block.model, number_field(record, "parameters")), work_cell(record)});
     row.insert(row.end(), {league.timing + (league.zenflow ? ", ZenFlow" : ""), engine_of(record),
@@ -293,7 +293,7 @@ class Page {
       const double ratio = entry->ratio->median;
       const bool leads = entry->tie || entry == block.winner();
       style = leads ? "best" : ratio >= 0.9 ? "near" : ratio >= 0.7 ? "behind" : "far";
-      text = element("b", "", format_figure(entry->speed->median)) +
+      text = element("b", "", format_figure(entry->speed->median * block.unit_factor)) +
              element("small", "",
                      entry->tie ? "tie"
                      : leads    ? "fastest"

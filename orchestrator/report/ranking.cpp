@@ -104,7 +104,7 @@ bool ties(const Spread& faster, const Spread& slower) {
          std::min(faster.low, faster.median * (1 - noise(faster)));
 }
 
-std::vector<Entry> ranked_entries(const Members& members) {
+std::vector<Entry> ranked_entries(const Members& members, Rate rate) {
   const auto config_key = [](const Json& record) {
     // Without an id, nothing says that two records are of one config.
     if (!field(record, "id").is_string()) return json_text(record);
@@ -113,10 +113,8 @@ std::vector<Entry> ranked_entries(const Members& members) {
   };
   std::vector<Entry> entries;
   for (Members& runs : grouped(members, config_key)) {
-    std::ranges::stable_sort(runs, {}, [](const Json* record) {
-      return number_field(*record, "throughput_samples_per_sec");
-    });
-    entries.push_back({.records = runs, .speed = speed_of(runs)});
+    std::ranges::stable_sort(runs, {}, [&](const Json* record) { return rate_of(*record, rate); });
+    entries.push_back({.records = runs, .speed = speed_of(runs, rate)});
   }
   std::ranges::stable_sort(entries, std::greater(), [](const Entry& entry) {
     return std::pair(entry.speed.value_or(Spread()).median,
@@ -150,11 +148,17 @@ std::string settings_of(const Block& block) {
   Words parts = {"engine " + joined(engines, " or ")};
   if (const std::string ranks = common_value(block, "num_gpus").value_or(""); !ranks.empty())
     parts.push_back(ranks + (ranks == "1" ? " rank" : " ranks"));
-  if (const std::string dtype = common_value(block, "config.dtype").value_or(""); !dtype.empty())
+  const auto chosen = [&](const char* key) {
+    return std::ranges::any_of(block.entries,
+                               [&](const Entry& entry) { return chose_key(entry.record(), key); });
+  };
+  if (const std::string dtype = common_value(block, "config.dtype").value_or("");
+      !dtype.empty() && chosen("dtype"))
     parts.push_back(dtype);
   const std::string recompute =
       common_value(block, "config.recompute").value_or("none unless named");
-  parts.push_back("recompute " + (recompute.empty() ? "not recorded" : recompute));
+  if (chosen("recompute"))
+    parts.push_back("recompute " + (recompute.empty() ? "not recorded" : recompute));
   if (const std::string offload = common_value(block, "config.offload").value_or("");
       !offload.empty() && offload != "none")
     parts.push_back("offload " + offload);
@@ -163,7 +167,17 @@ std::string settings_of(const Block& block) {
 
 Block block_of(const Members& members) {
   const Json& first = *members.front();
-  Block block{.model = text_field(first, "model_size"), .entries = ranked_entries(members)};
+  const bool commands = std::ranges::all_of(members, [](auto* each) { return is_command(*each); });
+  const Rate rate = commands && field(first, "batch_size").is_null() ? Rate::steps : Rate::samples;
+  Block block{.model = text_field(first, "model_size"),
+              .entries = ranked_entries(members, rate),
+              .rate = rate};
+  if (rate == Rate::steps) {
+    block.unit = "steps/s";
+  } else if (const auto seq = number_field(first, "seq_len"); seq && commands) {
+    block.unit = "tokens/s";
+    block.unit_factor = *seq;
+  }
   if (block.model.empty()) block.model = "command";
   Words work;
   if (!field(first, "batch_size").is_null())
@@ -189,6 +203,20 @@ std::set<std::string> contested_keys(const League& league) {
   return keys;
 }
 
+/// A command that was given no layout goes by its script's name.
+std::string layout_name(const Json& record) {
+  const auto chosen = [&](const char* key) { return chose_key(record, key); };
+  if (chosen("strategy")) return text_field(record, "strategy");
+  const auto degree = [&](const char* path) {
+    return static_cast<int>(std::clamp(number_field(record, path).value_or(1), 1.0, 1e9));
+  };
+  const std::string layout =
+      chosen_layout({.tp = degree("tp_size"), .pp = degree("pp_size")}, chosen);
+  Words words;
+  for (const Json& word : field(record, "config.command")) words.push_back(plain_text(word));
+  return layout.empty() && !words.empty() ? command_name(words) : layout;
+}
+
 void name_entries(League& league) {
   std::set<std::string> keys = contested_keys(league);
   keys.insert("batch");
@@ -198,7 +226,10 @@ void name_entries(League& league) {
     several_engines = several_engines || !common_value(block, "engine");
     for (const Entry& entry : block.entries) {
       Json& config = configs.emplace_back(Json::object());
-      for (const std::string& key : keys) config[key] = field(entry.record(), "config." + key);
+      for (const std::string& key : keys) {
+        config[key] =
+            chose_key(entry.record(), key) ? field(entry.record(), "config." + key) : Json();
+      }
     }
   }
   const Words differences = distinguishing_keys(configs);
@@ -206,7 +237,7 @@ void name_entries(League& league) {
   for (Block& block : league.blocks) {
     std::map<std::string, int> uses;
     for (Entry& entry : block.entries) {
-      entry.name = text_field(entry.record(), "strategy");
+      entry.name = layout_name(entry.record());
       if (is_finetune(entry.record())) entry.name += " fine-tune";
       if (several_engines) entry.name += " (" + engine_of(entry.record()) + ")";
       if (const std::string& words = *difference++; !words.empty()) entry.name += " " + words;
@@ -267,10 +298,11 @@ Json given_keys(const Json& record) {
   const Site site{.gpus = 1, .cores = static_cast<int>(std::clamp(cores, 1.0, 1e6))};
   Json keys = Json::object();
   for (const Key& key : config_keys()) {
-    if (key.in_id == InId::never) continue;
+    if (key.in_id == InId::never || (key.name != "ranks" && !chose_key(record, key.name))) continue;
     Config usual = key.set_default == nullptr ? Config() : config;
     if (key.set_default != nullptr) key.set_default(usual, {nothing, model, site});
-    const bool always = key.name == "model" || key.name == "ranks" || key.name == "strategy";
+    const bool always =
+        is_command(record) || key.name == "model" || key.name == "ranks" || key.name == "strategy";
     const Json value = key.codec.write(config);
     if (always || value != key.codec.write(usual)) keys[key.name] = value;
   }

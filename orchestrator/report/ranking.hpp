@@ -14,7 +14,7 @@ namespace parorch::report {
 struct Entry {
   std::vector<const Json*> records;  ///< Slowest first.
   std::string name;                  ///< The layout, and the keys that tell it from its rivals.
-  std::optional<Spread> speed;       ///< Samples a second.
+  std::optional<Spread> speed;       ///< Of its block's `rate`.
   std::optional<Spread> ratio;       ///< To the winner's median.
   bool tie = false;                  ///< With the winner, who has it too unless it stands alone.
 
@@ -31,7 +31,14 @@ struct Block {
   std::string work;            ///< "global batch 16, seq 512".
   std::string settings;        ///< "engine parorch, 4 ranks, bf16, recompute none".
   std::vector<Entry> entries;  ///< Fastest first.
+  Rate rate = Rate::samples;   ///< Steps where the batch is not known.
+  /// How speeds are shown: commands' in tokens, where the batch and the sequence are known.
+  std::string unit = "samples/s";
+  double unit_factor = 1;
 
+  [[nodiscard]] std::optional<Spread> shown_speed(const Entry& entry) const {
+    return entry.speed ? std::optional(entry.speed->times(unit_factor)) : std::nullopt;
+  }
   [[nodiscard]] const Entry* winner() const {
     return entries.front().speed ? &entries.front() : nullptr;
   }
@@ -64,8 +71,8 @@ std::vector<std::string> hosts_of(const Json& record);
 /// The GPU's name, or else the processor's, of a record of any kind.
 std::string device_of(const Json& record);
 
-/// The `parorch run` of the entry's config. Empty for a fine-tune, and for a record without a
-/// config that this release reads.
+/// The `parorch run` of the entry's config, with a command's placeholders. Empty for a fine-tune,
+/// and for a record without a config that this release reads.
 std::string command_of(const Entry& entry);
 
 }  // namespace parorch::report

@@ -10,6 +10,7 @@
 #include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
 #include "common/config/values.hpp"
+#include "orchestrator/record/table.hpp"
 #include "orchestrator/report/collectives.hpp"
 #include "orchestrator/report/tables.hpp"
 
@@ -76,7 +77,7 @@ Json entry_json(const Block& block, const Entry& entry) {
               {"outcome", entry.outcome()},
               {"winner", &entry == block.winner()},
               {"tie", entry.tie}};
-  add_spread(row, "samples_per_sec", entry.speed);
+  add_spread(row, "samples_per_sec", block.rate == Rate::samples ? entry.speed : std::nullopt);
   add_spread(row, "ratio", entry.ratio);
   add_fields(row, record,
              {{"status", ""},
@@ -98,6 +99,12 @@ Json entry_json(const Block& block, const Entry& entry) {
   row["hosts"] = joined(entry.hosts(), " ");
   const std::string command = command_of(entry);
   row["command"] = command.empty() ? Json() : Json(command);
+  row["ranked_by"] = block.rate == Rate::steps  ? "step_ms"
+                     : block.unit == "tokens/s" ? "tokens_per_sec"
+                                                : "samples_per_sec";
+  for (const char* key : {"strategy", "recompute", "dtype", "offload"}) {
+    if (!chose_key(record, key)) row[key] = nullptr;
+  }
   return row;
 }
 

@@ -37,8 +37,20 @@ Cell figure_at(const Json& record, std::string_view path) {
   return figure_cell(number_field(record, path));
 }
 
-Cell speed_cell(const Entry& entry) {
-  return figure_cell(entry.speed ? std::optional(entry.speed->median) : std::nullopt);
+Cell speed_cell(const std::optional<Spread>& speed) {
+  return figure_cell(speed ? std::optional(speed->median) : std::nullopt);
+}
+
+Cell samples_cell(const Block& block, const Entry& entry) {
+  return speed_cell(block.rate == Rate::samples ? entry.speed : std::nullopt);
+}
+
+/// Empty where it goes without saying.
+std::string ranked_by(const Block& block) {
+  if (block.winner() == nullptr || !is_command(block.winner()->record())) return "";
+  if (block.rate == Rate::samples) return "ranked by " + block.unit;
+  return "ranked by step time, since the batch is not known; give batch and seq to rank by "
+         "tokens/s";
 }
 
 /// Of an array by rank.
@@ -83,7 +95,7 @@ Row offload_cells(const Block& block, const Entry& entry) {
   const Json& record = entry.record();
   if (std::ranges::none_of(block.entries, offloads) || !field(record, "zenflow").is_null())
     return {};
-  return {speed_cell(entry), figure_at(record, "step_ms.median"),
+  return {samples_cell(block, entry), figure_at(record, "step_ms.median"),
           gigabytes_cell(number_field(record, "peak_gpu_mem_gb")),
           gigabytes_cell(largest(field(record, "offload"), "host_gb")),
           figure_cell(largest(field(record, "offload"), "adamw_gb_per_s"))};
@@ -128,13 +140,13 @@ Table entry_table() {
       .alignment = "llrrrrrr"};
 }
 
-Row entry_cells(const Entry& entry) {
+Row entry_cells(const Block& block, const Entry& entry) {
   const Json& record = entry.record();
   const Spread ratio = entry.ratio.value_or(Spread());
   return {
       entry.name,
       entry.outcome() + (entry.tie ? ", tie" : ""),
-      speed_cell(entry),
+      samples_cell(block, entry),
       percent_cell(entry.ratio ? std::optional(ratio.median) : std::nullopt),
       ratio.known ? Cell("±" + format_percent(ratio.half_width()), ratio.half_width()) : Cell("-"),
       figure_at(record, "step_ms.median"),
@@ -144,13 +156,16 @@ Row entry_cells(const Entry& entry) {
 
 Table block_table(const League& league, const Block& block) {
   Table table = entry_table();
+  constexpr std::size_t kSpeedColumn = 2;
+  table.columns[kSpeedColumn] = block.unit;
   table.title = block.model;
   table.subtitle = block.settings;
   if (!league.machine.empty()) table.title += " on " + league.title();
   if (!block.work.empty()) table.title += ", " + block.work;
   for (const Entry& entry : block.entries) {
     const Json& record = entry.record();
-    table.rows.push_back(entry_cells(entry));
+    table.rows.emplace_back(entry_cells(block, entry))[kSpeedColumn] =
+        speed_cell(block.shown_speed(entry));
     std::vector<std::string> remarks = {
         has_status(record, Status::ok) ? repeats_line(record) : text_field(record, "error")};
     if (entry.records.size() > 1) {
@@ -160,7 +175,7 @@ Table block_table(const League& league, const Block& block) {
     std::erase(remarks, "");
     if (!remarks.empty()) table.notes.push_back(entry.name + ": " + joined(remarks, "; "));
   }
-  for (const std::string& note : {planner_errors(block), league.caveat}) {
+  for (const std::string& note : {ranked_by(block), planner_errors(block), league.caveat}) {
     if (!note.empty()) table.notes.push_back(note);
   }
   if (const Entry* winner = block.winner()) {

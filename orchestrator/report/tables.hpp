@@ -17,6 +17,6 @@ Table machine_table(const Records& records);
 
 /// The columns of a ranking, and an entry's row under them.
 Table entry_table();
-std::vector<Cell> entry_cells(const Entry& entry);
+std::vector<Cell> entry_cells(const Block& block, const Entry& entry);
 
 }  // namespace parorch::report

@@ -29,13 +29,13 @@ void attach_hardware(Session& session, std::vector<RunTask>& tasks, const std::s
       if (auto known = hardware_of_device(session.host.gpus().front().name))
         profile = std::make_shared<Hardware>(std::move(*known));
     }
-    if (task.command.empty() && profile && profile->gpu == on_gpu) task.hardware = profile;
+    if (profile && profile->gpu == on_gpu) task.hardware = profile;
     if (project) make_projected(task);
   }
 }
 
 void add_prediction(Json& record, const RunTask& task) {
-  if (!task.hardware) return;
+  if (!task.hardware || !task.command.empty()) return;
   const Config& config = task.run.config;
   const Prediction prediction = predict(config, task.run.model, *task.hardware);
   Json& json = record["prediction"] = {{"hardware", task.hardware->name}};

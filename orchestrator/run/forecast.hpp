@@ -7,12 +7,13 @@
 
 namespace parorch {
 
-/// Gives the tasks of the built-in worker their profile: `hardware` if it is not empty, else the
+/// Gives the tasks their profile: `hardware` if it is not empty, else the
 /// built-in one of this machine's GPU, if any. With `project` they need one. Throws InputError.
 void attach_hardware(Session& session, std::vector<RunTask>& tasks, const std::string& hardware,
                      bool project);
 
-/// Sets the record's `prediction`, if the task has a profile. Call it once the record is complete.
+/// Sets the record's `prediction`, if the built-in worker has a profile. Call it once the record is
+/// complete.
 void add_prediction(Json& record, const RunTask& task);
 
 /// The OOM that the worker would report, if a rank's arena alone is more than its device has.

@@ -2,11 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <functional>
 
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
+#include "common/base/words.hpp"
 #include "common/config/values.hpp"
+#include "orchestrator/group/group.hpp"
 
 namespace parorch {
 namespace {
@@ -40,20 +43,43 @@ std::string fill(std::string_view word, bool unescape,
   return filled;
 }
 
+/// A word "{name?text}".
+struct Choice {
+  std::string name;
+  std::string text;
+};
+
+std::optional<Choice> as_choice(const std::string& word) {
+  const std::size_t mark = word.find('?');
+  if (mark == std::string::npos || !word.ends_with('}') ||
+      placeholder_length(word.substr(0, mark) + "}") != mark + 1) {
+    return std::nullopt;
+  }
+  return Choice{word.substr(1, mark - 1), word.substr(mark + 1, word.size() - mark - 2)};
+}
+
+bool is_true(const std::string& value) {
+  constexpr std::array kFalse = {"", "false", "none", "null", "no", "off", "0", "0.0"};
+  return std::ranges::count(kFalse, lower_case(value)) == 0;
+}
+
 std::map<std::string, std::string> placeholder_values(const Resolved& run) {
   std::map<std::string, std::string> values = {
       {"id", run.id},
       {"label", strategy_label(run.config)},
       {"dp", std::to_string(run.config.dp())},
       {"microbatches", std::to_string(run.config.microbatches())}};
-  for (const Json& object : {Json(run.config), Json(run.model)}) {
+  for (const char* name : kLaunchPlaceholders) values[name] = launch_placeholder(name);
+  for (const Json& object :
+       {Json(run.config), run.model_problem.empty() ? Json(run.model) : Json::object()}) {
     for (const auto& item : object.items()) {
       if (!item.value().is_structured())
         values[item.key()] = item.value().is_null() ? "none" : plain_text(item.value());
     }
   }
   for (const auto& [name, value] : run.config.params) {
-    if (find_key(name) != nullptr) {
+    if (const Key* key = find_key(name);
+        key != nullptr && std::ranges::count(kCommandKeys, key->name) == 0) {
       throw InputError(
           fmt::format("params has \"{}\", which is a config key; set the key itself", name));
     }
@@ -74,8 +100,13 @@ std::vector<std::string> filled_command(const Resolved& run) {
   const auto values = placeholder_values(run);
   const auto value_of = [&](const std::string& name) {
     const Key* key = find_key(name);
-    if (const auto found = values.find(key != nullptr ? key->name : name); found != values.end())
+    const bool is_key = key != nullptr && !run.config.params.contains(name);
+    if (const auto found = values.find(is_key ? key->name : name); found != values.end())
       return found->second;
+    if (!run.model_problem.empty() && Json(ModelSpec()).contains(name)) {
+      throw InputError(fmt::format("the command has {{{}}}, which needs the model's shape: {}",
+                                   name, run.model_problem));
+    }
     std::vector<std::string> names;
     names.reserve(values.size());
     for (const auto& value : values) names.push_back(value.first);
@@ -86,7 +117,13 @@ std::vector<std::string> filled_command(const Resolved& run) {
   };
   std::vector<std::string> words;
   words.reserve(run.config.command.size());
-  for (const std::string& word : run.config.command) words.push_back(fill(word, true, value_of));
+  for (const std::string& word : run.config.command) {
+    const auto choice = as_choice(word);
+    if (choice && !is_true(value_of(choice->name))) continue;
+    std::string filled = fill(choice ? choice->text : word, true, value_of);
+    if (!filled.empty() || word.empty()) words.push_back(std::move(filled));
+  }
+  if (words.empty()) throw InputError("the command is empty once its placeholders are filled");
   return words;
 }
 

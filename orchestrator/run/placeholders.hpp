@@ -1,5 +1,6 @@
 // Fills {name} in the words of a command. {{name}} stands for the text {name}. Any other brace,
-// the shell's ${name} included, is plain text.
+// the shell's ${name} included, is plain text. A word {name?text} is that text where the value is
+// true, and else is left out, as is a word that comes out empty.
 #pragma once
 
 #include <map>

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
+
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
 #include "common/base/words.hpp"
@@ -11,58 +13,189 @@
 namespace parorch {
 namespace {
 
+using Stages = std::vector<GroupOutcome>;
+
+const Json& figures_of(const GroupOutcome& stage) { return stage.ranks.front().figures; }
+
+double mean(const std::vector<double>& values) {
+  return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+}
+
+/// Of a figure that each stage has reported.
+std::vector<double> by_stage(const Stages& stages, std::string_view path) {
+  std::vector<double> values;
+  for (const GroupOutcome& stage : stages)
+    values.push_back(number_field(figures_of(stage), path).value_or(0));
+  return values;
+}
+
+std::vector<double> step_ms_by_stage(const Stages& stages, int warmup) {
+  std::vector<double> times;
+  for (const GroupOutcome& stage : stages) times.push_back(median_step_ms(stage, warmup));
+  return times;
+}
+
 /// The ranks of a stage have the arena of the one that ran; all else is said of that one only.
-std::vector<RankReport> reports_by_rank(const Config& config,
-                                        const std::vector<GroupOutcome>& stages) {
+std::vector<RankReport> reports_by_rank(const Config& config, const Stages& stages) {
   std::vector<RankReport> ranks(config.ranks);
   for (int stage = 0; stage < std::ssize(stages); ++stage) {
     const RankReport& ran = stages[stage].ranks.front();
     const int first = rank_of_stage(config, stage);
     ranks[first] = {.host = ran.host, .figures = ran.figures};
     ranks[first].figures.erase("breakdown");
+    ranks[first].figures.erase("projection");
+    if (!ran.figures.contains("arena_bytes")) continue;
     for (int rank = first + 1; rank < rank_of_stage(config, stage + 1); ++rank)
       ranks[rank].figures["arena_bytes"] = field(ran.figures, "arena_bytes");
   }
   return ranks;
 }
 
-GroupOutcome project_stages(Json& record, const RunTask& task,
-                            const std::vector<GroupOutcome>& stages) {
-  const Config& config = task.run.config;
-  GroupOutcome whole = stages.back();
-  whole.ranks = reports_by_rank(config, stages);
-  if (whole.failure && whole.failure->rank)
-    whole.failure->rank = rank_of_stage(config, static_cast<int>(stages.size()) - 1);
-  if (whole.status != Status::ok) return whole;
-
-  std::vector<std::vector<double>> measured_ms;
-  measured_ms.reserve(stages.size());
-  for (const GroupOutcome& stage : stages) {
-    measured_ms.push_back(instruction_ms(stage.ranks.front().figures.at(protocol::kTimelineKey),
-                                         median_step_ms(stage, config.warmup)));
+/// The slowest stage's steps, each with what that stage would wait for the others.
+std::vector<protocol::Step> steps_of(const Stages& stages, int warmup, double step_ms) {
+  const std::vector<double> own_ms = step_ms_by_stage(stages, warmup);
+  const auto slowest = std::ranges::max_element(own_ms);
+  std::vector<protocol::Step> steps;
+  for (const auto& [number, step] : group_steps(stages[slowest - own_ms.begin()])) {
+    if (step.ms) steps.push_back({number, *step.ms + step_ms - *slowest});
   }
-  const Prediction projection = predict(config, task.run.model, *task.hardware, measured_ms);
+  return steps;
+}
+
+/// On the CPU only computation is timed, one instruction after another. On a GPU a stage's step has
+/// run whole, over the stand-in, and lacks only the bubble.
+Json project_worker(GroupOutcome& whole, const RunTask& task, const Stages& stages) {
+  const Config& config = task.run.config;
+  const bool ran_whole = config.backend == BackendKind::cuda;
+  const std::vector<double> own_ms = step_ms_by_stage(stages, config.warmup);
+  std::vector<std::vector<double>> measured_ms;
+  for (int stage = 0; stage < config.pp; ++stage) {
+    const Json& timeline = figures_of(stages[stage]).at(protocol::kTimelineKey);
+    measured_ms.push_back(ran_whole ? overlapped_instruction_ms(timeline, own_ms[stage])
+                                    : instruction_ms(timeline, own_ms[stage]));
+  }
+  const Prediction simulated = predict(config, task.run.model, *task.hardware, measured_ms);
   for (int stage = 0; stage < config.pp; ++stage) {
     Json& bytes = whole.ranks[rank_of_stage(config, stage)].figures["device_bytes"];
     bytes = bytes.get<std::int64_t>() +
-            projection.stages[stage].groups * task.hardware->communicator_bytes;
+            simulated.stages[stage].groups * task.hardware->communicator_bytes;
   }
-  const SimulatedStep& time = projection.time;
+  SimulatedStep time = simulated.time;
   whole.ranks.front().steps = {{.step = config.warmup, .ms = time.step_ms}};
-  record["projection"] = {{"hardware", task.hardware->name},
-                          {"exposed_communication_ms", time.exposed_communication_ms},
-                          {"bubble_ms", time.bubble_ms}};
+  if (ran_whole) {
+    // A stage alone has waited for its own messages, which the simulator counts as bubble.
+    const double messages_ms = mean(by_stage(stages, "breakdown.bubble_ms"));
+    const double waiting_ms = config.pp > 1 ? time.bubble_ms - messages_ms : 0;
+    time.exposed_communication_ms = mean(by_stage(stages, "breakdown.communication_ms.exposed"));
+    whole.ranks.front().steps = steps_of(
+        stages, config.warmup, std::max(mean(own_ms) + waiting_ms, std::ranges::max(own_ms)));
+  }
+  return {{"exposed_communication_ms", time.exposed_communication_ms},
+          {"bubble_ms", time.bubble_ms}};
+}
+
+Json project_command(GroupOutcome& whole, const RunTask& task, const Stages& stages) {
+  const Config& config = task.run.config;
+  const std::vector<double> own_ms = step_ms_by_stage(stages, config.warmup);
+  const std::vector<double> communicators = by_stage(stages, "projection.communicators");
+  for (int stage = 0; stage < config.pp; ++stage) {
+    Json& figures = whole.ranks[rank_of_stage(config, stage)].figures;
+    if (const auto reserved = number_field(figures, "peak_reserved_bytes")) {
+      figures["device_bytes"] = *reserved + task.hardware->library_bytes +
+                                communicators[stage] * task.hardware->communicator_bytes;
+    }
+  }
+  double step_ms = std::ranges::max(own_ms);
+  Json microbatches;
+  if (config.pp > 1) {
+    // From a stage's first message to its last. The first stage starts before and ends after them,
+    // so it is taken to spend as long outside the pipeline as the second.
+    std::vector<double> passes_ms = by_stage(stages, "projection.pipeline_ms");
+    passes_ms[0] = own_ms[0] - (own_ms[1] - passes_ms[1]);
+    for (int stage = 0; stage < config.pp; ++stage)
+      passes_ms[stage] = std::clamp(passes_ms[stage], 0.0, own_ms[stage]);
+    const int passes = std::max(1.0, by_stage(stages, "projection.forward_passes").front());
+    step_ms += pipeline_ms(passes_ms, passes) - std::ranges::max(passes_ms);
+    microbatches = passes;
+  }
+  whole.ranks.front().steps = steps_of(stages, config.warmup, step_ms);
+  return {{"exposed_communication_ms", nullptr},
+          {"bubble_ms", step_ms - mean(own_ms)},
+          {"communication_ms", mean(by_stage(stages, "projection.communication_ms"))},
+          {"stage_ms", own_ms},
+          {"forward_passes", microbatches}};
+}
+
+/// Why a command that ended ok has no figures.
+std::optional<std::string> missing_figures(const Config& config, const GroupOutcome& stage) {
+  const auto steps = group_steps(stage);
+  const bool timed = std::ranges::any_of(steps, [&](const auto& numbered) {
+    return numbered.first >= config.warmup && numbered.second.ms;
+  });
+  if (!timed) {
+    const Json& notes = field(figures_of(stage), "notes");
+    return notes.empty() ? "no step was timed" : notes.back().get<std::string>();
+  }
+  if (config.pp > 1 && !number_field(figures_of(stage), "projection.pipeline_ms"))
+    return "only the pipeline of a PyTorch program can be projected";
+  return std::nullopt;
+}
+
+GroupOutcome project_stages(Json& record, const RunTask& task, const Stages& stages) {
+  const Config& config = task.run.config;
+  GroupOutcome whole = stages.back();
+  whole.ranks = reports_by_rank(config, stages);
+  if (whole.failure) {
+    const int rank = rank_of_stage(config, static_cast<int>(stages.size()) - 1);
+    if (whole.failure->rank) whole.failure->rank = rank;
+    if (!task.command.empty())
+      rename_rank(whole.error, *whole.failure, 0, fmt::format("rank {}", rank));
+    if (whole.status == Status::diverged) {
+      whole.status = Status::invalid;
+      whole.failure->hint =
+          "a projection makes up the other ranks' values: turn off the program's check of the loss";
+    }
+  }
+  for (const GroupOutcome& stage : stages) {
+    if (whole.status != Status::ok || task.command.empty()) break;
+    if (const auto reason = missing_figures(config, stage)) {
+      whole.status = Status::invalid;
+      whole.error = "nothing to project: " + *reason;
+    }
+  }
+  if (!task.command.empty() || whole.status == Status::ok)
+    record["projection"] = {{"hardware", task.hardware->name}};
+  if (whole.status != Status::ok) return whole;
+  record["projection"].update(task.command.empty() ? project_worker(whole, task, stages)
+                                                   : project_command(whole, task, stages));
   return whole;
+}
+
+void prepare_command(RunTask& task) {
+  Config& config = task.run.config;
+  if (config.backend != BackendKind::cuda) {
+    throw InputError(fmt::format(
+        "--project runs a command as one rank of many on a GPU, and {}; parorch plan predicts "
+        "without one",
+        task.run.given.contains("backend") ? "backend is cpu" : "there is no GPU here"));
+  }
+  config.measure = true;
+  // A rank without peers has even steps, and a large model's are long.
+  if (!task.run.uses("warmup")) config.warmup = 3;
+  if (!task.run.uses("steps")) config.steps = 5;
+  // Nothing answers a program that waits for its peers by means of its own, such as a file.
+  if (!task.run.given.contains("stall_timeout")) config.stall_timeout_s = 600;
 }
 
 }  // namespace
 
 void make_projected(RunTask& task) {
   const Config& config = task.run.config;
-  if (!task.command.empty() || config.fault || config.copies > 1 || !task.trace.empty()) {
-    throw InputError("--project needs the built-in worker, and no fault, copies or --trace");
-  }
-  if (config.offload == Offload::zenflow) {
+  if (config.fault || config.copies > 1 || !task.trace.empty())
+    throw InputError("--project runs one rank, so it takes no fault, copies or --trace");
+  if (!task.command.empty()) {
+    prepare_command(task);
+  } else if (config.offload == Offload::zenflow) {
     throw InputError(
         "--project times one step, and ZenFlow's steps differ; parorch plan predicts it");
   }
@@ -75,8 +208,10 @@ void make_projected(RunTask& task) {
             : ""));
   }
   task.projected = true;
-  task.job[protocol::kTimelineKey] = true;
-  task.job[protocol::kCommunicatorKey] = task.hardware->communicator_bytes;
+  if (task.command.empty()) {
+    task.job[protocol::kTimelineKey] = true;
+    task.job[protocol::kCommunicatorKey] = task.hardware->communicator_bytes;
+  }
   // So that it neither replaces nor stands for the measured record, or one of another profile.
   task.run.id = hash_text(task.run.id + hardware_text(*task.hardware));
 }

@@ -1,4 +1,5 @@
-// --project: one rank of each stage runs on one device, and the communication is modelled.
+// --project: one rank of each stage runs on one device, and the communication is modelled:
+// on a GPU by the stand-in for NCCL, on the CPU by the simulator.
 #pragma once
 
 #include "orchestrator/record/speed.hpp"

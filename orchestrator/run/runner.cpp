@@ -12,6 +12,7 @@
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/record.hpp"
 #include "orchestrator/record/table.hpp"
+#include "orchestrator/run/command_files.hpp"
 #include "orchestrator/run/forecast.hpp"
 #include "orchestrator/run/machine.hpp"
 #include "orchestrator/run/projection.hpp"
@@ -159,6 +160,7 @@ class Runner {
                      .folder = store_.begin_attempt(run_name(task.run)),
                      .record = blank_record(task.run, machine_of(session_.host, task, *grant),
                                             timing_of(session_.host, task))};
+    starting.record["command_files"] = command_files(task.command);
     if (const auto oom = policy_.skip_oom ? certain_oom(session_.host, task) : std::nullopt) {
       resources_.give_back(*grant, {});
       complete_record(starting.record, task.run, {Round{.copies = {*oom}}});
@@ -199,13 +201,26 @@ class Runner {
       done.record["notes"].push_back(fmt::format(
           "process {} could not be killed, so its GPUs are not used again in this sweep", pid));
     }
-    if (const RunTask& task = tasks_[done.index]; !trial.interrupted()) {
-      complete_record(
-          done.record, task.run,
-          task.projected ? project_rounds(done.record, task, trial.rounds()) : trial.rounds());
-    }
+    if (!trial.interrupted()) complete(done.record, tasks_[done.index], trial.rounds());
     for (const Json& note : done.record["notes"]) session_.console.notice(note);
     if (!trial.interrupted()) keep(done);
+  }
+
+  void complete(Json& record, RunTask task, const std::vector<Round>& rounds) {
+    forget_outputs(record["command_files"]);
+    if (task.projected)
+      return complete_record(record, task.run, project_rounds(record, task, rounds));
+    const Round& first = rounds.front();
+    if (const auto ranks =
+            std::ssize(first.alone ? first.alone->ranks : first.copies.front().ranks);
+        ranks != task.run.config.ranks) {
+      task.take_launchers_ranks(static_cast<int>(ranks));
+      record["num_gpus"] = ranks;
+      record["config"] = task.run.config;
+      record["timing"] = timing_of(session_.host, task);
+      if (!record["batch_size"].is_null()) record["batch_size"] = task.run.config.batch;
+    }
+    complete_record(record, task.run, rounds);
   }
 
   void keep(Running& done) {
@@ -290,6 +305,11 @@ bool RunPolicy::wants_again(const Json& record) const {
 }
 
 bool inputs_changed(Session& session, const RunTask& task, const Json& record) {
+  if (const auto file = changed_file(field(record, "command_files"))) {
+    session.console.notice(fmt::format(
+        "{} has changed since some records were made; their configs are run again", *file));
+    return true;
+  }
   if (field(record, "inputs") == inputs_fingerprint(task.run)) return false;
   session.console.notice(
       "a model's config.json, its weights or the tokens have changed since some records were "

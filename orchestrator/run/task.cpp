@@ -5,7 +5,9 @@
 #include <set>
 
 #include "common/base/error.hpp"
+#include "common/base/words.hpp"
 #include "common/data/inputs.hpp"
+#include "orchestrator/group/step_pattern.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/run/placeholders.hpp"
 
@@ -68,14 +70,31 @@ Records varying_keys(const std::vector<RunTask>& tasks, const std::vector<std::s
   Records configs(indices.size(), Json::object());
   for (std::size_t i = 0; i < indices.size(); ++i) {
     configs[i].get_ref<Json::object_t&>().reserve(kept.size());
+    const Resolved& run = tasks[indices[i]].run;
     for (const Key* key : kept)
-      configs[i][key->name] = key->codec.write(tasks[indices[i]].run.config);
+      configs[i][key->name] = run.uses(key->name) ? key->codec.write(run.config) : Json();
   }
   return configs;
 }
 
+/// Of only what was chosen: "125M zero3 (train.py)", "train.py".
+std::string command_task_name(const Resolved& run) {
+  std::vector<std::string> parts;
+  if (run.uses("model")) parts.push_back(run.model.name);
+  const auto uses = [&](const char* key) { return run.uses(key); };
+  if (const std::string layout = chosen_layout(run.config, uses); !layout.empty())
+    parts.push_back(layout);
+  const std::string program = command_name(run.config.command);
+  return parts.empty() ? program : fmt::format("{} ({})", joined(parts, " "), program);
+}
+
 void notice_idle_keys(Session& session, const std::vector<RunTask>& tasks) {
   const auto any = [&](auto holds) { return std::ranges::any_of(tasks, holds); };
+  for (const char* key : kCommandKeys) {
+    if (any([&](const RunTask& task) { return task.run.given.contains(key); }) &&
+        !any([](const RunTask& task) { return !task.run.config.command.empty(); }))
+      session.console.notice(fmt::format("{} does nothing without a command", key));
+  }
   if (any([](const RunTask& task) { return task.run.config.offload == Offload::zenflow; })) return;
   for (const char* key : kZenFlowKeys) {
     if (any([&](const RunTask& task) { return task.run.given.contains(key); }))
@@ -91,11 +110,27 @@ Config RunTask::seated() const {
   return config;
 }
 
+void RunTask::take_launchers_ranks(int ranks) {
+  Config& config = run.config;
+  config.ranks = ranks;
+  if (run.given.contains("global_batch")) {
+    config.batch = static_cast<int>(ceil_div(config.global_batch, ranks));
+  } else {
+    config.global_batch = config.batch * ranks;
+  }
+}
+
+RunTask literal_task(Resolved run) {
+  if (!run.config.step_pattern.empty()) check_step_pattern(run.config.step_pattern);
+  std::vector<std::string> command = run.config.command;
+  return {.run = std::move(run), .command = std::move(command)};
+}
+
 RunTask make_task(Resolved run) {
-  RunTask task{.run = std::move(run)};
-  task.problem = layout_problem(task.run.config, task.run.model).value_or("");
-  if (task.problem.empty() && !task.run.config.command.empty())
-    task.command = filled_command(task.run);
+  RunTask task = literal_task(std::move(run));
+  task.problem = layout_problem(task.run).value_or("");
+  if (!task.problem.empty()) task.command.clear();
+  if (!task.command.empty()) task.command = filled_command(task.run);
   return task;
 }
 
@@ -109,10 +144,7 @@ std::vector<std::string> task_names(const std::vector<RunTask>& tasks) {
   for (const RunTask& task : tasks) {
     const Config& config = task.run.config;
     std::string name = task.run.model.name + " " + strategy_label(config);
-    if (!config.command.empty()) {
-      const std::string program = std::filesystem::path(config.command.front()).filename();
-      name = task.run.given.contains("model") ? fmt::format("{} ({})", name, program) : program;
-    }
+    if (!config.command.empty()) name = command_task_name(task.run);
     namesakes[name].push_back(names.size());
     names.push_back(name);
   }

@@ -43,10 +43,15 @@ struct RunTask {
 
   /// The config as far as it takes GPUs, cores and nodes.
   [[nodiscard]] Config seated() const;
+  /// For an own launcher that has started another number than the default.
+  void take_launchers_ranks(int ranks);
 };
 
 /// Finds the layout's problem, or else fills in the command. Throws InputError.
 RunTask make_task(Resolved run);
+
+/// A legal task whose command has no placeholders. Throws InputError.
+RunTask literal_task(Resolved run);
 
 /// A legal task for this machine from normalized keys. Throws InputError.
 RunTask resolve_task(Session& session, const Json& keys);

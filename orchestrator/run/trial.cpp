@@ -4,10 +4,10 @@
 #include <sched.h>
 
 #include "common/base/words.hpp"
-#include "common/plan/predict.hpp"
 #include "orchestrator/host/environment.hpp"
 #include "orchestrator/process/events.hpp"
 #include "orchestrator/record/files.hpp"
+#include "orchestrator/run/hook.hpp"
 
 namespace parorch {
 namespace {
@@ -31,7 +31,8 @@ class Pinned {
 
 }  // namespace
 
-GroupSpec group_spec(const RunTask& task, const Grant& grant) {
+GroupSpec group_spec(const RunTask& task, const Grant& grant, const std::filesystem::path& log_dir,
+                     int stage) {
   const Config config = task.seated();
   const bool on_gpu = config.backend == BackendKind::cuda;
   GroupSpec spec{.command = task.command,
@@ -40,6 +41,7 @@ GroupSpec group_spec(const RunTask& task, const Grant& grant) {
                  .job = task.job,
                  .timeout_s = config.timeout_s,
                  .stall_timeout_s = config.stall_timeout_s,
+                 .log_dir = log_dir,
                  .nodes = config.nodes,
                  .share_gpus = on_gpu && ranks_per_node(config) > std::ssize(grant.gpus)};
   if (config.bind != Bind::none || names_cores(config)) {
@@ -52,7 +54,7 @@ GroupSpec group_spec(const RunTask& task, const Grant& grant) {
                  .split = on_gpu || !task.command.empty()};
   }
   spec.job["config"] = task.run.config;
-  spec.job["model"] = task.run.model;
+  spec.job["model"] = task.run.model_problem.empty() ? Json(task.run.model) : Json();
   if (!task.trace.empty()) spec.job[protocol::kTimelineKey] = true;
   if (task.command.empty()) {
     spec.command = {Host::worker_path(config.backend)};
@@ -67,6 +69,7 @@ GroupSpec group_spec(const RunTask& task, const Grant& grant) {
     for (const Gpu& gpu : grant.gpus) handles.push_back(gpu.handle);
     spec.env.emplace("CUDA_VISIBLE_DEVICES", joined(handles, ","));
   }
+  add_hooks(spec, task, grant, stage);
   return spec;
 }
 
@@ -114,13 +117,9 @@ void Trial::start_groups() {
 }
 
 void Trial::start_one(const std::string& name) {
-  GroupSpec spec = group_spec(task_, grant_);
-  spec.log_dir = log_dir_ / name;
+  GroupSpec spec =
+      group_spec(task_, grant_, log_dir_ / name, static_cast<int>(rounds_.back().copies.size()));
   if (spec.bind) spec.bind->copy = static_cast<int>(groups_.size());
-  if (task_.projected) {
-    spec.job[protocol::kProjectedRankKey] =
-        rank_of_stage(task_.run.config, static_cast<int>(rounds_.back().copies.size()));
-  }
   std::error_code error;
   std::filesystem::create_directories(spec.log_dir, error);
   if (error) throw WriteError(spec.log_dir, error);
@@ -173,7 +172,8 @@ std::string Trial::progress() const {
     return task_.follower->progress(phase_, step_, groups_.front()->report(0));
   if (step_ < 0) return round + (phase_.empty() ? "running" : phase_);
   const int steps = config.warmup + config.steps;
-  if (!task_.command.empty() || config.duration_s > 0 || step_ >= steps)
+  const bool counted = task_.command.empty() || config.measure || !config.step_pattern.empty();
+  if (!counted || config.duration_s > 0 || step_ >= steps)
     return fmt::format("{}step {}", round, step_ + 1);
   return fmt::format("{}step {} of {}{}", round, step_ + 1, steps, pace_.time_left(step_, steps));
 }

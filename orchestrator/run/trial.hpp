@@ -13,8 +13,9 @@
 
 namespace parorch {
 
-/// All of one group of the task but its log folder and its progress.
-GroupSpec group_spec(const RunTask& task, const Grant& grant);
+/// All of one group of the task but its progress. `stage` counts only in a projection.
+GroupSpec group_spec(const RunTask& task, const Grant& grant,
+                     const std::filesystem::path& log_dir = {}, int stage = 0);
 
 class Trial {
  public:

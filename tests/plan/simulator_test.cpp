@@ -155,5 +155,16 @@ TEST_CASE("each built-in profile knows its device, and says where its figures ar
     CHECK(!hardware_of_device(other));
 }
 
+TEST_CASE("stages that ran alone get 1F1B's bubble") {
+  for (const int stages : {2, 3, 8}) {
+    for (const int microbatches : {1, 4, 33}) {
+      CHECK(pipeline_ms(std::vector<double>(stages, 3.0 * microbatches), microbatches) ==
+            doctest::Approx(3.0 * (microbatches + stages - 1)));
+    }
+  }
+  // The slower last stage works without a pause between the first one's two ends.
+  CHECK(pipeline_ms(std::vector<double>{12, 24}, 4) == doctest::Approx(1 + 24 + 2));
+}
+
 }  // namespace
 }  // namespace parorch::test

@@ -110,6 +110,29 @@ TEST_CASE("faults") {
   run_cases(fault_cases(kStallTimeoutS), "cuda", kAtOnce + 1);
 }
 
+TEST_CASE("a projection runs over the stand-in, whose kernels take the profile's time") {
+  if (!has_gpu()) return;
+  const TempDir dir;
+  const auto project = [&](const std::string& keys) {
+    const Finished run =
+        parorch_cli(words_of("run --model 125M --project --json --steps 5 " + keys) +
+                    Words{"--out", dir / "out"});
+    REQUIRE_MESSAGE(run.exit_code == 0, run.out, run.err);
+    CHECK(run.json()["timing"] == "projected");
+    return run.json();
+  };
+  // 250 MB of gradients over the A40 profile's PCIe cannot hide, and in order none of it does.
+  const Json serial = project("--hardware A40 --ranks 4 --overlap=false");
+  CHECK(serial["projection"]["exposed_communication_ms"].get<double>() >=
+        0.95 * serial["prediction"]["exposed_communication_ms"].get<double>());
+  CHECK(serial["projection"]["bubble_ms"] == 0);
+  const Json staged = project(
+      "--hardware H100 --ranks 16 --tp 2 --pp 2 --strategy zero3 --sequence-parallel "
+      "--virtual-stages 2 --micro-batch 4");
+  CHECK(staged["projection"]["bubble_ms"] > 0);
+  CHECK(staged["loss"].is_null());
+}
+
 // With --no-skip.
 TEST_CASE("exhaustive: the main layouts in every combination" * doctest::skip()) {
   if (!has_gpu()) return;

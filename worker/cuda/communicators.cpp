@@ -1,5 +1,6 @@
 #include "worker/cuda/communicators.hpp"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -51,7 +52,10 @@ GroupMember join_group(const std::string& key, const std::vector<int>& ranks, in
   GroupMember member{.index = static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin()),
                      .size = static_cast<int>(ranks.size())};
   ncclUniqueId id{};
-  if (member.index == 0) {
+  // Only in a projected run, where no other rank makes or takes an id.
+  if (void* announce = dlsym(RTLD_DEFAULT, "parorch_standin_next_group")) {
+    reinterpret_cast<void (*)(const int*, int)>(announce)(ranks.data(), member.size);
+  } else if (member.index == 0) {
     check_nccl(ncclGetUniqueId(&id), "set-up");
     rendezvous.put(key, {id.internal, sizeof id.internal});
   } else {

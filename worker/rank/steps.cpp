@@ -53,7 +53,8 @@ StepInput step_input(const Config& config, int step, double lr, std::vector<std:
 void report_step(Rank& rank, int step, const StepResult& result) {
   const double norm = std::sqrt(static_cast<double>(result.grad_squares));
   rank.link.send(protocol::Step{step, result.ms, result.loss, norm});
-  if (std::isfinite(result.loss) && std::isfinite(norm)) return;
+  const bool made_up = rank.job.contains(protocol::kProjectedRankKey);
+  if (made_up || (std::isfinite(result.loss) && std::isfinite(norm))) return;
   // Every rank has these totals. One that left first would cut off those still receiving them.
   rank.peers.barrier("the end");
   rank.link.fail(

@@ -88,7 +88,8 @@ void live(Rank& rank, const BackendFactory& factory) {
   if (rank.job.contains(protocol::kProjectedRankKey)) {
     rank.absent_bytes =
         group_count(rank.program) * rank.job.at(protocol::kCommunicatorKey).get<std::int64_t>();
-    isolate(rank.program);
+    // On a GPU the stand-in for NCCL answers the program as it is.
+    if (rank.config.backend == BackendKind::cpu) isolate(rank.program);
   }
   report_plan(rank);
   rank.heartbeat.tick();

@@ -1,0 +1,41 @@
+"""Llama under FSDP2, in bf16 with fp32 master weights."""
+
+from __future__ import annotations
+
+import torch
+import torch.distributed as dist
+from llama import config_of, logged_steps, parser, random_ids, take_device
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from transformers import LlamaForCausalLM
+
+
+def main() -> None:
+    args = parser().parse_args()
+    device = take_device()
+    dist.init_process_group("nccl", device_id=device)
+    with torch.device("meta"):
+        model = LlamaForCausalLM(config_of(args))
+    if args.recompute:
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
+    for module in [*model.model.layers, model]:
+        fully_shard(module, mp_policy=policy)
+    model.to_empty(device=device)
+    model.model.rotary_emb = type(model.model.rotary_emb)(model.config).to(device)
+    for parameter in model.parameters():
+        shard = parameter.detach().to_local()
+        shard.normal_(std=0.02) if parameter.dim() > 1 else shard.fill_(1)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
+
+    for _ in logged_steps(args.steps):
+        for _ in range(args.accumulate):
+            ids = random_ids(args, device)
+            (model(ids, labels=ids).loss / args.accumulate).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

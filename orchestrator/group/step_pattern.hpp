@@ -1,0 +1,46 @@
+// Reads a program's steps from its output, by the user's regular expression.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "orchestrator/classify/output_reader.hpp"
+
+namespace parorch {
+
+class Exchange;
+
+/// Throws InputError if it is no expression, or has a named group that means nothing.
+void check_step_pattern(const std::string& pattern);
+
+class StepReader {
+ public:
+  explicit StepReader(const std::string& pattern);
+
+  /// Hands `exchange` a step for each line that matches. Throws InputError if a group holds no
+  /// number, or matching takes too long.
+  void feed(std::size_t rank, OutputStream stream, std::string_view bytes, double now_s,
+            Exchange& exchange);
+
+  /// For the record, if the times cannot be trusted.
+  [[nodiscard]] std::optional<std::string> note() const;
+
+ private:
+  struct Expression;
+  struct Rank {
+    std::array<LineSplitter, 2> lines;
+    int steps = 0;
+    double last_s = 0;
+    double peak_bytes = 0;
+  };
+
+  void read(std::size_t number, std::string_view line, double now_s, Exchange& exchange);
+
+  std::shared_ptr<const Expression> expression_;
+  std::map<std::size_t, Rank> ranks_;
+  bool came_together_ = false;
+};
+
+}  // namespace parorch

@@ -1,0 +1,115 @@
+#include "orchestrator/run/hook.hpp"
+
+#include <fmt/format.h>
+
+#include "common/analysis/standin_settings.hpp"
+#include "common/base/error.hpp"
+#include "common/plan/predict.hpp"
+#include "orchestrator/host/environment.hpp"
+#include "orchestrator/record/fields.hpp"
+
+namespace parorch {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path preloaded_path(const char* name) {
+  return own_program().parent_path().parent_path() / "lib" / "parorch" / "preload" / name;
+}
+
+fs::path standin_path() {
+  fs::path path = preloaded_path("libparorch-standin.so");
+  if (!fs::exists(path)) {
+    throw InputError(fmt::format(
+        "--project needs the stand-in for NCCL, and {} is not there; it is built where nvcc and "
+        "NCCL are found",
+        path.string()));
+  }
+  return path;
+}
+
+void prepend(GroupSpec& spec, const char* name, const std::string& entry) {
+  if (entry.find(':') != std::string::npos) {
+    throw InputError(
+        fmt::format("{} cannot hold {}; move parorch to a path without a colon", name, entry));
+  }
+  const auto given = spec.env.find(name);
+  const std::string rest = given != spec.env.end() ? given->second : variable(name).value_or("");
+  spec.env[name] = rest.empty() ? entry : entry + ":" + rest;
+}
+
+void preload(GroupSpec& spec, const fs::path& library) {
+  // The loader splits LD_PRELOAD at spaces too.
+  const bool has_space = library.string().find(' ') != std::string::npos;
+  if (has_space) prepend(spec, "LD_LIBRARY_PATH", library.parent_path());
+  prepend(spec, "LD_PRELOAD", has_space ? library.filename() : library);
+}
+
+void add_standin(GroupSpec& spec, const RunTask& task, const Grant& grant, int rank) {
+  const Config& config = task.run.config;
+  const StandInSettings settings{rank, config.ranks, node_size(config, *task.hardware),
+                                 task.hardware->links()};
+  preload(spec, standin_path());
+  spec.env[kStandInVariable] = settings.text();
+  if (task.command.empty()) return;
+  spec.projected = {rank, settings.ranks, settings.node_size};
+  spec.env.emplace("CUDA_VISIBLE_DEVICES", grant.gpus.empty() ? "0" : grant.gpus.front().handle);
+  // These threads of PyTorch's look for word from other ranks.
+  for (const char* name : {"TORCH_NCCL_ENABLE_MONITORING", "TORCH_NCCL_DUMP_ON_TIMEOUT"})
+    spec.env[name] = "0";
+}
+
+/// As worker/python/parorch_hook/settings.py reads them.
+Json hook_settings(const GroupSpec& spec, const RunTask& task, const Grant& grant) {
+  const Config& config = task.run.config;
+  const Hardware unknown;
+  const Hardware& hardware = task.hardware ? *task.hardware : unknown;
+  // The first step only starts the clock.
+  const int last_step = std::max(config.warmup, 1) + config.steps - 1;
+  Json settings = {{"own_launcher", spec.ranks_launched()},
+                   {"shared_gpus", config.share_gpus ? grant.gpus.size() : 0},
+                   {"measure", config.measure},
+                   // The rank that prints may be one that a projection does not run.
+                   {"report_steps", config.step_pattern.empty() || task.projected},
+                   {"warmup", config.warmup},
+                   {"last_step", config.duration_s > 0 ? Json() : Json(last_step)},
+                   {"memory_limit_bytes", config.memory_limit_bytes},
+                   {"library_bytes", hardware.library_bytes},
+                   {"communicator_bytes", hardware.communicator_bytes}};
+  if (const auto& seat = spec.projected) {
+    settings["projection"] = {{"rank", seat->rank},
+                              {"ranks", seat->ranks},
+                              {"ranks_given", spec.ranks_given},
+                              {"node_size", seat->node_size},
+                              {"pp", config.pp},
+                              {"gpu", spec.env.at("CUDA_VISIBLE_DEVICES")},
+                              {"standin", standin_path()},
+                              {"folder", fs::absolute(spec.log_dir / "..").lexically_normal()}};
+  }
+  return settings;
+}
+
+}  // namespace
+
+void add_hooks(GroupSpec& spec, const RunTask& task, const Grant& grant, int stage) {
+  const Config& config = task.run.config;
+  if (task.projected) {
+    const int rank = rank_of_stage(config, stage);
+    spec.has_real_loss = false;
+    spec.job[protocol::kProjectedRankKey] = rank;
+    if (config.backend == BackendKind::cuda) add_standin(spec, task, grant, rank);
+  }
+  if (task.command.empty()) return;
+  spec.own_launcher = config.launcher == Launcher::own;
+  spec.ranks_given = task.run.uses("ranks");
+  if (config.measure || !config.step_pattern.empty())
+    spec.goal = {config.warmup, config.steps, config.duration_s, config.step_pattern};
+  if (!config.measure && !spec.own_launcher) return;
+  const fs::path folder = shipped_path("python");
+  prepend(spec, "PYTHONPATH", folder);
+  preload(spec, preloaded_path("libparorch-python-path.so"));
+  spec.env["PARORCH_HOOK_FOLDER"] = folder;
+  spec.env["PARORCH_HOOK"] = json_text(hook_settings(spec, task, grant));
+}
+
+}  // namespace parorch
