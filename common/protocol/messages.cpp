@@ -43,6 +43,7 @@ void each_field(Body& body, [[maybe_unused]] Field field) {
   } else if constexpr (std::is_same_v<Type, WaitStatus>) {
     field("wait_status", body.wait_status);
     field("stopped", body.stopped);
+    field("wrapped", body.wrapped);
   } else if constexpr (std::is_same_v<Type, Error>) {
     field("status", body.status);
     field("message", body.message);

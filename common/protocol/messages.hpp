@@ -90,6 +90,7 @@ struct Finished {};
 struct WaitStatus {
   int wait_status = 0;
   bool stopped = false;  ///< The launcher had told it to end.
+  bool wrapped = false;  ///< The launcher started a script around it, which may go on.
 };
 
 using Message = std::variant<Hello, Put, Get, Progress, Step, Report, Error, Finished, WaitStatus>;

@@ -33,6 +33,9 @@ struct RankEvidence {
   std::optional<protocol::Error> error;
   double error_s = 0;
   std::optional<RankExit> exit;
+  /// Under an own launcher: the end of a Python that the rank's shell script may go on from.
+  std::optional<RankExit> wrapped_exit;
+  bool supervised = false;
   bool oom_killed = false;  ///< The kernel had killed something beside it for memory by its end.
   bool frozen = false;      ///< By SIGSTOP or a debugger.
 

@@ -68,14 +68,18 @@ bool counts_steps(std::string_view lower) {
   return false;
 }
 
-/// "failed (exitcode: 1) local_rank: 3 (pid: 512) of binary: ...".
-std::optional<int> rank_that_torchrun_blames(std::string_view line) {
-  constexpr std::string_view kBefore = ") local_rank: ";
-  const std::size_t at = line.find(kBefore, line.find("failed (exitcode: "));
+/// torchrun's "failed (exitcode: 1) local_rank: 3 (pid: ...", or mp.spawn's "-- Process 3
+/// terminated with the following error" and "process 3 terminated with signal".
+std::optional<int> rank_that_launcher_blames(std::string_view line) {
+  const bool spawned = line.find(" terminated with ") != npos;
+  const std::string_view before = spawned ? "rocess " : ") local_rank: ";
+  const std::size_t at = line.find(before, spawned ? 0 : line.find("failed (exitcode: "));
   if (at == npos) return std::nullopt;
+  if (spawned && !line.starts_with("-- Process ") && line.find("ProcessExitedException") == npos)
+    return std::nullopt;
   int rank = 0;
   const auto read =
-      std::from_chars(line.data() + at + kBefore.size(), line.data() + line.size(), rank);
+      std::from_chars(line.data() + at + before.size(), line.data() + line.size(), rank);
   return read.ec == std::errc() ? std::optional(rank) : std::nullopt;
 }
 
@@ -138,7 +142,7 @@ void OutputReader::read_line(OutputStream stream, std::string_view line) {
   if (line.find_first_not_of(" \t") == npos) return;
   const std::string_view lower = std::string_view(lower_).substr(lower_.size() - line.size());
 
-  if (!failed_local_rank_) failed_local_rank_ = rank_that_torchrun_blames(line);
+  if (!failed_local_rank_) failed_local_rank_ = rank_that_launcher_blames(line);
   std::rotate(state.recent.begin(), state.recent.begin() + 1, state.recent.end());
   state.recent.back().assign(line.substr(0, kRecentLineBytes));
   if (follow_traceback(state, line, from_excepthook)) return;

@@ -46,7 +46,7 @@ class OutputReader {
   [[nodiscard]] bool uncaught() const { return uncaught_ && !findings_.empty(); }
   /// Of standard error, or else of standard output.
   [[nodiscard]] std::vector<std::string> last_lines() const;
-  /// In a launcher's output: the first rank of its node that torchrun saw fail.
+  /// In a launcher's output: the first rank of its node that it saw fail.
   [[nodiscard]] std::optional<int> failed_local_rank() const { return failed_local_rank_; }
   [[nodiscard]] double last_output_s() const { return now_s_; }
 

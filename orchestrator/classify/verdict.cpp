@@ -211,6 +211,14 @@ Verdict judge(const GroupEvidence& group) {
   return verdict;
 }
 
+std::optional<std::string> failure_after_finishing(const GroupEvidence& group) {
+  if (!group.finished || std::ranges::none_of(group.ranks, &RankEvidence::failing))
+    return std::nullopt;
+  GroupEvidence unfinished = group;
+  unfinished.finished = false;
+  return "after the timed steps, " + judge(unfinished).error;
+}
+
 void rename_rank(std::string& error, Failure& failure, int rank, const std::string& name) {
   const std::string old = fmt::format("rank {}", rank);
   const auto rename = [&](std::string& line) {

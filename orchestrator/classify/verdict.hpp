@@ -30,6 +30,9 @@ struct Verdict {
 
 Verdict judge(const GroupEvidence& group);
 
+/// For a group that is ok since it had finished: a note, if a rank failed afterwards.
+std::optional<std::string> failure_after_finishing(const GroupEvidence& group);
+
 /// For a process that was judged as `rank`, and stands for something else.
 void rename_rank(std::string& error, Failure& failure, int rank, const std::string& name);
 

@@ -107,11 +107,11 @@ std::vector<Pair> take_pairs(Pointers& a, Pointers& b) {
 
 std::vector<Pairing> compare_pairs(const std::vector<Pair>& pairs) {
   Records configs;
-  for (const Pair& pair : pairs) configs.push_back(field(*pair.first, "config"));
+  for (const Pair& pair : pairs) configs.push_back(chosen_config(*pair.first));
   const std::vector<std::string> keys = distinguishing_keys(configs);
   std::vector<Pairing> pairings;
   for (const auto& [a, b] : pairs) {
-    std::vector<std::string> name = {text_field(*a, "model_size"), text_field(*a, "strategy"),
+    std::vector<std::string> name = {text_field(*a, "model_size"), layout_name(*a),
                                      keys[pairings.size()]};
     std::erase(name, "");
     Pairing& pairing = pairings.emplace_back(

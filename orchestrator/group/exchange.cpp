@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <chrono>
 #include <climits>
 #include <cmath>
@@ -103,6 +104,12 @@ void Exchange::greet(ConnectionId id, Connection& connection, protocol::Hello he
   if (hello.role == "stderr") connection.stream = OutputStream::err;
 }
 
+bool Exchange::has_hook(int rank) const {
+  return std::ranges::any_of(connections_, [&](const auto& entry) {
+    return entry.second.from_hook && entry.second.rank == rank;
+  });
+}
+
 void Exchange::resize(std::size_t ranks) {
   evidence_.ranks.resize(ranks);
   reports_.resize(ranks);
@@ -112,7 +119,8 @@ void Exchange::resize(std::size_t ranks) {
 void Exchange::note(RankEvidence& rank, const protocol::WaitStatus& status) {
   rank.frozen = WIFSTOPPED(status.wait_status);
   if (rank.frozen || WIFCONTINUED(status.wait_status) || status.stopped) return;
-  rank.exit = RankExit::of(status.wait_status, evidence_.now_s);
+  (status.wrapped && rank.steps_done == 0 ? rank.wrapped_exit : rank.exit) =
+      RankExit::of(status.wait_status, evidence_.now_s);
 }
 
 void Exchange::note_timed(std::size_t number, const protocol::Step& step) {

@@ -50,6 +50,8 @@ class Exchange {
 
   /// Whether any rank has sent a heartbeat or a step.
   [[nodiscard]] bool reports_progress() const { return reports_progress_; }
+  /// Whether a process that the hook measures is connected as that rank.
+  [[nodiscard]] bool has_hook(int rank) const;
   [[nodiscard]] bool timed_by_hook() const { return timed_by_hook_; }
   RankReport& report(int rank) { return reports_.at(rank); }
   std::vector<RankReport> take_reports();

@@ -190,6 +190,14 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     }
   }
 
+  /// Ends the group for a reason that is no rank's fault.
+  void refuse(protocol::Error error) {
+    RankEvidence& first = evidence_.ranks.front();
+    if (first.error) return;
+    first.error = std::move(error);
+    first.error_s = evidence_.now_s;
+  }
+
   void on_hello(ConnectionId id, protocol::Hello& hello) {
     if (spec_.projected) {
       hello.rank = 0;
@@ -198,11 +206,12 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     if (hello.world_size > 0 && hello.world_size != std::ssize(evidence_.ranks)) {
       if (launchers_ && launchers_->may_resize_to(hello.world_size)) {
         exchange_.resize(hello.world_size);
-      } else if (RankEvidence& first = evidence_.ranks.front(); !first.error) {
-        first.error = wrong_size(spec_, hello.world_size);
-        first.error_s = evidence_.now_s;
+      } else {
+        refuse(wrong_size(spec_, evidence_.ranks.size(), hello.world_size));
       }
     }
+    if (hello.role == "hook" && exchange_.has_hook(hello.rank))
+      refuse(twice_the_same_rank(hello.rank));
     if (!launchers_ || hello.rank < 0 || hello.rank >= std::ssize(evidence_.ranks)) return;
     launchers_->note_rank(hello, nodes_.at(id.node).host, evidence_);
     if (launchers_->supervised()) open_logs();
@@ -215,11 +224,10 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     launchers_->log(frame.channel).append(frame.payload);
     if (node.stopping) return;
     note_output(launchers_->evidence(frame.channel), stream, frame.payload);
-    // Supervised ranks send their own copy.
-    if (const std::size_t first = placement_.nodes.at(frame.channel).first_rank;
-        !launchers_->supervised() && first < evidence_.ranks.size()) {
+    const std::size_t first = placement_.nodes.at(frame.channel).first_rank;
+    if (!step_reader_ || first >= evidence_.ranks.size()) return;
+    if (!ranks_gave_steps_ && !ranks_send_output(evidence_))
       read_steps(first, stream, frame.payload);
-    }
   }
 
   void on_rank_output(std::size_t rank, OutputStream stream, std::string_view bytes, bool late) {
@@ -227,7 +235,9 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     logs_.at(rank).append(bytes);
     if (late) return;
     note_output(evidence_.ranks.at(rank), stream, bytes);
+    const int steps_before = evidence_.ranks.at(rank).steps_done;
     read_steps(rank, stream, bytes);
+    ranks_gave_steps_ = ranks_gave_steps_ || evidence_.ranks.at(rank).steps_done > steps_before;
   }
 
   void note_output(RankEvidence& process, OutputStream stream, std::string_view bytes) {
@@ -240,9 +250,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     try {
       step_reader_->feed(rank, stream, bytes, clock_.wall_s(), exchange_);
     } catch (const InputError& error) {
-      evidence_.ranks.at(rank).error = {Status::invalid, error.what(), "mend step_pattern", false,
-                                        true};
-      evidence_.ranks.at(rank).error_s = evidence_.now_s;
+      refuse({Status::invalid, error.what(), "mend step_pattern", false, true});
       step_reader_.reset();
     }
     show_progress();
@@ -389,10 +397,13 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     outcome_.status = verdict.status;
     outcome_.error = std::move(verdict.error);
     if (verdict.status != Status::ok) {
+      if (verdict.status == Status::timeout && counter_ && counter_->saw_no_step())
+        verdict.failure.hint = *counter_->note() + ". Otherwise, " + verdict.failure.hint;
       outcome_.failure = std::move(verdict.failure);
       return;
     }
-    for (const auto& note : {swallowed_oom(evidence_), counter_ ? counter_->note() : std::nullopt,
+    for (const auto& note : {swallowed_oom(evidence_), failure_after_finishing(evidence_),
+                             counter_ ? counter_->note() : std::nullopt,
                              step_reader_ ? step_reader_->note() : std::nullopt}) {
       if (!note) continue;
       Json& notes = outcome_.ranks.front().figures["notes"];
@@ -416,6 +427,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
   std::unique_ptr<Watch> ticker_;  ///< Null once the outcome is on its way.
   GroupOutcome outcome_;
   protocol::Progress shown_;
+  bool ranks_gave_steps_ = false;  ///< So the launchers' copy of their output is not read.
   int exits_ = 0;
   double now_s_ = 0;
   std::int64_t ticks_ = 0;

@@ -36,7 +36,10 @@ void Launchers::note_rank(const protocol::Hello& hello, const std::string& host,
   if (hello.role != "supervisor") return;
   supervised_ = true;
   // A rank's shell script may run one Python after another.
+  if (rank.wrapped_exit) rank.output = {};
   if (!rank.failed()) rank.exit.reset();
+  rank.wrapped_exit.reset();
+  rank.supervised = true;
 }
 
 double Launchers::moved_s() const {
@@ -48,6 +51,25 @@ std::optional<double> Launchers::settled_at_s() const {
   return ended || !supervised_ ? parorch::settled_at_s(processes_) : std::nullopt;
 }
 
+std::optional<int> Launchers::rank_named_by(std::size_t node, std::size_t ranks) const {
+  const auto local = processes_.ranks.at(node).output.failed_local_rank();
+  const auto first = static_cast<int>(node * (ranks / processes_.ranks.size()));
+  return local ? std::optional(first + *local) : std::nullopt;
+}
+
+void Launchers::take_wrapped_exits(GroupEvidence& group) const {
+  const auto failed = [](const RankEvidence& rank) {
+    return rank.wrapped_exit && !rank.wrapped_exit->clean();
+  };
+  for (std::size_t node = 0; node < processes_.ranks.size(); ++node) {
+    const auto named = rank_named_by(node, group.ranks.size());
+    if (named && *named < std::ssize(group.ranks) && !failed(group.ranks[*named])) return;
+  }
+  for (RankEvidence& rank : group.ranks) {
+    if (!rank.exit && failed(rank)) rank.exit = rank.wrapped_exit;
+  }
+}
+
 Verdict Launchers::judge(GroupEvidence& group) {
   const bool all_clean = std::ranges::all_of(processes_.ranks, [](const RankEvidence& launcher) {
     return launcher.exit && launcher.exit->clean();
@@ -56,12 +78,12 @@ Verdict Launchers::judge(GroupEvidence& group) {
     if (all_clean && !rank.exit) rank.exit = RankExit{.at_s = group.now_s};
   }
   const bool launchers_failed = std::ranges::any_of(processes_.ranks, &RankEvidence::failed);
-  if (std::ranges::any_of(group.ranks, &RankEvidence::failing) ||
-      (supervised_ && !launchers_failed))
-    return parorch::judge(group);
-  if (all_clean || group.finished) {
-    if (Verdict verdict = parorch::judge(group); verdict.status != Status::ok) return verdict;
-  }
+  if (launchers_failed) take_wrapped_exits(group);
+  const bool ranks_tell = std::ranges::any_of(group.ranks, &RankEvidence::failing) ||
+                          (supervised_ && !launchers_failed) || all_clean || group.finished;
+  // Ranks that have all ended well do not make up for a launcher that hangs.
+  if (Verdict verdict = parorch::judge(group); ranks_tell && verdict.status != Status::ok)
+    return verdict;
   std::vector<RankEvidence> launchers = std::move(processes_.ranks);
   for (RankEvidence& launcher : launchers) launcher.output.flush();
   processes_ = group;
@@ -74,9 +96,7 @@ Verdict Launchers::blame_launcher(std::size_t ranks) {
   Failure& failure = verdict.failure;
   const std::size_t nodes = processes_.ranks.size();
   const auto node = static_cast<std::size_t>(failure.rank.value_or(0));
-  // torchrun names the first of its ranks to fail, which need not be Python.
-  failure.rank = processes_.ranks.at(node).output.failed_local_rank();
-  if (failure.rank) *failure.rank += static_cast<int>(node * (ranks / nodes));
+  failure.rank = verdict.status == Status::ok ? std::nullopt : rank_named_by(node, ranks);
   for (int each = 0; each < std::ssize(processes_.ranks); ++each) {
     const std::string name =
         nodes == 1 ? "the launcher" : "the launcher on " + processes_.ranks[each].host;
@@ -87,10 +107,23 @@ Verdict Launchers::blame_launcher(std::size_t ranks) {
   return verdict;
 }
 
-protocol::Error wrong_size(const GroupSpec& spec, int world_size) {
+bool ranks_send_output(const GroupEvidence& group) {
+  return std::ranges::any_of(group.ranks, [](const RankEvidence& rank) {
+    return rank.supervised && !rank.exit && !rank.wrapped_exit;
+  });
+}
+
+protocol::Error twice_the_same_rank(int rank) {
+  return {.status = Status::invalid,
+          .message = fmt::format("two processes train as rank {}", rank),
+          .hint = "a command that starts its own ranks needs --launcher own, and runs one job",
+          .shared = true};
+}
+
+protocol::Error wrong_size(const GroupSpec& spec, std::size_t ranks, int world_size) {
   return {.status = Status::invalid,
           .message = fmt::format("the command runs as {}, and ranks is {}",
-                                 counted(world_size, "rank"), spec.ranks),
+                                 counted(world_size, "rank"), ranks),
           .hint = spec.own_launcher
                       ? "make the two agree; torchrun without --nproc-per-node follows ranks"
                       : "a command that starts its own ranks needs --launcher own",

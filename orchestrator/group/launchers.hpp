@@ -32,6 +32,9 @@ class Launchers {
 
  private:
   [[nodiscard]] std::string log_name(std::size_t node) const;
+  [[nodiscard]] std::optional<int> rank_named_by(std::size_t node, std::size_t ranks) const;
+  /// They were the ranks' own ends after all, unless a launcher names another rank.
+  void take_wrapped_exits(GroupEvidence& group) const;
   Verdict blame_launcher(std::size_t ranks);
 
   GroupEvidence processes_;  ///< The launchers, as if they were ranks.
@@ -40,7 +43,12 @@ class Launchers {
   bool supervised_ = false;
 };
 
+/// Whether a supervised process runs, whose output its launcher repeats.
+bool ranks_send_output(const GroupEvidence& group);
+
+protocol::Error twice_the_same_rank(int rank);
+
 /// For a rank that finds itself one of `world_size`, which is not the group's size.
-protocol::Error wrong_size(const GroupSpec& spec, int world_size);
+protocol::Error wrong_size(const GroupSpec& spec, std::size_t ranks, int world_size);
 
 }  // namespace parorch

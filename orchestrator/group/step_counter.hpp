@@ -23,6 +23,7 @@ class StepCounter {
   /// The hook lets the last step's logging and saving end first, for a while.
   bool may_end();
 
+  [[nodiscard]] bool saw_no_step() const { return ranks_.empty(); }
   /// For the record of a group that ended ok, if it has fewer steps than were asked for.
   [[nodiscard]] std::optional<std::string> note() const;
 

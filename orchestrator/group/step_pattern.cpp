@@ -14,6 +14,8 @@
 namespace parorch {
 namespace {
 
+constexpr double kShortestStepMs = 1;
+
 boost::regex compiled(const std::string& pattern) {
   static const std::vector<std::string> known = {"ms", "s", "loss", "memory_gb", "memory_gib"};
   // Escapes are matched too, so that \(?P<x> is left alone.
@@ -64,6 +66,17 @@ struct StepReader::Expression {
   boost::regex regex;
 };
 
+bool StepReader::Rank::repeats(const std::string& text) {
+  static const boost::regex whole_number(R"((?<![\d.])\d{1,9}(?!\.?\d))");
+  boost::smatch found;
+  if (!boost::regex_search(text, found, whole_number)) return false;
+  const int number = std::stoi(found.str());
+  if (counter == number) return counts;
+  counts = counter && number == *counter + 1;
+  counter = number;
+  return false;
+}
+
 void check_step_pattern(const std::string& pattern) { compiled(pattern); }
 
 StepReader::StepReader(const std::string& pattern)
@@ -86,11 +99,13 @@ void StepReader::read(std::size_t number, std::string_view line, double now_s, E
     throw InputError("step_pattern backtracks too much on the line: " + quotable(line));
   }
   Rank& rank = ranks_[number];
+  const bool has_time = match["ms"].matched || match["s"].matched;
+  if (!has_time && rank.repeats(match.str())) return;
   protocol::Step step{rank.steps++, number_in(match, "ms"), number_in(match, "loss")};
   if (const auto seconds = number_in(match, "s")) step.ms = *seconds * 1e3;
   if (!step.ms && step.step > 0) {
     step.ms = (now_s - rank.last_s) * 1e3;
-    came_together_ = came_together_ || now_s == rank.last_s;
+    came_together_ = came_together_ || *step.ms < kShortestStepMs;
   }
   rank.last_s = now_s;
   rank.peak_bytes = std::max({rank.peak_bytes, number_in(match, "memory_gb").value_or(0) * 1e9,

@@ -34,6 +34,11 @@ class StepReader {
     int steps = 0;
     double last_s = 0;
     double peak_bytes = 0;
+    std::optional<int> counter;  ///< The first whole number in the last match,
+    bool counts = false;         ///< and whether it last rose by one.
+
+    /// A progress bar draws a step again, and several ranks may print it to one stream.
+    bool repeats(const std::string& text);
   };
 
   void read(std::size_t number, std::string_view line, double now_s, Exchange& exchange);

@@ -43,12 +43,13 @@ Json usual_value(const Records& configs, const Key& key) {
 }
 
 std::string projection_line(const Json& record) {
-  Row parts = {
-      fmt::format("{} with the allocator's cache, CUDA and NCCL",
-                  format_gigabytes(number_field(record, "device_gb"))),
-      fmt::format("{} ms of communication modelled for {} × {}",
-                  format_figure(number_field(record, "projection.communication_ms")),
-                  text_field(record, "num_gpus"), text_field(record, "projection.hardware"))};
+  Row parts;
+  if (const auto taken = number_field(record, "device_gb"))
+    parts.push_back(format_gigabytes(taken) + " with the allocator's cache, CUDA and NCCL");
+  const auto ms = number_field(record, "projection.communication_ms");
+  parts.push_back(
+      fmt::format("{}communication modelled for {} × {}", ms ? format_figure(ms) + " ms of " : "",
+                  text_field(record, "num_gpus"), text_field(record, "projection.hardware")));
   if (field(record, "pp_size") > 1)
     parts.push_back(format_figure(number_field(record, "projection.bubble_ms")) + " ms of bubble");
   return joined(parts, "; ");
@@ -72,6 +73,29 @@ bool chose_key(const Json& record, const std::string& name) {
   const Key* key = find_key(name);
   return key == nullptr || field(record, "config." + name) != key->codec.write(Config()) ||
          json_text(field(record, "config.command")).find("{" + name + "}") != std::string::npos;
+}
+
+Json chosen_config(const Json& record) {
+  Json config = field(record, "config");
+  if (!is_command(record)) return config;
+  for (const auto& item : config.items()) {
+    const bool follows = item.key() == "global_batch" && chose_key(record, "batch");
+    if (!follows && !chose_key(record, item.key())) item.value() = nullptr;
+  }
+  return config;
+}
+
+std::string layout_name(const Json& record) {
+  const auto chosen = [&](const char* key) { return chose_key(record, key); };
+  if (chosen("strategy")) return text_field(record, "strategy");
+  const auto degree = [&](const char* path) {
+    return static_cast<int>(std::clamp(number_field(record, path).value_or(1), 1.0, 1e9));
+  };
+  const std::string layout =
+      chosen_layout({.tp = degree("tp_size"), .pp = degree("pp_size")}, chosen);
+  Row words;
+  for (const Json& word : field(record, "config.command")) words.push_back(plain_text(word));
+  return layout.empty() ? command_name(words) : layout;
 }
 
 std::string format_figure(const std::optional<double>& value) {

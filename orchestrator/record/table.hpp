@@ -13,6 +13,12 @@ bool is_command(const Json& record);
 /// Whether that key of its `config` says anything of the run. A command's defaults do not.
 bool chose_key(const Json& record, const std::string& name);
 
+/// Its `config`, with null for the others.
+Json chosen_config(const Json& record);
+
+/// Its `strategy`, or for a command that was given none, the degrees or its script's name.
+std::string layout_name(const Json& record);
+
 /// At least three digits that count. These three give "-" for a figure that was not obtained.
 std::string format_figure(const std::optional<double>& value);
 std::string format_percent(const std::optional<double>& part);

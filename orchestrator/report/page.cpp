@@ -122,6 +122,18 @@ std::string view_title(const View& view) {
   return namesakes > std::ssize(view.blocks) ? title + ", from " + first.work : title;
 }
 
+/// "Samples a second", or "Tokens or steps a second" where its blocks differ.
+std::string speed_heading(const View& view) {
+  Words kinds;
+  for (const Block& block : view.blocks) {
+    const std::string kind = block.unit.substr(0, block.unit.find('/'));
+    if (std::ranges::count(kinds, kind) == 0) kinds.push_back(kind);
+  }
+  std::string heading = joined(kinds, " or ") + " a second";
+  heading.front() = static_cast<char>(std::toupper(heading.front()));
+  return heading;
+}
+
 std::string facts_html(const Block& block, const Entry& entry) {
   const Json& record = entry.record();
   std::string html;
@@ -258,8 +270,10 @@ class Page {
     std::vector<Cell> row = entry_cells(block, entry);
     row.insert(row.begin(),
                {Cell(block.model, number_field(record, "parameters")), work_cell(record)});
-    row.insert(row.end(), {league.timing + (league.zenflow ? ", ZenFlow" : ""), engine_of(record),
-                           text_field(record, "config.recompute"), league.machine});
+    row.insert(row.end(),
+               {league.timing + (league.zenflow ? ", ZenFlow" : ""), engine_of(record),
+                chose_key(record, "recompute") ? text_field(record, "config.recompute") : "",
+                league.machine});
     configs_.rows.push_back(std::move(row));
     outcomes_.insert(text_field(record, "status"));
     row_attributes_.push_back(
@@ -331,11 +345,12 @@ class Page {
       rows += "</tr>\n";
     }
     return fmt::format(
-        "<div class='card'><h3>Samples a second</h3><p class='quiet'>{}Click a cell for its "
+        "<div class='card'><h3>{}</h3><p class='quiet'>{}Click a cell for its "
         "details, "
         "or a failure's evidence and hint.</p><div class='scroll'><table "
         "class='grid'><thead><tr><th>"
         "</th>{}</tr></thead><tbody>\n{}</tbody></table></div></div>\n",
+        speed_heading(view),
         settings.size() == 1 ? "With " + escaped(*settings.begin()) + ". " : "", head, rows);
   }
 

@@ -203,20 +203,6 @@ std::set<std::string> contested_keys(const League& league) {
   return keys;
 }
 
-/// A command that was given no layout goes by its script's name.
-std::string layout_name(const Json& record) {
-  const auto chosen = [&](const char* key) { return chose_key(record, key); };
-  if (chosen("strategy")) return text_field(record, "strategy");
-  const auto degree = [&](const char* path) {
-    return static_cast<int>(std::clamp(number_field(record, path).value_or(1), 1.0, 1e9));
-  };
-  const std::string layout =
-      chosen_layout({.tp = degree("tp_size"), .pp = degree("pp_size")}, chosen);
-  Words words;
-  for (const Json& word : field(record, "config.command")) words.push_back(plain_text(word));
-  return layout.empty() && !words.empty() ? command_name(words) : layout;
-}
-
 void name_entries(League& league) {
   std::set<std::string> keys = contested_keys(league);
   keys.insert("batch");
@@ -226,10 +212,8 @@ void name_entries(League& league) {
     several_engines = several_engines || !common_value(block, "engine");
     for (const Entry& entry : block.entries) {
       Json& config = configs.emplace_back(Json::object());
-      for (const std::string& key : keys) {
-        config[key] =
-            chose_key(entry.record(), key) ? field(entry.record(), "config." + key) : Json();
-      }
+      const Json chosen = chosen_config(entry.record());
+      for (const std::string& key : keys) config[key] = field(chosen, key);
     }
   }
   const Words differences = distinguishing_keys(configs);
@@ -237,7 +221,9 @@ void name_entries(League& league) {
   for (Block& block : league.blocks) {
     std::map<std::string, int> uses;
     for (Entry& entry : block.entries) {
-      entry.name = layout_name(entry.record());
+      // An older record does not say whether its strategy was given, but one that varies was.
+      const bool swept = keys.contains("strategy") && field(entry.record(), "given_keys").is_null();
+      entry.name = swept ? text_field(entry.record(), "strategy") : layout_name(entry.record());
       if (is_finetune(entry.record())) entry.name += " fine-tune";
       if (several_engines) entry.name += " (" + engine_of(entry.record()) + ")";
       if (const std::string& words = *difference++; !words.empty()) entry.name += " " + words;

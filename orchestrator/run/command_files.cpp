@@ -63,16 +63,19 @@ Json command_files(const std::vector<std::string>& command) {
 }
 
 void forget_outputs(Json& files) {
+  constexpr std::array kSources = {".py", ".sh", ".yaml", ".yml", ".toml"};
   for (auto file = files.begin(); file != files.end();) {
-    const bool is_script = file.key().ends_with(".py") || file.key().ends_with(".sh");
-    file = is_script || fingerprint(file.key()) == *file ? std::next(file) : files.erase(file);
+    const bool is_source = std::ranges::count(kSources, fs::path(file.key()).extension()) > 0;
+    file = is_source || fingerprint(file.key()) == *file ? std::next(file) : files.erase(file);
   }
 }
 
 std::optional<std::string> changed_file(const Json& files) {
   if (!files.is_object()) return std::nullopt;
   for (const auto& file : files.items()) {
-    if (fingerprint(file.key()) != file.value()) return file.key();
+    // One that is not there, as from another folder, would only make the config fail.
+    if (const Json now = fingerprint(file.key()); !now.is_null() && now != file.value())
+      return file.key();
   }
   return std::nullopt;
 }

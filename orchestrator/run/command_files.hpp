@@ -13,7 +13,7 @@ namespace parorch {
 /// A record's `command_files`: each one's path as written, and a hash of it. Null for no command.
 Json command_files(const std::vector<std::string>& command);
 
-/// Takes out those that the run has changed, which are its output. A script never is.
+/// Takes out those that the run has changed, which are its output. A script, YAML or TOML never is.
 void forget_outputs(Json& files);
 
 /// The first that is no longer as it was.

@@ -59,6 +59,18 @@ void add_standin(GroupSpec& spec, const RunTask& task, const Grant& grant, int r
     spec.env[name] = "0";
 }
 
+/// Copies of a job that compete for its devices would give wrong times.
+void check_launched_once(const RunTask& task) {
+  const Config& config = task.run.config;
+  const std::string program = fs::path(task.command.front()).filename();
+  if (config.launcher == Launcher::own || task.projected || config.ranks == 1) return;
+  if (program == "torchrun" || program == "accelerate" || program == "deepspeed") {
+    throw InputError(
+        fmt::format("{} starts ranks itself, and would be started {} times; pass --launcher own",
+                    program, config.ranks));
+  }
+}
+
 /// As worker/python/parorch_hook/settings.py reads them.
 Json hook_settings(const GroupSpec& spec, const RunTask& task, const Grant& grant) {
   const Config& config = task.run.config;
@@ -102,8 +114,10 @@ void add_hooks(GroupSpec& spec, const RunTask& task, const Grant& grant, int sta
   if (task.command.empty()) return;
   spec.own_launcher = config.launcher == Launcher::own;
   spec.ranks_given = task.run.uses("ranks");
-  if (config.measure || !config.step_pattern.empty())
+  if (config.measure || !config.step_pattern.empty()) {
+    check_launched_once(task);
     spec.goal = {config.warmup, config.steps, config.duration_s, config.step_pattern};
+  }
   if (!config.measure && !spec.own_launcher) return;
   const fs::path folder = shipped_path("python");
   prepend(spec, "PYTHONPATH", folder);

@@ -121,7 +121,9 @@ std::vector<std::string> filled_command(const Resolved& run) {
     const auto choice = as_choice(word);
     if (choice && !is_true(value_of(choice->name))) continue;
     std::string filled = fill(choice ? choice->text : word, true, value_of);
-    if (!filled.empty() || word.empty()) words.push_back(std::move(filled));
+    const bool is_value = !words.empty() && words.back().starts_with('-') &&
+                          words.back().find('=') == std::string::npos;
+    if (!filled.empty() || word.empty() || is_value) words.push_back(std::move(filled));
   }
   if (words.empty()) throw InputError("the command is empty once its placeholders are filled");
   return words;

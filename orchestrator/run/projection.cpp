@@ -119,9 +119,12 @@ Json project_command(GroupOutcome& whole, const RunTask& task, const Stages& sta
     microbatches = passes;
   }
   whole.ranks.front().steps = steps_of(stages, config.warmup, step_ms);
+  const bool hooked =
+      number_field(figures_of(stages[0]), "projection.communication_ms").has_value();
   return {{"exposed_communication_ms", nullptr},
           {"bubble_ms", step_ms - mean(own_ms)},
-          {"communication_ms", mean(by_stage(stages, "projection.communication_ms"))},
+          {"communication_ms",
+           hooked ? Json(mean(by_stage(stages, "projection.communication_ms"))) : Json()},
           {"stage_ms", own_ms},
           {"forward_passes", microbatches}};
 }
@@ -136,6 +139,9 @@ std::optional<std::string> missing_figures(const Config& config, const GroupOutc
     const Json& notes = field(figures_of(stage), "notes");
     return notes.empty() ? "no step was timed" : notes.back().get<std::string>();
   }
+  if (config.ranks > 1 && !number_field(figures_of(stage), "projection.communicators"))
+    return fmt::format("the program made its steps without NCCL, so it is not one of {} ranks",
+                       config.ranks);
   if (config.pp > 1 && !number_field(figures_of(stage), "projection.pipeline_ms"))
     return "only the pipeline of a PyTorch program can be projected";
   return std::nullopt;

@@ -71,8 +71,10 @@ Records varying_keys(const std::vector<RunTask>& tasks, const std::vector<std::s
   for (std::size_t i = 0; i < indices.size(); ++i) {
     configs[i].get_ref<Json::object_t&>().reserve(kept.size());
     const Resolved& run = tasks[indices[i]].run;
-    for (const Key* key : kept)
-      configs[i][key->name] = run.uses(key->name) ? key->codec.write(run.config) : Json();
+    for (const Key* key : kept) {
+      const bool shown = run.uses(key->name) || (key->name == "global_batch" && run.uses("batch"));
+      configs[i][key->name] = shown ? key->codec.write(run.config) : Json();
+    }
   }
   return configs;
 }

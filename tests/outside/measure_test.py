@@ -14,7 +14,7 @@ FEW = "--warmup 2 --steps 7"
 @needs("torch")
 class Measure(Case):
     def test_every_way_of_stepping_counts_once(self):
-        for way in ("plain", "several", "in-parts"):
+        for way in ("plain", "several", "in-parts", "by-turns"):
             with self.subTest(way):
                 record = self.execute(f"--measure --ranks 2 {FEW}", "python3", DDP, way)
                 self.assert_timed(record, self.own_ms(record))
@@ -35,6 +35,10 @@ class Measure(Case):
         )
         self.assertEqual(len(record["step_ms"]["samples"]), 2)
         self.assertEqual(self.log(record).count("my own start"), 1)
+
+    def test_a_failure_after_the_steps_is_a_note(self):
+        record = self.execute("--measure --warmup 1 --steps 2", "python3", DDP, "fails-late")
+        self.assertRegex(record["notes"][0], "after the timed steps.*the disk is full")
 
     def test_a_python_out_of_reach_is_named(self):
         record = self.execute("--measure", "python3", "-I", DDP, "short")
@@ -65,6 +69,37 @@ class OwnLauncher(Case):
         self.assertIn("runs as 2 ranks, and ranks is 3", record["error"])
         record = self.execute("--measure", *command, status="invalid")
         self.assertIn("--launcher own", record["failure"]["hint"])
+
+    def test_a_job_is_not_timed_beside_its_copies(self):
+        command = f"torchrun --standalone --nproc-per-node=2 {DDP}"
+        done = self.parorch("exec", "--measure", "--ranks=2", "--", *command.split())
+        self.assertEqual((done.returncode, "--launcher own" in done.stderr), (2, True))
+        record = self.execute("--measure --ranks 2", "sh", "-c", command, status="invalid")
+        self.assertIn("two processes train as rank", record["error"])
+
+    def test_a_ranks_script_may_run_other_pythons(self):
+        def wrapped(keys, script, status="ok"):
+            command = ("torchrun", "--no-python", "sh", "-c", f"python3 -c 'import no' || {script}")
+            return self.execute(["--launcher=own", "--ranks=2", *keys], *command, status=status)
+
+        keys = ["--warmup=2", "--steps=4", r"--step-pattern=step \d+"]
+        loop = "for i in $(seq 999); do sleep 0.2; echo step $i; done"
+        self.assertGreater(wrapped(keys, loop)["step_ms"]["min"], 100)
+        record = wrapped([], f"python3 {PROGRAMS}/fails.py SIGSEGV; exit $?", status="crash")
+        self.assertEqual((record["failure"]["rank"], "SIGSEGV" in record["error"]), (1, True))
+
+    def test_a_launcher_that_hangs_after_its_ranks(self):
+        script = "RANK=0 LOCAL_RANK=0 WORLD_SIZE=1 python3 -c pass; sleep 600"
+        self.execute("--launcher own --stall-timeout 2", "sh", "-c", script, status="timeout")
+
+    def test_spawned_ranks(self):
+        (self.folder / "spawn.py").write_text(
+            "import time, torch.multiprocessing as mp\n"
+            "def train(rank): time.sleep(600) if rank == 0 else {}['key']\n"
+            "if __name__ == '__main__': mp.spawn(train, nprocs=2)"
+        )
+        record = self.execute("--launcher own --ranks 2", "python3", "spawn.py", status="crash")
+        self.assertEqual(record["failure"]["rank"], 1)
 
     @needs("transformers", "accelerate")
     def test_trainer_under_accelerate(self):
@@ -164,6 +199,10 @@ class StepPattern(Case):
             record = self.read(pattern, [f"took {text} s, 1 GB"], status="invalid")
             self.assertIn(f'group s took "{text}"', record["error"])
 
+    def test_a_pattern_that_never_matches_is_the_hint(self):
+        record = self.read("nothing", ["step 1"], "--stall-timeout=1", status="timeout")
+        self.assertIn("matched no line", record["failure"]["hint"])
+
     def test_bad_patterns_are_refused_before_anything_runs(self):
         for pattern, words in (("step (", "no regular expression"), ("(?<sec>1)", "named sec")):
             done = self.parorch("exec", "--step-pattern", pattern, "--", "touch", "ran")
@@ -197,7 +236,9 @@ class Sweeps(Case):
         self.assertRegex(done.stdout, r"fastest: train.sh ms=20, 2.50x")
         report = self.parorch("report", "results/sweep", "--json").stdout
         self.assertEqual(json.loads(report)["rankings"][0]["layouts"][0]["ranked_by"], "step_ms")
-        for text in (done.stdout, done.stderr, report):
+        self.assertIn("Steps a second", (self.folder / "results/sweep/report.html").read_text())
+        compared = self.parorch("compare", "results/sweep", "results/sweep").stdout
+        for text in (done.stdout, done.stderr, report, compared):
             self.assertNotRegex(text, "125M|zero0|fp32|batch 4|samples/s")
 
     def test_ranked_by_tokens_with_a_model_of_its_own(self):
@@ -205,6 +246,9 @@ class Sweeps(Case):
         done = self.sweep(keys, {"params.ms": [50, 20], "tp": [2]})
         self.assertIn("ranked by tokens/s", done.stdout)
         self.assertRegex(done.stdout, r"Qwen/Qwen3-8B on .*(.|\n)*tp2 ms=20 +ok +16000000")
+
+    def test_a_batch_that_was_given_is_named(self):
+        self.assertIn("true batch=2", self.sweep({"command": ["true"]}, {"batch": [2, 8]}).stderr)
 
     def test_an_edited_script_is_run_again_and_an_output_is_no_edit(self):
         (self.folder / "train.sh").write_text('echo ran >> "${1#*=}"')
@@ -219,12 +263,22 @@ class Sweeps(Case):
 
     def test_placeholders(self):
         script = 'IFS=/; echo "$*" >> words; [ "$0" = "$NODE_RANK:$PET_MASTER_PORT" -a -z "$RANK" ]'
-        words = ["{sequence_parallel?--sp}", "{flag?--tp={tp}}", "{empty}", "", "{measure}"]
+        words = [
+            "{sequence_parallel?--sp}",
+            "{flag?--tp={tp}}",
+            "{empty}",
+            "",
+            "{measure}",
+            "-x",
+            "{empty}",
+        ]
         command = ["sh", "-c", script, "{node_rank}:{master_port}", *words]
         keys = {"command": command, "launcher": "own", "tp": 2}
         keys["params"] = {"empty": "", "measure": "mine", "flag": True}
         self.sweep(keys, {"sequence_parallel": [True, False]}, "--strict")
-        self.assertEqual((self.folder / "words").read_text(), "--sp/--tp=2//mine\n--tp=2//mine\n")
+        self.assertEqual(
+            (self.folder / "words").read_text(), "--sp/--tp=2//mine/-x/\n--tp=2//mine/-x/\n"
+        )
 
 
 main()

@@ -90,6 +90,14 @@ class Projected(Case):
         self.assertIn("--ranks 8", record["failure"]["hint"])
         record = self.project("--ranks 4", "true", status="invalid")
         self.assertIn("nothing to project", record["error"])
+        record = self.project(
+            "--ranks 4 --step-pattern y",
+            "sh",
+            "-c",
+            "while echo y; do sleep 0.02; done",
+            status="invalid",
+        )
+        self.assertIn("without NCCL", record["error"])
 
 
 main()

@@ -4,7 +4,7 @@ if(NOT parorch_has_cuda)
   return()
 endif()
 
-add_library(parorch-standin MODULE answer.cpp device.cu nccl.cpp refusal.cpp)
+add_library(parorch-standin MODULE answer.cpp device.cu nccl.cpp link.cpp)
 parorch_preloaded(parorch-standin)
 target_include_directories(parorch-standin SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
 target_compile_options(parorch-standin PRIVATE

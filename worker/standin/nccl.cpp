@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "worker/standin/device.hpp"
-#include "worker/standin/refusal.hpp"
+#include "worker/standin/link.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 
@@ -151,7 +151,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int ranks, ncclUniqueId /*id*/, int rank) {
   *comm = new ncclComm{.group = {ranks_of_new_group(ranks), rank}};
-  if (ranks > 1) ++process.communicators;
+  if (ranks > 1) report_communicators(++process.communicators);
   cudaGetDevice(&(*comm)->device);
   return ncclSuccess;
 }

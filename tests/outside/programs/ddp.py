@@ -39,9 +39,14 @@ for step in range(4) if way == "short" else itertools.count():
             optimizer.param_groups[0]["params"] = part
             optimizer.step()
             time.sleep(0.02)
+    elif way == "by-turns":  # Two tasks' heads, with no parameter in common.
+        for parameter in (first, second)[step % 2]:
+            parameter.grad = None
+        optimizer.step()
     else:
         for each in optimizers:
             each.step()
             backward()  # As between a GAN's two updates.
     model.zero_grad()
     print(f"step {step}: {(time.perf_counter() - start) * 1e3:.3f} ms")
+    assert way != "fails-late" or step < 2, "the disk is full"

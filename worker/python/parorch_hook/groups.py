@@ -105,9 +105,11 @@ def replace_groups(c10d: Any, projection: Projection) -> None:
                 f"{settings.rank} of {settings.ranks}",
                 "it must take its place from RANK and WORLD_SIZE, as under torchrun",
             )
-        if "mpi" in backend or "ucc" in backend:
+        trains_over_gloo = not ranks and backend == "gloo" and torch.cuda.is_available()
+        if trains_over_gloo or "mpi" in backend or "ucc" in backend:
             projection.link.refuse(
-                f"the program uses the backend {backend}", "a projection answers NCCL and Gloo"
+                f"the program uses the backend {backend}",
+                "a projection models NCCL, and answers Gloo only beside it",
             )
         call["store"] = AnsweringStore(projection, ranks or world)
         call["backend"] = _without_gloo(c10d, backend)

@@ -34,11 +34,18 @@ class Link:
 
     def __init__(self) -> None:
         self._connection: socket.socket | None = None
+        self._notes: list[str] = []
 
     def send(self, kind: str, **fields: object) -> None:
         if self._connection is None:
             self._connection = connect("hook")
         self._connection.sendall(line(kind, **fields))
+
+    def note(self, sentence: str) -> None:
+        """Adds to the record's notes, once."""
+        if sentence not in self._notes:
+            self._notes.append(sentence)
+            self.send("report", figures={"notes": self._notes})
 
     def refuse(self, message: str, hint: str) -> NoReturn:
         self.fail("invalid", message, hint)

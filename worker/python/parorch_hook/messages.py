@@ -171,8 +171,14 @@ class Messages:
             members = self._c10d.get_process_group_ranks(group)
             route = f"{root} to {len(members)} up to {members[-1]}"
             if root != self._settings.rank:
-                if not self._replay(route, tensor) and self._in_object_call:
+                if self._replay(route, tensor):
+                    continue
+                if self._in_object_call:
                     raise _NoAnswerError(root)
+                self._link.note(
+                    f"rank {root}, which does not run, broadcasts integers; the buffer was left as "
+                    "it was, which is wrong if only that rank knows them"
+                )
             elif members[-1] >= root + self._stage_size:
                 self._keep(route, tensor)
 

@@ -33,6 +33,21 @@ if TYPE_CHECKING:
 PARKED_S = 30
 
 
+class _Call:
+    """What one call of an optimizer's step works on."""
+
+    def __init__(self, parameters: list[torch.Tensor]) -> None:
+        self._held = set(map(id, parameters))
+        self._updated = {id(p) for p in parameters if p.grad is not None} or self._held
+        self._autograd_nodes = torch._C._autograd._get_sequence_nr()
+
+    def repeats(self, earlier: _Call) -> bool:
+        """After a forward pass it does even with other gradients, as of another task's head."""
+        if self._autograd_nodes != earlier._autograd_nodes:
+            return not self._held.isdisjoint(earlier._held)
+        return not self._updated.isdisjoint(earlier._updated)
+
+
 class StepTimer:
     def __init__(self, settings: Settings, link: Link, projection: Projection | None) -> None:
         self._settings = settings
@@ -40,7 +55,8 @@ class StepTimer:
         self._projection = projection
         self._memory = Memory(settings, link)
         self._step = -1
-        self._updated: dict[int, set[int]] = {}  # By optimizer, in this step.
+        self._calls: dict[int, list[_Call]] = {}  # By optimizer, in this step.
+        self._optimizers: set[int] = set()  # Of the step before.
         self._device: torch.device | None = None  # Set during the first call of a step.
         self._unreported: deque[tuple[int, Mark]] = deque()
         self._previous: Mark | None = None
@@ -77,13 +93,12 @@ class StepTimer:
         if self._finished or self._nested():
             return
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
-        parameters = [p for p in parameters if p.grad is not None] or parameters
         if not parameters:
             return
-        updating = set(map(id, parameters))
-        if self._step < 0 or not updating.isdisjoint(self._updated.get(id(optimizer), ())):
+        call = _Call(parameters)
+        if self._step < 0 or any(map(call.repeats, self._calls.get(id(optimizer), ()))):
             self._begin_step(parameters[0].device)
-        self._updated.setdefault(id(optimizer), set()).update(updating)
+        self._calls.setdefault(id(optimizer), []).append(call)
 
     def _begin_step(self, device: torch.device) -> None:
         if self._step == self._settings.last_step:
@@ -96,7 +111,13 @@ class StepTimer:
             )
         self._pid = os.getpid()
         self._step += 1
-        self._updated.clear()
+        if self._step > self._settings.warmup + 1 and self._optimizers != self._calls.keys():
+            self._link.note(
+                "some optimizers step less often than others, so the steps differ: go by the mean "
+                "of step_ms.samples, or use step_pattern"
+            )
+        self._optimizers = set(self._calls)
+        self._calls.clear()
         self._device = device
 
     def _after(self) -> None:

@@ -49,6 +49,7 @@ class _Supervisor:
         self.link = connect("supervisor")
         self.streams = [_Stream(1, "stdout"), _Stream(2, "stderr")]
         self.stopped = False  # By the launcher, so that how it ends is no evidence.
+        self.wrapped = _parent_is_rank()
 
     def become_rank(self) -> None:
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -76,7 +77,8 @@ class _Supervisor:
                 continue
             self._relay(0)
             with contextlib.suppress(OSError):
-                self.link.sendall(line("status", wait_status=status, stopped=self.stopped))
+                news = {"wait_status": status, "stopped": self.stopped, "wrapped": self.wrapped}
+                self.link.sendall(line("status", **news))
             if os.WIFEXITED(status):
                 os._exit(os.WEXITSTATUS(status))
             if os.WIFSIGNALED(status):
@@ -86,6 +88,13 @@ class _Supervisor:
         for stream in select.select(self.streams, [], [], timeout_s)[0]:
             if not stream.relay():
                 self.streams.remove(stream)
+
+
+def _parent_is_rank() -> bool:
+    """As is a shell script that the launcher started, and that runs this Python among others."""
+    with contextlib.suppress(OSError), open(f"/proc/{os.getppid()}/environ", "rb") as variables:
+        return b"\0LOCAL_RANK=" in b"\0" + variables.read()
+    return False
 
 
 def _die_of(number: int) -> NoReturn:
