@@ -63,6 +63,25 @@ TEST_CASE("each node binds its own ranks") {
   CHECK(says(run("--bind-cores 0-9").json()["error"], "only the CPUs 0-7"));
 }
 
+TEST_CASE("an own launcher runs once on each node, and its rank is blamed with its host") {
+  const SlurmCluster* cluster = SlurmCluster::get();
+  if (cluster == nullptr) return;
+  const TempDir folder;
+  const Words launcher = {"--", "sh", "-c", R"(
+for local in $(seq 0 $((PET_NPROC_PER_NODE - 1))); do
+  RANK=$((NODE_RANK * 2 + local)) LOCAL_RANK=$local WORLD_SIZE=$((PET_NNODES * 2)) python3 -c '
+import os, time
+time.sleep(1 if os.environ["RANK"] == "3" else 300)
+{}["layer"]' &
+done
+wait)"};
+  const Json record =
+      cluster->run(allocated("", folder, "exec --ranks 4 --launcher own") + launcher).json();
+  CHECK(says(record["error"], "KeyError"));
+  CHECK(record["failure"]["rank"] == 3);
+  CHECK(record["failure"]["host"] == "n2");
+}
+
 TEST_CASE("tp2 pp2 across two nodes trains the reference model") {
   const SlurmCluster* cluster = SlurmCluster::get();
   if (cluster == nullptr) return;
