@@ -5,6 +5,7 @@ option(PARORCH_TESTS "Build the tests" ON)
 option(PARORCH_FUZZ "Build the fuzzer, which needs Clang" OFF)
 option(PARORCH_WERROR "Treat compiler warnings as errors" OFF)
 option(PARORCH_SANITIZE "Build with ASan and UBSan" OFF)
+option(PARORCH_UNITY "Compile each folder as one unit, which halves a cold build" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

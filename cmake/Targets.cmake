@@ -23,11 +23,18 @@ endif()
 # Records name the build that made them by this id.
 target_link_options(parorch_options INTERFACE LINKER:--build-id)
 
+# Most of a file's time goes to the templates of nlohmann/json, fmt and the standard library, which a
+# folder's files share. So the private names of a folder's files must differ.
+function(parorch_unity target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${PARORCH_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
 # parorch_library(NAME FOLDER [LIBRARY...]): the sources in FOLDER as parorch_NAME.
 function(parorch_library name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   add_library(parorch_${name} STATIC ${sources})
+  parorch_unity(parorch_${name})
   target_link_libraries(parorch_${name} PUBLIC parorch_options ${ARGN})
 endfunction()
 
@@ -51,6 +58,7 @@ endfunction()
 function(parorch_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(test-${folder} ${sources})
+  parorch_unity(test-${folder})
   target_link_libraries(test-${folder} PRIVATE parorch_test_support ${ARGN})
   add_test(NAME ${folder} COMMAND test-${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${folder} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)

@@ -18,6 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 COMPILE_ERROR = re.compile(r"^(.+?):\d+:\d+: error: .*\[clang-diagnostic-error", re.MULTILINE)
+UNITY_PART = re.compile(r'^#include "(.+)"', re.MULTILINE)
 # It includes cuDNN's frontend, whose headers alone take clang-tidy three minutes.
 LEFT_OUT = {ROOT / "worker/cuda/cudnn/frontend.cpp"}
 Flags = tuple[str, ...]
@@ -27,8 +28,9 @@ def units(build: Path, wanted: set[Path]) -> dict[tuple[str, Flags], list[Path]]
     """The wanted sources, by their target and its compiler flags."""
     found = defaultdict(list)
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(entry["file"]).resolve()
-        if source in wanted and source not in LEFT_OUT:
+        unit = Path(entry["file"])
+        parts = UNITY_PART.findall(unit.read_text()) if unit.parent.name == "Unity" else [unit]
+        for source in sorted(({Path(part).resolve() for part in parts} & wanted) - LEFT_OUT):
             words = shlex.split(entry["command"])
             output = words.index("-o")
             flags = tuple(word for word in words[1:output] if not word.startswith(("-W", "-f")))

@@ -17,9 +17,9 @@ namespace {
 namespace fs = std::filesystem;
 
 /// One object of config.json, in which null means the same as absent.
-class Options {
+class ConfigJson {
  public:
-  explicit Options(const Json& json) : json_(json) {}
+  explicit ConfigJson(const Json& json) : json_(json) {}
 
   [[nodiscard]] bool has(const char* name) const {
     return json_.contains(name) && !json_[name].is_null();
@@ -77,7 +77,7 @@ void require_multiple(int whole, const char* whole_name, int part, const char* p
 }
 
 /// What is left out has transformers' default.
-ModelSpec read_gpt2(const Options& options) {
+ModelSpec read_gpt2(const ConfigJson& options) {
   options.require("architectures", {Json::array({"GPT2LMHeadModel"}), Json::array({"GPT2Model"})});
   options.require("activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu_fast"});
   options.require("scale_attn_weights", {true});
@@ -101,7 +101,7 @@ ModelSpec read_gpt2(const Options& options) {
 void read_rope(const char* section, const Json& json, ModelSpec& model) {
   if (json.is_null()) return;
   if (!json.is_object()) throw InputError("rotary settings must be an object, not " + json.dump());
-  const Options options(json);
+  const ConfigJson options(json);
   const char* type = options.has("rope_type") ? "rope_type" : "type";
   options.require(type, {"default", "llama3"});
   options.require("partial_rotary_factor", {1});
@@ -133,7 +133,7 @@ void read_rope(const char* section, const Json& json, ModelSpec& model) {
 }
 
 ModelSpec read_llama(const Json& json) {
-  const Options options(json);
+  const ConfigJson options(json);
   options.require("architectures",
                   {Json::array({"LlamaForCausalLM"}), Json::array({"LLaMAForCausalLM"})});
   options.require("hidden_act", {"silu", "swish"});
@@ -167,7 +167,7 @@ ModelSpec read_llama(const Json& json) {
 }
 
 ModelSpec read_shape(const Json& json) {
-  const Options options(json);
+  const ConfigJson options(json);
   if (!options.has("model_type"))
     throw InputError("it has no model_type, so it is no Hugging Face config");
   options.require("model_type", {"gpt2", "llama"});

@@ -60,6 +60,11 @@ struct Range {
   }
 };
 
+/// The elements in `range`, or with `each`, the rows of that many elements.
+inline Tensor cut_out(const Tensor& whole, Range range, std::int64_t each = 1) {
+  return whole.slice(each * range.begin, each * range.size());
+}
+
 /// `count` consecutive elements of a matrix that is `width` columns wide, from column `first` on.
 /// Their first and last row may be partial.
 struct Strip {

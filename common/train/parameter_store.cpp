@@ -20,8 +20,6 @@ int zero_stage(const Config& config) {
   }
 }
 
-Tensor cut_out(const Tensor& whole, Range range) { return whole.slice(range.begin, range.size()); }
-
 Tensor cut_out(const Tensor& whole, const Bucket::Entry& entry) {
   return whole.slice(entry.offset, entry.parameter.count);
 }

@@ -7,12 +7,6 @@
 namespace parorch {
 namespace {
 
-/// With `each` elements for one of the range's.
-Tensor cut_out(const Tensor& whole, Range range, std::int64_t each = 1) {
-  return whole.slice(each * range.begin, each * range.size());
-}
-
-/// As for microbatches, bf16 is not trusted with longer sums.
 constexpr int kLongestBf16Sum = 8;
 
 }  // namespace

@@ -82,7 +82,7 @@ void write_figures(Session& session, const Report& report, const fs::path& folde
   }
 }
 
-int run(Session& session, const Arguments& arguments) {
+int run_report(Session& session, const Arguments& arguments) {
   const double threshold = threshold_of(arguments);
   const Warn warn = session.console.warnings();
   const std::vector<std::string> names = arguments.all("PATH");
@@ -150,7 +150,7 @@ Command report_command() {
            {"--title", "TEXT", "The page's heading [the name of the folder or file]"},
            {"--threshold", "PERCENT", "Exit 1 for a node or GPU this far below its peers [10%]"}},
           false,
-          run};
+          run_report};
 }
 
 }  // namespace parorch

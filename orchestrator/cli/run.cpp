@@ -56,7 +56,7 @@ std::filesystem::path trace_path(const Arguments& arguments, const Config& confi
   return path;
 }
 
-int run(Session& session, const Arguments& arguments) {
+int run_config(Session& session, const Arguments& arguments) {
   const Json asked = keys_with_deepspeed(session, arguments);
   RunTask task = resolve_task(session, asked);
   if (arguments.has("--dry-run")) {
@@ -94,7 +94,7 @@ Command run_command() {
            deepspeed_option(),
            {"--trace", "FILE", "Write all ranks' timelines of one step, for ui.perfetto.dev"}},
           true,
-          run};
+          run_config};
 }
 
 Command exec_command() {

@@ -16,7 +16,7 @@
 namespace parorch::compare {
 namespace {
 
-using Words = std::vector<std::string>;
+using Texts = std::vector<std::string>;
 
 enum class Kind : std::uint8_t { word, time, percent, count, size };
 
@@ -70,8 +70,8 @@ std::string plain(std::string_view line) {
   return text;
 }
 
-Words words_in(std::string_view line) {
-  Words words;
+Texts words_in(std::string_view line) {
+  Texts words;
   for (std::size_t start = 0; start < line.size();) {
     const std::size_t end = std::min(line.find(' ', start), line.size());
     if (end > start) words.emplace_back(line.substr(start, end - start));
@@ -132,7 +132,7 @@ bool is_device_word(std::string_view lower) {
 /// The headings after "Name", in lower case. With collapsed spaces only the longest match tells
 /// where one ends. "@" is the CPU or the device.
 Layout layout_of(std::span<const std::string> words) {
-  static const std::vector<std::pair<Words, Column>> headings = {
+  static const std::vector<std::pair<Texts, Column>> headings = {
       {{"self", "@", "total", "%"}, {Kind::percent, false, &RowTimes::self_percent}},
       {{"self", "@", "time", "total"}, {Kind::time, false, &RowTimes::self_ms}},
       {{"self", "@", "total"}, {Kind::time, false, &RowTimes::self_ms}},

@@ -9,7 +9,7 @@ namespace parorch::test {
 namespace {
 
 constexpr double kSameBits = 1e-30;
-constexpr double kExact = 2e-6;
+constexpr double kNearlyExact = 2e-6;
 
 /// A real width, and an odd one whose first and last rows are partial.
 constexpr std::array<Strip, 2> kStrips = {{{2048, 0, 2048 * 300}, {77, 31, 77 * 45 + 9}}};
@@ -48,17 +48,18 @@ void write_updates(Case& c, Strip strip, bool fp32_gradients) {
   const std::int64_t slots = strip.width / 2 + 9;
   const Tensor kept = scattered(c, strip.width, 2);
   const Tensor updates = c.checked(scattered(c, strip.width, 9), kSameBits);
-  op::KeptAdamW update{.columns = c.scratch_fp32(slots),
-                       .state = c.checked(c.input_fp32(3 * strip.rows() * slots, 0.02F), kExact),
-                       .weight = c.checked(c.input(strip.count)),
-                       .strip = strip};
+  op::KeptAdamW update{
+      .columns = c.scratch_fp32(slots),
+      .state = c.checked(c.input_fp32(3 * strip.rows() * slots, 0.02F), kNearlyExact),
+      .weight = c.checked(c.input(strip.count)),
+      .strip = strip};
   for (float& value : c.operands[c.operands.size() - 2].values) value = std::abs(value);
   c.emit(op::ListColumns{kept, update.columns});
   op::KeptAdamW placing = update;
   placing.weight = c.checked(c.input(strip.count));
 
   update.schedule = c.constant({1e-3F, 0, 0});
-  update.corrections = c.checked(c.constant(std::vector<float>(2 * strip.width)), kExact);
+  update.corrections = c.checked(c.constant(std::vector<float>(2 * strip.width)), kNearlyExact);
   update.weight_decay = 0.1F;
   update.clip = 1.5F;
   const Tensor sum = c.checked(c.input(strip.count, 0.01F));

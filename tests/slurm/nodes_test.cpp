@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "tests/slurm/cluster.hpp"
+#include "tests/support/sweeps.hpp"
 
 namespace parorch::test {
 namespace {
@@ -27,13 +28,6 @@ setsid sleep 300 & echo $! $$ $PPID >>pids
 until [ $(wc -l <pids) = 4 ]; do sleep 0.05; done
 )" + script + "\nexec sleep 300",
                                                                        folder.path()};
-}
-
-bool eventually(const std::function<bool()>& condition) {
-  for (int tries = 0; tries < 600 && !condition(); ++tries) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  }
-  return condition();
 }
 
 bool brood_is_gone(const TempDir& folder) {

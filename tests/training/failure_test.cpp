@@ -11,7 +11,7 @@
 namespace parorch::test {
 namespace {
 
-Json run(const std::string& flags) {
+Json run_two_steps(const std::string& flags) {
   const TempDir out;
   return parorch_cli(Words{"run", "--json", "--backend", "cpu", "--out", out.path()} +
                      words_of("--warmup 0 --steps 2 " + flags))
@@ -23,12 +23,12 @@ TEST_CASE("every fault is classified and blamed on its rank") {
 }
 
 TEST_CASE("faults are real on a single rank too") {
-  CHECK(run("--model tiny --fault comm@0:0")["status"] == "NCCL-crash");
-  CHECK(run("--model tiny --fault nan@0:1")["loss"][1].is_null());
+  CHECK(run_two_steps("--model tiny --fault comm@0:0")["status"] == "NCCL-crash");
+  CHECK(run_two_steps("--model tiny --fault nan@0:1")["loss"][1].is_null());
 }
 
 TEST_CASE("each rank allocates what its memory plan says") {
-  const Json record = run("--model tiny --tp 2 --pp 2");
+  const Json record = run_two_steps("--model tiny --tp 2 --pp 2");
   const Resolved same = resolve_config(record["config"]);
   std::int64_t fullest = 0;
   for (int rank = 0; rank < 4; ++rank) {
@@ -45,11 +45,11 @@ TEST_CASE("each rank allocates what its memory plan says") {
 
 TEST_CASE("memory_limit holds to the byte, and the hint names flags that fit") {
   const std::string layout = "--model tiny --ranks 2 --memory-limit ";
-  const std::int64_t bytes = run(layout + "1GB")["arena_bytes"][0];
-  CHECK(run(layout + std::to_string(bytes))["status"] == "ok");
+  const std::int64_t bytes = run_two_steps(layout + "1GB")["arena_bytes"][0];
+  CHECK(run_two_steps(layout + std::to_string(bytes))["status"] == "ok");
 
   const std::string tight = layout + std::to_string(bytes - 1);
-  const Json record = run(tight);
+  const Json record = run_two_steps(tight);
   INFO(record.dump());
   CHECK(record["status"] == "OOM");
   CHECK(record["failure"]["rank"] == 0);
@@ -57,12 +57,12 @@ TEST_CASE("memory_limit holds to the byte, and the hint names flags that fit") {
   CHECK(says(record["error"], "rank 0 needs " + format_bytes(bytes)));
   CHECK(says(record["error"], "optimizer"));
   CHECK(says(record["failure"]["hint"], "fits as: --strategy zero3"));
-  CHECK(run(tight + " --strategy zero3")["status"] == "ok");
+  CHECK(run_two_steps(tight + " --strategy zero3")["status"] == "ok");
 }
 
 TEST_CASE("a config too big for the host ends as OOM before it allocates") {
   // Over 50 TB of activations on each rank.
-  const Json record = run("--model 10B --ranks 2 --batch 4096 --seq 2048");
+  const Json record = run_two_steps("--model 10B --ranks 2 --batch 4096 --seq 2048");
   INFO(record.dump());
   CHECK(record["status"] == "OOM");
   CHECK(record["failure"]["phase"] == "plan");
@@ -72,7 +72,7 @@ TEST_CASE("a config too big for the host ends as OOM before it allocates") {
 }
 
 TEST_CASE("a loss that overflows is diverged") {
-  const Json record = run("--model tiny --ranks 2 --lr 1e30");
+  const Json record = run_two_steps("--model tiny --ranks 2 --lr 1e30");
   CHECK(record["status"] == "diverged");
   CHECK(record["failure"]["rank"].is_null());
   CHECK(record["loss"][0].is_number());
@@ -80,8 +80,8 @@ TEST_CASE("a loss that overflows is diverged") {
 
 TEST_CASE("GLOO_SOCKET_IFNAME picks the interface") {
   const std::string flags = "--model tiny --ranks 2 --env GLOO_SOCKET_IFNAME=";
-  CHECK(run(flags + "lo")["status"] == "ok");
-  const Json record = run(flags + "absent0");
+  CHECK(run_two_steps(flags + "lo")["status"] == "ok");
+  const Json record = run_two_steps(flags + "absent0");
   CHECK(record["status"] == "NCCL-crash");
   CHECK(says(record["error"], "absent0"));
 }

@@ -24,9 +24,9 @@ using Floats = std::span<float>;
 /// One collective. Gloo's own pass data round a ring, and each hop waits for a process to be
 /// scheduled, so these send to every rank at once. That also avoids Gloo's reduce-scatter, which
 /// shrinks the sockets' buffers and so slows every later collective a hundredfold.
-class Collective {
+class GroupCall {
  public:
-  Collective(const Context& group, std::uint32_t turn, std::vector<float>& inbox)
+  GroupCall(const Context& group, std::uint32_t turn, std::vector<float>& inbox)
       : group_(group), turn_(turn), inbox_(inbox), room_(kInboxFloats / group->size) {}
 
   void all_reduce(Floats data) const {
@@ -109,7 +109,7 @@ void pass_message(const Context& group, Floats data, int peer, int tag, bool sen
 
 void greet(const Context& group, std::vector<float>& inbox) {
   std::array<float, 1> count = {1};
-  Collective(group, 0, inbox).all_reduce(count);
+  GroupCall(group, 0, inbox).all_reduce(count);
   if (count[0] != static_cast<float>(group->size)) {
     throw CommunicationError(fmt::format("Gloo summed {} ones to {}", group->size, count[0]),
                              false);
@@ -139,7 +139,7 @@ void Communicator::run(const Instruction& instruction, std::uint32_t turn, const
   const auto floats = [&](const Tensor& tensor) {
     return std::span(static_cast<float*>(address(tensor)), static_cast<std::size_t>(tensor.count));
   };
-  const Collective collective(group, turn, inboxes_.at(index_of(instruction.stream)));
+  const GroupCall collective(group, turn, inboxes_.at(index_of(instruction.stream)));
   guarded([&] {
     if (const auto* reduce = std::get_if<op::AllReduce>(&operation)) {
       collective.all_reduce(floats(reduce->data));

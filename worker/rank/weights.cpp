@@ -5,7 +5,7 @@
 namespace parorch {
 namespace {
 
-constexpr std::int64_t kChunk = 1 << 20;
+constexpr std::int64_t kWeightsAtOnce = 1 << 20;
 
 }  // namespace
 
@@ -57,8 +57,8 @@ void load_weights(Rank& rank) {
   const Checkpoint checkpoint(rank.model);
   std::vector<float> masters;
   for (const Piece& piece : rank.program.pieces) {
-    for (std::int64_t first = 0; first < piece.weight.count; first += kChunk) {
-      const std::int64_t count = std::min(kChunk, piece.weight.count - first);
+    for (std::int64_t first = 0; first < piece.weight.count; first += kWeightsAtOnce) {
+      const std::int64_t count = std::min(kWeightsAtOnce, piece.weight.count - first);
       masters.resize(count);
       checkpoint.read(piece, first, masters);
       write_masters(backend, piece.weight.slice(first, count), piece.remainder.slice(first, count),
