@@ -25,3 +25,17 @@ function(parorch_embed_hardware target)
   file(CONFIGURE OUTPUT ${folder}/built_in_hardware.inc CONTENT "@entries@" @ONLY)
   target_include_directories(${target} PRIVATE ${folder})
 endfunction()
+
+# parorch_add_families(TARGET FOLDER): the sources in FOLDER, and "families.inc", which names them,
+# so that a new model family is one new file.
+function(parorch_add_families target folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  target_sources(${target} PRIVATE ${sources})
+  set(entries "")
+  foreach(source IN LISTS sources)
+    cmake_path(GET source STEM name)
+    string(APPEND entries "PARORCH_FAMILY(${name})\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/families.inc CONTENT "@entries@" @ONLY)
+  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated)
+endfunction()

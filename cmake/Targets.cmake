@@ -5,7 +5,7 @@ add_library(parorch_warnings INTERFACE)
 target_include_directories(parorch_warnings INTERFACE ${PROJECT_SOURCE_DIR})
 # Designated initialisers leave optional fields out on purpose.
 target_compile_options(parorch_warnings INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wswitch-enum;-Wno-missing-field-initializers>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${PARORCH_WERROR}>>:-Werror>")
 add_library(parorch_options INTERFACE)
 target_link_libraries(parorch_options INTERFACE parorch_warnings)

@@ -9,6 +9,15 @@ parorch_tests(program parorch_train parorch_analysis)
 
 parorch_tests(config parorch_config)
 
+parorch_tests(model parorch_train)
+# It compiles the manual's example of a family.
+set(manual ${PROJECT_SOURCE_DIR}/docs/extending.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${manual})
+file(READ ${manual} text)
+string(REGEX MATCH "```cpp\n([^`]*)" _ "${text}")
+file(CONFIGURE OUTPUT manuals_family.inc CONTENT "@CMAKE_MATCH_1@" @ONLY)
+target_include_directories(test-model PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
 parorch_tests(group parorch_group parorch_keeper)
 add_dependencies(test-group parorch)
 

@@ -34,28 +34,28 @@ double traffic_bytes(const Op& operation) {
   return bytes;
 }
 
-Computation product_of(const op::Matmul& product, const Op* then) {
-  Workload work{{product.m, product.n, product.k},
-                2 * real(product.m) * real(product.n) * real(product.k),
-                real(product.addend.bytes() + product.gelu.bytes())};
+Computation matmul_of(const op::Matmul& matmul, const Op* then) {
+  Workload work{{matmul.m, matmul.n, matmul.k},
+                2 * real(matmul.m) * real(matmul.n) * real(matmul.k),
+                real(matmul.addend.bytes() + matmul.gelu.bytes())};
   if (then != nullptr) {
     work.bytes += traffic_bytes(*then);
     return {std::holds_alternative<op::AdamW>(*then) ? "matmul+adamw" : "matmul+gelu-backward",
             work};
   }
-  if (product.gelu) return {"matmul+gelu", work};
-  if (product.transpose_a) return {"matmul-tn", work};
-  return {product.transpose_b ? "matmul-nt" : "matmul-nn", work};
+  if (matmul.gelu) return {"matmul+gelu", work};
+  if (matmul.transpose_a) return {"matmul-tn", work};
+  return {matmul.transpose_b ? "matmul-nt" : "matmul-nn", work};
 }
 
-/// The causal half of `products` matrix products, which reach about two thirds of a plain one's
+/// The causal half of so many `matmuls`, which reach about two thirds of a plain one's
 /// rate because of the softmax between them.
-Workload attention_of(const op::AttentionShape& shape, int products, double bytes) {
+Workload attention_of(const op::AttentionShape& shape, int matmuls, double bytes) {
   constexpr double kSoftmaxCost = 1.5;
   const std::int64_t heads = std::int64_t{shape.batch} * shape.heads;
   const double area = real(heads) * shape.seq * shape.seq;
   return {
-      {heads, shape.seq, shape.head_dim}, kSoftmaxCost * products * area * shape.head_dim, bytes};
+      {heads, shape.seq, shape.head_dim}, kSoftmaxCost * matmuls * area * shape.head_dim, bytes};
 }
 
 std::vector<double> lengths_ms(const Json& timeline) {
@@ -80,8 +80,8 @@ std::optional<Computation> computation_at(const std::vector<Instruction>& step, 
       group_of(operation) || is_offloaded(operation)) {
     return std::nullopt;
   }
-  if (const auto* product = std::get_if<op::Matmul>(&operation))
-    return product_of(*product, step[index].paired ? &step[index + 1].op : nullptr);
+  if (const auto* matmul = std::get_if<op::Matmul>(&operation))
+    return matmul_of(*matmul, step[index].paired ? &step[index + 1].op : nullptr);
   const double bytes = traffic_bytes(operation);
   Workload work{{std::max<std::int64_t>(1, std::llround(bytes)), 1, 1}, 0, bytes};
   if (const auto* o = std::get_if<op::Attention>(&operation))
@@ -143,9 +143,9 @@ double CostModel::offloaded_ms(const Program& program, const Op& operation) cons
   // The driver passes pageable memory through a buffer of its own, on one thread.
   constexpr double kPageableGbPerS = 10;
   if (const auto* copy = std::get_if<op::Copy>(&operation)) {
-    const Home home =
-        std::max(program.buffers[copy->from.buffer].home, program.buffers[copy->to.buffer].home);
-    const double gb_per_s = home == Home::host && hardware_.gpu
+    const MemorySpace space =
+        std::max(program.buffers[copy->from.buffer].space, program.buffers[copy->to.buffer].space);
+    const double gb_per_s = space == MemorySpace::host && hardware_.gpu
                                 ? std::min(kPageableGbPerS, hardware_.link_gb_per_s)
                                 : hardware_.link_gb_per_s;
     return hardware_.launch_us / 1e3 + real(copy->to.bytes()) / (gb_per_s * 1e6);

@@ -7,11 +7,11 @@
 namespace parorch {
 
 void Simulator::add_stage(const Program& program, std::span<const double> instruction_ms,
-                          Occasions occasions) {
+                          StepKinds step_kinds) {
   Stage& stage = stages_.emplace_back();
   stage.jobs.reserve(program.step.size());
   for (const Instruction& instruction : program.step) {
-    const bool runs = instruction.runs_on(occasions);
+    const bool runs = instruction.runs_on(step_kinds);
     if (runs)
       stage.after.insert(stage.after.end(), instruction.after.begin(), instruction.after.end());
     Job job{.ms = instruction_ms[stage.jobs.size()],

@@ -29,7 +29,7 @@ class Simulator {
   /// In the pipeline's order, with the time of each instruction. It keeps little of the program.
   /// Detached work on the host takes no time here.
   void add_stage(const Program& program, std::span<const double> instruction_ms,
-                 Occasions occasions = 0);
+                 StepKinds step_kinds = 0);
 
   /// Once. Throws std::logic_error if the stages wait on each other for good.
   SimulatedStep run();

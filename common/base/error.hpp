@@ -12,6 +12,9 @@ class InputError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// Ends a function whose switch has a case for every value, which the compiler checks.
+[[noreturn]] inline void unreachable() { throw std::logic_error("an enum has no such value"); }
+
 /// Runs `read`, and puts `place` before the message of an InputError.
 template <class Read>
 auto at_place(const std::string& place, const Read& read) {

@@ -80,9 +80,13 @@ Shape shape_of(const Case& test, int group_size) {
       return {share, share * group_size, share};
     case Collective::barrier:
       return {};
-    default:
+    case Collective::allreduce:
+    case Collective::broadcast:
+    case Collective::reduce:
+    case Collective::sendrecv:
       return {count, count, count};
   }
+  unreachable();
 }
 
 std::int64_t total_bytes(const Case& test, int group_size) {

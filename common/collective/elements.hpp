@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "common/base/error.hpp"
+
 namespace parorch::comm {
 
 /// `float8` is E4M3.
@@ -53,9 +55,10 @@ auto with_type(Element element, Visit visit) {
       return visit(std::int64_t{});
     case Element::float8:
       return visit(Minifloat<std::uint8_t, 3>{});
-    default:
+    case Element::float32:
       return visit(float{});
   }
+  unreachable();
 }
 
 inline std::int64_t size_of(Element element) {

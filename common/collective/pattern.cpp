@@ -66,9 +66,11 @@ class Values {
         return turn < terms_ ? up_to(limit_ / terms_) : 0;
       case Reduction::prod:  // At most 7 × 2^5, which float8 holds.
         return up_to(turn == 0 ? 7 : turn <= 5 ? 2 : 1);
-      default:
+      case Reduction::max:
+      case Reduction::min:
         return up_to(limit_);
     }
+    unreachable();
   }
 
   Reduction reduction_;

@@ -8,9 +8,10 @@
 
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/config/keys.hpp"
-#include "common/config/values.hpp"
+#include "common/model/load.hpp"
 
 namespace parorch {
 namespace {

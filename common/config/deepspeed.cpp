@@ -6,9 +6,9 @@
 
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/config/resolve.hpp"
-#include "common/config/values.hpp"
 
 namespace parorch {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "common/base/cpus.hpp"
 #include "common/base/error.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
 
 namespace parorch {
 namespace {

@@ -31,10 +31,15 @@ std::int64_t nearest_multiple(std::int64_t unit, std::int64_t wanted) {
 }
 
 Problem model_problem(const Config& config, const ModelSpec& model) {
-  const int widest = std::gcd(std::gcd(model.heads, model.kv_heads), model.mlp_width);
-  for (const auto& [count, what] :
-       {std::pair(model.heads, "heads"), std::pair(model.kv_heads, "key-value heads"),
-        std::pair(model.mlp_width, "MLP columns")}) {
+  std::vector<std::pair<int, const char*>> split;
+  int widest = 0;
+  for (const LayerSpec& layer : model.layer_pattern) {
+    split.insert(split.end(), {{layer.attention.heads, "heads"},
+                               {layer.attention.kv_heads, "key-value heads"},
+                               {layer.feed_forward.width, "MLP columns"}});
+  }
+  for (const auto& [count, what] : split) widest = std::gcd(widest, count);
+  for (const auto& [count, what] : split) {
     if (count % config.tp == 0) continue;
     return fmt::format("tp {} does not divide the {} {} of {}; the nearest valid choice is tp {}",
                        config.tp, count, what, model.name, nearest_divisor(widest, config.tp));

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "common/config/values.hpp"
+#include "common/base/values.hpp"
 
 namespace parorch {
 

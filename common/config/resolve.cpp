@@ -8,7 +8,9 @@
 
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
-#include "common/config/values.hpp"
+#include "common/base/values.hpp"
+#include "common/model/inventory.hpp"
+#include "common/model/load.hpp"
 
 namespace parorch {
 namespace {
@@ -43,8 +45,8 @@ std::string config_id(const Config& config, const Basis& basis) {
   }
   if (const ModelSpec& model = basis.model; !find_preset(config.model)) {
     // An edited config.json is another model.
-    parts["model"] +=
-        fmt::format(" {} {} {} {}", model.layers, model.heads, model.width, parameter_count(model));
+    parts["model"] += fmt::format(" {} {} {} {}", model.layers, model.layer(0).attention.heads,
+                                  model.width, parameter_count(model));
   }
   std::string text;
   for (const auto& [name, value] : parts) text += fmt::format("{}={}\n", name, value);
@@ -92,7 +94,7 @@ Resolved Resolver::resolve(Json keys, const Site& site) {
   Config& config = run.config;
   from_json(run.given, config);
   find_model(run);
-  const bool is_preset = find_preset(config.model).has_value();
+  const bool is_preset = find_preset(config.model) != nullptr;
   if (!is_preset && run.model_problem.empty()) config.model = absolute_path(config.model);
   if (!config.tokens.empty()) config.tokens = absolute_path(config.tokens);
 
@@ -105,7 +107,7 @@ Resolved Resolver::resolve(Json keys, const Site& site) {
     }
   }
   run.id = config_id(config, basis);
-  if (is_preset && run.model.family == Family::gpt2) run.model.positions = config.seq;
+  if (is_preset && run.model.learned_positions) run.model.positions = config.seq;
   return run;
 }
 

@@ -8,11 +8,11 @@
 #include <set>
 
 #include "common/base/error.hpp"
+#include "common/model/family.hpp"
+#include "common/model/inventory.hpp"
 
 namespace parorch {
 namespace {
-
-constexpr const char* kHead = "lm_head.weight";
 
 float from_bf16(const char* at) { return join_float({load<std::uint16_t>(at), 0}); }
 
@@ -48,8 +48,8 @@ const Encoding* encoding_of(std::string_view type) {
 }
 
 std::string short_name(const std::string& name) {
-  for (const std::string_view prefix : {"transformer.", "model."}) {
-    if (name.starts_with(prefix)) return name.substr(prefix.size());
+  for (const Family& family : all_families()) {
+    if (name.starts_with(family.names.prefix)) return name.substr(family.names.prefix.size());
   }
   return name;
 }
@@ -65,13 +65,12 @@ std::string shown(const std::vector<std::int64_t>& shape) { return Json(shape).d
 
 }  // namespace
 
-Checkpoint::Checkpoint(const ModelSpec& model) : tied_(model.tied) {
+Checkpoint::Checkpoint(const ModelSpec& model)
+    : tied_head_(model.tied ? std::string(model.family->names.head) + ".weight" : "") {
   for (const std::string& path : model.weight_files) add_file(path);
   // Of two tied tensors a file keeps one, and it may be the head.
-  if (const auto head = entries_.find(kHead); tied_ && head != entries_.end()) {
-    entries_.emplace(model.family == Family::gpt2 ? "wte.weight" : "embed_tokens.weight",
-                     head->second);
-  }
+  if (const auto head = entries_.find(tied_head_); model.tied && head != entries_.end())
+    entries_.emplace(name_of(model, embedding_tensors(model).back()), head->second);
 }
 
 void Checkpoint::add_file(const std::string& path) {
@@ -85,12 +84,12 @@ void Checkpoint::add_file(const std::string& path) {
   }
 }
 
-const Checkpoint::Entry& Checkpoint::find(const Piece& piece) const {
-  const auto found = entries_.find(piece.name);
+const Checkpoint::Entry& Checkpoint::find(const ParameterSlice& slice) const {
+  const auto found = entries_.find(slice.name);
   if (found == entries_.end()) {
     throw InputError(fmt::format(
         "the weights in {} have no tensor {}; check that they belong to this config.json",
-        std::filesystem::path(files_.front().path()).parent_path().string(), piece.name));
+        std::filesystem::path(files_.front().path()).parent_path().string(), slice.name));
   }
   const Entry& entry = found->second;
   const auto refusal = [&](const std::string& what) {
@@ -100,25 +99,26 @@ const Checkpoint::Entry& Checkpoint::find(const Piece& piece) const {
   if (encoding == nullptr) {
     throw refusal(fmt::format("is {}; save the weights as F32, BF16 or F16", entry.type));
   }
-  std::vector<std::int64_t> shape = {piece.rows, piece.placement.columns};
-  if (piece.transposed) std::swap(shape[0], shape[1]);
-  if (piece.placement.columns == 1 && entry.shape != shape) shape = {piece.rows};
+  std::vector<std::int64_t> shape = {slice.rows, slice.placement.columns};
+  if (slice.transposed) std::swap(shape[0], shape[1]);
+  if (slice.placement.columns == 1 && entry.shape != shape) shape = {slice.rows};
   if (entry.shape != shape) {
     throw refusal(
         fmt::format("has shape {}, and config.json gives {}", shown(entry.shape), shown(shape)));
   }
-  if (std::ssize(entry.bytes) != piece.rows * piece.placement.columns * encoding->bytes) {
+  if (std::ssize(entry.bytes) != slice.rows * slice.placement.columns * encoding->bytes) {
     throw refusal(fmt::format("has {} bytes, which is not {} {}", entry.bytes.size(), shown(shape),
                               entry.type));
   }
   return entry;
 }
 
-void Checkpoint::check_whole(std::span<const Piece> pieces) const {
+void Checkpoint::check_whole(std::span<const ParameterSlice> slices) const {
   std::set<const Entry*> used;
-  for (const Piece& piece : pieces) used.insert(&find(piece));
+  for (const ParameterSlice& slice : slices) used.insert(&find(slice));
   for (const auto& [name, entry] : entries_) {
-    if (used.contains(&entry) || is_derived(name) || (tied_ && name == kHead)) continue;
+    if (used.contains(&entry) || is_derived(name) || (!tied_head_.empty() && name == tied_head_))
+      continue;
     throw InputError(fmt::format(
         "{}: {} is no part of the model that config.json describes, and would be ignored; check "
         "that the two belong together",
@@ -126,17 +126,18 @@ void Checkpoint::check_whole(std::span<const Piece> pieces) const {
   }
 }
 
-void Checkpoint::read(const Piece& piece, std::int64_t first, std::span<float> values) const {
-  const Entry& entry = find(piece);
+void Checkpoint::read(const ParameterSlice& slice, std::int64_t first,
+                      std::span<float> values) const {
+  const Entry& entry = find(slice);
   const Encoding& encoding = *encoding_of(entry.type);
-  const Placement& place = piece.placement;
+  const Placement& place = slice.placement;
   for (std::int64_t i = 0; i < std::ssize(values);) {
     const std::int64_t count = std::min(std::ssize(values) - i, place.run_from(first + i));
     const std::int64_t index = place.whole_index(first + i);
     const std::int64_t stored =
-        piece.transposed ? index % place.columns * piece.rows + index / place.columns : index;
+        slice.transposed ? index % place.columns * slice.rows + index / place.columns : index;
     encoding.read(entry.bytes.data() + stored * encoding.bytes,
-                  (piece.transposed ? piece.rows : 1) * encoding.bytes, values.subspan(i, count));
+                  (slice.transposed ? slice.rows : 1) * encoding.bytes, values.subspan(i, count));
     i += count;
   }
   files_[entry.file].release_pages();

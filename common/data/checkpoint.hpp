@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "common/config/model.hpp"
 #include "common/data/safetensors.hpp"
+#include "common/model/spec.hpp"
 #include "common/program/program.hpp"
 
 namespace parorch {
@@ -19,10 +19,10 @@ class Checkpoint {
 
   /// Checks that these are the files' tensors: none missing, none of another shape or of a type
   /// that is not read, and none left over that would change what the model computes.
-  void check_whole(std::span<const Piece> pieces) const;
+  void check_whole(std::span<const ParameterSlice> slices) const;
 
-  /// The piece's elements from `first` on.
-  void read(const Piece& piece, std::int64_t first, std::span<float> values) const;
+  /// The slice's elements from `first` on.
+  void read(const ParameterSlice& slice, std::int64_t first, std::span<float> values) const;
 
  private:
   struct Entry : StoredTensor {
@@ -30,11 +30,11 @@ class Checkpoint {
   };
 
   void add_file(const std::string& path);
-  [[nodiscard]] const Entry& find(const Piece& piece) const;
+  [[nodiscard]] const Entry& find(const ParameterSlice& slice) const;
 
-  bool tied_;
+  std::string tied_head_;  ///< The head's name; empty unless it is tied.
   std::vector<MappedFile> files_;
-  std::map<std::string, Entry> entries_;  ///< By Piece::name.
+  std::map<std::string, Entry> entries_;  ///< By ParameterSlice::name.
 };
 
 }  // namespace parorch

@@ -5,6 +5,7 @@
 #include "common/base/json_file.hpp"
 #include "common/data/safetensors.hpp"
 #include "common/finetune/new_folder.hpp"
+#include "common/model/family.hpp"
 #include "common/train/step.hpp"
 
 namespace parorch {
@@ -13,50 +14,51 @@ namespace {
 namespace fs = std::filesystem;
 
 /// One for each whole tensor.
-std::vector<Piece> model_tensors(const ModelSpec& model) {
-  std::vector<Piece> pieces = build_step({.seq = 1}, model, 0).pieces;
+std::vector<ParameterSlice> model_tensors(const ModelSpec& model) {
+  std::vector<ParameterSlice> slices = build_step({.seq = 1}, model, 0).slices;
   std::set<std::string> seen;
-  std::erase_if(pieces, [&](const Piece& piece) { return !seen.insert(piece.name).second; });
-  return pieces;
+  std::erase_if(slices,
+                [&](const ParameterSlice& slice) { return !seen.insert(slice.name).second; });
+  return slices;
 }
 
-StoredTensor stored_form(const Piece& piece, const ModelSpec& model, DType type) {
-  const std::string prefix = model.family == Family::gpt2 ? "transformer." : "model.";
-  std::vector<std::int64_t> shape = {piece.rows, piece.placement.columns};
-  if (piece.transposed) std::swap(shape[0], shape[1]);
-  if (piece.placement.columns == 1) shape = {piece.rows};
-  return {piece.name.starts_with("lm_head.") ? piece.name : prefix + piece.name,
+StoredTensor stored_form(const ParameterSlice& slice, const ModelSpec& model, DType type) {
+  const ModuleNames& names = model.family->names;
+  std::vector<std::int64_t> shape = {slice.rows, slice.placement.columns};
+  if (slice.transposed) std::swap(shape[0], shape[1]);
+  if (slice.placement.columns == 1) shape = {slice.rows};
+  return {slice.name.starts_with(names.head) ? slice.name : std::string(names.prefix) + slice.name,
           type == DType::fp32 ? "F32" : "BF16", shape};
 }
 
 /// The stored tensor's `lines`: rows of the whole, or its columns if it is stored transposed.
-std::vector<float> read_lines(const Snapshot& snapshot, const Piece& piece, Range lines) {
-  const std::int64_t columns = piece.placement.columns;
-  const Placement place = piece.transposed ? Placement{columns, 0, lines.begin, lines.size()}
+std::vector<float> read_lines(const Snapshot& snapshot, const ParameterSlice& slice, Range lines) {
+  const std::int64_t columns = slice.placement.columns;
+  const Placement place = slice.transposed ? Placement{columns, 0, lines.begin, lines.size()}
                                            : Placement{columns, lines.begin, 0, columns};
-  std::vector<float> values(lines.size() * (piece.transposed ? piece.rows : columns));
-  snapshot.read({"master/" + piece.name, place}, 0, values);
-  if (!piece.transposed) return values;
+  std::vector<float> values(lines.size() * (slice.transposed ? slice.rows : columns));
+  snapshot.read({"master/" + slice.name, place}, 0, values);
+  if (!slice.transposed) return values;
   std::vector<float> turned(values.size());
   for (std::int64_t i = 0; i < std::ssize(values); ++i)
-    turned[i % lines.size() * piece.rows + i / lines.size()] = values[i];
+    turned[i % lines.size() * slice.rows + i / lines.size()] = values[i];
   return turned;
 }
 
 void write_weights(const fs::path& path, const Snapshot& snapshot, const ModelSpec& model,
                    DType type, const std::function<void()>& tick) {
   constexpr std::int64_t kLines = 512;
-  const std::vector<Piece> pieces = model_tensors(model);
+  const std::vector<ParameterSlice> slices = model_tensors(model);
   std::vector<StoredTensor> tensors;
-  tensors.reserve(pieces.size());
-  for (const Piece& piece : pieces) tensors.push_back(stored_form(piece, model, type));
+  tensors.reserve(slices.size());
+  for (const ParameterSlice& slice : slices) tensors.push_back(stored_form(slice, model, type));
   NewFile file(path);
   file.write(safetensors_header(tensors));
-  for (std::size_t t = 0; t < pieces.size(); ++t) {
+  for (std::size_t t = 0; t < slices.size(); ++t) {
     const std::int64_t lines = tensors[t].shape.front();
     for (std::int64_t first = 0; first < lines; first += kLines) {
       const std::vector<float> values =
-          read_lines(snapshot, pieces[t], {first, std::min(lines, first + kLines)});
+          read_lines(snapshot, slices[t], {first, std::min(lines, first + kLines)});
       if (type == DType::fp32) {
         file.write_values(values);
       } else {

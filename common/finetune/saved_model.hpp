@@ -3,9 +3,9 @@
 
 #include <functional>
 
-#include "common/config/model.hpp"
 #include "common/finetune/recipe.hpp"
 #include "common/finetune/snapshot.hpp"
+#include "common/model/spec.hpp"
 
 namespace parorch {
 

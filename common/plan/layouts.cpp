@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <functional>
 
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/config/resolve.hpp"
-#include "common/config/values.hpp"
+#include "common/model/inventory.hpp"
 #include "common/plan/predict.hpp"
 
 namespace parorch {
@@ -82,7 +83,8 @@ std::vector<Config> legal_layouts(const Config& base, const ModelSpec& model, co
     layouts = std::move(varied);
   };
   vary("tp", &Config::tp, [](const Config& c) { return divisors(c.ranks); });
-  std::erase_if(layouts, [&](const Config& c) { return model.kv_heads % c.tp != 0; });
+  std::erase_if(layouts,
+                [&](const Config& c) { return model.layer(0).attention.kv_heads % c.tp != 0; });
   vary("pp", &Config::pp, [](const Config& c) { return divisors(c.ranks / c.tp); });
   std::erase_if(layouts, [&](const Config& c) { return c.dp() == 0 || c.pp > model.layers; });
   vary("strategy", &Config::strategy, strategies);
@@ -141,8 +143,8 @@ std::int64_t rough_arena_bytes(const Config& config, const ModelSpec& model) {
                        optimizer_bytes(config) * kept(config, Strategy::zero1);
   // In elements for each token and layer.
   const double residual = 1.0 * model.width / (config.sequence_parallel ? config.tp : 1);
-  const double inner = 2.0 * (model.heads + model.kv_heads) * model.head_dim +
-                       (model.family == Family::llama ? 3.0 : 2.0) * model.mlp_width;
+  const auto inner_of = [&](int layer) { return inner_activations(model, layer); };
+  const double inner = static_cast<double>(model.sum_over_layers(inner_of)) / model.layers;
   const double block = 4 * residual + inner / config.tp;
   const double layers = 1.0 * model.layers / config.pp * std::min(config.microbatches(), config.pp);
   const double saved =

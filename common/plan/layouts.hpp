@@ -4,7 +4,7 @@
 
 #include "common/analysis/hardware.hpp"
 #include "common/config/config.hpp"
-#include "common/config/model.hpp"
+#include "common/model/spec.hpp"
 
 namespace parorch {
 

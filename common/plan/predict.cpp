@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "common/model/load.hpp"
 #include "common/program/memory_plan.hpp"
-#include "common/train/occasions.hpp"
 #include "common/train/step.hpp"
+#include "common/train/step_kinds.hpp"
 
 namespace parorch {
 namespace {
@@ -20,10 +21,10 @@ class WindowSimulator {
   WindowSimulator(const Config& config, double contention)
       : steps_(config.offload == Offload::zenflow ? config.update_interval : 1) {
     const auto add = [&](int step, int count) {
-      const Occasions occasions = occasions_of(config, config.full_warm_up_rounds + step);
+      const StepKinds step_kinds = step_kinds_of(config, config.full_warm_up_rounds + step);
       if (count > 0)
         kinds_.push_back(
-            {static_cast<Occasions>(occasions & ~kSelects), count, Simulator(contention)});
+            {static_cast<StepKinds>(step_kinds & ~kSelects), count, Simulator(contention)});
     };
     add(steps_ - 1, 1);
     add(0, std::min(1, steps_ - 1));
@@ -31,7 +32,7 @@ class WindowSimulator {
   }
 
   void add_stage(const Program& program, std::span<const double> instruction_ms) {
-    for (Kind& kind : kinds_) kind.simulator.add_stage(program, instruction_ms, kind.occasions);
+    for (Kind& kind : kinds_) kind.simulator.add_stage(program, instruction_ms, kind.step_kinds);
     double ms = 0;
     for (std::size_t i = 0; i < program.step.size(); ++i) {
       const auto* update = std::get_if<op::HostAdamW>(&program.step[i].op);
@@ -58,7 +59,7 @@ class WindowSimulator {
 
  private:
   struct Kind {
-    Occasions occasions;
+    StepKinds step_kinds;
     int count;
     Simulator simulator;
   };

@@ -4,7 +4,7 @@
 #include "common/analysis/cost.hpp"
 #include "common/analysis/simulator.hpp"
 #include "common/config/config.hpp"
-#include "common/config/model.hpp"
+#include "common/model/spec.hpp"
 
 namespace parorch {
 

@@ -19,8 +19,8 @@ Tensor Builder::temporary(DType type, std::int64_t count, MemoryKind kind) {
   return add_buffer({count * size_of(type), kind, false}, type);
 }
 
-Tensor Builder::on_host(Home home, DType type, std::int64_t count) {
-  return add_buffer({count * size_of(type), MemoryKind::optimizer_states, true, home}, type);
+Tensor Builder::on_host(MemorySpace space, DType type, std::int64_t count) {
+  return add_buffer({count * size_of(type), MemoryKind::optimizer_states, true, space}, type);
 }
 
 Tensor Builder::add_buffer(const Buffer& buffer, DType type) {
@@ -29,7 +29,7 @@ Tensor Builder::add_buffer(const Buffer& buffer, DType type) {
   return {static_cast<int>(program_.buffers.size()) - 1, type, 0, buffer.bytes / size_of(type)};
 }
 
-int Builder::emit(const Op& operation, Stream stream, Occasions when) {
+int Builder::emit(const Op& operation, Stream stream, StepKinds when) {
   if (!overlap_) stream = Stream::main;
   const auto index = static_cast<int>(program_.step.size());
   append({operation, stream, label, conflicts(operation, stream), false, when});
@@ -41,12 +41,12 @@ int Builder::emit(const Op& operation, Stream stream, Occasions when) {
   return index;
 }
 
-void Builder::emit_pair(const op::Matmul& product, const Op& then, Stream stream) {
+void Builder::emit_pair(const op::Matmul& matmul, const Op& then, Stream stream) {
   if (!overlap_) stream = Stream::main;
   if (std::vector<int> after = conflicts(then, stream); !after.empty()) {
     append({op::Join{}, stream, label, std::move(after)});
   }
-  const int first = emit(product, stream);
+  const int first = emit(matmul, stream);
   program_.step[first].paired = true;
   emit(then, stream);
 }

@@ -17,13 +17,13 @@ class Builder {
   Tensor persistent(MemoryKind kind, DType type, std::int64_t count);
   /// Takes memory only from its first use to its last.
   Tensor temporary(DType type, std::int64_t count, MemoryKind kind = MemoryKind::activations);
-  Tensor on_host(Home home, DType type, std::int64_t count);
+  Tensor on_host(MemorySpace space, DType type, std::int64_t count);
 
   /// Returns the instruction's index.
-  int emit(const Op& operation, Stream stream = Stream::main, Occasions when = 0);
+  int emit(const Op& operation, Stream stream = Stream::main, StepKinds when = 0);
 
-  /// A product and what works on its result, as paired instructions.
-  void emit_pair(const op::Matmul& product, const Op& then, Stream stream = Stream::main);
+  /// A matmul and what works on its result, as paired instructions.
+  void emit_pair(const op::Matmul& matmul, const Op& then, Stream stream = Stream::main);
 
   /// Makes the main stream wait for an instruction (-1: none). A side stream's temporaries are
   /// free only from then on, so this also bounds memory.

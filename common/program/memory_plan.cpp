@@ -122,10 +122,10 @@ std::int64_t aligned_bytes(const Buffer& buffer) {
 }
 
 void place_on_host(const Program& program, MemoryPlan& plan) {
-  for (const Home home : {Home::pinned, Home::host}) {
+  for (const MemorySpace space : {MemorySpace::pinned, MemorySpace::host}) {
     plan.pinned_bytes = plan.host_bytes;
     for (std::size_t i = 0; i < program.buffers.size(); ++i) {
-      if (program.buffers[i].home != home) continue;
+      if (program.buffers[i].space != space) continue;
       plan.offsets[i] = plan.arena_bytes + plan.host_bytes;
       plan.host_bytes += aligned_bytes(program.buffers[i]);
     }
@@ -140,7 +140,7 @@ MemoryPlan plan_memory(const Program& program) {
   std::array<std::int64_t, kMemoryKinds> live{};
   for (std::size_t i = 0; i < program.buffers.size(); ++i) {
     const Buffer& buffer = program.buffers[i];
-    if (!buffer.persistent || buffer.home != Home::device) continue;
+    if (!buffer.persistent || buffer.space != MemorySpace::device) continue;
     plan.offsets[i] = plan.persistent_bytes;
     plan.persistent_bytes += aligned_bytes(buffer);
     live[static_cast<std::size_t>(buffer.kind)] += aligned_bytes(buffer);

@@ -17,7 +17,7 @@ inline constexpr int kGroups = 4;
 
 namespace op {
 
-// ---- Products and element-wise work
+// ---- Matmuls and element-wise work
 
 /// out[m, n] = a[m, k] · b[k, n] + bias[n] + addend[m, n]. A transposed operand is stored [k, m] or
 /// [n, k]. `addend` may be `out`. With `gelu`, that tensor also gets tanh-GELU(out).
@@ -62,7 +62,7 @@ struct Sum {
 /// sums of the new grad; a back end spreads them as it likes, and writes every row.
 struct GeluBackward {
   static constexpr std::string_view kName = "gelu-backward";
-  /// With a row of `partial` for so many of `grad`, a back end may fuse it with its product.
+  /// With a row of `partial` for so many of `grad`, a back end may fuse it with its matmul.
   static constexpr int kRowsToASum = 32;
   Tensor x, grad, partial;
   std::int64_t columns = 0;
@@ -269,7 +269,7 @@ PARORCH_PORTABLE float correction(double beta, double updates) {
 struct ScoreColumns {
   static constexpr std::string_view kName = "score-columns";
   Tensor grad, scores;
-  Strip strip;
+  MatrixSlice strip;
   void operands(auto read, auto write) const { read(grad), write(scores); }
 };
 
@@ -320,7 +320,7 @@ struct CountUpdates {
 struct KeptAdamW {
   static constexpr std::string_view kName = "kept-adamw";
   Tensor columns, state, weight, grad, schedule, corrections, total_squares;
-  Strip strip;
+  MatrixSlice strip;
   float weight_decay = 0, clip = 0;
   void operands(auto read, auto write) const {
     read(columns, grad, schedule, corrections, total_squares), write(state, weight);
@@ -381,7 +381,7 @@ struct AwaitHost {
 struct MoveKept {
   static constexpr std::string_view kName = "move-kept";
   Tensor columns, state, weight, remainder, mean, square;
-  Strip strip;
+  MatrixSlice strip;
   bool back = false;
   void operands(auto read, auto write) const {
     read(columns), write(state, weight, remainder, mean, square);

@@ -25,9 +25,9 @@ void Order::append(const Instruction& instruction) {
 }
 
 bool Order::precedes(int earlier, Stream stream) const {
-  const std::size_t home = index_of(streams_[earlier]);
+  const std::size_t space = index_of(streams_[earlier]);
   return earlier <=
-         std::max(current_[index_of(stream)][home], current_[index_of(Stream::main)][home]);
+         std::max(current_[index_of(stream)][space], current_[index_of(Stream::main)][space]);
 }
 
 int Order::latest(Stream stream) const { return current_[index_of(stream)][index_of(stream)]; }

@@ -28,7 +28,7 @@ struct Label {
 };
 
 /// Bits that say what is special about a step, where steps differ.
-using Occasions = std::uint8_t;
+using StepKinds = std::uint8_t;
 
 /// An instruction starts after the earlier ones of its own stream, after those that `after` lists,
 /// and, if it is on a side stream, after the earlier ones of the main stream. A list ends with the
@@ -41,17 +41,17 @@ struct Instruction {
   /// A back end may do the next instruction in one kernel with this one. That one is on the same
   /// stream and waits for nothing else, and its tensors are in place.
   bool paired = false;
-  /// Unless 0, only a step with one of these occasions has it. In any other it keeps its place on
+  /// Unless 0, only a step of one of these kinds has it. In any other it keeps its place on
   /// its stream, but does nothing and ignores `after`.
-  Occasions when = 0;
+  StepKinds when = 0;
 
-  [[nodiscard]] bool runs_on(Occasions occasions) const {
-    return when == 0 || (when & occasions) != 0;
+  [[nodiscard]] bool runs_on(StepKinds step_kinds) const {
+    return when == 0 || (when & step_kinds) != 0;
   }
 };
 
 /// The part of one model tensor that this rank updates. Several ranks may hold the same part.
-struct Piece {
+struct ParameterSlice {
   std::string name;       ///< As Hugging Face has it, without a leading "transformer." or "model.".
   std::int64_t rows = 0;  ///< Of the whole tensor as [outputs, inputs]; a vector is one column.
   bool transposed = false;  ///< Checkpoints store it as [inputs, outputs].
@@ -78,10 +78,10 @@ struct Program {
   std::array<std::vector<int>, kGroups> groups;
   std::vector<Buffer> buffers;
   std::vector<Constant> constants;
-  std::vector<Piece> pieces;
+  std::vector<ParameterSlice> slices;
   std::vector<Instruction> initialize;  ///< Random weights; not for a model that has its own.
   std::vector<Instruction> step;
-  /// With offload, `settle` must run before the pieces are read, and `publish` after they have been
+  /// With offload, `settle` must run before the slices are read, and `publish` after they have been
   /// written. Neither communicates.
   std::vector<Instruction> settle, publish;
 

@@ -12,13 +12,13 @@ enum class MemoryKind : std::uint8_t { weights, gradients, optimizer_states, act
 inline constexpr int kMemoryKinds = 5;
 
 /// `pinned` is host memory that the device can copy to and from while it computes.
-enum class Home : std::uint8_t { device, pinned, host };
+enum class MemorySpace : std::uint8_t { device, pinned, host };
 
 struct Buffer {
   std::int64_t bytes = 0;
   MemoryKind kind = MemoryKind::activations;
-  bool persistent = false;   ///< Kept between steps, and zero at the start. Else it holds garbage.
-  Home home = Home::device;  ///< All of the host's buffers are persistent.
+  bool persistent = false;  ///< Kept between steps, and zero at the start. Else it holds garbage.
+  MemorySpace space = MemorySpace::device;  ///< All of the host's buffers are persistent.
 };
 
 /// A contiguous run of elements. Shapes are row-major and belong to the operation.
@@ -67,7 +67,7 @@ inline Tensor cut_out(const Tensor& whole, Range range, std::int64_t each = 1) {
 
 /// `count` consecutive elements of a matrix that is `width` columns wide, from column `first` on.
 /// Their first and last row may be partial.
-struct Strip {
+struct MatrixSlice {
   std::int64_t width = 1;
   std::int64_t first = 0;
   std::int64_t count = 0;

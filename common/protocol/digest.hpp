@@ -16,11 +16,11 @@ namespace parorch::protocol {
 inline constexpr const char* kDigestsKey = "digests";
 
 /// A count sketch: each element is added to one of the sums, with a sign, both drawn from its index
-/// in the whole tensor. So the sketches of a tensor's pieces add up to the tensor's, however it is
+/// in the whole tensor. So the sketches of a tensor's slices add up to the tensor's, however it is
 /// cut, and two sketches are about as far apart as their tensors, even if only one element differs.
 using Sketch = std::array<double, 32>;
 
-struct GradientPiece {
+struct GradientSlice {
   std::string name;
   std::int64_t first = 0;  ///< Its first element's index in the whole tensor.
   std::int64_t count = 0;
@@ -37,7 +37,7 @@ struct Fingerprint {
 
 struct Digest {
   int step = 0;
-  std::vector<GradientPiece> gradients;
+  std::vector<GradientSlice> gradients;
   std::vector<Fingerprint> fingerprints;
 };
 

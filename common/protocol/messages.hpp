@@ -31,6 +31,9 @@ struct Hello {
 /// {"config": Config, "model": ModelSpec}, and whatever else the command asks of the worker.
 inline constexpr const char* kJobKey = "job";
 
+/// In the built-in worker's job: all of the model, of which "model" is a summary.
+inline constexpr const char* kModelSpecKey = "model_spec";
+
 /// In a job, asks each rank for a figure of this name: the start and the end of every instruction
 /// of one step, in nanoseconds.
 inline constexpr const char* kTimelineKey = "timeline";

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/base/error.hpp"
+#include "common/model/inventory.hpp"
+
 namespace parorch {
 namespace {
 
@@ -27,6 +30,22 @@ void extend(std::vector<Parameter>& parameters, std::vector<Parameter> more) {
 
 }  // namespace
 
+int zero_stage(const Config& config) {
+  if (config.dp() == 1) return 0;
+  switch (config.strategy) {
+    case Strategy::zero0:
+    case Strategy::megatron:
+      return 0;
+    case Strategy::zero1:
+      return 1;
+    case Strategy::zero2:
+      return 2;
+    case Strategy::zero3:
+      return 3;
+  }
+  unreachable();
+}
+
 Range Bucket::regions(Region first, Region last) const {
   Range range{count, count};
   for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
@@ -40,25 +59,33 @@ std::vector<Bucket> make_buckets(const Config& config, const ModelSpec& model, c
                                  const std::vector<Chunk>& chunks) {
   std::vector<Bucket> buckets;
   const auto close = [&](std::vector<Parameter> parameters) {
-    buckets.push_back(lay_out(std::move(parameters), mesh.data.size));
+    buckets.push_back(lay_out(std::move(parameters), mesh.data().size));
+    Bucket& bucket = buckets.back();
+    if (mesh.data().size > 1)
+      (zero_stage(config) > 0 ? bucket.shard_group : bucket.replica_group) = Group::data;
+  };
+  const auto own = [&](const std::vector<TensorSpec>& tensors) {
+    return shard_tensors(model, tensors, mesh.tensor());
   };
 
   if (!model.tied) {
-    if (mesh.first_stage()) close(embedding_parameters(model, mesh.tensor));
-    if (mesh.last_stage()) close(head_parameters(model, mesh.tensor));
+    if (mesh.first_stage()) close(own(embedding_tensors(model)));
+    if (mesh.last_stage()) close(own(head_tensors(model)));
   } else if (mesh.first_stage() || mesh.last_stage()) {
-    std::vector<Parameter> ends = embedding_parameters(model, mesh.tensor);
-    extend(ends, head_parameters(model, mesh.tensor));
-    close(std::move(ends));
-    buckets.back().on_both_ends = mesh.pipeline.size > 1;
+    std::vector<Parameter> tied = own(embedding_tensors(model));
+    extend(tied, own(head_tensors(model)));
+    close(std::move(tied));
+    // Two stages need no further communicator for it.
+    if (const int stages = mesh.pipeline().size; stages > 1)
+      buckets.back().tied_group = stages == 2 ? Group::pipeline : Group::embedding;
   }
 
   const double full_bytes = config.strategy == Strategy::zero3 ? 0 : config.bucket_mb * 1e6;
-  for (std::size_t c = mesh.pipeline.index; c < chunks.size(); c += mesh.pipeline.size) {
+  for (std::size_t c = mesh.pipeline().index; c < chunks.size(); c += mesh.pipeline().size) {
     const int end = chunks[c].first_layer + chunks[c].layers;
     std::vector<Parameter> open;
     for (int layer = chunks[c].first_layer; layer < end; ++layer) {
-      extend(open, block_parameters(model, mesh.tensor, layer));
+      extend(open, own(layer_tensors(model, layer)));
       std::int64_t bytes = 0;
       for (const Parameter& parameter : open) bytes += parameter.count * size_of(config.grad_dtype);
       if (static_cast<double>(bytes) >= full_bytes || layer == end - 1) {

@@ -20,9 +20,19 @@ struct Bucket {
 
   std::vector<Entry> entries;
   std::int64_t count = 0;  ///< With padding, so that it divides among the data-parallel ranks.
-  /// The first and the last stage both hold it, and sum their gradients.
-  bool on_both_ends = false;
+  // The groups over which its gradient is summed; none where this rank would be alone.
+  std::optional<Group> shard_group;    ///< ZeRO: each rank updates a shard.
+  std::optional<Group> replica_group;  ///< Each rank updates all of it alike.
+  std::optional<Group> tied_group;     ///< The first and the last stage both hold it.
+
+  /// The ranks that hold it and take other samples.
+  [[nodiscard]] std::optional<Group> data_group() const {
+    return shard_group ? shard_group : replica_group;
+  }
 };
+
+/// 0 to 3, and 0 without data parallelism.
+int zero_stage(const Config& config);
 
 /// The elements `window` of a bucket, which this rank updates.
 struct Shard {

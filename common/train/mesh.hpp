@@ -1,7 +1,10 @@
-// A rank's place among the tensor, data and pipeline axes. Tensor-parallel ranks are neighbours,
-// since they talk most; pipeline stages are farthest apart, since they talk least.
+// The ranks as a grid with named axes. Any set of axes gives a group: the ranks that differ from
+// this one only along those.
 #pragma once
 
+#include <array>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "common/config/config.hpp"
@@ -9,22 +12,39 @@
 
 namespace parorch {
 
+/// In the order in which ranks are numbered. Tensor-parallel ranks are neighbours, since they talk
+/// most; pipeline stages are farthest apart, since they talk least.
+enum class MeshAxis : std::uint8_t { tensor, data, pipeline };
+inline constexpr std::size_t kMeshAxes = 3;
+
+/// A rank's place along an axis, or in a group.
 struct Axis {
   int index = 0;
   int size = 1;
 };
 
-struct Mesh {
-  Mesh(const Config& config, int own_rank);
+class Mesh {
+ public:
+  Mesh(const Config& config, int rank);
+
+  [[nodiscard]] Axis along(MeshAxis axis) const { return axes_.at(static_cast<std::size_t>(axis)); }
+  [[nodiscard]] Axis tensor() const { return along(MeshAxis::tensor); }
+  [[nodiscard]] Axis data() const { return along(MeshAxis::data); }
+  [[nodiscard]] Axis pipeline() const { return along(MeshAxis::pipeline); }
+  [[nodiscard]] bool first_stage() const { return pipeline().index == 0; }
+  [[nodiscard]] bool last_stage() const { return pipeline().index == pipeline().size - 1; }
+
+  /// In ascending order, this rank among them.
+  [[nodiscard]] std::vector<int> ranks_along(std::span<const MeshAxis> axes) const;
 
   /// The ranks of this rank's group; empty if it is alone there, or no member.
   [[nodiscard]] std::vector<int> members(Group group) const;
+  /// Without a group, or outside it, the rank is the only one.
+  [[nodiscard]] Axis place_in(std::optional<Group> group) const;
 
-  [[nodiscard]] bool first_stage() const { return pipeline.index == 0; }
-  [[nodiscard]] bool last_stage() const { return pipeline.index == pipeline.size - 1; }
-
-  int rank;
-  Axis tensor, data, pipeline;
+ private:
+  int rank_;
+  std::array<Axis, kMeshAxes> axes_;
 };
 
 }  // namespace parorch

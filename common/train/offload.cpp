@@ -15,7 +15,8 @@ Offloader::Offloader(Builder& builder, const Config& config)
     : builder_(builder), config_(config), schedule_(staging(DType::fp32, 3)) {}
 
 Tensor Offloader::staging(DType type, std::int64_t count) {
-  return builder_.on_host(config_.pin_memory ? Home::pinned : Home::host, type, count);
+  return builder_.on_host(config_.pin_memory ? MemorySpace::pinned : MemorySpace::host, type,
+                          count);
 }
 
 // As on the device, a master is its bf16 weight and 16 more bits. So what goes up is the master's
@@ -23,7 +24,7 @@ Tensor Offloader::staging(DType type, std::int64_t count) {
 Offloader::HostPart Offloader::allocate(const Shard& shard, Range elements, Range matrices,
                                         DType grad_type) {
   const std::int64_t count = elements.size();
-  const auto state = [&](DType type) { return builder_.on_host(Home::host, type, count); };
+  const auto state = [&](DType type) { return builder_.on_host(MemorySpace::host, type, count); };
   const HostPart part{elements,
                       shard.weight.slice(elements.begin, count),
                       {.grad = staging(grad_type, count),
@@ -50,13 +51,13 @@ op::HostAdamW Offloader::HostPart::update_of(Range some) const {
   return update;
 }
 
-void Offloader::HostPart::hold(Piece& piece, Range some) const {
+void Offloader::HostPart::hold(ParameterSlice& slice, Range some) const {
   const op::HostAdamW state = update_of(some);
-  piece.working = std::exchange(piece.weight, state.weight);
-  piece.remainder = state.remainder;
-  piece.grad = state.grad;
-  piece.mean = state.mean;
-  piece.square = state.square;
+  slice.working = std::exchange(slice.weight, state.weight);
+  slice.remainder = state.remainder;
+  slice.grad = state.grad;
+  slice.mean = state.mean;
+  slice.square = state.square;
 }
 
 void Offloader::download_schedule() {
@@ -75,8 +76,8 @@ Range PlainOffload::add(const Bucket& /*bucket*/, const Shard& shard, Range matr
   return all;
 }
 
-void PlainOffload::adopt(Piece& piece, Range elements) {
-  states_.back().host.hold(piece, elements);
+void PlainOffload::adopt(ParameterSlice& slice, Range elements) {
+  states_.back().host.hold(slice, elements);
 }
 
 void PlainOffload::gradient_final(int bucket) {

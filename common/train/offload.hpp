@@ -18,8 +18,8 @@ class Offloader {
 
   /// Allocates for the next bucket, and returns the elements whose update it takes over.
   virtual Range add(const Bucket& bucket, const Shard& shard, Range matrices) = 0;
-  /// Says where the state of a piece of that bucket is.
-  virtual void adopt(Piece& piece, Range elements) = 0;
+  /// Says where the state of a slice of that bucket is.
+  virtual void adopt(ParameterSlice& slice, Range elements) = 0;
 
   /// The bucket's gradient is the whole batch's.
   virtual void gradient_final(int bucket) = 0;
@@ -36,7 +36,7 @@ class Offloader {
     op::HostAdamW whole;
 
     [[nodiscard]] op::HostAdamW update_of(Range some) const;
-    void hold(Piece& piece, Range some) const;
+    void hold(ParameterSlice& slice, Range some) const;
   };
 
   /// Also has the program's `publish` send its weights up.
@@ -63,7 +63,7 @@ class PlainOffload final : public Offloader {
   using Offloader::Offloader;
 
   Range add(const Bucket& bucket, const Shard& shard, Range matrices) override;
-  void adopt(Piece& piece, Range elements) override;
+  void adopt(ParameterSlice& slice, Range elements) override;
   void gradient_final(int bucket) override;
   void update(int bucket, const Tensor& total_squares) override;
   void finish() override;

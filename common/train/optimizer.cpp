@@ -11,12 +11,14 @@ namespace {
 
 /// The elements that this rank adds to the norm; between them the ranks count each weight once.
 Range counted_elements(const Bucket& bucket, const Mesh& mesh) {
-  if (bucket.on_both_ends && !mesh.first_stage()) return {};
-  const Region first = mesh.tensor.index == 0 ? Region::replicated_vectors : Region::split_matrices;
+  if (bucket.tied_group && !mesh.first_stage()) return {};
+  const Region first =
+      mesh.tensor().index == 0 ? Region::replicated_vectors : Region::split_matrices;
   const Range range = bucket.regions(first, Region::split_vectors);
-  const std::int64_t share = bucket.count / mesh.data.size;
-  const std::int64_t begin = std::max(range.begin, mesh.data.index * share);
-  return {begin, std::max(begin, std::min(range.end, (mesh.data.index + 1) * share))};
+  const Axis holders = mesh.place_in(bucket.data_group());
+  const std::int64_t share = bucket.count / holders.size;
+  const std::int64_t begin = std::max(range.begin, holders.index * share);
+  return {begin, std::max(begin, std::min(range.end, (holders.index + 1) * share))};
 }
 
 }  // namespace
@@ -55,28 +57,29 @@ void Optimizer::add(const Bucket& bucket, const Shard& shard) {
   // Each parameter that is updated by itself, and each gap beside one, may round up once.
   most_squares_ +=
       ceil_div(shard.window.size(), op::kSquaresChunk) + 2 * std::ssize(bucket.entries);
-  add_pieces(bucket, shard);
+  add_slices(bucket, shard);
 }
 
-void Optimizer::add_pieces(const Bucket& bucket, const Shard& shard) {
+void Optimizer::add_slices(const Bucket& bucket, const Shard& shard) {
   Program& program = builder_.program();
   for (const Bucket::Entry& entry : bucket.entries) {
     std::int64_t offset = entry.offset;
-    for (const Part& part : entry.parameter.parts) {
+    for (const TensorShard& part : entry.parameter.shards) {
       const Range whole{offset, offset + part.count};
       offset = whole.end;
       const Range own = whole.within(shard.window);
       if (own.size() == 0) continue;
       const op::AdamW state = update_of(static_cast<int>(updates_.size()) - 1, own);
-      Piece piece{part.name,       part.rows,  part.transposed, part.placement, state.weight,
-                  state.remainder, state.grad, state.mean,      state.square};
-      piece.placement.first = shard.window.begin + own.begin - whole.begin;
-      if (offloader_) offloader_->adopt(piece, own);
+      ParameterSlice slice{part.name,      part.rows,    part.transposed,
+                           part.placement, state.weight, state.remainder,
+                           state.grad,     state.mean,   state.square};
+      slice.placement.first = shard.window.begin + own.begin - whole.begin;
+      if (offloader_) offloader_->adopt(slice, own);
       const std::uint64_t key = random_bits(stable_hash(part.name), config_.seed);
-      const op::Initialize values{piece.weight, piece.remainder, piece.placement,
+      const op::Initialize values{slice.weight, slice.remainder, slice.placement,
                                   key,          part.mean,       part.deviation};
-      program.initialize.push_back({piece.working ? Op(op::HostInitialize{values}) : Op(values)});
-      program.pieces.push_back(std::move(piece));
+      program.initialize.push_back({slice.working ? Op(op::HostInitialize{values}) : Op(values)});
+      program.slices.push_back(std::move(slice));
     }
   }
 }

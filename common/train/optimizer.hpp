@@ -37,7 +37,7 @@ class Optimizer {
 
   [[nodiscard]] op::AdamW update_of(int bucket, Range elements) const;
   Tensor take_squares(std::int64_t elements);
-  void add_pieces(const Bucket& bucket, const Shard& shard);
+  void add_slices(const Bucket& bucket, const Shard& shard);
   void offload_gradient(int bucket);
 
   Builder& builder_;

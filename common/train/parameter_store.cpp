@@ -6,20 +6,6 @@
 namespace parorch {
 namespace {
 
-int zero_stage(const Config& config) {
-  if (config.dp() == 1) return 0;
-  switch (config.strategy) {
-    case Strategy::zero1:
-      return 1;
-    case Strategy::zero2:
-      return 2;
-    case Strategy::zero3:
-      return 3;
-    default:
-      return 0;
-  }
-}
-
 Tensor cut_out(const Tensor& whole, const Bucket::Entry& entry) {
   return whole.slice(entry.offset, entry.parameter.count);
 }
@@ -41,7 +27,7 @@ void ParameterStore::allocate(Bucket bucket) {
     const Parameter& parameter = bucket.entries[entry].parameter;
     places_[{parameter.layer, parameter.role}] = {states_.size(), entry};
   }
-  const Axis owners = stage_ == 0 ? Axis{} : mesh_.data;
+  const Axis owners = mesh_.place_in(bucket.shard_group);
   const std::int64_t share = bucket.count / owners.size;
   State state{.gathered = stage_ == 0, .written = std::vector<bool>(bucket.entries.size())};
   state.shard.window = {owners.index * share, (owners.index + 1) * share};
@@ -89,7 +75,8 @@ void ParameterStore::gather(int bucket) {
   if (!state.weights) {
     state.weights = builder_.temporary(config_.dtype, state.bucket.count, MemoryKind::buffers);
   }
-  builder_.emit(op::AllGather{Group::data, state.shard.weight, state.weights}, Stream::data);
+  builder_.emit(op::AllGather{*state.bucket.shard_group, state.shard.weight, state.weights},
+                Stream::data);
   state.gathered = true;
 }
 
@@ -110,20 +97,20 @@ Gradient ParameterStore::gradient(Role role, int layer) {
   return {cut_out(state.grads, state.bucket.entries[entry]), accumulate};
 }
 
-void ParameterStore::multiply_into_gradient(op::Matmul product, Role role, int layer) {
+void ParameterStore::multiply_into_gradient(op::Matmul matmul, Role role, int layer) {
   const Gradient target = gradient(role, layer);
-  product.out = target.tensor;
-  if (target.accumulate) product.addend = target.tensor;
+  matmul.out = target.tensor;
+  if (target.accumulate) matmul.addend = target.tensor;
   const int bucket = bucket_of(role, layer);
   // Outside the blocks, a gradient has several contributions a microbatch.
-  const bool final = layer != kNoLayer && mesh_.data.size == 1 &&
+  const bool final = layer != kNoLayer && !states_[bucket].bucket.data_group() &&
                      states_[bucket].microbatches + 1 == config_.microbatches();
   if (!final || config_.clip > 0 || config_.offload != Offload::none) {
-    builder_.emit(product, Stream::gradient);
+    builder_.emit(matmul, Stream::gradient);
     return;
   }
   const Range elements{target.tensor.offset, target.tensor.offset + target.tensor.count};
-  builder_.emit_pair(product, optimizer_.take_update(bucket, elements), Stream::gradient);
+  builder_.emit_pair(matmul, optimizer_.take_update(bucket, elements), Stream::gradient);
 }
 
 void ParameterStore::open_gradients(State& state) {
@@ -162,22 +149,23 @@ void ParameterStore::gradients_ready(int bucket) {
   const Reduction reduction = reduce(bucket);
   settle();
   in_flight_ = reduction;
-  if (mesh_.data.size == 1) settle();
+  if (!state.bucket.data_group()) settle();
 }
 
 ParameterStore::Reduction ParameterStore::reduce(int bucket) {
   State& state = states_[bucket];
   Reduction reduction{bucket, -1, {}, state.microbatches == config_.microbatches()};
-  if (mesh_.data.size == 1) return reduction;
-  if (stage_ == 0) {
-    builder_.emit(op::AllReduce{Group::data, state.grads}, Stream::data);
-  } else if (stage_ == 1) {
-    builder_.emit(op::ReduceScatter{Group::data, state.grads, state.shard.grad}, Stream::data);
+  if (const auto replicas = state.bucket.replica_group)
+    builder_.emit(op::AllReduce{*replicas, state.grads}, Stream::data);
+  if (!state.bucket.shard_group) return reduction;
+  const Group shards = *state.bucket.shard_group;
+  if (stage_ == 1) {
+    builder_.emit(op::ReduceScatter{shards, state.grads, state.shard.grad}, Stream::data);
   } else {
     if (state.microbatches > 1) reduction.addend = cut_out(state.grads, state.shard.window);
     const Tensor target = reduction.addend ? reduction.addend : state.shard.grad;
     reduction.instruction =
-        builder_.emit(op::ReduceScatter{Group::data, state.grads, target}, Stream::data);
+        builder_.emit(op::ReduceScatter{shards, state.grads, target}, Stream::data);
     state.grads = {};
   }
   return reduction;
@@ -192,7 +180,7 @@ void ParameterStore::settle() {
   if (reduction.addend) {
     builder_.emit(op::Add{.a = state.shard.grad, .b = reduction.addend, .out = state.shard.grad});
   }
-  if (reduction.last && !state.bucket.on_both_ends) optimizer_.gradient_final(reduction.bucket);
+  if (reduction.last && !state.bucket.tied_group) optimizer_.gradient_final(reduction.bucket);
 }
 
 void ParameterStore::finish() {
@@ -200,9 +188,9 @@ void ParameterStore::finish() {
   settle();
   // Only now: the two ends of the pipeline meet after all its messages, so none is held up.
   for (int bucket = 0; bucket < static_cast<int>(states_.size()); ++bucket) {
-    if (!states_[bucket].bucket.on_both_ends) continue;
-    const Group ends = mesh_.pipeline.size == 2 ? Group::pipeline : Group::embedding;
-    builder_.emit(op::AllReduce{ends, states_[bucket].shard.grad}, Stream::pipeline);
+    const std::optional<Group> tied = states_[bucket].bucket.tied_group;
+    if (!tied) continue;
+    builder_.emit(op::AllReduce{*tied, states_[bucket].shard.grad}, Stream::pipeline);
     optimizer_.gradient_final(bucket);
   }
   optimizer_.finish();

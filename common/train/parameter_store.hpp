@@ -42,9 +42,9 @@ class ParameterStore {
   /// Absent if the model has no such parameter.
   [[nodiscard]] Tensor weight(Role role, int layer = kNoLayer) const;
   Gradient gradient(Role role, int layer = kNoLayer);
-  /// Emits a product into a matrix's gradient, on the gradient stream. If nothing else needs that
+  /// Emits a matmul into a matrix's gradient, on the gradient stream. If nothing else needs that
   /// gradient first, the matrix's update is paired with it.
-  void multiply_into_gradient(op::Matmul product, Role role, int layer);
+  void multiply_into_gradient(op::Matmul matmul, Role role, int layer);
 
   /// This rank has added one microbatch to all the bucket's gradients.
   void gradients_ready(int bucket);

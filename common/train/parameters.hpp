@@ -1,32 +1,15 @@
-// The model's parameters as one tensor-parallel rank holds them, and their Hugging Face names.
+// The model's inventory of parameters, cut into the shares of one tensor-parallel rank.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include "common/config/model.hpp"
+#include "common/model/inventory.hpp"
 #include "common/program/tensor.hpp"
 #include "common/train/mesh.hpp"
 
 namespace parorch {
-
-/// A norm is its weight, then for GPT-2 its bias and, in a block, the bias of that branch's output
-/// projection: one kernel gives the three gradients side by side. Matrices are [outputs, inputs].
-enum class Role : std::uint8_t {
-  attention_norm,
-  qkv,
-  qkv_bias,
-  attention_out,
-  mlp_norm,
-  mlp_in,
-  mlp_bias,
-  mlp_out,
-  final_norm,
-  positions,
-  table,
-  head,
-};
 
 /// The order within a bucket. It makes one range each of what tensor-parallel ranks replicate, and
 /// of what decays.
@@ -37,10 +20,8 @@ enum class Region : std::uint8_t {
   split_vectors
 };
 
-inline constexpr int kNoLayer = -1;
-
-/// A block of one Hugging Face tensor.
-struct Part {
+/// This rank's block of one Hugging Face tensor.
+struct TensorShard {
   std::string name;
   std::int64_t rows = 0;
   bool transposed = false;
@@ -49,12 +30,12 @@ struct Part {
   float mean = 0, deviation = 0;
 };
 
-/// Its parts lie end to end; any elements beyond them are padding that stays zero.
+/// The tensors of one role. They lie end to end; any elements beyond are padding that stays zero.
 struct Parameter {
   Role role = Role::table;
   int layer = kNoLayer;
   Region region = Region::split_matrices;
-  std::vector<Part> parts;
+  std::vector<TensorShard> shards;
   std::int64_t count = 0;
 };
 
@@ -66,9 +47,7 @@ struct VocabShard {
 
 VocabShard vocab_shard(const ModelSpec& model, Axis tensor);
 
-std::vector<Parameter> block_parameters(const ModelSpec& model, Axis tensor, int layer);
-std::vector<Parameter> embedding_parameters(const ModelSpec& model, Axis tensor);
-/// The final norm, and the head unless it is tied to the table.
-std::vector<Parameter> head_parameters(const ModelSpec& model, Axis tensor);
+std::vector<Parameter> shard_tensors(const ModelSpec& model, const std::vector<TensorSpec>& specs,
+                                     Axis tensor);
 
 }  // namespace parorch

@@ -4,14 +4,17 @@
 #include <stdexcept>
 #include <tuple>
 
+#include "common/model/inventory.hpp"
+
 namespace parorch {
 namespace {
 
+/// Multiply-adds a token, as a mean over the layers.
 std::int64_t layer_cost(const Config& config, const ModelSpec& model) {
-  const std::int64_t head_dim = model.head_dim;
-  const std::int64_t projections = 2 * (model.heads + model.kv_heads) * head_dim;
-  const std::int64_t mlp = (model.family == Family::llama ? 3 : 2) * std::int64_t{model.mlp_width};
-  return (projections + mlp) * model.width + model.heads * head_dim * config.seq;
+  const auto cost = [&](int layer) {
+    return matmul_weights(model, layer) + model.layer(layer).attention.query_width() * config.seq;
+  };
+  return model.sum_over_layers(cost) / model.layers;
 }
 
 /// Microbatches go through a stage's chunks in rounds of at least `stages`, where there are that

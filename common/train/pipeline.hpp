@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/config/config.hpp"
-#include "common/config/model.hpp"
+#include "common/model/spec.hpp"
 
 namespace parorch {
 

@@ -3,8 +3,9 @@
 #include <map>
 #include <utility>
 
-#include "common/train/block.hpp"
-#include "common/train/ends.hpp"
+#include "common/train/layers/block.hpp"
+#include "common/train/layers/embedding.hpp"
+#include "common/train/layers/head.hpp"
 #include "common/train/pipeline.hpp"
 
 namespace parorch {
@@ -16,12 +17,15 @@ class StepWriter {
   StepWriter(Program& program, const Config& config, const ModelSpec& model, const Mesh& mesh)
       : config_(config),
         chunks_(split_layers(config, model)),
-        actions_(schedule_stage(chunks_, config.pp, config.microbatches(), mesh.pipeline.index)),
+        actions_(schedule_stage(chunks_, config.pp, config.microbatches(), mesh.pipeline().index)),
         builder_(program, config.overlap),
         store_(builder_, config, mesh, make_buckets(config, model, mesh, chunks_)),
-        layers_{builder_, store_, config, model, mesh},
-        blocks_(layers_),
-        ends_(layers_) {}
+        context_{builder_, store_, config,
+                 model,    mesh,   [this](const WeightGradient& gradient) { place(gradient); }},
+        rotary_(context_),
+        batch_(context_),
+        embedding_(context_),
+        head_(context_, batch_) {}
 
   void write() {
     for (const Action& action : actions_) {
@@ -29,7 +33,7 @@ class StepWriter {
     }
     for (const Action& action : actions_) act(action);
     builder_.label = {Phase::update};
-    ends_.total_loss();
+    head_.total_loss();
     store_.finish();
   }
 
@@ -62,7 +66,7 @@ class StepWriter {
     Tensor& passing = passing_[task.microbatch];
     switch (action.kind) {
       case Action::Kind::receive:
-        passing = layers_.activation(layers_.residual_count());
+        passing = context_.activation(context_.residual_count());
         builder_.emit(op::Receive{Group::pipeline, passing, action.peer, action.tag},
                       Stream::pipeline);
         break;
@@ -79,14 +83,15 @@ class StepWriter {
   Tensor forward(const Task& task, Tensor x) {
     if (task.chunk == 0) {
       store_.acquire(table_bucket());
-      x = ends_.embed(task.microbatch);
+      x = embedding_.forward(batch_.inputs(task.microbatch));
     }
     for (const int layer : layers_of(task)) {
       builder_.label.layer = layer;
       store_.acquire(block_bucket(layer));
-      const BlockActivations saved = blocks_.activations(x, layer);
+      const Block block(context_, rotary_, layer);
+      const Block::Saved saved = block.activations(x);
       saved_[{task.microbatch, layer}] = saved;
-      x = blocks_.output(saved, layer);
+      x = block.output(saved);
     }
     return x;
   }
@@ -95,21 +100,22 @@ class StepWriter {
   Tensor backward(const Task& task, Tensor grad) {
     if (is_last(task.chunk)) {
       store_.acquire(head_bucket());
-      grad = ends_.head(grad, task.microbatch);
-      const bool embedding_follows = layers_.model.tied && config_.pp == 1;
+      grad = head_.forward_backward(grad, task.microbatch);
+      const bool embedding_follows = context_.model.tied && config_.pp == 1;
       if (!embedding_follows) store_.gradients_ready(head_bucket());
       bound_gradient_stream();
     }
     const int first_layer = chunks_[task.chunk].first_layer;
     for (const int layer : layers_of(task)) {
       store_.acquire(block_bucket(layer));
-      BlockActivations saved = saved_.extract({task.microbatch, layer}).mapped();
+      const Block block(context_, rotary_, layer);
+      Block::Saved saved = saved_.extract({task.microbatch, layer}).mapped();
       if (config_.recompute == Recompute::full) {
         builder_.label = {Phase::recompute, task.microbatch, layer};
-        saved = blocks_.activations(saved.attention.normed.input, layer);
+        saved = block.activations(saved.input());
       }
       builder_.label = {Phase::backward, task.microbatch, layer};
-      grad = blocks_.backward(saved, grad, layer);
+      grad = block.backward(saved, grad);
       if (layer == first_layer || block_bucket(layer - 1) != block_bucket(layer)) {
         store_.gradients_ready(block_bucket(layer));
       }
@@ -117,10 +123,15 @@ class StepWriter {
     }
     builder_.label.layer = kNoLayer;
     if (task.chunk == 0) {
-      ends_.embed_backward(grad, task.microbatch);
+      embedding_.backward(batch_.inputs(task.microbatch), grad);
       store_.gradients_ready(table_bucket());
     }
     return grad;
+  }
+
+  /// 1F1B computes it at once, on the gradient stream, beside whatever comes next.
+  void place(const WeightGradient& gradient) {
+    store_.multiply_into_gradient(gradient.matmul, gradient.role, gradient.layer);
   }
 
   /// Weight gradients may trail by one block; any further, and they would hold its activations.
@@ -133,11 +144,13 @@ class StepWriter {
   std::vector<Action> actions_;
   Builder builder_;
   ParameterStore store_;
-  Layers layers_;
-  Blocks blocks_;
-  Ends ends_;
+  LayerContext context_;
+  RotaryTables rotary_;
+  TokenBatch batch_;
+  Embedding embedding_;
+  Head head_;
   std::map<int, Tensor> passing_;
-  std::map<std::pair<int, int>, BlockActivations> saved_;
+  std::map<std::pair<int, int>, Block::Saved> saved_;
   int trailing_ = -1;
 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/config/config.hpp"
-#include "common/config/model.hpp"
+#include "common/model/spec.hpp"
 #include "common/program/program.hpp"
 
 namespace parorch {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/train/occasions.hpp"
+#include "common/train/step_kinds.hpp"
 
 namespace parorch {
 namespace {
@@ -19,14 +19,14 @@ std::vector<ZenFlow::Matrix> ZenFlow::matrices_of(const Bucket& bucket) const {
   for (const Bucket::Entry& entry : bucket.entries) {
     const Region region = entry.parameter.region;
     if (region != Region::replicated_matrices && region != Region::split_matrices) continue;
-    for (const Part& part : entry.parameter.parts) {
+    for (const TensorShard& part : entry.parameter.shards) {
       if (!matrices.empty() && matrices.back().name == part.name) continue;
       const Placement& place = part.placement;
       scored = {scored.end, scored.end + place.columns};
       own = {own.end, own.end + place.block_columns};
       const double keep = config().topk_ratio * static_cast<double>(place.columns);
       matrices.push_back({part.name, scored, own, place.column, static_cast<std::int64_t>(keep),
-                          region == Region::split_matrices || mesh_.tensor.index == 0});
+                          region == Region::split_matrices || mesh_.tensor().index == 0});
     }
   }
   return matrices;
@@ -51,17 +51,17 @@ Range ZenFlow::add(const Bucket& bucket, const Shard& shard, Range matrices) {
   return matrices;
 }
 
-void ZenFlow::adopt(Piece& piece, Range elements) {
+void ZenFlow::adopt(ParameterSlice& slice, Range elements) {
   State& state = states_.back();
-  const auto matrix = std::ranges::find(state.matrices, piece.name, &Matrix::name);
+  const auto matrix = std::ranges::find(state.matrices, slice.name, &Matrix::name);
   if (matrix != state.matrices.end()) {
-    state.host.hold(piece, elements);
-    piece.pending = cut_out(state.sum, elements);
-    piece.kept = cut_out(state.kept, matrix->own);
-    piece.updates = cut_out(state.updates, matrix->own);
+    state.host.hold(slice, elements);
+    slice.pending = cut_out(state.sum, elements);
+    slice.kept = cut_out(state.kept, matrix->own);
+    slice.updates = cut_out(state.updates, matrix->own);
 
     const std::int64_t width = matrix->own.size();
-    Block block{elements, {width, piece.placement.first % width, elements.size()}};
+    MatrixBlock block{elements, {width, slice.placement.first % width, elements.size()}};
     // Where ranks split the columns, all the kept ones may fall to one of them.
     if (const std::int64_t slots = std::min(matrix->keep, width); slots > 0) {
       constexpr MemoryKind kKind = MemoryKind::optimizer_states;
@@ -72,7 +72,7 @@ void ZenFlow::adopt(Piece& piece, Range elements) {
     }
     matrix->blocks.push_back(block);
   }
-  piece.grad = cut_out(state.sum, elements);
+  slice.grad = cut_out(state.sum, elements);
 }
 
 // ---- Selection. It is on the main stream, so that the steps without one wait for nothing of it.
@@ -84,12 +84,12 @@ Tensor ZenFlow::score(const State& state) {
   for (const Matrix& matrix : state.matrices) {
     if (!matrix.scored_here) continue;
     const Tensor own = scores.slice(matrix.scored.begin + matrix.column, matrix.own.size());
-    for (const Block& block : matrix.blocks) {
+    for (const MatrixBlock& block : matrix.blocks) {
       builder().emit(op::ScoreColumns{cut_out(state.grad, block.elements), own, block.strip},
                      Stream::main, kSelects);
     }
   }
-  if (mesh_.tensor.size > 1)
+  if (mesh_.tensor().size > 1)
     builder().emit(op::AllReduce{Group::tensor, scores}, Stream::main, kSelects);
   if (state.sharded) builder().emit(op::AllReduce{Group::data, scores}, Stream::data, kSelects);
   return scores;
@@ -110,7 +110,7 @@ std::vector<Op> ZenFlow::moves(const State& state, bool back) {
     const Tensor columns = moving_columns_.slice(0, matrix.columns.count);
     if (!back) list.emplace_back(op::ListColumns{cut_out(state.kept, matrix.own), matrix.columns});
     list.emplace_back(op::Copy{matrix.columns, columns});
-    for (const Block& block : matrix.blocks) {
+    for (const MatrixBlock& block : matrix.blocks) {
       const op::HostAdamW host = state.host.update_of(block.elements);
       const Tensor moving = moving_state_.slice(0, block.state.count);
       if (back) list.emplace_back(op::Copy{block.state, moving});
@@ -142,7 +142,7 @@ void ZenFlow::gradient_final(int bucket) {
 
 // ---- Updates
 
-op::KeptAdamW ZenFlow::placing(const State& state, const Matrix& matrix, const Block& block) {
+op::KeptAdamW ZenFlow::placing(const State& state, const Matrix& matrix, const MatrixBlock& block) {
   return {.columns = matrix.columns,
           .state = block.state,
           .weight = cut_out(state.host.working, block.elements.within(state.host.elements)),
@@ -158,7 +158,7 @@ void ZenFlow::update(int bucket, const Tensor& total_squares) {
 
   builder().emit(op::CountUpdates{state.kept, state.updates, state.corrections}, Stream::update);
   for (const Matrix& matrix : state.matrices) {
-    for (const Block& block : matrix.blocks) {
+    for (const MatrixBlock& block : matrix.blocks) {
       if (!block.state) continue;
       op::KeptAdamW update = placing(state, matrix, block);
       update.grad = cut_out(state.grad, block.elements);
@@ -176,7 +176,7 @@ void ZenFlow::update(int bucket, const Tensor& total_squares) {
 }
 
 /// With `late`, the weights that go up are the previous window's, and this one's work is detached.
-void ZenFlow::update_on_host(const State& state, Occasions when, int steps, bool late) {
+void ZenFlow::update_on_host(const State& state, StepKinds when, int steps, bool late) {
   const op::HostAdamW& whole = state.host.whole;
   const auto emit = [&](const Op& operation, Stream stream) {
     builder().emit(operation, stream, when);
@@ -184,7 +184,7 @@ void ZenFlow::update_on_host(const State& state, Occasions when, int steps, bool
   const auto upload = [&] {
     emit(op::Copy{whole.weight, state.host.working}, Stream::upload);
     for (const Matrix& matrix : state.matrices) {
-      for (const Block& block : matrix.blocks) {
+      for (const MatrixBlock& block : matrix.blocks) {
         if (block.state) emit(placing(state, matrix, block), Stream::upload);
       }
     }
@@ -197,7 +197,7 @@ void ZenFlow::update_on_host(const State& state, Occasions when, int steps, bool
   emit(op::Copy{state.corrections, whole.corrections}, Stream::download);
   emit(op::Copy{cut_out(state.sum, state.host.elements), whole.grad}, Stream::download);
   for (const Matrix& matrix : state.matrices) {
-    for (const Block& block : matrix.blocks) {
+    for (const MatrixBlock& block : matrix.blocks) {
       op::HostAdamW update = state.host.update_of(block.elements);
       update.corrections = cut_out(whole.corrections, matrix.own, 2);
       update.first_column = block.strip.first;

@@ -18,16 +18,16 @@ class ZenFlow final : public Offloader {
       : Offloader(builder, config), mesh_(mesh) {}
 
   Range add(const Bucket& bucket, const Shard& shard, Range matrices) override;
-  void adopt(Piece& piece, Range elements) override;
+  void adopt(ParameterSlice& slice, Range elements) override;
   void gradient_final(int bucket) override;
   void update(int bucket, const Tensor& total_squares) override;
   void finish() override;
 
  private:
   /// This rank's elements of one block of a matrix.
-  struct Block {
+  struct MatrixBlock {
     Range elements;
-    Strip strip;
+    MatrixSlice strip;
     Tensor state;  ///< Absent if the matrix keeps no column.
   };
   /// A whole tensor of the model, of which the rank may hold any number of blocks.
@@ -39,7 +39,7 @@ class ZenFlow final : public Offloader {
     std::int64_t keep = 0;
     bool scored_here = true;  ///< Not if another rank scores the same gradient.
     Tensor columns;
-    std::vector<Block> blocks;
+    std::vector<MatrixBlock> blocks;
   };
   struct State {
     HostPart host;
@@ -51,10 +51,10 @@ class ZenFlow final : public Offloader {
 
   [[nodiscard]] std::vector<Matrix> matrices_of(const Bucket& bucket) const;
   [[nodiscard]] static op::KeptAdamW placing(const State& state, const Matrix& matrix,
-                                             const Block& block);
+                                             const MatrixBlock& block);
   Tensor score(const State& state);
   std::vector<Op> moves(const State& state, bool back);
-  void update_on_host(const State& state, Occasions when, int steps, bool late);
+  void update_on_host(const State& state, StepKinds when, int steps, bool late);
 
   const Mesh& mesh_;
   std::vector<State> states_;

@@ -6,8 +6,8 @@
 #include <map>
 
 #include "common/analysis/category.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
 #include "orchestrator/comm/task.hpp"
 #include "orchestrator/record/spread.hpp"
 #include "orchestrator/record/table.hpp"

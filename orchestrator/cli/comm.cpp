@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/comm/dlcomm.hpp"
 #include "orchestrator/comm/like.hpp"

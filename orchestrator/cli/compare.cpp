@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "common/base/error.hpp"
-#include "common/config/values.hpp"
+#include "common/base/values.hpp"
 #include "orchestrator/cli/command.hpp"
 #include "orchestrator/compare/findings.hpp"
 

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "common/base/error.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
 #include "orchestrator/accept/check.hpp"
 #include "orchestrator/cli/submission.hpp"
 #include "orchestrator/host/capture.hpp"

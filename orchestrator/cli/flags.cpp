@@ -5,8 +5,9 @@
 #include <algorithm>
 
 #include "common/analysis/hardware.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
+#include "common/model/load.hpp"
 #include "orchestrator/sweep/shipped.hpp"
 
 namespace parorch {

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "common/base/terminal.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
 #include "orchestrator/cli/flags.hpp"
 #include "orchestrator/host/environment.hpp"
 

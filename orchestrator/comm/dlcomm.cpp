@@ -8,8 +8,8 @@
 
 #include "common/base/spelling.hpp"
 #include "common/base/text_file.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
 
 namespace parorch::comm {
 namespace {

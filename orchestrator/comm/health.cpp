@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <map>
 
-#include "common/config/values.hpp"
+#include "common/base/values.hpp"
 #include "orchestrator/record/speed.hpp"
 
 namespace parorch::comm {

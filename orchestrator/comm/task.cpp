@@ -6,8 +6,8 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
 #include "orchestrator/host/environment.hpp"
 
 namespace parorch::comm {

@@ -5,10 +5,11 @@
 
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
 #include "common/finetune/new_folder.hpp"
 #include "common/finetune/saved_model.hpp"
+#include "common/model/inventory.hpp"
 #include "orchestrator/record/files.hpp"
 
 namespace parorch {

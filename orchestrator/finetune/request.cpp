@@ -6,10 +6,11 @@
 
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
 #include "common/data/safetensors.hpp"
 #include "common/finetune/samples.hpp"
+#include "common/model/load.hpp"
 #include "orchestrator/host/environment.hpp"
 
 namespace parorch {
@@ -45,8 +46,8 @@ void read_checkpoint_period(const std::string& text, Recipe& recipe) {
 
 void check_keys(const Resolved& run) {
   if (find_preset(run.config.model)) {
-    throw InputError(
-        "finetune needs --model FOLDER, a Hugging Face GPT-2 or Llama; a preset has no weights");
+    throw InputError("finetune needs --model FOLDER, a Hugging Face " + family_titles() +
+                     "; a preset has no weights");
   }
   if (run.config.tokens.empty()) {
     throw InputError(
@@ -122,10 +123,12 @@ std::string model_fingerprint(ModelSpec model) {
     }
   }
   // Named one by one, so that a member added to ModelSpec orphans no checkpoint.
-  text += fmt::format("{} {} {} {} {} {} {} {} {} {}", model.layers, model.heads, model.kv_heads,
-                      model.head_dim, model.width, model.mlp_width, model.vocab, model.tied,
-                      model.norm_eps, model.rope_theta);
-  const RopeScaling rope = model.rope_scaling.value_or(RopeScaling());
+  const auto& [norm, attention, feed_forward] = model.layer(0);
+  const RotarySpec rotary = attention.rotary.value_or(RotarySpec());
+  text += fmt::format("{} {} {} {} {} {} {} {} {} {}", model.layers, attention.heads,
+                      attention.kv_heads, attention.head_dim, model.width, feed_forward.width,
+                      model.vocab, model.tied, norm.eps, rotary.theta);
+  const RopeScaling rope = rotary.scaling.value_or(RopeScaling());
   text += fmt::format(" {} {} {} {} {}", model.pad_id, rope.factor, rope.low_freq_factor,
                       rope.high_freq_factor, rope.original_positions);
   return hash_text(text);

@@ -5,8 +5,8 @@
 
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
 #include "orchestrator/host/capture.hpp"
 #include "orchestrator/host/cores.hpp"
 #include "orchestrator/host/environment.hpp"

@@ -8,6 +8,7 @@
 
 #include "common/base/error.hpp"
 #include "common/base/words.hpp"
+#include "common/model/load.hpp"
 #include "common/train/step.hpp"
 #include "orchestrator/host/cores.hpp"
 #include "orchestrator/plan/calibration.hpp"
@@ -19,70 +20,72 @@ namespace parorch {
 namespace {
 
 struct Shape {
-  Family family;
+  Activation activation;  ///< The rest of the architecture is that of the first preset with it.
   int width, head_dim, layers, vocab;
   int micro_batch, seq, microbatches;
 };
 
-constexpr Family kGpt = Family::gpt2;
-constexpr Family kLlama = Family::llama;
+constexpr Activation kGelu = Activation::gelu;
+constexpr Activation kGated = Activation::swiglu;
 
 // Any first few of these cover the range, for a machine too slow for all.
 constexpr std::array<Shape, 16> kGpuShapes = {{
-    {kGpt, 1024, 64, 8, 40000, 6, 512, 1},
-    {kLlama, 3072, 128, 3, 24000, 1, 1536, 2},
-    {kGpt, 3072, 128, 4, 24000, 3, 1024, 1},
-    {kGpt, 512, 64, 10, 40000, 4, 256, 2},
-    {kLlama, 1536, 64, 6, 100000, 2, 1536, 1},
-    {kGpt, 1536, 128, 8, 40000, 12, 1024, 1},
-    {kGpt, 4608, 128, 3, 16000, 2, 384, 1},
-    {kGpt, 1280, 80, 8, 40000, 1, 768, 1},
-    {kLlama, 3584, 128, 3, 24000, 2, 3072, 1},
-    {kGpt, 2304, 128, 6, 24000, 3, 512, 2},
-    {kGpt, 3840, 80, 3, 16000, 6, 768, 1},
-    {kGpt, 512, 64, 10, 60000, 24, 512, 1},
-    {kGpt, 1024, 64, 10, 60000, 1, 384, 1},
-    {kGpt, 1792, 64, 8, 24000, 2, 3072, 2},
-    {kLlama, 2304, 64, 6, 60000, 1, 768, 1},
-    {kGpt, 6144, 128, 2, 16000, 5, 512, 2},
+    {kGelu, 1024, 64, 8, 40000, 6, 512, 1},
+    {kGated, 3072, 128, 3, 24000, 1, 1536, 2},
+    {kGelu, 3072, 128, 4, 24000, 3, 1024, 1},
+    {kGelu, 512, 64, 10, 40000, 4, 256, 2},
+    {kGated, 1536, 64, 6, 100000, 2, 1536, 1},
+    {kGelu, 1536, 128, 8, 40000, 12, 1024, 1},
+    {kGelu, 4608, 128, 3, 16000, 2, 384, 1},
+    {kGelu, 1280, 80, 8, 40000, 1, 768, 1},
+    {kGated, 3584, 128, 3, 24000, 2, 3072, 1},
+    {kGelu, 2304, 128, 6, 24000, 3, 512, 2},
+    {kGelu, 3840, 80, 3, 16000, 6, 768, 1},
+    {kGelu, 512, 64, 10, 60000, 24, 512, 1},
+    {kGelu, 1024, 64, 10, 60000, 1, 384, 1},
+    {kGelu, 1792, 64, 8, 24000, 2, 3072, 2},
+    {kGated, 2304, 64, 6, 60000, 1, 768, 1},
+    {kGelu, 6144, 128, 2, 16000, 5, 512, 2},
 }};
 
 constexpr std::array<Shape, 8> kCpuShapes = {{
-    {kGpt, 192, 48, 3, 3000, 2, 96, 1},
-    {kLlama, 384, 48, 2, 3000, 1, 192, 2},
-    {kGpt, 96, 12, 4, 700, 3, 48, 2},
-    {kGpt, 640, 80, 1, 6000, 1, 384, 1},
-    {kGpt, 320, 40, 2, 20000, 3, 96, 2},
-    {kLlama, 128, 16, 3, 1500, 2, 320, 1},
-    {kGpt, 48, 6, 6, 300, 3, 24, 1},
-    {kGpt, 896, 56, 1, 4000, 1, 192, 2},
+    {kGelu, 192, 48, 3, 3000, 2, 96, 1},
+    {kGated, 384, 48, 2, 3000, 1, 192, 2},
+    {kGelu, 96, 12, 4, 700, 3, 48, 2},
+    {kGelu, 640, 80, 1, 6000, 1, 384, 1},
+    {kGelu, 320, 40, 2, 20000, 3, 96, 2},
+    {kGated, 128, 16, 3, 1500, 2, 320, 1},
+    {kGelu, 48, 6, 6, 300, 3, 24, 1},
+    {kGelu, 896, 56, 1, 4000, 1, 192, 2},
 }};
 
 /// Small blocks and a large table give each collective two sizes.
-constexpr Shape kGpuWireShape = {kGpt, 256, 64, 4, 400000, 1, 128, 1};
-constexpr Shape kGpuMessageShape = {kGpt, 2048, 128, 2, 256, 16, 512, 4};
-constexpr Shape kCpuWireShape = {kGpt, 64, 16, 8, 60000, 1, 4, 1};
-constexpr Shape kCpuMessageShape = {kGpt, 64, 64, 2, 64, 256, 8, 8};
+constexpr Shape kGpuWireShape = {kGelu, 256, 64, 4, 400000, 1, 128, 1};
+constexpr Shape kGpuMessageShape = {kGelu, 2048, 128, 2, 256, 16, 512, 4};
+constexpr Shape kCpuWireShape = {kGelu, 64, 16, 8, 60000, 1, 4, 1};
+constexpr Shape kCpuMessageShape = {kGelu, 64, 64, 2, 64, 256, 8, 8};
 
 /// Their state is several times any cache, and most of it in one bucket.
-constexpr Shape kGpuHostShape = {kGpt, 1024, 64, 2, 128000, 1, 64, 1};
-constexpr Shape kCpuHostShape = {kGpt, 128, 64, 1, 100000, 1, 4, 1};
+constexpr Shape kGpuHostShape = {kGelu, 1024, 64, 2, 128000, 1, 64, 1};
+constexpr Shape kCpuHostShape = {kGelu, 128, 64, 1, 100000, 1, 4, 1};
 
 ModelSpec model_of(const Shape& shape) {
-  const bool llama = shape.family == kLlama;
-  const int heads = shape.width / shape.head_dim;
-  return {
-      .name = fmt::format("width {}, {} × {} tokens", shape.width, shape.micro_batch, shape.seq),
-      .family = shape.family,
-      .layers = shape.layers,
-      .heads = heads,
-      .kv_heads = llama ? heads / 4 : heads,
-      .head_dim = shape.head_dim,
-      .width = shape.width,
-      .mlp_width = llama ? 3 * shape.width : 4 * shape.width,
-      .vocab = shape.vocab,
-      .positions = shape.seq,
-      .tied = !llama};
+  ModelSpec model = *std::ranges::find(presets(), shape.activation, [](const ModelSpec& preset) {
+    return preset.layer(0).feed_forward.activation;
+  });
+  model.name = fmt::format("width {}, {} × {} tokens", shape.width, shape.micro_batch, shape.seq);
+  model.layers = shape.layers;
+  model.width = shape.width;
+  model.vocab = shape.vocab;
+  model.positions = shape.seq;
+  const bool gated = shape.activation == kGated;
+  for (auto& [norm, attention, feed_forward] : model.layer_pattern) {
+    attention.heads = shape.width / shape.head_dim;
+    attention.kv_heads = gated ? attention.heads / 4 : attention.heads;
+    attention.head_dim = shape.head_dim;
+    feed_forward.width = (gated ? 3 : 4) * shape.width;
+  }
+  return model;
 }
 
 class Probe {
@@ -212,7 +215,7 @@ class Probe {
   bool measure_shape(const Shape& shape, bool with_overlap) {
     Json layout = {{"ranks", 1}};
     if (!hardware_.gpu) {
-      // Cores slow each other, so all work. Only ranks with no replicas pair products and updates.
+      // Cores slow each other, so all work. Only ranks with no replicas pair matmuls and updates.
       const int ranks = ranks_per_node(place_);
       const int tp = shape.microbatches == 1 ? std::gcd(ranks, model_of(shape).kv_heads) : 1;
       layout = {{"ranks", ranks}, {"tp", tp}};

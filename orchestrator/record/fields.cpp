@@ -1,6 +1,6 @@
 #include "orchestrator/record/fields.hpp"
 
-#include "common/config/values.hpp"
+#include "common/base/values.hpp"
 
 namespace parorch {
 

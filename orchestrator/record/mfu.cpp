@@ -34,15 +34,6 @@ constexpr std::array<Peak, 16> kPeaks = {{
 
 }  // namespace
 
-double flops_per_token(const ModelSpec& model, int seq) {
-  const double width = model.width;
-  const double queries = 1.0 * model.heads * model.head_dim;
-  const double keys = 1.0 * model.kv_heads * model.head_dim;
-  const double mlp_matrices = model.family == Family::llama ? 3 : 2;
-  const double block = width * (2 * queries + 2 * keys + mlp_matrices * model.mlp_width);
-  return 6 * (model.layers * block + width * model.vocab) + 12 * queries * model.layers * seq;
-}
-
 std::optional<double> peak_flops(const std::string& gpu_name, DType type) {
   std::string name = " " + gpu_name + " ";
   std::ranges::replace(name, '-', ' ');

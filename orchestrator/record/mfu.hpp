@@ -5,12 +5,9 @@
 #include <string>
 
 #include "common/base/numbers.hpp"
-#include "common/config/model.hpp"
+#include "common/model/inventory.hpp"
 
 namespace parorch {
-
-/// Forward and backward, without recompute.
-double flops_per_token(const ModelSpec& model, int seq);
 
 /// The data sheet's dense rate, by the name that the driver gives; nothing for a GPU not listed.
 std::optional<double> peak_flops(const std::string& gpu_name, DType type);

@@ -9,6 +9,8 @@
 #include <set>
 
 #include "common/base/text.hpp"
+#include "common/model/inventory.hpp"
+#include "common/model/load.hpp"
 #include "orchestrator/record/fields.hpp"
 #include "orchestrator/record/mfu.hpp"
 #include "orchestrator/record/windows.hpp"

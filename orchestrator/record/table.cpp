@@ -7,9 +7,9 @@
 #include <set>
 
 #include "common/base/text.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/config/keys.hpp"
-#include "common/config/values.hpp"
 
 namespace parorch {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "common/train/occasions.hpp"
+#include "common/train/step_kinds.hpp"
 
 namespace parorch {
 namespace {
@@ -53,11 +53,11 @@ void add_window_times(Json& record, const std::vector<Round>& rounds, const Conf
       for (const auto& [number, step] : group_steps(copy)) {
         if (number < config.warmup || !step.ms) continue;
         ++timed;
-        const Occasions occasions = occasions_of(config, number);
-        if ((occasions & kWarmsUp) != 0) continue;
-        ((occasions & kSelects) != 0        ? selecting
-         : (occasions & kClosesWindow) != 0 ? updating
-                                            : accumulating)
+        const StepKinds kinds = step_kinds_of(config, number);
+        if ((kinds & kWarmsUp) != 0) continue;
+        ((kinds & kSelects) != 0        ? selecting
+         : (kinds & kClosesWindow) != 0 ? updating
+                                        : accumulating)
             .push_back(*step.ms);
       }
     }

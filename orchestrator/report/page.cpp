@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/report/collectives.hpp"
 #include "orchestrator/report/report.hpp"

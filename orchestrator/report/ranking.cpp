@@ -7,8 +7,8 @@
 #include <set>
 
 #include "common/base/error.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
 #include "common/plan/layouts.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/run/forecast.hpp"

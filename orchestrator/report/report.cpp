@@ -8,8 +8,8 @@
 #include <set>
 
 #include "common/base/terminal.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/report/collectives.hpp"
 #include "orchestrator/report/tables.hpp"

@@ -7,8 +7,8 @@
 #include <map>
 #include <set>
 
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
 #include "orchestrator/record/table.hpp"
 
 namespace parorch::report {

@@ -7,6 +7,7 @@
 #include "common/base/error.hpp"
 #include "common/base/words.hpp"
 #include "common/data/inputs.hpp"
+#include "common/model/inventory.hpp"
 #include "orchestrator/group/step_pattern.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/run/placeholders.hpp"

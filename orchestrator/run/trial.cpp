@@ -57,6 +57,7 @@ GroupSpec group_spec(const RunTask& task, const Grant& grant, const std::filesys
   spec.job["model"] = task.run.model_problem.empty() ? Json(task.run.model) : Json();
   if (!task.trace.empty()) spec.job[protocol::kTimelineKey] = true;
   if (task.command.empty()) {
+    spec.job[protocol::kModelSpecKey] = spec_json(task.run.model);
     spec.command = {Host::worker_path(config.backend)};
   } else if (task.run.given.contains("threads") ||
              (grant.restricted && !variable("OMP_NUM_THREADS"))) {

@@ -7,8 +7,8 @@
 
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/config/values.hpp"
 #include "orchestrator/host/environment.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/slurm/client.hpp"

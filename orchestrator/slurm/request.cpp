@@ -4,6 +4,7 @@
 #include <bit>
 #include <map>
 
+#include "common/model/inventory.hpp"
 #include "common/program/memory_plan.hpp"
 #include "common/train/step.hpp"
 #include "orchestrator/run/resources.hpp"

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "common/base/error.hpp"
+#include "common/model/load.hpp"
 #include "orchestrator/record/fields.hpp"
 
 namespace parorch {
@@ -111,11 +112,12 @@ RunTask dry_run_task(const Resolved& run, const Json& flags, const SiteOf& site_
   Resolved small = resolve_defaults(keys, site_of(keys));
   const Config& config = small.config;
   ModelSpec& model = small.model;
-  const int widening = model.mlp_width / model.width;
+  auto& [norm, attention, feed_forward] = model.layer_pattern.front();
+  const int widening = feed_forward.width / model.width;
   model.layers = std::max(model.layers, config.pp * config.virtual_stages);
-  model.heads = model.kv_heads = static_cast<int>(round_up(model.heads, config.tp));
-  model.width = model.heads * model.head_dim;
-  model.mlp_width = widening * model.width;
+  attention.heads = attention.kv_heads = static_cast<int>(round_up(attention.heads, config.tp));
+  model.width = attention.heads * attention.head_dim;
+  feed_forward.width = widening * model.width;
   return make_task(std::move(small));
 }
 

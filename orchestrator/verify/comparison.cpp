@@ -14,7 +14,7 @@ namespace parorch {
 namespace {
 
 using protocol::Digest;
-using protocol::GradientPiece;
+using protocol::GradientSlice;
 
 struct Tolerances {
   double loss;
@@ -46,18 +46,18 @@ std::map<int, std::vector<Digest>> digests_of(const GroupOutcome& group) {
   return digests;
 }
 
-/// Adds up each tensor's pieces, a replicated one once.
-std::map<std::string, GradientPiece> whole_gradients(const std::vector<Digest>& ranks) {
-  std::map<std::string, GradientPiece> tensors;
+/// Adds up each tensor's slices, a replicated one once.
+std::map<std::string, GradientSlice> whole_gradients(const std::vector<Digest>& ranks) {
+  std::map<std::string, GradientSlice> tensors;
   std::set<std::pair<std::string, std::int64_t>> seen;
   for (const Digest& rank : ranks) {
-    for (const GradientPiece& piece : rank.gradients) {
-      if (!seen.emplace(piece.name, piece.first).second) continue;
-      GradientPiece& whole = tensors[piece.name];
-      whole.name = piece.name;
-      whole.count += piece.count;
-      whole.squares += piece.squares;
-      std::ranges::transform(whole.sketch, piece.sketch, whole.sketch.begin(), std::plus());
+    for (const GradientSlice& slice : rank.gradients) {
+      if (!seen.emplace(slice.name, slice.first).second) continue;
+      GradientSlice& whole = tensors[slice.name];
+      whole.name = slice.name;
+      whole.count += slice.count;
+      whole.squares += slice.squares;
+      std::ranges::transform(whole.sketch, slice.sketch, whole.sketch.begin(), std::plus());
     }
   }
   return tensors;
@@ -65,11 +65,11 @@ std::map<std::string, GradientPiece> whole_gradients(const std::vector<Digest>& 
 
 /// An error spreads to every layer that the backward pass reaches later, so in this order the first
 /// tensor that differs is nearest to the cause. Those outside the layers come last.
-std::vector<GradientPiece> in_backward_order(const std::map<std::string, GradientPiece>& tensors) {
-  std::vector<GradientPiece> ordered;
+std::vector<GradientSlice> in_backward_order(const std::map<std::string, GradientSlice>& tensors) {
+  std::vector<GradientSlice> ordered;
   ordered.reserve(tensors.size());
   for (const auto& [name, tensor] : tensors) ordered.push_back(tensor);
-  std::ranges::stable_sort(ordered, std::greater(), [](const GradientPiece& tensor) {
+  std::ranges::stable_sort(ordered, std::greater(), [](const GradientSlice& tensor) {
     const std::size_t digit = tensor.name.find_first_of("0123456789");
     const int layer = digit == std::string::npos ? -1 : std::stoi(tensor.name.substr(digit));
     const auto has = [&](const char* word) { return tensor.name.find(word) != std::string::npos; };
@@ -84,18 +84,18 @@ class Judge {
 
   void compare_gradients(int step, const std::vector<Digest>& alone,
                          const std::vector<Digest>& ranks) {
-    const std::vector<GradientPiece> expected = in_backward_order(whole_gradients(alone));
-    std::map<std::string, GradientPiece> found = whole_gradients(ranks);
+    const std::vector<GradientSlice> expected = in_backward_order(whole_gradients(alone));
+    std::map<std::string, GradientSlice> found = whole_gradients(ranks);
     double squares = 0;
     double count = 0;
-    for (const GradientPiece& tensor : expected) {
+    for (const GradientSlice& tensor : expected) {
       squares += tensor.squares;
       count += static_cast<double>(tensor.count);
     }
     const double tolerance = tolerances(dtype_, step, rounding_).gradient;
     std::vector<std::pair<std::string, double>> differing;
-    for (const GradientPiece& tensor : expected) {
-      const GradientPiece& other = found[tensor.name];
+    for (const GradientSlice& tensor : expected) {
+      const GradientSlice& other = found[tensor.name];
       double distance = 0;
       for (std::size_t i = 0; i < tensor.sketch.size(); ++i) {
         distance = std::hypot(distance, tensor.sketch[i] - other.sketch[i]);

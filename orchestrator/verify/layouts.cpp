@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "common/base/error.hpp"
-#include "common/config/values.hpp"
+#include "common/base/values.hpp"
 
 namespace parorch {
 namespace {

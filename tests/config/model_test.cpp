@@ -3,6 +3,8 @@
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
 #include "common/config/resolve.hpp"
+#include "common/model/inventory.hpp"
+#include "common/model/load.hpp"
 #include "tests/support/harness.hpp"
 
 namespace parorch::test {
@@ -23,8 +25,12 @@ TEST_CASE("presets have the published parameter counts") {
   CHECK(parameter_count(load_model("llama3-8b")) == 8'030'261'248);
   CHECK(parameter_count(load_model("llama3.2-1b")) == 1'235'814'400);
   const Json json = load_model("llama3.2-1b");
-  CHECK(json.get<ModelSpec>().rope_scaling.value_or(RopeScaling()).factor == 32);
-  CHECK(Json(json.get<ModelSpec>()) == json);
+  CHECK(json["rope_scaling"][0] == 32);
+  for (const ModelSpec& preset : presets()) {
+    const ModelSpec passed = spec_from_json(spec_json(preset));
+    CHECK(spec_json(passed) == spec_json(preset));
+    CHECK(Json(passed) == Json(preset));
+  }
 }
 
 TEST_CASE("Hugging Face folders give PyTorch's parameter counts") {
@@ -50,7 +56,7 @@ TEST_CASE("rotary scaling reads alike from transformers 4 and 5") {
       "rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4,
       "original_max_position_embeddings": 16}})");
   CHECK(Json(old) == Json(current));
-  CHECK(old.rope_theta == 5e5);
+  CHECK(old.layer(0).attention.rotary->theta == 5e5);
   CHECK(Json(old)["rope_scaling"] == Json{8, 1, 4, 16});
 }
 

@@ -13,7 +13,7 @@ namespace parorch::test {
 namespace {
 
 /// Longer than a thread's chunk, with partial rows at both ends.
-constexpr Strip kStrip{333, 100, 333 * 210 + 7};
+constexpr MatrixSlice kStrip{333, 100, 333 * 210 + 7};
 constexpr op::Schedule kSchedule{1e-3F, 10, 1000};
 
 /// An update's operands on the host: random masters and gradients, and zero moments.
@@ -21,7 +21,7 @@ struct Fixture {
   Fixture(DType type, DType grad_type, bool by_column) {
     Builder builder(program, false);
     const auto tensor = [&](DType of, std::int64_t count = kStrip.count) {
-      return builder.on_host(Home::host, of, count);
+      return builder.on_host(MemorySpace::host, of, count);
     };
     update = {.grad = tensor(grad_type),
               .schedule = tensor(DType::fp32, 3),

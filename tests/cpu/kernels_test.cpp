@@ -1,4 +1,4 @@
-// What the small reference models cannot reach: several blocks of attention, tiles of a product,
+// What the small reference models cannot reach: several blocks of attention, tiles of a matmul,
 // and the ends of the exponential's range.
 #include "worker/cpu/kernels.hpp"
 
@@ -98,7 +98,7 @@ TEST_CASE("attention over several blocks of keys follows its definition") {
   CHECK(all.distance(grad_qkv, plain.grad_qkv) < 1e-6);
 }
 
-TEST_CASE("a product is the same however its tiles are spread") {
+TEST_CASE("a matmul is the same however its tiles are spread") {
   for (int variant = 0; variant < 4; ++variant) {
     Tensors all;
     op::Matmul op{.m = variant == 0 ? 9 : 201, .n = 331, .k = variant == 0 ? 1500 : 70};

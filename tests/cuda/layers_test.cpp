@@ -1,7 +1,7 @@
 // Each operation of a block against its CPU twin, at real widths and at odd sizes.
 #include <doctest/doctest.h>
 
-#include "common/train/rotary.hpp"
+#include "common/train/layers/rotary.hpp"
 #include "tests/cuda/twin.hpp"
 #include "worker/cuda/cudnn/attention.hpp"
 
@@ -25,7 +25,7 @@ void for_each_size(const std::function<void(Case&, Size)>& write) {
   });
 }
 
-void write_products(Case& c, std::int64_t m, std::int64_t n, std::int64_t k) {
+void write_matmuls(Case& c, std::int64_t m, std::int64_t n, std::int64_t k) {
   const Tensor x = c.input(m * k);
   const Tensor weight = c.input(n * k, 0.03F);
   const Tensor bias = c.input(n);
@@ -41,15 +41,15 @@ void write_products(Case& c, std::int64_t m, std::int64_t n, std::int64_t k) {
   }
 }
 
-TEST_CASE("matrix products, with every epilogue and transposition") {
+TEST_CASE("matmuls, with every epilogue and transposition") {
   check_twins([](Case& c) {
-    write_products(c, 512, 3072, 768);
-    write_products(c, 64, 176, 64);
-    write_products(c, 37, 53, 29);
+    write_matmuls(c, 512, 3072, 768);
+    write_matmuls(c, 64, 176, 64);
+    write_matmuls(c, 37, 53, 29);
   });
 }
 
-TEST_CASE("products fused with GELU and with its gradient") {
+TEST_CASE("matmuls fused with GELU and with its gradient") {
   const auto write = [](Case& c) {
     for (const auto& [m, n, k] : {std::tuple{2048L, 3072L, 768L}, {256L, 256L, 64L}}) {
       const auto result = [&](std::int64_t count) { return c.checked(c.scratch(count), loose(c)); };
@@ -120,7 +120,7 @@ TEST_CASE("rotary embedding") {
   check_twins([](Case& c) {
     for (const op::AttentionShape shape :
          {op::AttentionShape{2, 300, 32, 8, 64}, {3, 7, 3, 1, 10}}) {
-      const Tensor angles = c.constant(rotary_angles({.head_dim = shape.head_dim}, shape.seq));
+      const Tensor angles = c.constant(rotary_angles({}, shape.head_dim, shape.seq));
       for (const bool inverse : {false, true}) {
         c.emit(op::Rotary{angles, c.checked(c.input(shape.rows() * shape.qkv_columns())), shape,
                           inverse});

@@ -64,7 +64,7 @@ Tensor exact_input(Case& c, std::int64_t count) {
   return tensor;
 }
 
-TEST_CASE("AdamW paired with the weight gradient's product is as exact") {
+TEST_CASE("AdamW paired with the weight gradient's matmul is as exact") {
   const auto write = [](Case& c) {
     // Several tiles for each multiprocessor, a narrow last band, and a shape that is not fused.
     for (const auto& [m, n, k] :

@@ -42,7 +42,7 @@ class Case {
   Tensor output_fp32(std::int64_t count) { return checked(scratch_fp32(count)); }
 
   void emit(const Op& operation) { builder_.emit(operation); }
-  void emit_pair(const op::Matmul& product, const Op& then) { builder_.emit_pair(product, then); }
+  void emit_pair(const op::Matmul& matmul, const Op& then) { builder_.emit_pair(matmul, then); }
 
   /// The type under test, for both writings.
   [[nodiscard]] DType type() const { return type_; }

@@ -12,7 +12,7 @@ constexpr double kSameBits = 1e-30;
 constexpr double kNearlyExact = 2e-6;
 
 /// A real width, and an odd one whose first and last rows are partial.
-constexpr std::array<Strip, 2> kStrips = {{{2048, 0, 2048 * 300}, {77, 31, 77 * 45 + 9}}};
+constexpr std::array<MatrixSlice, 2> kStrips = {{{2048, 0, 2048 * 300}, {77, 31, 77 * 45 + 9}}};
 
 /// Whole numbers below `limit`, scattered and with repeats.
 Tensor scattered(Case& c, std::int64_t count, int limit) {
@@ -24,7 +24,7 @@ Tensor scattered(Case& c, std::int64_t count, int limit) {
 
 TEST_CASE("ZenFlow: scores add up over strips") {
   check_twins([](Case& c) {
-    for (const Strip strip : kStrips) {
+    for (const MatrixSlice strip : kStrips) {
       const Tensor scores = c.checked(c.input_fp32(strip.width));
       c.emit(op::ScoreColumns{c.input(strip.count), scores, strip});
     }
@@ -33,7 +33,7 @@ TEST_CASE("ZenFlow: scores add up over strips") {
 
 TEST_CASE("ZenFlow: the same columns are kept, ties included, in a rank's part of the matrix") {
   check_twins([](Case& c) {
-    for (const Strip strip : kStrips) {
+    for (const MatrixSlice strip : kStrips) {
       const Tensor scores = scattered(c, 3 * strip.width, 50);
       const Tensor kept = c.checked(c.scratch_fp32(strip.width), kSameBits);
       c.emit(op::SelectColumns{scores, kept, strip.width, strip.width / 2});
@@ -44,7 +44,7 @@ TEST_CASE("ZenFlow: the same columns are kept, ties included, in a rank's part o
   });
 }
 
-void write_updates(Case& c, Strip strip, bool fp32_gradients) {
+void write_updates(Case& c, MatrixSlice strip, bool fp32_gradients) {
   const std::int64_t slots = strip.width / 2 + 9;
   const Tensor kept = scattered(c, strip.width, 2);
   const Tensor updates = c.checked(scattered(c, strip.width, 9), kSameBits);
@@ -78,7 +78,7 @@ void write_updates(Case& c, Strip strip, bool fp32_gradients) {
 
 TEST_CASE("ZenFlow: kept columns get AdamW by their own counts, and gradients add up") {
   check_twins([](Case& c) {
-    for (const Strip strip : kStrips) {
+    for (const MatrixSlice strip : kStrips) {
       for (const bool fp32_gradients : {false, true}) write_updates(c, strip, fp32_gradients);
     }
   });

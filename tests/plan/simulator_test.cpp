@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/config/resolve.hpp"
+#include "common/model/inventory.hpp"
 #include "common/plan/layouts.hpp"
 #include "common/plan/search.hpp"
 #include "common/train/step.hpp"

@@ -15,7 +15,7 @@ TEST_CASE("every moment of a step counts once") {
     program.step.push_back({operation});
     spans.push_back({start_ms, end_ms});
   };
-  ran(op::Receive{Group::pipeline, data}, 0, 3);  // 2 of bubble, then under the product.
+  ran(op::Receive{Group::pipeline, data}, 0, 3);  // 2 of bubble, then under the matmul.
   ran(op::Matmul{}, 2, 8);                        // 4 alone, 2 beside the update.
   ran(op::AdamW{}, 6, 9);
   ran(op::AllReduce{Group::data, data}, 5, 12);  // Exposed from 9.
@@ -41,7 +41,7 @@ TEST_CASE("every moment of a step counts once") {
                                             {"exposed_ms", 3}});
 }
 
-TEST_CASE("a product that is held up by the host's update is not charged with it") {
+TEST_CASE("a matmul that is held up by the host's update is not charged with it") {
   Program program;
   program.step = {{op::Matmul{}}, {op::HostAdamW{}}};
   const std::vector<Span> spans = {{0, 7}, {1, 6}};

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "common/program/memory_plan.hpp"
-#include "common/train/occasions.hpp"
+#include "common/train/step_kinds.hpp"
 #include "tests/program/layouts.hpp"
 
 namespace parorch::test {
@@ -75,10 +75,10 @@ std::string find_hazard(const Program& program, const MemoryPlan& plan) {
   return joined ? "" : "a stream is left running";
 }
 
-/// The step as it runs on those occasions.
-Program on_occasions(Program program, Occasions occasions) {
+/// The step as it runs in a step of those kinds.
+Program on_step_kinds(Program program, StepKinds step_kinds) {
   for (Instruction& instruction : program.step) {
-    if (!instruction.runs_on(occasions)) instruction = {op::Join{}, instruction.stream};
+    if (!instruction.runs_on(step_kinds)) instruction = {op::Join{}, instruction.stream};
   }
   return program;
 }
@@ -92,7 +92,7 @@ TEST_CASE("no two instructions race for memory, and no live buffer is reused") {
     INFO(layout.name(), " rank ", rank);
     const MemoryPlan plan = plan_memory(program);
     for (int step = 0; step < (steps_are_alike(program) ? 1 : 4); ++step)
-      REQUIRE(find_hazard(on_occasions(program, occasions_of(layout.config, step)), plan) == "");
+      REQUIRE(find_hazard(on_step_kinds(program, step_kinds_of(layout.config, step)), plan) == "");
   }
 }
 
@@ -155,7 +155,7 @@ TEST_CASE("without clipping, the device waits for the host only when a step ends
       layout.config.select_interval = 8;
       layout.config.full_warm_up_rounds = 1;
       const auto step =
-          on_occasions(build_step(layout.config, layout.model, 0), kClosesWindow).step;
+          on_step_kinds(build_step(layout.config, layout.model, 0), kClosesWindow).step;
       const auto ordered = ordering_of(step);
       const auto first = std::ranges::find_if(step, [](const Instruction& i) {
         return i.stream == Stream::host && is_offloaded(i.op);

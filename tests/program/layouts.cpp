@@ -2,18 +2,23 @@
 
 #include <fmt/format.h>
 
+#include "common/model/load.hpp"
+
 namespace parorch::test {
 namespace {
 
-ModelSpec gpt2_shape(int layers, int heads, int head_dim, int vocab, int positions) {
-  return {.layers = layers,
-          .heads = heads,
-          .kv_heads = heads,
-          .head_dim = head_dim,
-          .width = heads * head_dim,
-          .mlp_width = 4 * heads * head_dim,
-          .vocab = vocab,
-          .positions = positions};
+ModelSpec shape_like(const std::string& preset, int layers, int heads, int head_dim, int vocab,
+                     int positions) {
+  ModelSpec model = load_model(preset);
+  model.layers = layers;
+  model.width = heads * head_dim;
+  model.vocab = vocab;
+  model.positions = positions;
+  LayerSpec& layer = model.layer_pattern.front();
+  layer.attention.heads = layer.attention.kv_heads = heads;
+  layer.attention.head_dim = head_dim;
+  layer.feed_forward.width = 4 * model.width;
+  return model;
 }
 
 }  // namespace
@@ -42,7 +47,7 @@ Layout small_layout(Strategy strategy, int dp, int tp, int pp, int microbatches,
            .seq = 2 * tp,
            .virtual_stages = virtual_stages,
            .bucket_mb = 0},
-          gpt2_shape(pp * virtual_stages, tp, 6, 50, 2 * tp + 1)};
+          shape_like("tiny", pp * virtual_stages, tp, 6, 50, 2 * tp + 1)};
 }
 
 Layout large_layout(Strategy strategy, int dp, int tp, int pp) {
@@ -54,7 +59,7 @@ Layout large_layout(Strategy strategy, int dp, int tp, int pp) {
            .backend = BackendKind::cuda,
            .dtype = DType::bf16,
            .grad_dtype = DType::bf16},
-          gpt2_shape(24, 16, 128, 50257, 512)};
+          shape_like("tiny", 24, 16, 128, 50257, 512)};
 }
 
 Layout random_layout(std::mt19937& random) {
@@ -73,8 +78,8 @@ Layout random_layout(std::mt19937& random) {
   config.bucket_mb = coin() ? 25 : 0;
   config.dtype = coin() ? DType::bf16 : DType::fp32;
   config.grad_dtype = coin() ? config.dtype : DType::fp32;
-  layout.model.layers += upto(4) - 1;
-  layout.model.family = coin() ? Family::llama : Family::gpt2;
+  const int layers = layout.model.layers + upto(4) - 1;
+  layout.model = shape_like(coin() ? "llama2-7b" : "tiny", layers, tp, 6, 50, 2 * tp + 1);
   layout.model.tied = coin();
   if (coin()) config.offload = coin() ? Offload::optimizer : Offload::zenflow;
   config.pin_memory = coin();

@@ -74,11 +74,11 @@ TEST_CASE("between them the ranks hold every weight of the model") {
   const auto holders_of = [](const Layout& layout) {
     Holders holders;
     for (const Program& program : layout.programs()) {
-      for (const Piece& piece : program.pieces) {
-        std::vector<int>& counts = holders[piece.name];
-        counts.resize(piece.rows * piece.placement.columns);
-        for (std::int64_t i = 0; i < piece.weight.count; ++i) {
-          counts.at(piece.placement.whole_index(i)) = 1;
+      for (const ParameterSlice& slice : program.slices) {
+        std::vector<int>& counts = holders[slice.name];
+        counts.resize(slice.rows * slice.placement.columns);
+        for (std::int64_t i = 0; i < slice.weight.count; ++i) {
+          counts.at(slice.placement.whole_index(i)) = 1;
         }
       }
     }

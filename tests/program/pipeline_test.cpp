@@ -50,6 +50,8 @@ TEST_CASE("tensor-parallel ranks are neighbours") {
   CHECK(mesh.members(Group::data) == std::vector{9, 11});
   CHECK(mesh.members(Group::pipeline) == std::vector{1, 5, 9});
   CHECK(mesh.members(Group::embedding) == std::vector{1, 9});
+  CHECK(mesh.ranks_along(std::array{MeshAxis::pipeline, MeshAxis::tensor}) ==
+        std::vector{0, 1, 4, 5, 8, 9});
 }
 
 TEST_CASE("accumulated gradients are reduced once a step where the stage keeps them whole") {

@@ -4,8 +4,8 @@
 
 #include <cstdlib>
 
+#include "common/base/values.hpp"
 #include "common/config/resolve.hpp"
-#include "common/config/values.hpp"
 #include "tests/support/harness.hpp"
 
 namespace parorch::test {

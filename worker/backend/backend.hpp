@@ -61,7 +61,7 @@ struct MemoryPool {
 struct StepInput {
   std::vector<std::int32_t> tokens;
   op::Schedule schedule;
-  Occasions occasions = 0;
+  StepKinds step_kinds = 0;
 };
 
 struct StepResult {

@@ -49,7 +49,7 @@ class Interconnect {
   /// It may return before the call has run.
   virtual void queue(const Call& call) = 0;
   /// Runs the call after those that are queued and waits for it. Returns the microseconds that it
-  /// took, without the matrix product that `matmul` runs beside it.
+  /// took, without what `matmul` runs beside it.
   virtual double time_us(const Call& call, bool matmul) = 0;
 
   /// Adds `machine`, and `nvlink`: the devices that this rank's device reaches so.

@@ -108,7 +108,7 @@ class CpuBackend final : public Backend {
       std::memcpy(address_(tokens), input.tokens.data(), tokens.bytes());
     std::memcpy(address_(program_->schedule), &input.schedule, sizeof input.schedule);
     spans_.assign(program_->step.size(), {});
-    streams_->run_step(input.occasions);
+    streams_->run_step(input.step_kinds);
     const auto* totals = static_cast<const float*>(address_(program_->totals));
     return {totals[0], totals[1], step_ms()};
   }

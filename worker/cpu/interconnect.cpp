@@ -39,7 +39,8 @@ void combine(Reduction reduction, T* out, const T* a, const T* b, std::size_t co
       return each([](T x, T y) { return x < y ? y : x; });
     case Reduction::min:
       return each([](T x, T y) { return y < x ? y : x; });
-    default:
+    case Reduction::sum:
+    case Reduction::avg:
       return each(std::plus());
   }
 }
@@ -113,11 +114,11 @@ class GlooInterconnect final : public Interconnect {
   }
 
   double time_us(const Call& call, bool matmul) override {
-    std::jthread product;
+    std::jthread matmul;
     if (matmul) {
       constexpr std::int64_t kSide = 512;
       matrices_.resize(2 * kSide * kSide, 1);
-      product = std::jthread([this] {
+      matmul = std::jthread([this] {
         const Matrix factor{matrices_.data(), kSide};
         gemm(kSide, kSide, kSide, 1, factor, factor, 0, &matrices_[kSide * kSide], kSide);
       });

@@ -19,9 +19,9 @@ Streams::Streams(const std::vector<Instruction>& step, std::function<void(int)> 
   }
 }
 
-void Streams::run_step(Occasions occasions) {
+void Streams::run_step(StepKinds step_kinds) {
   Lock lock(mutex_);
-  occasions_ = occasions;
+  step_kinds_ = step_kinds;
   done_.assign(step_.size(), false);
   for (int index = 0; index < std::ssize(step_); ++index) {
     const Instruction& instruction = step_[index];
@@ -31,7 +31,7 @@ void Streams::run_step(Occasions occasions) {
       continue;
     }
     // Blocked in a collective, this thread could not do work that a peer is waiting for.
-    const bool blocks = group_of(instruction.op) && instruction.runs_on(occasions);
+    const bool blocks = group_of(instruction.op) && instruction.runs_on(step_kinds);
     compute_until(lock, [&] {
       return ready(index) &&
              (!blocks || (queue(Stream::gradient).empty() && queue(Stream::update).empty()));
@@ -53,7 +53,7 @@ int Streams::waiting_in() const {
 }
 
 bool Streams::ready(int index) const {
-  return !step_[index].runs_on(occasions_) ||
+  return !step_[index].runs_on(step_kinds_) ||
          std::ranges::all_of(step_[index].after, [&](int earlier) { return done_[earlier]; });
 }
 
@@ -62,7 +62,7 @@ bool Streams::advance(Stream stream, Lock& lock) {
   std::deque<int>& issued = queue(stream);
   if (issued.empty() || !ready(issued.front())) return false;
   const int index = issued.front();
-  if (step_[index].runs_on(occasions_)) {
+  if (step_[index].runs_on(step_kinds_)) {
     lock.unlock();
     perform_(index);
     lock.lock();

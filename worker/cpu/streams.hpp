@@ -24,7 +24,7 @@ class Streams {
 
   /// Throws the first failure of any stream. Others may then be blocked for good, so the process
   /// must end without destroying this.
-  void run_step(Occasions occasions = 0);
+  void run_step(StepKinds step_kinds = 0);
 
   /// While the caller of run_step is idle: the oldest communication in progress. Else -1.
   [[nodiscard]] int waiting_in() const;
@@ -45,7 +45,7 @@ class Streams {
   std::array<std::condition_variable_any, kStreams> wake_;
   std::array<std::deque<int>, kStreams> queues_;  ///< Issued and not finished, oldest first.
   std::vector<bool> done_;
-  Occasions occasions_ = 0;
+  StepKinds step_kinds_ = 0;
   bool idle_ = false;
   std::exception_ptr failure_;
   std::vector<std::jthread> threads_;

@@ -3,7 +3,7 @@ foreach(folder kernels hopper)
   add_library(parorch_cuda_${folder} STATIC ${sources})
   target_link_libraries(parorch_cuda_${folder} PUBLIC parorch_options CUDA::cudart_static)
   target_compile_options(parorch_cuda_${folder} PRIVATE
-    --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers
+    --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra,-Wswitch-enum,-Wno-missing-field-initializers
     "$<$<BOOL:${PARORCH_WERROR}>:--Werror=all-warnings;-Xcompiler=-Werror>")
 endforeach()
 # These use instructions that only Hopper has, and are started only there.

@@ -97,7 +97,7 @@ class CudaBackend final : public Backend {
     arena_bytes_ = plan.arena_bytes;
     expected_bytes_ = memory().context_bytes + arena_bytes_;
     arena_ = allocate_device(plan.arena_bytes);
-    site_ = {arena_.get(), plan.offsets.data(), main_.get()};
+    context_ = {arena_.get(), plan.offsets.data(), main_.get()};
     if (plan.host_bytes > 0) {
       operations_.use(offloading_.emplace(plan, threads_, [this] { marks_.tick(); }));
     }
@@ -107,8 +107,8 @@ class CudaBackend final : public Backend {
     for (Slot& slot : slots_) slot.tokens = allocate_pinned(program.tokens.bytes());
     stamps_ = allocate_device(stamp_bytes());
     check(cudaMemsetAsync(stamps_.get(), 0, stamp_bytes(), main_.get()), "zeroing the clocks");
-    operations_.prepare(program.step, site_, [this] { marks_.tick(); });
-    runner_.emplace(program.step, operations_, marks_, site_, communicators_.needs_ordering());
+    operations_.prepare(program.step, context_, [this] { marks_.tick(); });
+    runner_.emplace(program.step, operations_, marks_, context_, communicators_.needs_ordering());
     check(cudaMemsetAsync(arena_.get(), 0, plan.persistent_bytes, main_.get()),
           "zeroing the arena");
     drain();
@@ -119,7 +119,7 @@ class CudaBackend final : public Backend {
       std::memcpy(target, host, tensor.bytes());
       return;
     }
-    copy(site_.at(tensor), host, tensor.bytes());
+    copy(context_.at(tensor), host, tensor.bytes());
     check(cudaStreamSynchronize(main_.get()), "writing a tensor");
   }
 
@@ -128,7 +128,7 @@ class CudaBackend final : public Backend {
       std::memcpy(host, source, tensor.bytes());
       return;
     }
-    copy(host, site_.at(tensor), tensor.bytes());
+    copy(host, context_.at(tensor), tensor.bytes());
     check(cudaStreamSynchronize(main_.get()), "reading a tensor");
   }
 
@@ -141,10 +141,10 @@ class CudaBackend final : public Backend {
   void launch(const StepInput& input) override {
     // The first step runs without a graph, so that NCCL makes its remaining connections outside
     // one.
-    Graph& graph = graphs_[input.occasions];
+    Graph& graph = graphs_[input.step_kinds];
     if (use_graph_ && launched_ > 0 && !graph) {
       drain();
-      graph = runner_->capture(input.occasions, usual_stamps());
+      graph = runner_->capture(input.step_kinds, usual_stamps());
     }
     queue_step(input, graph, usual_stamps());
   }
@@ -159,7 +159,7 @@ class CudaBackend final : public Backend {
   std::vector<Span> time_step(const StepInput& input) override {
     if (usual_stamps() == nullptr || !steps_are_alike(*program_)) {
       check(cudaMemsetAsync(stamps(), 0, stamp_bytes(), main_.get()), "zeroing the clocks");
-      const Graph stamped = use_graph_ ? runner_->capture(input.occasions, stamps()) : nullptr;
+      const Graph stamped = use_graph_ ? runner_->capture(input.step_kinds, stamps()) : nullptr;
       // The second run counts: the first lines the ranks up and hides the launch, as in training.
       for (int i = 0; i < 2; ++i) queue_step(input, stamped, stamps());
       for (int i = 0; i < 2; ++i) collect();
@@ -224,14 +224,14 @@ class CudaBackend final : public Backend {
     std::memcpy(slot.tokens.get(), input.tokens.data(), program_->tokens.bytes());
     slot.scalars().schedule = input.schedule;
     check(cudaEventRecord(slot.start.get(), main_.get()), "starting a step");
-    copy(site_.at(program_->tokens), slot.tokens.get(), program_->tokens.bytes());
-    copy(site_.at(program_->schedule), &slot.scalars().schedule, program_->schedule.bytes());
+    copy(context_.at(program_->tokens), slot.tokens.get(), program_->tokens.bytes());
+    copy(context_.at(program_->schedule), &slot.scalars().schedule, program_->schedule.bytes());
     if (graph) {
       check(cudaGraphLaunch(graph.get(), main_.get()), "starting a step");
     } else {
-      runner_->issue(input.occasions, stamps);
+      runner_->issue(input.step_kinds, stamps);
     }
-    copy(slot.scalars().totals.data(), site_.at(program_->totals), program_->totals.bytes());
+    copy(slot.scalars().totals.data(), context_.at(program_->totals), program_->totals.bytes());
     check(cudaEventRecord(slot.end.get(), main_.get()), "starting a step");
   }
 
@@ -267,10 +267,10 @@ class CudaBackend final : public Backend {
   DeviceMemory stamps_;
   std::int64_t arena_bytes_ = 0;
   std::int64_t expected_bytes_ = 0;
-  Site site_;
+  LaunchContext context_;
   std::optional<Offloading> offloading_;
   std::optional<StepRunner> runner_;
-  std::map<Occasions, Graph> graphs_;
+  std::map<StepKinds, Graph> graphs_;
   std::array<Slot, 2> slots_;
   std::size_t launched_ = 0;
   std::size_t collected_ = 0;

@@ -109,33 +109,33 @@ void Communicators::exercise(std::byte* scratch, cudaStream_t stream) const {
   }
 }
 
-void Communicators::run(const op::AllReduce& op, const Site& site) const {
-  check_nccl(ncclAllReduce(site.at(op.data), site.at(op.data), op.data.count, nccl_type(op.data),
-                           ncclSum, of(op.group), site.stream),
+void Communicators::run(const op::AllReduce& op, const LaunchContext& context) const {
+  check_nccl(ncclAllReduce(context.at(op.data), context.at(op.data), op.data.count,
+                           nccl_type(op.data), ncclSum, of(op.group), context.stream),
              op::AllReduce::kName);
 }
 
-void Communicators::run(const op::AllGather& op, const Site& site) const {
-  check_nccl(ncclAllGather(site.at(op.part), site.at(op.whole), op.part.count, nccl_type(op.part),
-                           of(op.group), site.stream),
+void Communicators::run(const op::AllGather& op, const LaunchContext& context) const {
+  check_nccl(ncclAllGather(context.at(op.part), context.at(op.whole), op.part.count,
+                           nccl_type(op.part), of(op.group), context.stream),
              op::AllGather::kName);
 }
 
-void Communicators::run(const op::ReduceScatter& op, const Site& site) const {
-  check_nccl(ncclReduceScatter(site.at(op.whole), site.at(op.part), op.part.count,
-                               nccl_type(op.part), ncclSum, of(op.group), site.stream),
+void Communicators::run(const op::ReduceScatter& op, const LaunchContext& context) const {
+  check_nccl(ncclReduceScatter(context.at(op.whole), context.at(op.part), op.part.count,
+                               nccl_type(op.part), ncclSum, of(op.group), context.stream),
              op::ReduceScatter::kName);
 }
 
-void Communicators::run(const op::Send& op, const Site& site) const {
-  check_nccl(ncclSend(site.at(op.data), op.data.count, nccl_type(op.data), op.peer, of(op.group),
-                      site.stream),
+void Communicators::run(const op::Send& op, const LaunchContext& context) const {
+  check_nccl(ncclSend(context.at(op.data), op.data.count, nccl_type(op.data), op.peer, of(op.group),
+                      context.stream),
              op::Send::kName);
 }
 
-void Communicators::run(const op::Receive& op, const Site& site) const {
-  check_nccl(ncclRecv(site.at(op.data), op.data.count, nccl_type(op.data), op.peer, of(op.group),
-                      site.stream),
+void Communicators::run(const op::Receive& op, const LaunchContext& context) const {
+  check_nccl(ncclRecv(context.at(op.data), op.data.count, nccl_type(op.data), op.peer, of(op.group),
+                      context.stream),
              op::Receive::kName);
 }
 

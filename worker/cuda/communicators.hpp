@@ -38,11 +38,11 @@ class Communicators {
   void exercise(std::byte* scratch, cudaStream_t stream) const;
   static constexpr std::int64_t kExerciseBytes = std::int64_t{4} << 20;
 
-  void run(const op::AllReduce& op, const Site& site) const;
-  void run(const op::AllGather& op, const Site& site) const;
-  void run(const op::ReduceScatter& op, const Site& site) const;
-  void run(const op::Send& op, const Site& site) const;
-  void run(const op::Receive& op, const Site& site) const;
+  void run(const op::AllReduce& op, const LaunchContext& context) const;
+  void run(const op::AllGather& op, const LaunchContext& context) const;
+  void run(const op::ReduceScatter& op, const LaunchContext& context) const;
+  void run(const op::Send& op, const LaunchContext& context) const;
+  void run(const op::Receive& op, const LaunchContext& context) const;
 
   /// Polls each.
   void poll() const;

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "worker/cuda/hopper/products.hpp"
+#include "worker/cuda/hopper/matmuls.hpp"
 #include "worker/cuda/matmul.hpp"
 
 namespace parorch::cuda {
@@ -16,7 +16,7 @@ bool switched_off() {
 }
 
 std::string fusion_key(Fusible work) {
-  return fmt::format("{}, fused with {}", key_of(work.product),
+  return fmt::format("{}, fused with {}", key_of(work.matmul),
                      work.then != nullptr ? name_of(*work.then) : "its epilogue");
 }
 
@@ -28,30 +28,30 @@ Fusions::Fusions(bool tune, bool keep_gradients)
       keep_gradients_(keep_gradients),
       cache_(Matmuls::tuning_scope()) {}
 
-Work Fusions::kernel_for(Fusible work, const Site& site) const {
-  const op::Matmul& product = work.product;
-  if (work.then == nullptr && hopper::supports(product)) {
-    return [&] { hopper::launch(product, site); };
+Work Fusions::kernel_for(Fusible work, const LaunchContext& context) const {
+  const op::Matmul& matmul = work.matmul;
+  if (work.then == nullptr && hopper::supports(matmul)) {
+    return [&] { hopper::launch(matmul, context); };
   }
   if (const auto* then = std::get_if<op::GeluBackward>(work.then);
-      then != nullptr && hopper::supports(product, *then)) {
-    return [&, then] { hopper::launch(product, *then, site); };
+      then != nullptr && hopper::supports(matmul, *then)) {
+    return [&, then] { hopper::launch(matmul, *then, context); };
   }
   if (const auto* then = std::get_if<op::AdamW>(work.then);
-      then != nullptr && hopper::supports(product, *then)) {
-    return [&, then] { hopper::launch(product, *then, keep_gradients_, site); };
+      then != nullptr && hopper::supports(matmul, *then)) {
+    return [&, then] { hopper::launch(matmul, *then, keep_gradients_, context); };
   }
   return nullptr;
 }
 
-void Fusions::prepare(Fusible work, const Work& apart, const Site& site) {
-  const Work together = kernel_for(work, site);
+void Fusions::prepare(Fusible work, const Work& apart, const LaunchContext& context) {
+  const Work together = kernel_for(work, context);
   const std::string key = fusion_key(work);
   if (!enabled_ || !together || fused_.contains(key)) return;
   std::optional<std::string> verdict = tune_ ? cache_.find(key) : "fused";
   if (!verdict) {
-    fill_at_random(work.product, site);
-    const std::vector<double> ms = race_ms({together, apart}, site.stream);
+    fill_at_random(work.matmul, context);
+    const std::vector<double> ms = race_ms({together, apart}, context.stream);
     fmt::print(stderr, "{}: {:.4f} ms, against {:.4f} ms apart\n", key, ms[0], ms[1]);
     verdict = ms[0] < ms[1] ? "fused" : "apart";
     cache_.store(key, *verdict);
@@ -59,10 +59,10 @@ void Fusions::prepare(Fusible work, const Work& apart, const Site& site) {
   fused_[key] = verdict == "fused";
 }
 
-bool Fusions::run(Fusible work, const Site& site) const {
+bool Fusions::run(Fusible work, const LaunchContext& context) const {
   const auto verdict = fused_.find(fusion_key(work));
   const Work together =
-      verdict != fused_.end() && verdict->second ? kernel_for(work, site) : nullptr;
+      verdict != fused_.end() && verdict->second ? kernel_for(work, context) : nullptr;
   if (together) together();
   return static_cast<bool>(together);
 }

@@ -1,4 +1,4 @@
-// Decides, shape by shape, whether one of our Hopper kernels does a product together with the work
+// Decides, shape by shape, whether one of our Hopper kernels does a matmul together with the work
 // that follows it. It does where that is timed to be faster than cuBLASLt and a second kernel.
 #pragma once
 
@@ -12,9 +12,9 @@
 
 namespace parorch::cuda {
 
-/// A product, and the operation paired with it if there is one.
+/// A matmul, and the operation paired with it if there is one.
 struct Fusible {
-  const op::Matmul& product;
+  const op::Matmul& matmul;
   const Op* then = nullptr;
 };
 
@@ -28,14 +28,14 @@ class Fusions {
   Fusions(bool tune, bool keep_gradients);
 
   /// `apart` queues the same work without fusion. It may overwrite all the operands.
-  void prepare(Fusible work, const Work& apart, const Site& site);
+  void prepare(Fusible work, const Work& apart, const LaunchContext& context);
 
   /// Queues the work and returns true, or leaves it to the caller.
-  bool run(Fusible work, const Site& site) const;
+  bool run(Fusible work, const LaunchContext& context) const;
 
  private:
   /// Empty if no kernel does this work on this device.
-  [[nodiscard]] Work kernel_for(Fusible work, const Site& site) const;
+  [[nodiscard]] Work kernel_for(Fusible work, const LaunchContext& context) const;
 
   bool enabled_;
   bool tune_;

@@ -9,7 +9,7 @@
 #include "common/base/words.hpp"
 #include "worker/cuda/communicators.hpp"
 #include "worker/cuda/devices.hpp"
-#include "worker/cuda/lt_product.hpp"
+#include "worker/cuda/lt_matmul.hpp"
 #include "worker/cuda/matmul.hpp"
 #include "worker/cuda/telemetry.hpp"
 
@@ -58,44 +58,44 @@ struct Room {
   std::int64_t bytes = 0;
 };
 
-/// A bf16 product on a stream of its own.
-class Product {
+/// A bf16 matmul on a stream of its own.
+class BackgroundMatmul {
  public:
-  Product() {
+  BackgroundMatmul() {
     constexpr std::int64_t kSide = 4096;
     op_.m = op_.n = op_.k = kSide;
     op_.a = op_.b = op_.out = {0, DType::bf16, 0, kSide * kSide};
     op_.out.offset = kSide * kSide;
     memory_ = allocate_device(2 * op_.a.bytes());
-    site_ = {memory_.get(), &offset_, stream_.get()};
+    context_ = {memory_.get(), &offset_, stream_.get()};
     check(cudaMemsetAsync(memory_.get(), 0x3c, op_.a.bytes(), stream_.get()), "filling a matrix");
     cublasLtHandle_t handle = nullptr;
     check(cublasLtCreate(&handle), "starting");
     handle_.reset(handle);
-    algorithm_ = product_.emplace(handle, op_, Fusion::none).candidates(op_, site_, 1).at(0);
+    algorithm_ = matmul_.emplace(handle, op_, Fusion::none).candidates(op_, context_, 1).at(0);
     // Loading its kernel may wait for the whole device, which no collective must then be on.
     start();
     finish();
   }
 
   void start_after(const Event& event) {
-    check(cudaStreamWaitEvent(stream_.get(), event.get()), "starting a product");
+    check(cudaStreamWaitEvent(stream_.get(), event.get()), "starting a matmul");
     start();
   }
 
-  void finish() { check(cudaStreamSynchronize(stream_.get()), "running a product"); }
+  void finish() { check(cudaStreamSynchronize(stream_.get()), "running a matmul"); }
 
  private:
-  void start() { check(product_->run(op_, algorithm_, site_, workspace_.get()), "multiplying"); }
+  void start() { check(matmul_->run(op_, algorithm_, context_, workspace_.get()), "multiplying"); }
 
   CudaStream stream_ = make_stream();
   DeviceMemory workspace_ = allocate_device(Matmuls::kWorkspaceBytes);
   DeviceMemory memory_;
   std::int64_t offset_ = 0;
-  Site site_;
+  LaunchContext context_;
   op::Matmul op_;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
-  std::optional<LtProduct> product_;
+  std::optional<LtMatmul> matmul_;
   cublasLtMatmulAlgo_t algorithm_{};
 };
 
@@ -138,11 +138,11 @@ class NcclInterconnect final : public Interconnect {
   }
 
   double time_us(const Call& call, bool matmul) override {
-    if (matmul && !product_) product_.emplace();
+    if (matmul && !matmul_) matmul_.emplace();
     check(cudaEventRecord(start_.get(), stream_.get()), "starting a timer");
     queue(call);
     check(cudaEventRecord(end_.get(), stream_.get()), "stopping a timer");
-    if (matmul) product_->start_after(start_);
+    if (matmul) matmul_->start_after(start_);
     // It polls, because a stream whose peer has died never ends and only NCCL knows.
     cudaError_t state = cudaErrorNotReady;
     while ((state = cudaEventQuery(end_.get())) == cudaErrorNotReady) {
@@ -150,7 +150,7 @@ class NcclInterconnect final : public Interconnect {
       std::this_thread::yield();
     }
     check(state, "running a collective");
-    if (matmul) product_->finish();
+    if (matmul) matmul_->finish();
     return 1000 * elapsed_ms(start_, end_);
   }
 
@@ -194,9 +194,14 @@ class NcclInterconnect final : public Interconnect {
       case Collective::barrier:
         return ncclAllReduce(token_.get(), token_.get(), 1, ncclFloat32, ncclSum, communicator,
                              stream);
-      default:
+      case Collective::alltoall:
+      case Collective::alltoallsingle:
+      case Collective::gather:
+      case Collective::scatter:
+      case Collective::sendrecv:
         return exchange(call, group);
     }
+    unreachable();
   }
 
   /// The collectives that are sends and receives, as in nccl-tests and PyTorch.
@@ -237,7 +242,7 @@ class NcclInterconnect final : public Interconnect {
   DeviceMemory token_ = allocate_device(sizeof(float));
   Room input_, output_;
   std::vector<GroupMember> groups_;
-  std::optional<Product> product_;
+  std::optional<BackgroundMatmul> matmul_;
 };
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <map>
 
-#include "worker/cuda/lt_product.hpp"
+#include "worker/cuda/lt_matmul.hpp"
 #include "worker/cuda/runtime/disk_cache.hpp"
 #include "worker/cuda/runtime/timer.hpp"
 
@@ -18,7 +18,7 @@ constexpr std::size_t kFinalists = 4;
 constexpr double kFlopsWorthTuning = 1e9;
 
 struct Choice {
-  std::shared_ptr<LtProduct> product;
+  std::shared_ptr<LtMatmul> matmul;
   cublasLtMatmulAlgo_t algorithm{};
   double ms = 0;
 };
@@ -31,22 +31,22 @@ std::vector<Fusion> fusions_for(const op::Matmul& op) {
   return {Fusion::bias_and_gelu, Fusion::bias, Fusion::none};
 }
 
-/// Times the candidates on the product's own operands: all briefly, then the best few at length.
-Choice fastest(std::vector<Choice> choices, const op::Matmul& op, const Site& site,
+/// Times the candidates on the matmul's own operands: all briefly, then the best few at length.
+Choice fastest(std::vector<Choice> choices, const op::Matmul& op, const LaunchContext& context,
                void* workspace) {
   const auto run = [&](const Choice& c) {
-    return c.product->run(op, c.algorithm, site, workspace);
+    return c.matmul->run(op, c.algorithm, context, workspace);
   };
-  fill_at_random(op, site);
+  fill_at_random(op, context);
   std::erase_if(choices, [&](const Choice& c) { return run(c) != CUBLAS_STATUS_SUCCESS; });
   if (choices.empty()) throw std::runtime_error("cuBLASLt cannot run " + key_of(op));
-  for (Choice& choice : choices) choice.ms = time_ms([&] { run(choice); }, 3, site.stream);
+  for (Choice& choice : choices) choice.ms = time_ms([&] { run(choice); }, 3, context.stream);
   std::ranges::sort(choices, {}, &Choice::ms);
   std::vector<Work> finalists;
   for (std::size_t i = 0; i < std::min(choices.size(), kFinalists); ++i) {
     finalists.emplace_back([&, i] { run(choices[i]); });
   }
-  const std::vector<double> ms = race_ms(finalists, site.stream);
+  const std::vector<double> ms = race_ms(finalists, context.stream);
   const auto best = std::ranges::min_element(ms);
   fmt::print(stderr, "{}: {:.4f} ms, the best of {}\n", key_of(op), *best, choices.size());
   return choices[best - ms.begin()];
@@ -61,9 +61,9 @@ std::string key_of(const op::Matmul& op) {
                      op.addend ? " addend" : "", op.gelu ? " gelu" : "");
 }
 
-void fill_at_random(const op::Matmul& op, const Site& site) {
+void fill_at_random(const op::Matmul& op, const LaunchContext& context) {
   for (const Tensor& operand : {op.a, op.b, op.addend, op.bias}) {
-    if (operand) launch(op::Initialize{.weight = operand, .deviation = 0.1F}, site);
+    if (operand) launch(op::Initialize{.weight = operand, .deviation = 0.1F}, context);
   }
 }
 
@@ -77,18 +77,18 @@ struct Matmuls::State {
   std::optional<Choice> recall(const op::Matmul& op) const {
     const std::optional<std::string> entry = cache.find(key_of(op));
     if (!entry || entry->size() != 1 + sizeof(cublasLtMatmulAlgo_t)) return std::nullopt;
-    Choice choice{std::make_shared<LtProduct>(handle.get(), op, static_cast<Fusion>(entry->at(0)))};
+    Choice choice{std::make_shared<LtMatmul>(handle.get(), op, static_cast<Fusion>(entry->at(0)))};
     std::memcpy(&choice.algorithm, entry->data() + 1, sizeof choice.algorithm);
     return choice;
   }
 
   void remember(const op::Matmul& op, const Choice& choice) const {
-    std::string entry(1 + sizeof choice.algorithm, static_cast<char>(choice.product->fusion()));
+    std::string entry(1 + sizeof choice.algorithm, static_cast<char>(choice.matmul->fusion()));
     std::memcpy(entry.data() + 1, &choice.algorithm, sizeof choice.algorithm);
     cache.store(key_of(op), entry);
   }
 
-  Choice choose(const op::Matmul& op, const Site& site, void* workspace) const {
+  Choice choose(const op::Matmul& op, const LaunchContext& context, void* workspace) const {
     const double flops = 2.0 * static_cast<double>(op.m * op.n) * static_cast<double>(op.k);
     const bool large = op.a.type == DType::bf16 && flops >= kFlopsWorthTuning;
     if (auto known = large ? recall(op) : std::nullopt) return *known;
@@ -96,14 +96,14 @@ struct Matmuls::State {
     std::vector<Choice> all;
     for (const Fusion fusion : fusions_for(op)) {
       if (!all.empty() && (!timed || fusion == Fusion::none)) break;
-      const auto product = std::make_shared<LtProduct>(handle.get(), op, fusion);
-      for (const auto& algorithm : product->candidates(op, site, timed ? kCandidates : 1)) {
-        all.push_back({product, algorithm});
+      const auto matmul = std::make_shared<LtMatmul>(handle.get(), op, fusion);
+      for (const auto& algorithm : matmul->candidates(op, context, timed ? kCandidates : 1)) {
+        all.push_back({matmul, algorithm});
       }
     }
     if (all.empty()) throw std::runtime_error("cuBLASLt has no algorithm for " + key_of(op));
     if (!timed) return all.front();
-    Choice best = fastest(std::move(all), op, site, workspace);
+    Choice best = fastest(std::move(all), op, context, workspace);
     remember(op, best);
     return best;
   }
@@ -118,15 +118,15 @@ Matmuls::Matmuls(bool tune) : state_(std::make_unique<State>()) {
 
 Matmuls::~Matmuls() = default;
 
-void Matmuls::prepare(const op::Matmul& op, const Site& site, void* workspace) {
+void Matmuls::prepare(const op::Matmul& op, const LaunchContext& context, void* workspace) {
   const std::string key = key_of(op);
-  if (!state_->choices.contains(key)) state_->choices[key] = state_->choose(op, site, workspace);
+  if (!state_->choices.contains(key)) state_->choices[key] = state_->choose(op, context, workspace);
 }
 
-void Matmuls::run(const op::Matmul& op, const Site& site, void* workspace) {
+void Matmuls::run(const op::Matmul& op, const LaunchContext& context, void* workspace) {
   const std::string key = key_of(op);
   const Choice& choice = state_->choices.at(key);
-  check(choice.product->run(op, choice.algorithm, site, workspace), key);
+  check(choice.matmul->run(op, choice.algorithm, context, workspace), key);
 }
 
 std::string Matmuls::tuning_scope() {

@@ -1,4 +1,4 @@
-// Matrix products on cuBLASLt. Large ones are tuned: the library's candidates are timed, with GELU
+// Matmuls on cuBLASLt. Large ones are tuned: the library's candidates are timed, with GELU
 // in their epilogue and without, and the winner is kept on disk.
 #pragma once
 
@@ -13,11 +13,11 @@ namespace parorch::cuda {
 std::string key_of(const op::Matmul& op);
 
 /// Before timing: zeros draw less power than real values, and would flatter some algorithms.
-void fill_at_random(const op::Matmul& op, const Site& site);
+void fill_at_random(const op::Matmul& op, const LaunchContext& context);
 
 class Matmuls {
  public:
-  /// What NVIDIA recommends for Hopper. Each stream that runs products needs its own.
+  /// What NVIDIA recommends for Hopper. Each stream that runs matmuls needs its own.
   static constexpr std::int64_t kWorkspaceBytes = std::int64_t{32} << 20;
 
   /// Without `tune`, as on a shared GPU where times mean nothing, it takes the library's first
@@ -27,9 +27,9 @@ class Matmuls {
   Matmuls(const Matmuls&) = delete;
   Matmuls& operator=(const Matmuls&) = delete;
 
-  /// Chooses the algorithm for products like this one. It may overwrite all their operands.
-  void prepare(const op::Matmul& op, const Site& site, void* workspace);
-  void run(const op::Matmul& op, const Site& site, void* workspace);
+  /// Chooses the algorithm for matmuls like this one. It may overwrite all their operands.
+  void prepare(const op::Matmul& op, const LaunchContext& context, void* workspace);
+  void run(const op::Matmul& op, const LaunchContext& context, void* workspace);
 
   static std::string library_version();
   /// For DiskCache.

@@ -30,14 +30,14 @@ void* Offloading::on_host(const Tensor& tensor) const {
   return plan_.on_host(tensor) ? host_.address(tensor) : nullptr;
 }
 
-void Offloading::issue(const Op& operation, const Site& site) {
+void Offloading::issue(const Op& operation, const LaunchContext& context) {
   if (const auto* copy = std::get_if<op::Copy>(&operation)) {
     const bool up = plan_.on_host(copy->from);
     // The driver may read pageable memory during the call, before the stream has got this far.
-    if (up && !pinned()) check(cudaStreamSynchronize(site.stream), "waiting for the host");
-    check(cudaMemcpyAsync(up ? site.at(copy->to) : on_host(copy->to),
-                          up ? on_host(copy->from) : site.at(copy->from), copy->to.bytes(),
-                          up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost, site.stream),
+    if (up && !pinned()) check(cudaStreamSynchronize(context.stream), "waiting for the host");
+    check(cudaMemcpyAsync(up ? context.at(copy->to) : on_host(copy->to),
+                          up ? on_host(copy->from) : context.at(copy->from), copy->to.bytes(),
+                          up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost, context.stream),
           "copying between the device and the host");
     return;
   }
@@ -46,7 +46,7 @@ void Offloading::issue(const Op& operation, const Site& site) {
     call->host->perform(*call->operation);
   };
   Call& call = calls_.try_emplace(&operation, Call{&host_, &operation}).first->second;
-  check(cudaLaunchHostFunc(site.stream, perform, &call), "queueing the host's work");
+  check(cudaLaunchHostFunc(context.stream, perform, &call), "queueing the host's work");
 }
 
 void Offloading::report(Json& figures) const {

@@ -17,7 +17,7 @@ class Offloading {
   Offloading(const MemoryPlan& plan, int threads, std::function<void()> tick);
 
   /// A copy, or one of op::OnHost, which must stay where it is until it has run for the last time.
-  void issue(const Op& operation, const Site& site);
+  void issue(const Op& operation, const LaunchContext& context);
 
   /// Without this, `issue` may wait for the stream, and so cannot be captured.
   [[nodiscard]] bool pinned() const { return pinned_ != nullptr; }

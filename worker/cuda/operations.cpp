@@ -6,7 +6,7 @@
 namespace parorch::cuda {
 namespace {
 
-/// Compiles on other cores while the products are tuned. Not valid if the step needs no cuDNN.
+/// Compiles on other cores while the matmuls are tuned. Not valid if the step needs no cuDNN.
 std::future<std::unique_ptr<CudnnAttention>> start_cudnn(
     std::span<const Instruction> instructions) {
   for (const Instruction& instruction : instructions) {
@@ -22,12 +22,12 @@ std::future<std::unique_ptr<CudnnAttention>> start_cudnn(
   return {};
 }
 
-/// Nothing unless the instructions start with a product.
+/// Nothing unless the instructions start with a matmul.
 std::optional<Fusible> fusible_in(std::span<const Instruction> instructions) {
-  const auto* product = std::get_if<op::Matmul>(&instructions[0].op);
-  if (product == nullptr) return std::nullopt;
+  const auto* matmul = std::get_if<op::Matmul>(&instructions[0].op);
+  if (matmul == nullptr) return std::nullopt;
   const bool paired = instructions[0].paired && instructions.size() > 1;
-  return Fusible{*product, paired ? &instructions[1].op : nullptr};
+  return Fusible{*matmul, paired ? &instructions[1].op : nullptr};
 }
 
 }  // namespace
@@ -38,18 +38,18 @@ void* Operations::workspace(Stream stream) {
   return memory.get();
 }
 
-void Operations::prepare(std::span<const Instruction> instructions, const Site& site,
+void Operations::prepare(std::span<const Instruction> instructions, const LaunchContext& context,
                          const std::function<void()>& tick) {
   auto compiling = start_cudnn(instructions);
   for (auto rest = instructions; !rest.empty(); rest = rest.subspan(1)) {
     const std::optional<Fusible> work = fusible_in(rest);
     if (!work) continue;
-    matmuls_.prepare(work->product, site, workspace(rest[0].stream));
+    matmuls_.prepare(work->matmul, context, workspace(rest[0].stream));
     const auto apart = [&] {
-      issue_alone(rest[0], site);
-      if (work->then != nullptr) issue_alone(rest[1], site);
+      issue_alone(rest[0], context);
+      if (work->then != nullptr) issue_alone(rest[1], context);
     };
-    fusions_.prepare(*work, apart, site);
+    fusions_.prepare(*work, apart, context);
     tick();
   }
   try {
@@ -59,31 +59,32 @@ void Operations::prepare(std::span<const Instruction> instructions, const Site& 
   }
 }
 
-int Operations::issue(std::span<const Instruction> instructions, const Site& site) {
+int Operations::issue(std::span<const Instruction> instructions, const LaunchContext& context) {
   const std::optional<Fusible> work = fusible_in(instructions);
-  const bool fused = work && fusions_.run(*work, site);
-  if (!fused) issue_alone(instructions[0], site);
+  const bool fused = work && fusions_.run(*work, context);
+  if (!fused) issue_alone(instructions[0], context);
   if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
     check(error, "starting " + describe(instructions[0]));
   }
   return fused && work->then != nullptr ? 2 : 1;
 }
 
-void Operations::issue_alone(const Instruction& instruction, const Site& site) {
+void Operations::issue_alone(const Instruction& instruction, const LaunchContext& context) {
   std::visit(
       [&]<class Body>(const Body& op) {
         if constexpr (op::Communication<Body>) {
-          communicators_.run(op, site);
+          communicators_.run(op, context);
         } else if constexpr (op::OnHost<Body> || std::is_same_v<Body, op::Copy>) {
-          offloading_->issue(instruction.op, site);
+          offloading_->issue(instruction.op, context);
         } else if constexpr (std::is_same_v<Body, op::Matmul>) {
-          matmuls_.run(op, site, workspace(instruction.stream));
+          matmuls_.run(op, context, workspace(instruction.stream));
         } else if constexpr (std::is_same_v<Body, op::Zero>) {
-          check(cudaMemsetAsync(site.at(op.out), 0, op.out.bytes(), site.stream), Body::kName);
-        } else if constexpr (requires { cudnn_->run(op, site); }) {
-          cudnn_ ? cudnn_->run(op, site) : launch(op, site);
+          check(cudaMemsetAsync(context.at(op.out), 0, op.out.bytes(), context.stream),
+                Body::kName);
+        } else if constexpr (requires { cudnn_->run(op, context); }) {
+          cudnn_ ? cudnn_->run(op, context) : launch(op, context);
         } else if constexpr (!std::is_same_v<Body, op::Join>) {
-          launch(op, site);
+          launch(op, context);
         }
       },
       instruction.op);

@@ -21,12 +21,12 @@ class Operations {
 
   /// Tunes and compiles what the instructions need, which may overwrite any of their tensors.
   /// They have one shape of attention. `tick` is called as it gets on.
-  void prepare(std::span<const Instruction> instructions, const Site& site,
+  void prepare(std::span<const Instruction> instructions, const LaunchContext& context,
                const std::function<void()>& tick);
 
   /// Queues the first of `instructions`, with the second if they are paired and one kernel does
   /// both. Returns how many it queued.
-  int issue(std::span<const Instruction> instructions, const Site& site);
+  int issue(std::span<const Instruction> instructions, const LaunchContext& context);
 
   /// For a program that has buffers on the host.
   void use(Offloading& offloading) { offloading_ = &offloading; }
@@ -40,7 +40,7 @@ class Operations {
 
  private:
   void* workspace(Stream stream);
-  void issue_alone(const Instruction& instruction, const Site& site);
+  void issue_alone(const Instruction& instruction, const LaunchContext& context);
 
   const Communicators& communicators_;
   Offloading* offloading_ = nullptr;

@@ -46,8 +46,8 @@ Position Marks::position() const {
 }
 
 StepRunner::StepRunner(const std::vector<Instruction>& step, Operations& operations,
-                       const Marks& marks, const Site& site, bool one_at_a_time)
-    : step_(step), operations_(operations), marks_(marks), site_(site), ends_(step.size()) {
+                       const Marks& marks, const LaunchContext& context, bool one_at_a_time)
+    : step_(step), operations_(operations), marks_(marks), context_(context), ends_(step.size()) {
   int last_communication = -1;
   for (const Instruction& instruction : step) {
     CudaStream& stream = side_streams_.at(index_of(instruction.stream));
@@ -74,7 +74,7 @@ int StepRunner::issue_first(std::span<const Instruction> instructions, cudaStrea
   };
   const bool communicates = group_of(instruction.op).has_value();
   if (communicates) mark(true);
-  const int issued = operations_.issue(instructions, {site_.arena, site_.offsets, stream});
+  const int issued = operations_.issue(instructions, {context_.arena, context_.offsets, stream});
   // A mark for each microbatch keeps a long step without communication from looking stalled.
   const bool later_microbatch =
       std::holds_alternative<op::Embed>(instruction.op) && instruction.label.microbatch > 0;
@@ -82,18 +82,18 @@ int StepRunner::issue_first(std::span<const Instruction> instructions, cudaStrea
   return issued;
 }
 
-void StepRunner::issue(Occasions occasions, std::uint64_t* stamps) {
+void StepRunner::issue(StepKinds step_kinds, std::uint64_t* stamps) {
   constexpr std::string_view kDoing = "ordering the streams";
   for (std::size_t index = 0; index < step_.size();) {
     const Instruction& instruction = step_[index];
-    cudaStream_t stream = site_.stream;
+    cudaStream_t stream = context_.stream;
     if (instruction.stream != Stream::main) {
       stream = side_streams_.at(index_of(instruction.stream)).get();
-      check(cudaEventRecord(fork_.get(), site_.stream), kDoing);
+      check(cudaEventRecord(fork_.get(), context_.stream), kDoing);
       check(cudaStreamWaitEvent(stream, fork_.get()), kDoing);
     }
     // An instruction that is left out still passes on the order of the communications.
-    const bool runs = instruction.runs_on(occasions);
+    const bool runs = instruction.runs_on(step_kinds);
     for (const int earlier :
          std::span(waits_[index]).subspan(runs ? 0 : instruction.after.size())) {
       check(cudaStreamWaitEvent(stream, ends_[earlier].get()), kDoing);
@@ -110,13 +110,13 @@ void StepRunner::issue(Occasions occasions, std::uint64_t* stamps) {
   }
 }
 
-Graph StepRunner::capture(Occasions occasions, std::uint64_t* stamps) {
+Graph StepRunner::capture(StepKinds step_kinds, std::uint64_t* stamps) {
   constexpr std::string_view kDoing = "capturing the step (--graph=false does without)";
   // Relaxed, since the libraries may load kernels and connect while they are being captured.
-  check(cudaStreamBeginCapture(site_.stream, cudaStreamCaptureModeRelaxed), kDoing);
-  issue(occasions, stamps);
+  check(cudaStreamBeginCapture(context_.stream, cudaStreamCaptureModeRelaxed), kDoing);
+  issue(step_kinds, stamps);
   cudaGraph_t raw = nullptr;
-  check(cudaStreamEndCapture(site_.stream, &raw), kDoing);
+  check(cudaStreamEndCapture(context_.stream, &raw), kDoing);
   const Owned<cudaGraph_t, cudaGraphDestroy> captured(raw);
   cudaGraphExec_t graph = nullptr;
   check(cudaGraphInstantiateWithFlags(&graph, raw, cudaGraphInstantiateFlagUseNodePriority),
@@ -127,7 +127,7 @@ Graph StepRunner::capture(Occasions occasions, std::uint64_t* stamps) {
 
 void StepRunner::issue_in_order(std::span<const Instruction> instructions) {
   while (!instructions.empty()) {
-    instructions = instructions.subspan(issue_first(instructions, site_.stream));
+    instructions = instructions.subspan(issue_first(instructions, context_.stream));
   }
 }
 

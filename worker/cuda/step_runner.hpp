@@ -31,14 +31,15 @@ class Marks {
 
 class StepRunner {
  public:
-  /// `site` has the main stream. With `one_at_a_time`, each communication waits for the one before.
+  /// `context` has the main stream. With `one_at_a_time`, each communication waits for the one
+  /// before.
   StepRunner(const std::vector<Instruction>& step, Operations& operations, const Marks& marks,
-             const Site& site, bool one_at_a_time);
+             const LaunchContext& context, bool one_at_a_time);
 
   /// With `stamps`, the device's clock before and after instruction i goes to 2i and 2i + 1,
   /// unless it has no kernel of its own.
-  void issue(Occasions occasions, std::uint64_t* stamps);
-  Graph capture(Occasions occasions, std::uint64_t* stamps);
+  void issue(StepKinds step_kinds, std::uint64_t* stamps);
+  Graph capture(StepKinds step_kinds, std::uint64_t* stamps);
 
   /// On the main stream, whatever the instructions say. They need not be the step's.
   void issue_in_order(std::span<const Instruction> instructions);
@@ -50,7 +51,7 @@ class StepRunner {
   const std::vector<Instruction>& step_;
   Operations& operations_;
   const Marks& marks_;
-  Site site_;
+  LaunchContext context_;
   std::array<CudaStream, kStreams> side_streams_;
   Event fork_ = make_event();
   std::vector<std::vector<int>> waits_;

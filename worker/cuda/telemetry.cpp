@@ -23,7 +23,7 @@ constexpr int kSinceDriverLoad = 0;
 struct ThrottleReason {
   std::uint64_t bit;
   const char* name;
-  bool alarming;  ///< A healthy card reaches its power cap under matrix products.
+  bool alarming;  ///< A healthy card reaches its power cap under matmuls.
 };
 
 constexpr std::array<ThrottleReason, 6> kThrottleReasons = {{{0x02, "clock_setting", false},

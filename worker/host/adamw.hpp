@@ -38,7 +38,7 @@ struct HostUpdate {
   float* mean = nullptr;
   float* square = nullptr;
   const float* corrections = nullptr;  ///< Null to take the schedule's.
-  Strip strip;
+  MatrixSlice strip;
   op::Schedule schedule;
   Range decayed;
   float weight_decay = 0;

@@ -166,7 +166,7 @@ class Finetune {
     if (held_out_.size() == 0) return;
     rank_.heartbeat.enter("evaluate", history_.step);
     const Program& program = rank_.program;
-    const bool counts = evaluation_.losses && Mesh(config_, program.rank).tensor.index == 0;
+    const bool counts = evaluation_.losses && Mesh(config_, program.rank).tensor().index == 0;
     std::vector<float> losses(evaluation_.losses.count);
     double sum = 0;
     for (std::int64_t first = 0; first < held_out_.size(); first += config_.global_batch) {

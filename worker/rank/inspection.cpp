@@ -31,13 +31,13 @@ std::uint64_t hash_of(Rank& rank, const Tensor& tensor) {
   return scan(rank, tensor, [](std::int64_t /*first*/, const std::string& /*bytes*/) {});
 }
 
-void add_to_sketch(const Piece& piece, std::int64_t first, const std::string& bytes,
-                   protocol::GradientPiece& digest) {
-  const std::int64_t count = std::ssize(bytes) / size_of(piece.grad.type);
+void add_to_sketch(const ParameterSlice& slice, std::int64_t first, const std::string& bytes,
+                   protocol::GradientSlice& digest) {
+  const std::int64_t count = std::ssize(bytes) / size_of(slice.grad.type);
   for (std::int64_t i = 0; i < count;) {
-    const std::int64_t end = std::min(count, i + piece.placement.run_from(first + i));
-    for (std::int64_t index = piece.placement.whole_index(first + i); i < end; ++i, ++index) {
-      const double value = piece.grad.type == DType::fp32
+    const std::int64_t end = std::min(count, i + slice.placement.run_from(first + i));
+    for (std::int64_t index = slice.placement.whole_index(first + i); i < end; ++i, ++index) {
+      const double value = slice.grad.type == DType::fp32
                                ? load<float>(&bytes[4 * i])
                                : join_float({load<std::uint16_t>(&bytes[2 * i]), 0});
       const std::uint64_t bits = random_bits(0, index);
@@ -47,16 +47,16 @@ void add_to_sketch(const Piece& piece, std::int64_t first, const std::string& by
   }
 }
 
-void digest_piece(Rank& rank, const Piece& piece, protocol::Digest& digest) {
-  protocol::GradientPiece gradient{piece.name, piece.placement.whole_index(0), piece.grad.count};
-  const std::uint64_t hash = scan(rank, piece.grad, [&](std::int64_t first, const auto& bytes) {
-    add_to_sketch(piece, first, bytes, gradient);
+void digest_slice(Rank& rank, const ParameterSlice& slice, protocol::Digest& digest) {
+  protocol::GradientSlice gradient{slice.name, slice.placement.whole_index(0), slice.grad.count};
+  const std::uint64_t hash = scan(rank, slice.grad, [&](std::int64_t first, const auto& bytes) {
+    add_to_sketch(slice, first, bytes, gradient);
   });
   const std::string part = std::to_string(gradient.first);
   digest.gradients.push_back(gradient);
-  digest.fingerprints.push_back({"the gradient of " + piece.name, part, hash});
+  digest.fingerprints.push_back({"the gradient of " + slice.name, part, hash});
   digest.fingerprints.push_back(
-      {piece.name, part, random_bits(hash_of(rank, piece.weight), hash_of(rank, piece.remainder))});
+      {slice.name, part, random_bits(hash_of(rank, slice.weight), hash_of(rank, slice.remainder))});
 }
 
 /// ZeRO-1 and ZeRO-2 keep copies of the other ranks' weights, which a step gathers before it
@@ -85,7 +85,7 @@ StepResult run_inspected_step(Rank& rank, const StepInput& input, protocol::Dige
   rank.backend->launch(input);
   const StepResult result = rank.backend->collect();
   digest_gathered(rank, false, digest);
-  for (const Piece& piece : rank.program.pieces) digest_piece(rank, piece, digest);
+  for (const ParameterSlice& slice : rank.program.slices) digest_slice(rank, slice, digest);
   return result;
 }
 

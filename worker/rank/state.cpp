@@ -23,22 +23,22 @@ struct Held {
 
 std::vector<Held> held_state(const Rank& rank, bool only_masters) {
   std::vector<Held> state;
-  for (const Piece& piece : rank.program.pieces) {
+  for (const ParameterSlice& slice : rank.program.slices) {
     const auto add = [&](const char* field, const Placement& place, const Tensor& values) {
-      if (values) state.push_back({{field + ("/" + piece.name), place, values.count}, values});
+      if (values) state.push_back({{field + ("/" + slice.name), place, values.count}, values});
     };
-    const Placement& place = piece.placement;
-    add("master", place, piece.weight);
-    state.back().remainder = piece.remainder;
+    const Placement& place = slice.placement;
+    add("master", place, slice.weight);
+    state.back().remainder = slice.remainder;
     if (only_masters) continue;
-    add("mean", place, piece.mean);
-    add("square", place, piece.square);
-    add("pending", place, piece.pending);
+    add("mean", place, slice.mean);
+    add("square", place, slice.square);
+    add("pending", place, slice.pending);
     const Placement columns{place.columns, 0, place.column, place.block_columns};
-    add("kept", columns, piece.kept);
-    add("updates", columns, piece.updates);
-    if (rank.config.offload == Offload::zenflow && rank.config.overlap_step && piece.working) {
-      add("working", place, piece.working);
+    add("kept", columns, slice.kept);
+    add("updates", columns, slice.updates);
+    if (rank.config.offload == Offload::zenflow && rank.config.overlap_step && slice.working) {
+      add("working", place, slice.working);
       state.back().lags = true;
     }
   }

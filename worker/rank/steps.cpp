@@ -7,7 +7,7 @@
 
 #include "common/analysis/breakdown.hpp"
 #include "common/data/tokens.hpp"
-#include "common/train/occasions.hpp"
+#include "common/train/step_kinds.hpp"
 #include "worker/rank/binding.hpp"
 #include "worker/rank/fault.hpp"
 #include "worker/rank/inspection.hpp"
@@ -47,7 +47,7 @@ StepInput step_input(const Config& config, int step, double lr, std::vector<std:
   };
   return {std::move(tokens),
           {static_cast<float>(lr), correction(op::AdamW::kBeta1), correction(op::AdamW::kBeta2)},
-          occasions_of(config, step)};
+          step_kinds_of(config, step)};
 }
 
 void report_step(Rank& rank, int step, const StepResult& result) {
@@ -108,7 +108,7 @@ void run_steps(Rank& rank) {
     rank.link.send(protocol::Report{{{protocol::kDigestsKey, digests}}});
   } else if (!config.fault) {
     StepInput usual = input(steps);
-    usual.occasions = usual_occasions(config);
+    usual.step_kinds = usual_step_kinds(config);
     report_timeline(rank, usual);
   }
 }

@@ -56,12 +56,12 @@ void load_weights(Rank& rank) {
   }
   const Checkpoint checkpoint(rank.model);
   std::vector<float> masters;
-  for (const Piece& piece : rank.program.pieces) {
-    for (std::int64_t first = 0; first < piece.weight.count; first += kWeightsAtOnce) {
-      const std::int64_t count = std::min(kWeightsAtOnce, piece.weight.count - first);
+  for (const ParameterSlice& slice : rank.program.slices) {
+    for (std::int64_t first = 0; first < slice.weight.count; first += kWeightsAtOnce) {
+      const std::int64_t count = std::min(kWeightsAtOnce, slice.weight.count - first);
       masters.resize(count);
-      checkpoint.read(piece, first, masters);
-      write_masters(backend, piece.weight.slice(first, count), piece.remainder.slice(first, count),
+      checkpoint.read(slice, first, masters);
+      write_masters(backend, slice.weight.slice(first, count), slice.remainder.slice(first, count),
                     masters);
       rank.heartbeat.tick();
     }

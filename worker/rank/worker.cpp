@@ -79,7 +79,7 @@ void live(Rank& rank, const BackendFactory& factory) {
   rank.job = rank.link.get(protocol::kJobKey);
   rank.job.at("config").get_to(rank.config);
   if (rank.job.contains(comm::kJobKey)) return benchmark(rank, factory);
-  rank.job.at("model").get_to(rank.model);
+  rank.model = spec_from_json(rank.job.at(protocol::kModelSpecKey));
   const bool finetuning = rank.job.contains(kFinetuneKey);
   rank.config.masked_loss = finetuning;
   rank.program =

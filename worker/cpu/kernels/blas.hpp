@@ -1,4 +1,4 @@
-// Matrix products on the calling thread. The kernels spread tiles over their own threads, since a
+// Matmuls on the calling thread. The kernels spread tiles over their own threads, since a
 // second pool inside OpenBLAS would compete with them for the cores.
 #pragma once
 

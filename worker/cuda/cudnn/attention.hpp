@@ -20,8 +20,8 @@ class CudnnUnavailable : public std::runtime_error {
 class CudnnAttention {
  public:
   virtual ~CudnnAttention() = default;
-  virtual void run(const op::Attention& op, const Site& site) = 0;
-  virtual void run(const op::AttentionBackward& op, const Site& site) = 0;
+  virtual void run(const op::Attention& op, const LaunchContext& context) = 0;
+  virtual void run(const op::AttentionBackward& op, const LaunchContext& context) = 0;
   /// What it has allocated because the operation's scratch would not do.
   [[nodiscard]] virtual std::int64_t extra_bytes() const = 0;
 };

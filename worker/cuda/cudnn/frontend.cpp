@@ -138,12 +138,12 @@ class Pass {
 
 /// Adds the addresses of packed queries, keys and values, as `first` and the two after it.
 void add_packed(Addresses& addresses, Operand first, const Tensor& packed,
-                const op::AttentionShape& shape, const Site& site) {
+                const op::AttentionShape& shape, const LaunchContext& context) {
   const std::int64_t keys = shape.out_columns();
   const std::int64_t values = keys + std::int64_t{shape.kv_heads} * shape.head_dim;
-  addresses[first] = site.at(packed);
-  addresses[first + 1] = site.at(packed.slice(keys, 0));
-  addresses[first + 2] = site.at(packed.slice(values, 0));
+  addresses[first] = context.at(packed);
+  addresses[first + 1] = context.at(packed.slice(keys, 0));
+  addresses[first + 2] = context.at(packed.slice(values, 0));
 }
 
 class Frontend final : public CudnnAttention {
@@ -164,21 +164,21 @@ class Frontend final : public CudnnAttention {
     check(cudaStreamSynchronize(nullptr), "preparing attention");
   }
 
-  void run(const op::Attention& op, const Site& site) override {
-    Addresses addresses{{kOut, site.at(op.out)}, {kLogSums, site.at(op.log_sums)}};
-    add_packed(addresses, kQ, op.qkv, op.shape, site);
-    forward_.run(std::move(addresses), extra_.get(), site.stream);
+  void run(const op::Attention& op, const LaunchContext& context) override {
+    Addresses addresses{{kOut, context.at(op.out)}, {kLogSums, context.at(op.log_sums)}};
+    add_packed(addresses, kQ, op.qkv, op.shape, context);
+    forward_.run(std::move(addresses), extra_.get(), context.stream);
   }
 
-  void run(const op::AttentionBackward& op, const Site& site) override {
-    Addresses addresses{{kOut, site.at(op.out)},
-                        {kLogSums, site.at(op.log_sums)},
-                        {kGradOut, site.at(op.grad_out)}};
-    add_packed(addresses, kQ, op.qkv, op.shape, site);
-    add_packed(addresses, kGradQ, op.grad_qkv, op.shape, site);
+  void run(const op::AttentionBackward& op, const LaunchContext& context) override {
+    Addresses addresses{{kOut, context.at(op.out)},
+                        {kLogSums, context.at(op.log_sums)},
+                        {kGradOut, context.at(op.grad_out)}};
+    add_packed(addresses, kQ, op.qkv, op.shape, context);
+    add_packed(addresses, kGradQ, op.grad_qkv, op.shape, context);
     if (lengths_) addresses[kQueryLengths] = addresses[kKeyLengths] = lengths_.get();
-    backward_.run(std::move(addresses), scratch_serves_ ? site.at(op.scratch) : extra_.get(),
-                  site.stream);
+    backward_.run(std::move(addresses), scratch_serves_ ? context.at(op.scratch) : extra_.get(),
+                  context.stream);
   }
 
   [[nodiscard]] std::int64_t extra_bytes() const override { return extra_bytes_; }

@@ -1,4 +1,4 @@
-// The sm_90a instructions that the products need, each behind a name.
+// The sm_90a instructions that the matmuls need, each behind a name.
 #pragma once
 
 #include <cuda.h>
@@ -104,7 +104,7 @@ using Accumulators = float[128];
 /// Starts d = a[64, 16] · b[16, 256], plus d if `accumulate`. An operand is `Across` if its boxes'
 /// rows run across k and not along it.
 template <bool AcrossA, bool AcrossB>
-__device__ void start_product(Accumulators& d, std::uint64_t a, std::uint64_t b, bool accumulate) {
+__device__ void start_matmul(Accumulators& d, std::uint64_t a, std::uint64_t b, bool accumulate) {
   asm volatile(
       "{ .reg .pred p;\n"
       "setp.ne.b32 p, %130, 0;\n"
@@ -131,15 +131,15 @@ __device__ inline void pin(Accumulators& d) {
 #undef PARORCH_16
 #undef PARORCH_64
 
-__device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void begin_matmuls() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-__device__ inline void commit_products() {
+__device__ inline void commit_matmuls() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 /// Until at most `Pending` committed groups are unfinished.
 template <int Pending>
-__device__ void wait_for_products() {
+__device__ void wait_for_matmuls() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 

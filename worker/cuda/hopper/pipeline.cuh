@@ -1,9 +1,9 @@
-// A bf16 product whose epilogue runs beside the tensor cores. A block stays on its multiprocessor
+// A bf16 matmul whose epilogue runs beside the tensor cores. A block stays on its multiprocessor
 // and works through 128 × 256 tiles with twelve warps, which is all that the registers allow:
 //
 //   1 loads ──stages──> 8 multiply ──the finished tile, in bf16──> 3 run the epilogue
 //
-// so one tile's epilogue, however much memory it moves, overlaps the next tile's product. Two
+// so one tile's epilogue, however much memory it moves, overlaps the next tile's matmul. Two
 // blocks form a cluster with tiles one above the other, and each loads half of their common b.
 #pragma once
 
@@ -31,8 +31,8 @@ struct Problem {
 
 using TileRow = Bf16[kTileColumns + 8];  // The padding spreads the multipliers' stores over banks.
 
-/// An epilogue warp's work: `values` is the product from (`row`, `column`) on.
-struct Strip {
+/// An epilogue warp's work: `values` is the matmul from (`row`, `column`) on.
+struct TileSlice {
   const TileRow* values;
   int row, column, rows;
   int number;  ///< Within the tile.
@@ -122,18 +122,18 @@ __device__ void multiply_tiles(const Problem& problem, Shared& shared, int half)
       const unsigned a = shared_address(shared.stages[ring.stage].a[half]);
       const unsigned b = shared_address(shared.stages[ring.stage].b);
       shared.loaded[ring.stage].wait(ring.lap);
-      begin_products();
+      begin_matmuls();
 #pragma unroll
       for (unsigned step = 0; step < kBox; step += 16) {
         const auto skip = [&](bool across) { return 2 * step * (across ? kBox : 1); };
-        start_product<AcrossA, AcrossB>(sums, operand_at(a + skip(AcrossA)),
+        start_matmul<AcrossA, AcrossB>(sums, operand_at(a + skip(AcrossA)),
                                         operand_at(b + skip(AcrossB)), k > 0 || step > 0);
       }
-      commit_products();
-      wait_for_products<1>();
+      commit_matmuls();
+      wait_for_matmuls<1>();
       if (k > 0) release(previous);
     }
-    wait_for_products<0>();
+    wait_for_matmuls<0>();
     pin(sums);
     release(previous);
 
@@ -154,7 +154,7 @@ __device__ void finish_tiles(const Problem& problem, Shared& shared, const Epilo
   const int first = number * kStripRows;
   const int rows = min(kStripRows, kTileRows - first);
   for_each_tile(problem, [&](int turn, int row, int column) {
-    const Strip strip{shared.tile + first, row + first, column, rows, number, problem.n};
+    const TileSlice strip{shared.tile + first, row + first, column, rows, number, problem.n};
     epilogue.prefetch(strip);
     shared.finished.wait(turn);
     epilogue.finish(strip);
@@ -165,7 +165,7 @@ __device__ void finish_tiles(const Problem& problem, Shared& shared, const Epilo
 /// An epilogue has `prefetch(strip)`, called before the values exist, and `finish(strip)`.
 template <bool AcrossA, bool AcrossB, class Epilogue>
 __global__ void __cluster_dims__(kCluster, 1, 1) __launch_bounds__(kBlockThreads, 1)
-    product_kernel(const __grid_constant__ Problem problem, const Epilogue epilogue) {
+    matmul_kernel(const __grid_constant__ Problem problem, const Epilogue epilogue) {
   extern __shared__ char block_memory[];
   Shared& shared =
       *reinterpret_cast<Shared*>(block_memory + (-shared_address(block_memory) % kBoxAlignment));

@@ -14,9 +14,9 @@ struct AdamState {
 };
 
 template <class T>
-AdamState<T> state_of(const op::AdamW& op, const Site& site) {
-  return {site.at<T>(op.weight), site.at<std::int16_t>(op.remainder), site.at<float>(op.mean),
-          site.at<float>(op.square)};
+AdamState<T> state_of(const op::AdamW& op, const LaunchContext& context) {
+  return {context.at<T>(op.weight), context.at<std::int16_t>(op.remainder), context.at<float>(op.mean),
+          context.at<float>(op.square)};
 }
 
 template <int N, class T>

@@ -262,11 +262,12 @@ __global__ void key_gradient_kernel(const Operands<T> in) {
 }
 
 template <int Dim, class T>
-void launch_tiles(void (*kernel)(Operands<T>), const Operands<T>& in, int heads, const Site& site) {
+void launch_tiles(void (*kernel)(Operands<T>), const Operands<T>& in, int heads,
+                  const LaunchContext& context) {
   constexpr int kBytes = sizeof(typename Tiles<Dim>::Shared);
   cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes);
   const dim3 grid(blocks_for(in.shape.seq, Tiles<Dim>::kRows), heads, in.shape.batch);
-  kernel<<<grid, dim3(kSide, kSide), kBytes, site.stream>>>(in);
+  kernel<<<grid, dim3(kSide, kSide), kBytes, context.stream>>>(in);
 }
 
 /// Calls `call(T{}, dim)` with the padded head size as a constant.
@@ -285,30 +286,30 @@ void with_type_and_dim(DType type, int head_dim, Call call) {
 
 }  // namespace
 
-void launch(const op::Attention& op, const Site& site) {
+void launch(const op::Attention& op, const LaunchContext& context) {
   with_type_and_dim(op.qkv.type, op.shape.head_dim, [&]<class T>(T, auto dim) {
     const Operands<T> in{op.shape,
-                         site.at<T>(op.qkv),
-                         site.at<T>(op.out),
+                         context.at<T>(op.qkv),
+                         context.at<T>(op.out),
                          nullptr,
                          nullptr,
-                         site.at<float>(op.log_sums),
+                         context.at<float>(op.log_sums),
                          nullptr};
-    launch_tiles<dim()>(attention_kernel<T, dim()>, in, op.shape.heads, site);
+    launch_tiles<dim()>(attention_kernel<T, dim()>, in, op.shape.heads, context);
   });
 }
 
-void launch(const op::AttentionBackward& op, const Site& site) {
+void launch(const op::AttentionBackward& op, const LaunchContext& context) {
   with_type_and_dim(op.qkv.type, op.shape.head_dim, [&]<class T>(T, auto dim) {
     const Operands<T> in{op.shape,
-                         site.at<T>(op.qkv),
-                         site.at<T>(op.out),
-                         site.at<T>(op.grad_out),
-                         site.at<T>(op.grad_qkv),
-                         site.at<float>(op.log_sums),
-                         site.at<float>(op.scratch)};
-    launch_tiles<dim()>(query_gradient_kernel<T, dim()>, in, op.shape.heads, site);
-    launch_tiles<dim()>(key_gradient_kernel<T, dim()>, in, op.shape.kv_heads, site);
+                         context.at<T>(op.qkv),
+                         context.at<T>(op.out),
+                         context.at<T>(op.grad_out),
+                         context.at<T>(op.grad_qkv),
+                         context.at<float>(op.log_sums),
+                         context.at<float>(op.scratch)};
+    launch_tiles<dim()>(query_gradient_kernel<T, dim()>, in, op.shape.heads, context);
+    launch_tiles<dim()>(key_gradient_kernel<T, dim()>, in, op.shape.kv_heads, context);
   });
 }
 

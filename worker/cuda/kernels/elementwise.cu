@@ -120,59 +120,61 @@ __global__ void rotary_kernel(const float* angles, T* qkv, op::AttentionShape sh
 
 }  // namespace
 
-void launch(const op::Add& op, const Site& site) {
+void launch(const op::Add& op, const LaunchContext& context) {
   const int64_t count = op.out.count;
   const int64_t columns = op.bias ? op.bias.count : count;
   const bool wide = columns % kWide == 0 && aligned(op.a, op.b, op.bias, op.out);
   with_type_and_width(op.out.type, wide, [&]<class T>(T, auto n) {
-    add_kernel<T, n()><<<blocks_for(count, kThreads * n), kThreads, 0, site.stream>>>(
-        site.at<T>(op.a), site.at<T>(op.b), site.at<T>(op.bias), site.at<T>(op.out), count,
-        columns);
+    add_kernel<T, n()><<<blocks_for(count, kThreads * n), kThreads, 0, context.stream>>>(
+        context.at<T>(op.a), context.at<T>(op.b), context.at<T>(op.bias), context.at<T>(op.out),
+        count, columns);
   });
 }
 
-void launch_epilogue(const Tensor& x, const Tensor& bias, const Tensor& gelu, const Site& site) {
+void launch_epilogue(const Tensor& x, const Tensor& bias, const Tensor& gelu,
+                     const LaunchContext& context) {
   const int64_t columns = bias ? bias.count : x.count;
   const bool wide = columns % kWide == 0 && aligned(x, bias, gelu);
   with_type_and_width(x.type, wide, [&]<class T>(T, auto n) {
-    epilogue_kernel<T, n()><<<blocks_for(x.count, kThreads * n), kThreads, 0, site.stream>>>(
-        site.at<T>(x), site.at<T>(bias), site.at<T>(gelu), x.count, columns);
+    epilogue_kernel<T, n()><<<blocks_for(x.count, kThreads * n), kThreads, 0, context.stream>>>(
+        context.at<T>(x), context.at<T>(bias), context.at<T>(gelu), x.count, columns);
   });
 }
 
-void launch(const op::GeluBackward& op, const Site& site) {
+void launch(const op::GeluBackward& op, const LaunchContext& context) {
   const bool wide = op.columns % kWide == 0 && aligned(op.x, op.grad, op.partial);
   with_type_and_width(op.x.type, wide, [&]<class T>(T, auto n) {
     const dim3 block(kWarp, kThreads / kWarp);
     const dim3 grid(blocks_for(op.columns, kWarp * n), blocks_for(op.partial.count, op.columns));
-    gelu_backward_kernel<T, n()><<<grid, block, column_bytes(block, n), site.stream>>>(
-        site.at<T>(op.x), site.at<T>(op.grad), site.at<float>(op.partial), op.x.count / op.columns,
-        op.columns);
+    gelu_backward_kernel<T, n()><<<grid, block, column_bytes(block, n), context.stream>>>(
+        context.at<T>(op.x), context.at<T>(op.grad), context.at<float>(op.partial),
+        op.x.count / op.columns, op.columns);
   });
 }
 
-void launch(const op::Swiglu& op, const Site& site) {
+void launch(const op::Swiglu& op, const LaunchContext& context) {
   const bool wide = op.columns % kWide == 0 && aligned(op.x, op.out);
   with_type_and_width(op.x.type, wide, [&]<class T>(T, auto n) {
-    swiglu_kernel<T, n()><<<blocks_for(op.out.count, kThreads * n), kThreads, 0, site.stream>>>(
-        site.at<T>(op.x), site.at<T>(op.out), op.out.count, op.columns);
+    swiglu_kernel<T, n()><<<blocks_for(op.out.count, kThreads * n), kThreads, 0, context.stream>>>(
+        context.at<T>(op.x), context.at<T>(op.out), op.out.count, op.columns);
   });
 }
 
-void launch(const op::SwigluBackward& op, const Site& site) {
+void launch(const op::SwigluBackward& op, const LaunchContext& context) {
   const int64_t count = op.grad_out.count;
   const bool wide = op.columns % kWide == 0 && aligned(op.x, op.grad_out);
   with_type_and_width(op.x.type, wide, [&]<class T>(T, auto n) {
-    swiglu_backward_kernel<T, n()><<<blocks_for(count, kThreads * n), kThreads, 0, site.stream>>>(
-        site.at<T>(op.grad_out), site.at<T>(op.x), count, op.columns);
+    swiglu_backward_kernel<T, n()>
+        <<<blocks_for(count, kThreads * n), kThreads, 0, context.stream>>>(
+            context.at<T>(op.grad_out), context.at<T>(op.x), count, op.columns);
   });
 }
 
-void launch(const op::Rotary& op, const Site& site) {
+void launch(const op::Rotary& op, const LaunchContext& context) {
   const bool wide = op.shape.head_dim % (2 * kWide) == 0 && aligned(op.qkv, op.angles);
   with_type_and_width(op.qkv.type, wide, [&]<class T>(T, auto n) {
-    rotary_kernel<T, n()><<<blocks_for(op.shape.rows(), 1), kThreads, 0, site.stream>>>(
-        site.at<float>(op.angles), site.at<T>(op.qkv), op.shape, op.inverse ? -1.0F : 1.0F);
+    rotary_kernel<T, n()><<<blocks_for(op.shape.rows(), 1), kThreads, 0, context.stream>>>(
+        context.at<float>(op.angles), context.at<T>(op.qkv), op.shape, op.inverse ? -1.0F : 1.0F);
   });
 }
 

@@ -11,7 +11,7 @@
 namespace parorch::cuda {
 
 /// Where an operation's tensors are, and the stream that it runs on.
-struct Site {
+struct LaunchContext {
   std::byte* arena = nullptr;
   const std::int64_t* offsets = nullptr;  ///< MemoryPlan's.
   cudaStream_t stream = nullptr;
@@ -31,34 +31,35 @@ bool aligned(const Tensors&... tensors) {
   return ((tensors.offset_bytes() % 16 == 0) && ...);
 }
 
-void launch(const op::Add& op, const Site& site);
-void launch(const op::ColumnSum& op, const Site& site);
-void launch(const op::Sum& op, const Site& site);
-void launch(const op::GeluBackward& op, const Site& site);
-void launch(const op::Swiglu& op, const Site& site);
-void launch(const op::SwigluBackward& op, const Site& site);
-void launch(const op::Norm& op, const Site& site);
-void launch(const op::NormBackward& op, const Site& site);
-void launch(const op::Rotary& op, const Site& site);
-void launch(const op::Attention& op, const Site& site);
-void launch(const op::AttentionBackward& op, const Site& site);
-void launch(const op::Embed& op, const Site& site);
-void launch(const op::EmbedBackward& op, const Site& site);
-void launch(const op::LogitStats& op, const Site& site);
-void launch(const op::CrossEntropy& op, const Site& site);
-void launch(const op::Initialize& op, const Site& site);
-void launch(const op::SumSquares& op, const Site& site);
-void launch(const op::AdamW& op, const Site& site);
-void launch(const op::ScoreColumns& op, const Site& site);
-void launch(const op::SelectColumns& op, const Site& site);
-void launch(const op::ListColumns& op, const Site& site);
-void launch(const op::CountUpdates& op, const Site& site);
-void launch(const op::KeptAdamW& op, const Site& site);
-void launch(const op::Accumulate& op, const Site& site);
+void launch(const op::Add& op, const LaunchContext& context);
+void launch(const op::ColumnSum& op, const LaunchContext& context);
+void launch(const op::Sum& op, const LaunchContext& context);
+void launch(const op::GeluBackward& op, const LaunchContext& context);
+void launch(const op::Swiglu& op, const LaunchContext& context);
+void launch(const op::SwigluBackward& op, const LaunchContext& context);
+void launch(const op::Norm& op, const LaunchContext& context);
+void launch(const op::NormBackward& op, const LaunchContext& context);
+void launch(const op::Rotary& op, const LaunchContext& context);
+void launch(const op::Attention& op, const LaunchContext& context);
+void launch(const op::AttentionBackward& op, const LaunchContext& context);
+void launch(const op::Embed& op, const LaunchContext& context);
+void launch(const op::EmbedBackward& op, const LaunchContext& context);
+void launch(const op::LogitStats& op, const LaunchContext& context);
+void launch(const op::CrossEntropy& op, const LaunchContext& context);
+void launch(const op::Initialize& op, const LaunchContext& context);
+void launch(const op::SumSquares& op, const LaunchContext& context);
+void launch(const op::AdamW& op, const LaunchContext& context);
+void launch(const op::ScoreColumns& op, const LaunchContext& context);
+void launch(const op::SelectColumns& op, const LaunchContext& context);
+void launch(const op::ListColumns& op, const LaunchContext& context);
+void launch(const op::CountUpdates& op, const LaunchContext& context);
+void launch(const op::KeptAdamW& op, const LaunchContext& context);
+void launch(const op::Accumulate& op, const LaunchContext& context);
 
-/// What is left of a product's epilogue when cuBLASLt does not do it: adds the optional bias to x
+/// What is left of a matmul's epilogue when cuBLASLt does not do it: adds the optional bias to x
 /// in place, and writes GELU(x) to the optional `gelu`.
-void launch_epilogue(const Tensor& x, const Tensor& bias, const Tensor& gelu, const Site& site);
+void launch_epilogue(const Tensor& x, const Tensor& bias, const Tensor& gelu,
+                     const LaunchContext& context);
 
 /// Stores `value` in pinned host memory when the stream gets there.
 void launch_mark(int* slot, int value, cudaStream_t stream);

@@ -223,40 +223,40 @@ void launch_backward(const BackwardOperands<T>& in, unsigned parts, cudaStream_t
 
 }  // namespace
 
-void launch(const op::Norm& op, const Site& site) {
+void launch(const op::Norm& op, const LaunchContext& context) {
   const auto columns = static_cast<int>(op.weight.count);
   const bool wide = columns % kWide == 0 && aligned(op.x, op.weight, op.bias, op.out);
   with_type_and_width(op.x.type, wide, [&]<class T>(T, auto n) {
     const auto threads = std::min<int64_t>(round_up(ceil_div(columns, 2 * n), kWarp), 1024);
-    norm_kernel<T, n()><<<blocks_for(op.x.count, columns), threads, 0, site.stream>>>(
-        site.at<T>(op.x), site.at<T>(op.weight), site.at<T>(op.bias), site.at<T>(op.out),
-        site.at<float>(op.stats), columns, op.eps);
+    norm_kernel<T, n()><<<blocks_for(op.x.count, columns), threads, 0, context.stream>>>(
+        context.at<T>(op.x), context.at<T>(op.weight), context.at<T>(op.bias),
+        context.at<T>(op.out), context.at<float>(op.stats), columns, op.eps);
   });
 }
 
-void launch(const op::NormBackward& op, const Site& site) {
+void launch(const op::NormBackward& op, const LaunchContext& context) {
   const auto columns = static_cast<int>(op.weight.count);
   const unsigned parts = blocks_for(op.partial.count, int64_t{op.sums} * columns);
   const bool wide = columns % kWide == 0 &&
                     aligned(op.grad_out, op.x, op.weight, op.grad_residual, op.grad_x, op.partial);
   with_type(op.x.type, [&]<class T>(T) {
-    const BackwardOperands<T> in{.grad_out = site.at<T>(op.grad_out),
-                                 .x = site.at<T>(op.x),
-                                 .weight = site.at<T>(op.weight),
-                                 .grad_residual = site.at<T>(op.grad_residual),
-                                 .stats = site.at<float>(op.stats),
-                                 .grad_x = site.at<T>(op.grad_x),
-                                 .partial = site.at<float>(op.partial),
+    const BackwardOperands<T> in{.grad_out = context.at<T>(op.grad_out),
+                                 .x = context.at<T>(op.x),
+                                 .weight = context.at<T>(op.weight),
+                                 .grad_residual = context.at<T>(op.grad_residual),
+                                 .stats = context.at<float>(op.stats),
+                                 .grad_x = context.at<T>(op.grad_x),
+                                 .partial = context.at<float>(op.partial),
                                  .rows = op.x.count / columns,
                                  .columns = columns,
                                  .sums = op.sums,
                                  .rms = op.rms};
     if (wide && columns <= kBackwardThreads * kWide) {
-      launch_backward<1>(in, parts, site.stream);
+      launch_backward<1>(in, parts, context.stream);
     } else if (wide && columns <= 2 * kBackwardThreads * kWide) {
-      launch_backward<2>(in, parts, site.stream);
+      launch_backward<2>(in, parts, context.stream);
     } else {
-      any_norm_backward_kernel<<<parts, kBackwardThreads, 0, site.stream>>>(in);
+      any_norm_backward_kernel<<<parts, kBackwardThreads, 0, context.stream>>>(in);
     }
   });
 }

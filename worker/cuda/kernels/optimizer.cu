@@ -97,31 +97,32 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-void launch(const op::Initialize& op, const Site& site) {
+void launch(const op::Initialize& op, const LaunchContext& context) {
   with_type(op.weight.type, [&]<class T>(T) {
-    initialize_kernel<<<blocks_for(op.weight.count, kThreads), kThreads, 0, site.stream>>>(
-        site.at<T>(op.weight), site.at<std::int16_t>(op.remainder), op);
+    initialize_kernel<<<blocks_for(op.weight.count, kThreads), kThreads, 0, context.stream>>>(
+        context.at<T>(op.weight), context.at<std::int16_t>(op.remainder), op);
   });
 }
 
-void launch(const op::SumSquares& op, const Site& site) {
+void launch(const op::SumSquares& op, const LaunchContext& context) {
   const bool wide = op.grad.count % kWide == 0 && aligned(op.grad);
   with_type_and_width(op.grad.type, wide, [&]<class G>(G, auto n) {
     sum_squares_kernel<G, n()>
-        <<<blocks_for(op.grad.count, op::kSquaresChunk), kThreads, 0, site.stream>>>(
-            site.at<G>(op.grad), site.at<float>(op.squares), op.counted);
+        <<<blocks_for(op.grad.count, op::kSquaresChunk), kThreads, 0, context.stream>>>(
+            context.at<G>(op.grad), context.at<float>(op.squares), op.counted);
   });
 }
 
-void launch(const op::AdamW& op, const Site& site) {
+void launch(const op::AdamW& op, const LaunchContext& context) {
   const bool wide =
       op.grad.count % kRun == 0 && aligned(op.grad, op.weight, op.remainder, op.mean, op.square);
   with_type(op.weight.type, [&]<class T>(T) {
     with_type_and_width<kRun>(op.grad.type, wide, [&]<class G>(G, auto n) {
       adamw_kernel<T, G, n()>
-          <<<blocks_for(op.grad.count, op::kSquaresChunk), kThreads, 0, site.stream>>>(
-              state_of<T>(op, site), site.at<G>(op.grad), site.at<op::Schedule>(op.schedule),
-              site.at<float>(op.total_squares), site.at<float>(op.squares), op);
+          <<<blocks_for(op.grad.count, op::kSquaresChunk), kThreads, 0, context.stream>>>(
+              state_of<T>(op, context), context.at<G>(op.grad),
+              context.at<op::Schedule>(op.schedule), context.at<float>(op.total_squares),
+              context.at<float>(op.squares), op);
     });
   });
 }

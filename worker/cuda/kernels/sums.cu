@@ -33,7 +33,7 @@ __global__ void sum_kernel(const float* x, float* out, int64_t count, float scal
 
 }  // namespace
 
-void launch(const op::ColumnSum& op, const Site& site) {
+void launch(const op::ColumnSum& op, const LaunchContext& context) {
   const int64_t columns = op.out.count;
   const int64_t rows = op.x.count / columns;
   // A block owns its columns, so a tall matrix needs narrow blocks to fill the device.
@@ -43,15 +43,15 @@ void launch(const op::ColumnSum& op, const Site& site) {
   with_type(op.out.type, [&]<class Out>(Out) {
     with_type_and_width(op.x.type, wide, [&]<class In>(In, auto n) {
       column_sum_kernel<In, Out, n()>
-          <<<blocks_for(columns, block.x * n), block, column_bytes(block, n), site.stream>>>(
-              site.at<In>(op.x), site.at<Out>(op.out), rows, columns, op.accumulate);
+          <<<blocks_for(columns, block.x * n), block, column_bytes(block, n), context.stream>>>(
+              context.at<In>(op.x), context.at<Out>(op.out), rows, columns, op.accumulate);
     });
   });
 }
 
-void launch(const op::Sum& op, const Site& site) {
-  sum_kernel<<<1, 1024, 0, site.stream>>>(site.at<float>(op.x), site.at<float>(op.out), op.x.count,
-                                          op.scale);
+void launch(const op::Sum& op, const LaunchContext& context) {
+  sum_kernel<<<1, 1024, 0, context.stream>>>(context.at<float>(op.x), context.at<float>(op.out),
+                                             op.x.count, op.scale);
 }
 
 }  // namespace parorch::cuda

@@ -130,48 +130,51 @@ __global__ void __launch_bounds__(kLossThreads)
 
 }  // namespace
 
-void launch(const op::Embed& op, const Site& site) {
+void launch(const op::Embed& op, const LaunchContext& context) {
   const int64_t columns = op.out.count / op.ids.count;
   const bool wide = columns % kWide == 0 && aligned(op.table, op.positions, op.out);
   with_type_and_width(op.out.type, wide, [&]<class T>(T, auto n) {
-    embed_kernel<T, n()><<<blocks_for(op.out.count, kThreads * n), kThreads, 0, site.stream>>>(
-        site.at<int>(op.ids), site.at<T>(op.table), site.at<T>(op.positions), site.at<T>(op.out),
-        op.out.count, columns, op.vocab, op.seq);
+    embed_kernel<T, n()><<<blocks_for(op.out.count, kThreads * n), kThreads, 0, context.stream>>>(
+        context.at<int>(op.ids), context.at<T>(op.table), context.at<T>(op.positions),
+        context.at<T>(op.out), op.out.count, columns, op.vocab, op.seq);
   });
 }
 
-void launch(const op::EmbedBackward& op, const Site& site) {
+void launch(const op::EmbedBackward& op, const LaunchContext& context) {
   const int64_t columns = op.grad_out.count / op.ids.count;
   const bool wide = columns % kWide == 0 && aligned(op.grad_out, op.grad_table);
   with_type(op.grad_table.type, [&]<class Out>(Out) {
     with_type_and_width(op.grad_out.type, wide, [&]<class In>(In, auto n) {
       const dim3 block(kWarp, kThreads / kWarp);
       const dim3 grid(blocks_for(op.ids.count, block.y), blocks_for(columns, kWarp * n));
-      embed_backward_kernel<In, Out, n()><<<grid, block, 0, site.stream>>>(
-          site.at<int>(op.ids), site.at<In>(op.grad_out), site.at<Out>(op.grad_table),
+      embed_backward_kernel<In, Out, n()><<<grid, block, 0, context.stream>>>(
+          context.at<int>(op.ids), context.at<In>(op.grad_out), context.at<Out>(op.grad_table),
           static_cast<int>(op.ids.count), columns, op.vocab);
     });
   });
 }
 
-void launch(const op::LogitStats& op, const Site& site) {
+void launch(const op::LogitStats& op, const LaunchContext& context) {
   const auto columns = static_cast<int>(op.logits.count / op.targets.count);
   const bool wide = columns % kWide == 0 && aligned(op.logits);
   with_type_and_width(op.logits.type, wide, [&]<class T>(T, auto n) {
-    logit_stats_kernel<T, n()><<<blocks_for(op.targets.count, 1), kLossThreads, 0, site.stream>>>(
-        site.at<T>(op.logits), site.at<int>(op.targets), site.at<RowStats>(op.stats), columns,
-        op.vocab);
+    logit_stats_kernel<T, n()>
+        <<<blocks_for(op.targets.count, 1), kLossThreads, 0, context.stream>>>(
+            context.at<T>(op.logits), context.at<int>(op.targets), context.at<RowStats>(op.stats),
+            columns, op.vocab);
   });
 }
 
-void launch(const op::CrossEntropy& op, const Site& site) {
+void launch(const op::CrossEntropy& op, const LaunchContext& context) {
   const auto columns = static_cast<int>(op.logits.count / op.targets.count);
   const auto ranks = static_cast<int>(op.stats.count / (3 * op.targets.count));
   const bool wide = columns % kWide == 0 && aligned(op.logits);
   with_type_and_width(op.logits.type, wide, [&]<class T>(T, auto n) {
-    cross_entropy_kernel<T, n()><<<blocks_for(op.targets.count, 1), kLossThreads, 0, site.stream>>>(
-        site.at<T>(op.logits), site.at<int>(op.targets), site.at<RowStats>(op.stats), ranks,
-        site.at<float>(op.losses), columns, op.vocab, op.scale, site.at<int>(op.counted));
+    cross_entropy_kernel<T, n()>
+        <<<blocks_for(op.targets.count, 1), kLossThreads, 0, context.stream>>>(
+            context.at<T>(op.logits), context.at<int>(op.targets), context.at<RowStats>(op.stats),
+            ranks, context.at<float>(op.losses), columns, op.vocab, op.scale,
+            context.at<int>(op.counted));
   });
 }
 

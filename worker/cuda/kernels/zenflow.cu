@@ -6,7 +6,7 @@ namespace {
 
 /// A block is kWarp columns wide, and its y axis shares out the rows.
 template <class G>
-__global__ void score_kernel(const G* grad, float* scores, const Strip strip) {
+__global__ void score_kernel(const G* grad, float* scores, const MatrixSlice strip) {
   const int64_t column = first_element<1>();
   const int64_t rows = column < strip.width ? strip.rows() : 0;
   Floats<1> sum{};
@@ -90,50 +90,53 @@ __global__ void accumulate_kernel(const G* grad, const float* total_squares, flo
 
 }  // namespace
 
-void launch(const op::ScoreColumns& op, const Site& site) {
+void launch(const op::ScoreColumns& op, const LaunchContext& context) {
   const dim3 block(kWarp, kWarp);
   with_type(op.grad.type, [&]<class G>(G) {
-    score_kernel<<<blocks_for(op.strip.width, kWarp), block, column_bytes(block, 1), site.stream>>>(
-        site.at<G>(op.grad), site.at<float>(op.scores), op.strip);
+    score_kernel<<<blocks_for(op.strip.width, kWarp), block, column_bytes(block, 1),
+                   context.stream>>>(context.at<G>(op.grad), context.at<float>(op.scores),
+                                     op.strip);
   });
 }
 
-void launch(const op::SelectColumns& op, const Site& site) {
-  select_kernel<<<blocks_for(op.kept.count, kThreads), kThreads, 0, site.stream>>>(
-      site.at<float>(op.scores), site.at<float>(op.kept), op);
+void launch(const op::SelectColumns& op, const LaunchContext& context) {
+  select_kernel<<<blocks_for(op.kept.count, kThreads), kThreads, 0, context.stream>>>(
+      context.at<float>(op.scores), context.at<float>(op.kept), op);
 }
 
-void launch(const op::ListColumns& op, const Site& site) {
-  list_kernel<<<1, kWarp, 0, site.stream>>>(
-      site.at<float>(op.kept), static_cast<int>(op.kept.count), site.at<std::int32_t>(op.columns),
-      static_cast<int>(op.columns.count));
+void launch(const op::ListColumns& op, const LaunchContext& context) {
+  list_kernel<<<1, kWarp, 0, context.stream>>>(
+      context.at<float>(op.kept), static_cast<int>(op.kept.count),
+      context.at<std::int32_t>(op.columns), static_cast<int>(op.columns.count));
 }
 
-void launch(const op::CountUpdates& op, const Site& site) {
-  count_kernel<<<blocks_for(op.kept.count, kThreads), kThreads, 0, site.stream>>>(
-      site.at<float>(op.kept), site.at<float>(op.updates), site.at<float>(op.corrections), op);
+void launch(const op::CountUpdates& op, const LaunchContext& context) {
+  count_kernel<<<blocks_for(op.kept.count, kThreads), kThreads, 0, context.stream>>>(
+      context.at<float>(op.kept), context.at<float>(op.updates), context.at<float>(op.corrections),
+      op);
 }
 
-void launch(const op::KeptAdamW& op, const Site& site) {
+void launch(const op::KeptAdamW& op, const LaunchContext& context) {
   with_type(op.weight.type, [&]<class T>(T) {
     with_type(op.grad.type, [&]<class G>(G) {
       kept_adamw_kernel<T, G>
-          <<<blocks_for(op.state.count / 3, kThreads), kThreads, 0, site.stream>>>(
-              site.at<std::int32_t>(op.columns), site.at<float>(op.state), site.at<T>(op.weight),
-              site.at<G>(op.grad), site.at<op::Schedule>(op.schedule),
-              site.at<float>(op.corrections), site.at<float>(op.total_squares), op);
+          <<<blocks_for(op.state.count / 3, kThreads), kThreads, 0, context.stream>>>(
+              context.at<std::int32_t>(op.columns), context.at<float>(op.state),
+              context.at<T>(op.weight), context.at<G>(op.grad),
+              context.at<op::Schedule>(op.schedule), context.at<float>(op.corrections),
+              context.at<float>(op.total_squares), op);
     });
   });
 }
 
-void launch(const op::Accumulate& op, const Site& site) {
+void launch(const op::Accumulate& op, const LaunchContext& context) {
   const bool wide = op.sum.count % kWide == 0 && aligned(op.grad, op.sum);
   with_type(op.sum.type, [&]<class S>(S) {
     with_type_and_width(op.grad.type, wide, [&]<class G>(G, auto n) {
       accumulate_kernel<S, G, n()>
-          <<<blocks_for(op.sum.count, kThreads * n()), kThreads, 0, site.stream>>>(
-              site.at<G>(op.grad), site.at<float>(op.total_squares), op.clip, site.at<S>(op.sum),
-              op.sum.count);
+          <<<blocks_for(op.sum.count, kThreads * n()), kThreads, 0, context.stream>>>(
+              context.at<G>(op.grad), context.at<float>(op.total_squares), op.clip,
+              context.at<S>(op.sum), op.sum.count);
     });
   });
 }

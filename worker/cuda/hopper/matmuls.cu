@@ -2,8 +2,8 @@
 
 #include <stdexcept>
 
+#include "worker/cuda/hopper/matmuls.hpp"
 #include "worker/cuda/hopper/pipeline.cuh"
-#include "worker/cuda/hopper/products.hpp"
 #include "worker/cuda/kernels/activation.cuh"
 #include "worker/cuda/kernels/adamw.cuh"
 
@@ -14,7 +14,7 @@ __device__ int lane() { return static_cast<int>(threadIdx.x % kWarp); }
 
 /// Asks the L2 cache for kRowsInFlight of the strip's rows, if it has them.
 template <class... T>
-__device__ void prefetch_rows(const Strip& strip, int first, const T*... matrices) {
+__device__ void prefetch_rows(const TileSlice& strip, int first, const T*... matrices) {
   if (lane() != 0 || first >= strip.rows) return;
 #pragma unroll 1
   for (int r = first; r < first + kRowsInFlight; ++r) {
@@ -27,7 +27,7 @@ constexpr int kRowsToASum = op::GeluBackward::kRowsToASum;
 
 /// Calls `write(i, sum)` for the strip's partial sum, numbered down the matrix, and for the spare.
 template <class Sum, class Write>
-__device__ void write_sum(const Strip& strip, const Sum& sum, Write write) {
+__device__ void write_sum(const TileSlice& strip, const Sum& sum, Write write) {
   const int first = strip.row / kTileRows * (kTileRows / kRowsToASum);
   write(first + strip.number, sum);
   if (strip.number == 0) write(first + kStrips, Sum{});
@@ -37,9 +37,9 @@ struct GeluEpilogue {
   const Bf16* bias;
   Bf16 *out, *activated;
 
-  __device__ void prefetch(const Strip& /*strip*/) const {}
+  __device__ void prefetch(const TileSlice& /*strip*/) const {}
 
-  __device__ void finish(const Strip& strip) const {
+  __device__ void finish(const TileSlice& strip) const {
     const int c = lane() * kWide;
     const Floats<kWide> own_bias = load<kWide>(bias + strip.column + c);
 #pragma unroll 1
@@ -64,11 +64,11 @@ struct GeluBackwardEpilogue {
   Bf16* grad;
   float* partial;
 
-  __device__ void prefetch(const Strip& strip) const {
+  __device__ void prefetch(const TileSlice& strip) const {
     for (int first = 0; first < strip.rows; first += kRowsInFlight) prefetch_rows(strip, first, x);
   }
 
-  __device__ void finish(const Strip& strip) const {
+  __device__ void finish(const TileSlice& strip) const {
     const int c = lane() * kWide;
     Floats<kWide> sum{};
     Pack<Bf16, kWide> inputs[kRowsInFlight];
@@ -114,13 +114,13 @@ struct AdamWEpilogue {
 
   /// Three warps cannot keep memory busy by their loads alone. Reaching further ahead is slower,
   /// and so are evict-first loads and stores.
-  __device__ void prefetch(const Strip& strip, int first) const {
+  __device__ void prefetch(const TileSlice& strip, int first) const {
     prefetch_rows(strip, first, state.weight, state.remainder, state.mean, state.square);
   }
 
-  __device__ void prefetch(const Strip& strip) const { prefetch(strip, 0); }
+  __device__ void prefetch(const TileSlice& strip) const { prefetch(strip, 0); }
 
-  __device__ void finish(const Strip& strip) const {
+  __device__ void finish(const TileSlice& strip) const {
     const op::Schedule now = *schedule;
     const auto column = [](int run) { return (run % kRunsInRow * kWarp + lane()) * kRun; };
     float sum = 0;
@@ -181,28 +181,28 @@ int device_attribute(cudaDeviceAttr attribute) {
   return value;
 }
 
-bool fits(const op::Matmul& product, bool transpose_a, bool transpose_b) {
-  return product.a.type == DType::bf16 && product.out.type == DType::bf16 &&
-         product.transpose_a == transpose_a && product.transpose_b == transpose_b &&
-         product.m % (kCluster * kTileRows) == 0 && product.n % kTileColumns == 0 &&
-         product.k % kBox == 0 &&
-         aligned(product.a, product.b, product.out, product.bias, product.gelu) &&
+bool fits(const op::Matmul& matmul, bool transpose_a, bool transpose_b) {
+  return matmul.a.type == DType::bf16 && matmul.out.type == DType::bf16 &&
+         matmul.transpose_a == transpose_a && matmul.transpose_b == transpose_b &&
+         matmul.m % (kCluster * kTileRows) == 0 && matmul.n % kTileColumns == 0 &&
+         matmul.k % kBox == 0 &&
+         aligned(matmul.a, matmul.b, matmul.out, matmul.bias, matmul.gelu) &&
          device_attribute(cudaDevAttrComputeCapabilityMajor) == 9;
 }
 
 template <bool TransposeA, bool TransposeB, class Epilogue>
-void launch_product(const op::Matmul& op, const Epilogue& epilogue, const Site& site) {
+void launch_matmul(const op::Matmul& op, const Epilogue& epilogue, const LaunchContext& context) {
   const Problem problem{
-      TransposeA ? map_of(site.at(op.a), op.k, op.m) : map_of(site.at(op.a), op.m, op.k),
-      TransposeB ? map_of(site.at(op.b), op.n, op.k) : map_of(site.at(op.b), op.k, op.n),
+      TransposeA ? map_of(context.at(op.a), op.k, op.m) : map_of(context.at(op.a), op.m, op.k),
+      TransposeB ? map_of(context.at(op.b), op.n, op.k) : map_of(context.at(op.b), op.k, op.n),
       static_cast<int>(op.m), static_cast<int>(op.n), static_cast<int>(op.k)};
   // As few clusters as finish in the same number of rounds, which leaves room for other streams.
   const int64_t pairs = op.m / (kCluster * kTileRows) * (op.n / kTileColumns);
   const int64_t rounds =
       ceil_div(pairs, device_attribute(cudaDevAttrMultiProcessorCount) / kCluster);
-  const auto kernel = product_kernel<TransposeA, !TransposeB, Epilogue>;
+  const auto kernel = matmul_kernel<TransposeA, !TransposeB, Epilogue>;
   cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes);
-  kernel<<<kCluster * blocks_for(pairs, rounds), kBlockThreads, kSharedBytes, site.stream>>>(
+  kernel<<<kCluster * blocks_for(pairs, rounds), kBlockThreads, kSharedBytes, context.stream>>>(
       problem, epilogue);
 }
 
@@ -214,42 +214,42 @@ bool supports(const op::Matmul& with_gelu) {
   return with_gelu.gelu && with_gelu.bias && !with_gelu.addend && fits(with_gelu, false, true);
 }
 
-void launch(const op::Matmul& with_gelu, const Site& site) {
-  const GeluEpilogue epilogue{site.at<Bf16>(with_gelu.bias), site.at<Bf16>(with_gelu.out),
-                              site.at<Bf16>(with_gelu.gelu)};
-  launch_product<false, true>(with_gelu, epilogue, site);
+void launch(const op::Matmul& with_gelu, const LaunchContext& context) {
+  const GeluEpilogue epilogue{context.at<Bf16>(with_gelu.bias), context.at<Bf16>(with_gelu.out),
+                              context.at<Bf16>(with_gelu.gelu)};
+  launch_matmul<false, true>(with_gelu, epilogue, context);
 }
 
-bool supports(const op::Matmul& product, const op::GeluBackward& then) {
-  return then.grad == product.out && then.columns == product.n && !product.bias &&
-         !product.addend && !product.gelu && aligned(then.x, then.partial) &&
-         then.partial.count * kRowsToASum == product.out.count && fits(product, false, false);
+bool supports(const op::Matmul& matmul, const op::GeluBackward& then) {
+  return then.grad == matmul.out && then.columns == matmul.n && !matmul.bias && !matmul.addend &&
+         !matmul.gelu && aligned(then.x, then.partial) &&
+         then.partial.count * kRowsToASum == matmul.out.count && fits(matmul, false, false);
 }
 
-void launch(const op::Matmul& product, const op::GeluBackward& then, const Site& site) {
-  const GeluBackwardEpilogue epilogue{site.at<Bf16>(then.x), site.at<Bf16>(then.grad),
-                                      site.at<float>(then.partial)};
-  launch_product<false, false>(product, epilogue, site);
+void launch(const op::Matmul& matmul, const op::GeluBackward& then, const LaunchContext& context) {
+  const GeluBackwardEpilogue epilogue{context.at<Bf16>(then.x), context.at<Bf16>(then.grad),
+                                      context.at<float>(then.partial)};
+  launch_matmul<false, false>(matmul, epilogue, context);
 }
 
-bool supports(const op::Matmul& product, const op::AdamW& then) {
-  return then.grad == product.out && (!product.addend || product.addend == product.out) &&
-         !product.bias && !product.gelu && then.squares && !then.total_squares &&
+bool supports(const op::Matmul& matmul, const op::AdamW& then) {
+  return then.grad == matmul.out && (!matmul.addend || matmul.addend == matmul.out) &&
+         !matmul.bias && !matmul.gelu && then.squares && !then.total_squares &&
          all_or_none(then.decayed, then.grad.count) && all_or_none(then.counted, then.grad.count) &&
-         aligned(then.weight, then.remainder, then.mean, then.square) && fits(product, true, false);
+         aligned(then.weight, then.remainder, then.mean, then.square) && fits(matmul, true, false);
 }
 
-void launch(const op::Matmul& product, const op::AdamW& then, bool store_gradient,
-            const Site& site) {
-  const AdamWEpilogue epilogue{.state = state_of<Bf16>(then, site),
-                               .grad = site.at<Bf16>(then.grad),
-                               .schedule = site.at<op::Schedule>(then.schedule),
-                               .squares = site.at<float>(then.squares),
+void launch(const op::Matmul& matmul, const op::AdamW& then, bool store_gradient,
+            const LaunchContext& context) {
+  const AdamWEpilogue epilogue{.state = state_of<Bf16>(then, context),
+                               .grad = context.at<Bf16>(then.grad),
+                               .schedule = context.at<op::Schedule>(then.schedule),
+                               .squares = context.at<float>(then.squares),
                                .weight_decay = then.decayed.size() > 0 ? then.weight_decay : 0,
-                               .accumulate = static_cast<bool>(product.addend),
+                               .accumulate = static_cast<bool>(matmul.addend),
                                .counted = then.counted.size() > 0,
                                .store_gradient = store_gradient};
-  launch_product<true, false>(product, epilogue, site);
+  launch_matmul<true, false>(matmul, epilogue, context);
 }
 
 }  // namespace parorch::cuda::hopper

@@ -1,5 +1,5 @@
 // cuBLASLt is column-major, so it computes outᵀ = bᵀ · aᵀ: our b is its first operand.
-#include "worker/cuda/lt_product.hpp"
+#include "worker/cuda/lt_matmul.hpp"
 
 #include <fmt/format.h>
 
@@ -24,8 +24,8 @@ std::uint32_t operand_alignment(const op::Matmul& op) {
   return static_cast<std::uint32_t>(bits & -bits);
 }
 
-LtProduct::Layout LtProduct::make_layout(const Tensor& tensor, std::int64_t rows,
-                                         std::int64_t columns) {
+LtMatmul::Layout LtMatmul::make_layout(const Tensor& tensor, std::int64_t rows,
+                                       std::int64_t columns) {
   cublasLtMatrixLayout_t layout = nullptr;
   const cudaDataType_t type = tensor.type == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
   check(cublasLtMatrixLayoutCreate(&layout, type, columns, rows, columns), "describing a matrix");
@@ -33,12 +33,12 @@ LtProduct::Layout LtProduct::make_layout(const Tensor& tensor, std::int64_t rows
 }
 
 template <class T>
-void LtProduct::set(cublasLtMatmulDescAttributes_t attribute, const T& value) {
+void LtMatmul::set(cublasLtMatmulDescAttributes_t attribute, const T& value) {
   check(cublasLtMatmulDescSetAttribute(description_.get(), attribute, &value, sizeof(T)),
-        "describing a product");
+        "describing a matmul");
 }
 
-LtProduct::LtProduct(cublasLtHandle_t handle, const op::Matmul& op, Fusion fusion)
+LtMatmul::LtMatmul(cublasLtHandle_t handle, const op::Matmul& op, Fusion fusion)
     : handle_(handle),
       fusion_(fusion),
       a_(op.transpose_a ? make_layout(op.a, op.k, op.m) : make_layout(op.a, op.m, op.k)),
@@ -47,7 +47,7 @@ LtProduct::LtProduct(cublasLtHandle_t handle, const op::Matmul& op, Fusion fusio
   cublasLtMatmulDesc_t description = nullptr;
   // CUBLAS_COMPUTE_32F never uses TF32.
   check(cublasLtMatmulDescCreate(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F),
-        "describing a product");
+        "describing a matmul");
   description_.reset(description);
   set(CUBLASLT_MATMUL_DESC_TRANSA, op.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_TRANSB, op.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
@@ -58,16 +58,16 @@ LtProduct::LtProduct(cublasLtHandle_t handle, const op::Matmul& op, Fusion fusio
   }
 }
 
-void LtProduct::point_epilogue(const op::Matmul& op, const Site& site) {
-  if (fusion_ != Fusion::none) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, site.at(op.bias));
+void LtMatmul::point_epilogue(const op::Matmul& op, const LaunchContext& context) {
+  if (fusion_ != Fusion::none) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, context.at(op.bias));
   if (fusion_ == Fusion::bias_and_gelu) {
-    set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, site.at(op.out));
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, context.at(op.out));
   }
 }
 
-std::vector<cublasLtMatmulAlgo_t> LtProduct::candidates(const op::Matmul& op, const Site& site,
-                                                        int most) {
-  point_epilogue(op, site);
+std::vector<cublasLtMatmulAlgo_t> LtMatmul::candidates(const op::Matmul& op,
+                                                       const LaunchContext& context, int most) {
+  point_epilogue(op, context);
   cublasLtMatmulPreference_t raw = nullptr;
   check(cublasLtMatmulPreferenceCreate(&raw), "asking for algorithms");
   const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preference(raw);
@@ -96,19 +96,19 @@ std::vector<cublasLtMatmulAlgo_t> LtProduct::candidates(const op::Matmul& op, co
   return algorithms;
 }
 
-cublasStatus_t LtProduct::run(const op::Matmul& op, const cublasLtMatmulAlgo_t& algorithm,
-                              const Site& site, void* workspace) {
-  point_epilogue(op, site);
+cublasStatus_t LtMatmul::run(const op::Matmul& op, const cublasLtMatmulAlgo_t& algorithm,
+                             const LaunchContext& context, void* workspace) {
+  point_epilogue(op, context);
   const float one = 1;
   const float beta = op.addend ? 1 : 0;
-  void* result = site.at(fusion_ == Fusion::bias_and_gelu ? op.gelu : op.out);
-  const cublasStatus_t status =
-      cublasLtMatmul(handle_, description_.get(), &one, site.at(op.b), b_.get(), site.at(op.a),
-                     a_.get(), &beta, op.addend ? site.at(op.addend) : result, out_.get(), result,
-                     out_.get(), &algorithm, workspace, Matmuls::kWorkspaceBytes, site.stream);
+  void* result = context.at(fusion_ == Fusion::bias_and_gelu ? op.gelu : op.out);
+  const cublasStatus_t status = cublasLtMatmul(
+      handle_, description_.get(), &one, context.at(op.b), b_.get(), context.at(op.a), a_.get(),
+      &beta, op.addend ? context.at(op.addend) : result, out_.get(), result, out_.get(), &algorithm,
+      workspace, Matmuls::kWorkspaceBytes, context.stream);
   const Tensor bias = fusion_ == Fusion::none ? op.bias : Tensor{};
   const Tensor gelu = fusion_ == Fusion::bias_and_gelu ? Tensor{} : op.gelu;
-  if (bias || gelu) launch_epilogue(op.out, bias, gelu, site);
+  if (bias || gelu) launch_epilogue(op.out, bias, gelu, context);
   return status;
 }
 

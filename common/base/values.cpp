@@ -1,4 +1,4 @@
-#include "common/config/values.hpp"
+#include "common/base/values.hpp"
 
 #include <fmt/format.h>
 

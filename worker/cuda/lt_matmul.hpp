@@ -1,4 +1,4 @@
-// One row-major product as cuBLASLt wants it described.
+// One row-major matmul as cuBLASLt wants it described.
 #pragma once
 
 #include <cublasLt.h>
@@ -18,17 +18,18 @@ enum class Fusion : std::uint8_t { none, bias, bias_and_gelu };
 /// The largest power of two, up to 16, that divides the address of each operand.
 std::uint32_t operand_alignment(const op::Matmul& op);
 
-class LtProduct {
+class LtMatmul {
  public:
-  LtProduct(cublasLtHandle_t handle, const op::Matmul& op, Fusion fusion);
+  LtMatmul(cublasLtHandle_t handle, const op::Matmul& op, Fusion fusion);
 
   /// Best first, by the library's guess; none if it cannot do this fusion.
-  [[nodiscard]] std::vector<cublasLtMatmulAlgo_t> candidates(const op::Matmul& op, const Site& site,
+  [[nodiscard]] std::vector<cublasLtMatmulAlgo_t> candidates(const op::Matmul& op,
+                                                             const LaunchContext& context,
                                                              int most);
 
   /// `op` must have the shape, types and epilogue of the one given to the constructor.
-  cublasStatus_t run(const op::Matmul& op, const cublasLtMatmulAlgo_t& algorithm, const Site& site,
-                     void* workspace);
+  cublasStatus_t run(const op::Matmul& op, const cublasLtMatmulAlgo_t& algorithm,
+                     const LaunchContext& context, void* workspace);
 
   [[nodiscard]] Fusion fusion() const { return fusion_; }
 
@@ -38,7 +39,7 @@ class LtProduct {
   static Layout make_layout(const Tensor& tensor, std::int64_t rows, std::int64_t columns);
   template <class T>
   void set(cublasLtMatmulDescAttributes_t attribute, const T& value);
-  void point_epilogue(const op::Matmul& op, const Site& site);
+  void point_epilogue(const op::Matmul& op, const LaunchContext& context);
 
   cublasLtHandle_t handle_;
   Fusion fusion_;

@@ -1,0 +1,48 @@
+// A family maps a Hugging Face config.json and its tensors' names to a ModelSpec. Each is one file
+// in families/, NAME.cpp, which defines `Family families::NAME()`; the build finds it there.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/model/config_json.hpp"
+#include "common/model/spec.hpp"
+
+namespace parorch {
+
+/// The modules of transformers' state dict, without ".weight" and ".bias". Projections that have
+/// the same name are one tensor there, their outputs end to end.
+struct ModuleNames {
+  std::string_view prefix;  ///< Of all but `head`; a checkpoint may lack it.
+  std::string_view embedding;
+  std::string_view positions;
+  std::string_view layers;  ///< Layer 3's modules are "LAYERS.3.NAME".
+  std::string_view attention_norm, query, key, value, attention_out;
+  std::string_view mlp_norm, gate, up, down;
+  std::string_view final_norm;
+  std::string_view head = "lm_head";
+  bool transposed = false;  ///< The layers' matrices are stored as [inputs, outputs].
+};
+
+struct Preset {
+  std::string_view name;
+  std::string_view config;  ///< What its config.json would hold, without `model_type`.
+};
+
+struct Family {
+  std::string model_type;  ///< As in config.json.
+  std::string title;       ///< For a person.
+  /// What config.json leaves out has transformers' default. Throws InputError, by name, for
+  /// whatever would change the computation and is not computed here.
+  ModelSpec (*read)(const ConfigJson&) = nullptr;
+  ModuleNames names;
+  std::vector<Preset> presets;
+};
+
+const std::vector<Family>& all_families();
+
+/// Null if there is none.
+const Family* find_family(std::string_view model_type);
+
+}  // namespace parorch

@@ -1,0 +1,77 @@
+// The model's parameters, listed once. Counts, FLOPs, stage costs, buckets, initial values, loading
+// and saving all follow from this list.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/model/spec.hpp"
+
+namespace parorch {
+
+/// What a layer asks for. The tensors of one role lie end to end, and one kernel takes them: a
+/// norm's are its weight, its bias and, in a block, the bias of that branch's output projection.
+enum class Role : std::uint8_t {
+  attention_norm,
+  qkv,
+  qkv_bias,
+  attention_out,
+  mlp_norm,
+  mlp_in,
+  mlp_bias,
+  mlp_out,
+  final_norm,
+  positions,
+  table,
+  head,
+};
+
+inline constexpr int kNoLayer = -1;
+
+/// How tensor-parallel ranks share a tensor: as a column-parallel linear layer does, as a
+/// row-parallel one, or by rows of a padded vocabulary.
+enum class Split : std::uint8_t { none, outputs, inputs, vocabulary };
+
+/// A matrix is [outputs, inputs] and decays; a vector is one column and does not.
+struct TensorSpec {
+  Role role = Role::table;
+  int layer = kNoLayer;
+  std::string_view module;
+  bool is_bias = false;
+  bool is_matrix = false;
+  std::int64_t rows = 0;
+  std::int64_t columns = 1;
+  Split split = Split::none;
+  float mean = 0, deviation = 0;  ///< Of its initial values.
+  /// A checkpoint may keep several projections in one tensor of `stored_rows`.
+  std::int64_t first_stored_row = 0;
+  std::int64_t stored_rows = 0;
+
+  [[nodiscard]] std::int64_t count() const { return rows * columns; }
+};
+
+std::vector<TensorSpec> layer_tensors(const ModelSpec& model, int layer);
+std::vector<TensorSpec> embedding_tensors(const ModelSpec& model);
+/// The final norm, and the head unless it is tied to the embedding.
+std::vector<TensorSpec> head_tensors(const ModelSpec& model);
+
+/// Its name in transformers' state dict, without the family's prefix.
+std::string name_of(const ModelSpec& model, const TensorSpec& tensor);
+/// Whether checkpoints store it as [inputs, outputs].
+bool is_transposed(const ModelSpec& model, const TensorSpec& tensor);
+
+/// Of the whole model, without padding, tied weights once.
+std::int64_t parameter_count(const ModelSpec& model);
+
+/// The weights of a layer's matrix multiplications, which are also its multiply-adds a token.
+std::int64_t matmul_weights(const ModelSpec& model, int layer);
+
+/// The elements a token that a layer keeps for its backward pass, beside the residual stream's.
+std::int64_t inner_activations(const ModelSpec& model, int layer);
+
+/// Forward and backward, without recompute; docs/results.md has the formula.
+double flops_per_token(const ModelSpec& model, int seq);
+
+}  // namespace parorch

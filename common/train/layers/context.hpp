@@ -1,0 +1,50 @@
+// What every layer records its operations with. A layer knows nothing of ZeRO or pipelines, and
+// tensor and sequence parallelism enter only through `gather` and `reduce`.
+#pragma once
+
+#include <functional>
+
+#include "common/config/config.hpp"
+#include "common/model/spec.hpp"
+#include "common/program/builder.hpp"
+#include "common/train/mesh.hpp"
+#include "common/train/parameter_store.hpp"
+
+namespace parorch {
+
+/// A matrix's gradient that has yet to be computed. No later layer needs it, so the schedule may
+/// place it anywhere before that gradient is reduced.
+struct WeightGradient {
+  op::Matmul matmul;  ///< Without its output.
+  Role role;
+  int layer;
+};
+
+struct LayerContext {
+  Builder& builder;
+  ParameterStore& store;
+  const Config& config;
+  const ModelSpec& model;
+  const Mesh& mesh;
+  std::function<void(const WeightGradient&)> schedule;
+
+  /// In a microbatch.
+  [[nodiscard]] std::int64_t tokens() const {
+    return std::int64_t{config.micro_batch} * config.seq;
+  }
+  /// Elements of the residual stream: [tokens, width], or under sequence parallelism
+  /// [tokens / tp, width].
+  [[nodiscard]] std::int64_t residual_count() const;
+  [[nodiscard]] Tensor activation(std::int64_t count) const;
+
+  /// From the residual stream to all the tokens. The gradient of `reduce`.
+  [[nodiscard]] Tensor gather(const Tensor& x) const;
+  /// From each rank's partial sum over all the tokens to the residual stream. The gradient of
+  /// `gather`.
+  [[nodiscard]] Tensor reduce(const Tensor& x) const;
+
+  /// Sums the rows of `x` into a vector's gradient.
+  void sum_into_gradient(const Tensor& x, Role role, int layer) const;
+};
+
+}  // namespace parorch

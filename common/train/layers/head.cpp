@@ -1,0 +1,72 @@
+#include "common/train/layers/head.hpp"
+
+namespace parorch {
+namespace {
+
+/// The most logits that exist at once. Fewer tokens at a time would slow the matmuls.
+constexpr std::int64_t kMaxLogits = 270'000'000;
+
+}  // namespace
+
+Head::Head(const LayerContext& context, const TokenBatch& batch)
+    : context_(context),
+      batch_(batch),
+      norm_(context, context.model.final_norm, Role::final_norm),
+      projection_(context, context.model.tied ? Role::table : Role::head, kNoLayer,
+                  context.model.width),
+      vocab_(vocab_shard(context.model, context.mesh.tensor())),
+      per_token_(batch.counted()
+                     ? 1
+                     : static_cast<float>(1.0 / context.config.global_batch / context.config.seq)) {
+  if (!context.mesh.last_stage()) return;
+  losses_ = context.builder.persistent(MemoryKind::buffers, DType::fp32,
+                                       context.tokens() * context.config.microbatches());
+}
+
+Tensor Head::forward_backward(const Tensor& x, int microbatch) const {
+  const std::int64_t width = context_.model.width;
+  const std::int64_t tokens = context_.tokens();
+  const Tensor losses = losses_.part(microbatch, context_.config.microbatches());
+  const Norm::Saved normed = norm_.forward(x);
+  const Tensor input = context_.gather(normed.output);
+  const Tensor grad_input = context_.activation(input.count);
+
+  const std::int64_t passes = ceil_div(tokens * vocab_.rows, kMaxLogits);
+  const std::int64_t tokens_a_pass = round_up(ceil_div(tokens, passes), 128);
+  for (std::int64_t first = 0; first < tokens; first += tokens_a_pass) {
+    const Range some{first, std::min(first + tokens_a_pass, tokens)};
+    // The last pass's weight gradient must have let go of its logits.
+    if (first > 0) context_.builder.join(context_.builder.latest(Stream::gradient));
+    const Tensor logits = projection_.forward(cut_out(input, some, width), {});
+    // It turns the logits into their gradient.
+    cross_entropy(logits, cut_out(batch_.targets(microbatch), some), cut_out(losses, some));
+    context_.schedule(projection_.backward(cut_out(input, some, width), logits,
+                                           cut_out(grad_input, some, width)));
+  }
+  return norm_.backward(normed, context_.reduce(grad_input), {});
+}
+
+void Head::cross_entropy(const Tensor& logits, const Tensor& targets, const Tensor& losses) const {
+  const Axis tensor = context_.mesh.tensor();
+  Tensor stats;
+  if (tensor.size > 1) {
+    // Three numbers a token cross the ranks, in one collective; the logits never do.
+    stats = context_.builder.temporary(DType::fp32, 3 * targets.count * tensor.size);
+    const Tensor own = stats.part(tensor.index, tensor.size);
+    context_.builder.emit(op::LogitStats{logits, targets, own, vocab_.ids});
+    context_.builder.emit(op::AllGather{Group::tensor, own, stats});
+  }
+  context_.builder.emit(
+      op::CrossEntropy{logits, targets, stats, losses, vocab_.ids, per_token_, batch_.counted()});
+}
+
+void Head::total_loss() const {
+  const Tensor total = context_.builder.program().totals.slice(0, 1);
+  if (losses_ && context_.mesh.tensor().index == 0) {
+    context_.builder.emit(op::Sum{losses_, total, per_token_});
+  } else {
+    context_.builder.emit(op::Zero{total});
+  }
+}
+
+}  // namespace parorch

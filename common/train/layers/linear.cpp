@@ -1,0 +1,70 @@
+#include "common/train/layers/linear.hpp"
+
+namespace parorch {
+
+Tensor Linear::forward(const Tensor& x, const Epilogue& epilogue) const {
+  const Tensor weight = context_.store.weight(role_, layer_);
+  const std::int64_t tokens = x.count / inputs_;
+  const std::int64_t outputs = weight.count / inputs_;
+  op::Matmul matmul{.a = x,
+                    .b = weight,
+                    .out = context_.activation(tokens * outputs),
+                    .m = tokens,
+                    .n = outputs,
+                    .k = inputs_,
+                    .transpose_b = true};
+  matmul.bias = epilogue.bias;
+  matmul.addend = epilogue.residual;
+  if (epilogue.gelu != nullptr)
+    matmul.gelu = *epilogue.gelu = context_.activation(matmul.out.count);
+  context_.builder.emit(matmul);
+  return matmul.out;
+}
+
+WeightGradient Linear::backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
+                                const std::optional<Op>& then) const {
+  const Tensor weight = context_.store.weight(role_, layer_);
+  const std::int64_t tokens = x.count / inputs_;
+  const std::int64_t outputs = weight.count / inputs_;
+  const op::Matmul input_gradient{
+      .a = grad_out, .b = weight, .out = grad_x, .m = tokens, .n = inputs_, .k = outputs};
+  if (then) {
+    context_.builder.emit_pair(input_gradient, *then);
+  } else {
+    context_.builder.emit(input_gradient);
+  }
+  return {{.a = grad_out, .b = x, .m = outputs, .n = inputs_, .k = tokens, .transpose_a = true},
+          role_,
+          layer_};
+}
+
+Tensor ColumnParallelLinear::forward(const Tensor& x, Tensor* gelu) const {
+  return linear_.forward(context_.gather(x),
+                         {.bias = context_.store.weight(bias_, layer_), .gelu = gelu});
+}
+
+Tensor ColumnParallelLinear::backward(const Tensor& x, const Tensor& grad_out,
+                                      const Tensor& row_sums) const {
+  if (context_.store.weight(bias_, layer_))
+    context_.sum_into_gradient(row_sums ? row_sums : grad_out, bias_, layer_);
+  // Gathering again is what lets sequence parallelism keep only its own tokens.
+  const Tensor input = context_.gather(x);
+  const Tensor grad_input = context_.activation(input.count);
+  context_.schedule(linear_.backward(input, grad_out, grad_input));
+  return context_.reduce(grad_input);
+}
+
+Tensor RowParallelLinear::forward(const Tensor& x, const Tensor& bias,
+                                  const Tensor& residual) const {
+  if (context_.config.tp == 1) return linear_.forward(x, {bias, residual});
+  const Tensor sum = context_.reduce(linear_.forward(x, {}));
+  context_.builder.emit(op::Add{sum, residual, bias, sum});
+  return sum;
+}
+
+void RowParallelLinear::backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
+                                 const std::optional<Op>& then) const {
+  context_.schedule(linear_.backward(x, context_.gather(grad_out), grad_x, then));
+}
+
+}  // namespace parorch

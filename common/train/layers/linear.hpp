@@ -1,0 +1,75 @@
+// Linear layers: y[tokens, outputs] = x[tokens, inputs] · weightᵀ + bias, with Megatron's two ways
+// of splitting one over tensor-parallel ranks.
+#pragma once
+
+#include <optional>
+
+#include "common/train/layers/context.hpp"
+
+namespace parorch {
+
+/// This rank's matrix, with no communication. Every matrix multiplication with a weight is here.
+class Linear {
+ public:
+  /// What the same kernel does to the result.
+  struct Epilogue {
+    Tensor bias;
+    Tensor residual;
+    Tensor* gelu = nullptr;  ///< Is set to a further output, the result's GELU.
+  };
+
+  Linear(const LayerContext& context, Role role, int layer, std::int64_t inputs)
+      : context_(context), role_(role), layer_(layer), inputs_(inputs) {}
+
+  [[nodiscard]] Tensor forward(const Tensor& x, const Epilogue& epilogue) const;
+  /// Writes the gradient of x into `grad_x`, and has the optional `then` work on it.
+  [[nodiscard]] WeightGradient backward(const Tensor& x, const Tensor& grad_out,
+                                        const Tensor& grad_x,
+                                        const std::optional<Op>& then = {}) const;
+
+ private:
+  const LayerContext& context_;
+  Role role_;
+  int layer_;
+  std::int64_t inputs_;
+};
+
+/// Split by outputs: from the residual stream to [tokens, outputs / tp].
+class ColumnParallelLinear {
+ public:
+  ColumnParallelLinear(const LayerContext& context, Role weight, Role bias, int layer)
+      : context_(context),
+        linear_(context, weight, layer, context.model.width),
+        bias_(bias),
+        layer_(layer) {}
+
+  [[nodiscard]] Tensor forward(const Tensor& x, Tensor* gelu = nullptr) const;
+  /// Returns the gradient of x. `row_sums` has partial sums of `grad_out`'s rows, if the caller has
+  /// them already.
+  [[nodiscard]] Tensor backward(const Tensor& x, const Tensor& grad_out,
+                                const Tensor& row_sums = {}) const;
+
+ private:
+  const LayerContext& context_;
+  Linear linear_;
+  Role bias_;
+  int layer_;
+};
+
+/// Split by inputs: from [tokens, inputs / tp] to the residual stream, to which it adds.
+class RowParallelLinear {
+ public:
+  RowParallelLinear(const LayerContext& context, Role weight, int layer, std::int64_t inputs)
+      : context_(context), linear_(context, weight, layer, inputs / context.config.tp) {}
+
+  [[nodiscard]] Tensor forward(const Tensor& x, const Tensor& bias, const Tensor& residual) const;
+  /// As Linear's. The bias gets its gradient from the branch's norm.
+  void backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
+                const std::optional<Op>& then = {}) const;
+
+ private:
+  const LayerContext& context_;
+  Linear linear_;
+};
+
+}  // namespace parorch

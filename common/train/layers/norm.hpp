@@ -1,0 +1,35 @@
+// LayerNorm and RMSNorm over the residual stream.
+#pragma once
+
+#include "common/train/layers/context.hpp"
+
+namespace parorch {
+
+class Norm {
+ public:
+  struct Saved {
+    Tensor input, stats, output;
+  };
+
+  Norm(const LayerContext& context, const NormSpec& spec, Role role, int layer = kNoLayer)
+      : context_(context), spec_(spec), role_(role), layer_(layer) {}
+
+  [[nodiscard]] Saved forward(const Tensor& x) const;
+  /// `grad_residual` is the gradient that passes the branch by, if there is one.
+  [[nodiscard]] Tensor backward(const Saved& saved, const Tensor& grad_out,
+                                const Tensor& grad_residual) const;
+
+  /// Of the branch's output projection; absent if it has none. Its gradient is the sum of
+  /// `grad_residual`'s rows, which `backward` reads anyway, so it is kept with the norm's vectors.
+  [[nodiscard]] Tensor branch_bias() const { return vector(2); }
+
+ private:
+  [[nodiscard]] Tensor vector(int index) const;
+
+  const LayerContext& context_;
+  NormSpec spec_;
+  Role role_;
+  int layer_;
+};
+
+}  // namespace parorch

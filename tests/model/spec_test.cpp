@@ -1,0 +1,81 @@
+// What follows from a ModelSpec, also for shapes that no shipped family has.
+#include <doctest/doctest.h>
+
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "common/base/words.hpp"
+#include "common/model/inventory.hpp"
+#include "common/model/load.hpp"
+#include "common/train/step.hpp"
+#include "manuals_family.inc"
+
+namespace parorch {
+namespace {
+
+/// The elements that the ranks update, each tensor's once.
+std::int64_t trained_count(const ModelSpec& model) {
+  std::int64_t count = 0;
+  for (const ParameterSlice& slice : build_step({.seq = 1}, model, 0).slices)
+    count += slice.weight.count;
+  return count;
+}
+
+TEST_CASE("the manual's family counts Qwen2.5-7B's parameters, under transformers' names") {
+  const Family family = families::qwen2();
+  const Json config = {{"hidden_size", 3584},       {"intermediate_size", 18944},
+                       {"num_attention_heads", 28}, {"num_key_value_heads", 4},
+                       {"num_hidden_layers", 28},   {"vocab_size", 152064}};
+  ModelSpec model = family.read(ConfigJson(config));
+  model.family = &family;
+  CHECK(parameter_count(model) == 7'615'616'512);
+  CHECK(trained_count(model) == parameter_count(model));
+  CHECK(name_of(model, layer_tensors(model, 3).back()) == "layers.3.self_attn.v_proj.bias");
+}
+
+TEST_CASE("layers may differ") {
+  ModelSpec model = load_model("tiny");
+  model.layers = 5;
+  const ModelSpec alike = model;
+  LayerSpec& other = model.layer_pattern.emplace_back(alike.layer(0));
+  other.attention = {.heads = 4, .kv_heads = 2, .head_dim = 6, .rotary = RotarySpec()};
+  other.feed_forward = {10, Activation::swiglu};
+  other.norm.kind = NormKind::rms_norm;
+
+  const std::int64_t matrices = 64 * (24 + 12 + 12 + 24 + 3 * 10);
+  const std::int64_t gpt2_layer = 12 * 64 * 64 + 13 * 64;
+  CHECK(parameter_count(model) == parameter_count(alike) + 2 * (matrices + 2 * 64 - gpt2_layer));
+  CHECK(trained_count(model) == parameter_count(model));
+  CHECK(flops_per_token(model, 8) ==
+        6 * (3 * 12 * 64 * 64 + 2 * matrices + 64 * 509) + 12 * (3 * 64 + 2 * 24) * 8);
+  CHECK(spec_from_json(spec_json(model)).layer(3).attention.rotary.has_value());
+
+  const Program program = build_step({.seq = 8}, model, 0);
+  std::vector<int> rotated;
+  for (const Instruction& instruction : program.step) {
+    if (std::holds_alternative<op::Rotary>(instruction.op))
+      rotated.push_back(instruction.label.layer);
+  }
+  CHECK(rotated == std::vector{1, 3, 3, 1});
+  CHECK(program.constants.size() == 1);
+}
+
+TEST_CASE("only the families' folder names a family") {
+  for (const char* folder : {"common", "orchestrator", "worker"}) {
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+      const std::filesystem::path& path = entry.path();
+      if (!entry.is_regular_file() || path.parent_path().filename() == "families") continue;
+      std::ostringstream text;
+      text << std::ifstream(path).rdbuf();
+      const std::string source = lower_case(text.str());
+      for (const Family& family : all_families()) {
+        for (const std::string& name : {family.model_type, lower_case(family.title)})
+          CHECK_MESSAGE(source.find(name) == std::string::npos, path.string(), " names ", name);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace parorch

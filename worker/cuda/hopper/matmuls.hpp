@@ -1,0 +1,21 @@
+// Matmuls of our own for Hopper, which finish each tile with the element-wise work that
+// would otherwise be a further pass over memory. Each does exactly what its operations do one after
+// the other, so other GPUs lose only speed.
+#pragma once
+
+#include "worker/cuda/kernels/launch.hpp"
+
+namespace parorch::cuda::hopper {
+
+/// Whether the current device and these shapes allow the `launch` of the same arguments.
+bool supports(const op::Matmul& with_gelu);
+bool supports(const op::Matmul& matmul, const op::GeluBackward& then);
+bool supports(const op::Matmul& matmul, const op::AdamW& then);
+
+void launch(const op::Matmul& with_gelu, const LaunchContext& context);
+void launch(const op::Matmul& matmul, const op::GeluBackward& then, const LaunchContext& context);
+/// `then.squares` has the right total, but is split by tiles.
+void launch(const op::Matmul& matmul, const op::AdamW& then, bool store_gradient,
+            const LaunchContext& context);
+
+}  // namespace parorch::cuda::hopper
