@@ -114,11 +114,11 @@ class GlooInterconnect final : public Interconnect {
   }
 
   double time_us(const Call& call, bool matmul) override {
-    std::jthread matmul;
+    std::jthread beside;
     if (matmul) {
       constexpr std::int64_t kSide = 512;
       matrices_.resize(2 * kSide * kSide, 1);
-      matmul = std::jthread([this] {
+      beside = std::jthread([this] {
         const Matrix factor{matrices_.data(), kSide};
         gemm(kSide, kSide, kSide, 1, factor, factor, 0, &matrices_[kSide * kSide], kSide);
       });
