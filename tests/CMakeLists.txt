@@ -52,6 +52,7 @@ target_sources(test-fuzz PRIVATE ${PROJECT_SOURCE_DIR}/fuzz/targets.cpp)
 parorch_tests(sweep parorch_run)
 add_test(NAME soak COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/soak/soak.py
   --parorch $<TARGET_FILE:parorch> --configs 20 --kills 5 --seed 1)
+add_test(NAME stored COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/stored/stored_test.py $<TARGET_FILE:parorch>)
 parorch_tests(install)
 add_library(old-driver MODULE install/old_driver/driver.cpp)
 set_target_properties(old-driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
