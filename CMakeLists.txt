@@ -24,6 +24,7 @@ include(Cpu)
 include(Cuda)
 
 find_package(Threads REQUIRED)
+find_package(Boost 1.81 CONFIG REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)

@@ -21,4 +21,4 @@ target_compile_options(parorch-fuzz PRIVATE ${sanitizers} -gline-tables-only)
 target_compile_definitions(parorch-fuzz PRIVATE _GLIBCXX_ASSERTIONS)
 target_link_options(parorch-fuzz PRIVATE ${sanitizers})
 target_link_libraries(parorch-fuzz PRIVATE
-  parorch_options fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  parorch_options Boost::headers fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)

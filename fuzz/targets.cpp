@@ -123,7 +123,7 @@ void cores(std::string_view input) {
 }
 
 void settings(std::string_view input) {
-  const std::string text = as_utf8(std::string(input));
+  const std::string text = as_utf8(std::string(input), "the file");
   const Json json = parse_json(text, "the file");
   require(parse_strict_json(plain_json(text, PythonNumbers::null)) == json,
           "respelling changes no meaning");

@@ -1,4 +1,8 @@
 // From JSON as people and Python write it to JSON as a parser takes it.
+//
+// No packaged parser reads all that docs/input.md promises: JsonCpp, json-c and RapidJSON refuse
+// bare keys, YAML has no `//` comments, and none knows typographic quotes. So the text is only
+// respelled here, and nlohmann/json does the parsing and finds the mistakes.
 #pragma once
 
 #include <cstdint>

@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
+#include <boost/endian/conversion.hpp>
+#include <boost/nowide/convert.hpp>
 #include <cerrno>
 #include <fstream>
 
@@ -12,47 +15,39 @@
 namespace parorch {
 namespace {
 
-void append_utf8(std::string& text, std::uint32_t code) {
-  constexpr std::array<std::uint32_t, 4> kLeads = {0, 0xc0, 0xe0, 0xf0};
-  unsigned tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>(kLeads.at(tail) | (code >> (6 * tail)));
-  while (tail-- > 0) text += static_cast<char>(0x80U | ((code >> (6 * tail)) & 0x3fU));
-}
-
 std::string from_utf16(std::string_view bytes) {
-  const bool big_endian = bytes[0] == '\xfe' || bytes[0] == '\0';
-  const auto unit = [&](std::size_t i) -> std::uint32_t {
-    if (i + 1 >= bytes.size()) return 0;
-    return 256U * static_cast<unsigned char>(bytes[big_endian ? i : i + 1]) +
-           static_cast<unsigned char>(bytes[big_endian ? i + 1 : i]);
-  };
-  std::string text;
-  for (std::size_t i = 0; i + 1 < bytes.size(); i += 2) {
-    std::uint32_t code = unit(i);
-    if ((code & 0xfc00U) == 0xd800 && (unit(i + 2) & 0xfc00U) == 0xdc00) {
-      i += 2;
-      code = 0x10000 + ((code & 0x3ffU) << 10U) + (unit(i) & 0x3ffU);
-    } else if ((code & 0xf800U) == 0xd800) {
-      code = 0xfffd;
-    }
-    append_utf8(text, code);
-  }
-  return text;
+  const auto load =
+      bytes[0] == '\xfe' ? boost::endian::load_big_u16 : boost::endian::load_little_u16;
+  std::u16string units(bytes.size() / 2, 0);
+  for (std::size_t i = 0; i < units.size(); ++i)
+    units[i] = load(reinterpret_cast<const unsigned char*>(&bytes[2 * i]));
+  return boost::nowide::narrow(units);
 }
 
 }  // namespace
 
-bool is_utf16(std::string_view bytes) {
-  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) return true;
-  const auto zero = [&](std::size_t i) { return bytes[i] == '\0'; };
-  return bytes.size() >= 4 && zero(0) != zero(1) && zero(0) == zero(2) && zero(1) == zero(3);
+bool has_utf16_mark(std::string_view bytes) {
+  return bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
 }
 
-std::string as_utf8(std::string bytes) {
+std::string as_utf8(std::string bytes, const std::string& name) {
   constexpr std::string_view kMark = "\xef\xbb\xbf";
-  if (is_utf16(bytes)) bytes = from_utf16(bytes);
+  if (std::ranges::count(bytes.substr(0, 2), '\0') == 1) {
+    throw InputError(
+        fmt::format("{} starts with a NUL, like UTF-16 without a byte-order mark; "
+                    "save it as UTF-8, or as UTF-16 with the mark",
+                    name));
+  }
+  if (has_utf16_mark(bytes)) bytes = from_utf16(bytes);
   while (bytes.starts_with(kMark)) bytes.erase(0, kMark.size());
   return bytes;
+}
+
+std::size_t utf8_character_bytes(std::string_view text) {
+  namespace utf = boost::nowide::utf;
+  auto end = text.begin();
+  const bool valid = utf::is_valid_codepoint(utf::utf_traits<char>::decode(end, text.end()));
+  return valid ? static_cast<std::size_t>(end - text.begin()) : 0;
 }
 
 std::string read_text_file(const std::filesystem::path& path, std::int64_t most_bytes) {
@@ -81,7 +76,7 @@ std::string read_text_file(const std::filesystem::path& path, std::int64_t most_
     require_fit(bytes.size());
   }
   if (file.bad()) throw InputError(fmt::format("cannot read {} to its end", path.string()));
-  return as_utf8(std::move(bytes));
+  return as_utf8(std::move(bytes), path);
 }
 
 }  // namespace parorch

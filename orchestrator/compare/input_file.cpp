@@ -22,7 +22,7 @@ InputFile::InputFile(std::filesystem::path path)
         fmt::format("cannot read {}: {}", path_.string(), std::generic_category().message(errno)));
   }
   ahead_ = read_block();
-  ahead_ = as_utf8(is_utf16(ahead_) ? rest() : ahead_);
+  ahead_ = as_utf8(has_utf16_mark(ahead_) ? rest() : ahead_, path_);
 }
 
 std::string InputFile::next_block() {

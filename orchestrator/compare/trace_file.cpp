@@ -10,26 +10,11 @@
 
 #include "common/base/error.hpp"
 #include "common/base/terminal.hpp"
+#include "common/base/text_file.hpp"
 #include "common/base/words.hpp"
 
 namespace parorch::compare {
 namespace {
-
-/// Of the UTF-8 character that starts `text`; 0 if that is invalid.
-std::size_t character_bytes(std::string_view text) {
-  const auto byte = [&](std::size_t i) -> unsigned {
-    return i < text.size() ? static_cast<unsigned char>(text[i]) : 0;
-  };
-  const unsigned lead = byte(0);
-  const unsigned least = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
-  const unsigned most = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
-  if (lead < 0xc2 || lead > 0xf4 || byte(1) < least || byte(1) > most) return 0;
-  const std::size_t size = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-  for (std::size_t i = 2; i < size; ++i) {
-    if ((byte(i) & 0xc0U) != 0x80) return 0;
-  }
-  return size;
-}
 
 /// PyTorch prints names and rates into a trace unchecked, which JSON does not allow.
 void make_valid(std::string& block) {
@@ -37,7 +22,7 @@ void make_valid(std::string& block) {
   for (std::size_t i = 0; i < block.size(); ++i) {
     const auto code = static_cast<unsigned char>(block[i]);
     if (code >= 0x80) {
-      const std::size_t size = character_bytes(text.substr(i));
+      const std::size_t size = utf8_character_bytes(text.substr(i));
       if (size == 0) block[i] = '?';
       i += std::max<std::size_t>(size, 1) - 1;
     } else if (code < ' ' && code != '\n') {

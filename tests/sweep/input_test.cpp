@@ -45,7 +45,7 @@ TEST_CASE("a sweep as people write it gives the clean file's configs") {
   REQUIRE(configs.size() == 2);
   for (const std::string& form :
        {"\xef\xbb\xbf" + clean + "\r\n", utf16(clean, false, "\xff\xfe"),
-        utf16(clean, true, "\xfe\xff"), utf16(clean, false, ""), std::string(R"(// What's fastest?
+        utf16(clean, true, "\xfe\xff"), std::string(R"(// What's fastest?
              {"$schema": "x", "defaults": {"ranks": " 2", "Recompute": true, /* "a */ "env.A": "x,] //",},
              # 1.3B only
              "matrix": {"model": "1.3b", "strategy": "ZeRO-3", "lr": ["1e-3", /* more, */],},
@@ -58,6 +58,22 @@ TEST_CASE("a sweep as people write it gives the clean file's configs") {
     INFO(form, run.err);
     REQUIRE(run.exit_code == 0);
     CHECK(run.json() == configs);
+  }
+}
+
+TEST_CASE("UTF-16 keeps its letters beyond ASCII") {
+  const std::string text = utf16(R"({"defaults": {"env.A": ")", false, "\xff\xfe") +
+                           std::string("\xe9\x00\x3d\xd8\x80\xde", 6) + utf16("\"}}", false, "");
+  const Finished run = listing(text);
+  REQUIRE_MESSAGE(run.exit_code == 0, run.err);
+  CHECK(says(run.json().dump(), "\"\u00e9\U0001f680\""));
+}
+
+TEST_CASE("UTF-16 without its byte-order mark is refused as that") {
+  for (const char* command : {"sweep", "comm"}) {
+    check_refusals({{utf16("{}", false, ""), "UTF-16 without a byte-order mark"},
+                    {utf16("{}", true, ""), "UTF-16 without a byte-order mark"}},
+                   command);
   }
 }
 
