@@ -1,7 +1,6 @@
 // `parorch comm` as a user runs it.
 #include <doctest/doctest.h>
 
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -192,22 +191,35 @@ TEST_CASE("bad flags exit 2") {
   }
 }
 
-TEST_CASE("DLcomm's own files list and run") {
-  const char* named = std::getenv("PARORCH_DLCOMM_FILES");
-  const std::filesystem::path folder = named != nullptr ? named : "";
-  if (!std::filesystem::is_directory(folder))
-    return skip("PARORCH_DLCOMM_FILES names no folder of DLcomm's YAML files");
-  int files = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (entry.path().extension() != ".yaml") continue;
-    const std::string file = entry.path();
-    INFO(file);
-    ++files;
-    CHECK_FALSE(comm(file + " --list").empty());
-    for (const Json& record : comm(file + kOnTwoNodes + " --iterations 1 --warmup 0"))
-      CHECK(record["verified"] == true);
+TEST_CASE("every collective lists and runs from a file in the manner of DLcomm's examples") {
+  const std::string file = "tests/data/comm/every-collective.yaml";
+  const Json listed = comm(file + " --list");
+  CHECK(listed.size() == 10 * 2);
+  CHECK(listed.front()["group_size"] == 512);
+
+  const Json records = comm(file + kOnTwoNodes + " --iterations 1 --warmup 0");
+  std::set<std::string> collectives;
+  for (const Json& record : records) {
+    CHECK_MESSAGE(record["verified"] == true, record["task"]);
+    collectives.insert(record["collective"].get<std::string>());
   }
-  CHECK(files > 0);
+  CHECK(collectives.size() == 10);
+}
+
+TEST_CASE("the older format runs only the mode that it names") {
+  const std::string file = "tests/data/comm/older-annotated.yaml";
+  CHECK(column(comm(file + " --list"), "group_size") == Json{6, 6, 6, 3, 3});
+  const Json records = comm(file + kOnTwoNodes);
+  CHECK(column(records, "bytes") == Json{1024, 1024, 1024, 1024});
+  CHECK(column(records, "verified") == Json{true, true, true, true});
+}
+
+TEST_CASE("a file for the CPU may name cores that only its own machine has") {
+  const std::string file = "tests/data/comm/host-memory.yaml";
+  CHECK(column(comm(file + " --list"), "group_size") == Json{3, 3, 6});
+  const Json records = comm(file + kOnTwoNodes);
+  CHECK(column(records, "task") == Json{"Local", "Local", "all_ranks"});
+  CHECK(column(records, "verified") == Json{true, true, true});
 }
 
 }  // namespace parorch::test

@@ -94,16 +94,12 @@ void write_ranks(const std::string& folder, const std::vector<double>& compute_m
 }
 
 TEST_CASE("two servers' pasted tables: all-gather explains the gap") {
-  const char* named = std::getenv("PARORCH_SERVER_TABLES");
-  const std::string folder = named != nullptr ? std::string(named) + "/" : "";
-  if (!std::filesystem::exists(folder + "server1.txt"))
-    return skip("PARORCH_SERVER_TABLES names no folder with server1.txt and server2.txt");
-  const Json found = compared(folder + "server1.txt", folder + "server2.txt");
+  const Json found = compared_samples("fsdp-ampere.txt", "fsdp-hopper.txt");
   CHECK(found["causes"][0]["category"] == "communication");
-  CHECK(found["causes"][0]["kernels"][0]["delta_ms"] == about(350'904 - 65'671));
-  CHECK(cause(found, "matmul")["delta_ms"] == about(33'727 - 86'628));
-  for (const char* words : {"all-gather explains the gap", "66,980 calls take 0.98 ms", "5.24 ms",
-                            "285 s more", "matrix products are faster", "between nodes",
+  CHECK(found["causes"][0]["kernels"][0]["delta_ms"] == about(96'000 - 16'000));
+  CHECK(cause(found, "matmul")["delta_ms"] == about(9'000 - 24'000));
+  for (const char* words : {"all-gather explains the gap", "20,000 calls take 0.8 ms", "4.8 ms",
+                            "80 s more", "matrix products are faster", "between nodes",
                             "Hopper kernels where A runs Ampere", "cannot decide"})
     CHECK_MESSAGE(says(found["verdict"], words), words);
 }
@@ -291,7 +287,9 @@ TEST_CASE("a damaged trace is refused, not half read") {
                                   "{\"traceEvents\": " + std::string(9999, '[')})
     CHECK_THROWS_WITH(compared_texts(whole, text), doctest::Contains("again"));
   CHECK_THROWS_WITH(compared_texts(whole, trace({})), doctest::Contains("no operators or kernels"));
-  CHECK(compared_texts(whole, replaced(whole, "sgemm", "sgemm\xff\t"))["causes"].empty());
+  // The last is a character cut short, just before the closing quote.
+  for (const char* name : {"sgemm\xff\t", "sgemm\xed\xa0\x80", "sgemm\xe5\x89"})
+    CHECK(compared_texts(whole, replaced(whole, "sgemm", name))["causes"].empty());
   CHECK(
       compared_texts(whole, replaced(whole, "{}", R"({"GB/s": inf, "x":-nan})"))["causes"].empty());
   CHECK(says(compared_texts(whole, trace({event("kernel", "\u524d\u5411", 0, 9)}))["verdict"],

@@ -52,10 +52,6 @@ TEST_CASE("the real GPT-2 gives transformers' loss and gradient norm on real tex
                     Words{"--model", folder, "--tokens", out / "tokens.bin", "--out",
                           out / "results", "--seq", std::to_string(expected["ids"].size() - 1)});
     const Json record = run.json();
-    if (record["status"] == "OOM") {
-      skip(record["error"]);
-      return;
-    }
     REQUIRE_MESSAGE(record["status"] == "ok", run.err);
     const double loss_error = record["loss"][0].get<double>() - expected["loss"].get<double>();
     const double norm_ratio =
