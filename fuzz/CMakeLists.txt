@@ -8,7 +8,7 @@ set(parsers
   common/protocol/messages common/protocol/status
   orchestrator/classify/output_reader orchestrator/classify/signatures
   orchestrator/classify/signature_match
-  orchestrator/classify/lines orchestrator/comm/sizes orchestrator/group/exchange
+  orchestrator/classify/lines orchestrator/comm/sizes orchestrator/group/rank_messages
   orchestrator/compare/comparison orchestrator/compare/input_file orchestrator/compare/names
   orchestrator/compare/phrases orchestrator/compare/table_profile orchestrator/compare/table_text
   orchestrator/compare/trace_file orchestrator/compare/trace_profile orchestrator/compare/verdict

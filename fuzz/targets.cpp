@@ -18,7 +18,7 @@
 #include "orchestrator/comm/sizes.hpp"
 #include "orchestrator/compare/comparison.hpp"
 #include "orchestrator/compare/pytorch.hpp"
-#include "orchestrator/group/exchange.hpp"
+#include "orchestrator/group/rank_messages.hpp"
 #include "orchestrator/process/descriptor.hpp"
 #include "orchestrator/process/frames.hpp"
 
@@ -57,10 +57,10 @@ void frames(std::string_view input) {
 void messages(std::string_view input) {
   GroupEvidence evidence;
   evidence.ranks.resize(2);
-  Exchange exchange(evidence, Json::object(), [](ConnectionId, const Exchange::Line&) {});
-  exchange.receive({0, 0}, input);
-  exchange.close({0, 0});
-  exchange.take_reports();
+  RankMessages receiver(evidence, Json::object(), [](ConnectionId, const RankMessages::Line&) {});
+  receiver.receive({0, 0}, input);
+  receiver.close({0, 0});
+  receiver.take_reports();
   if (const auto message = protocol::decode(input.substr(0, input.find('\n'))))
     require(protocol::decode(protocol::encode(*message)).has_value(), "a message can be sent on");
 }

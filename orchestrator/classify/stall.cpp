@@ -6,7 +6,7 @@
 #include <functional>
 #include <map>
 
-#include "orchestrator/classify/account.hpp"
+#include "orchestrator/classify/rank_outcome.hpp"
 
 namespace parorch {
 namespace {

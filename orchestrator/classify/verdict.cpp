@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
-#include "orchestrator/classify/account.hpp"
+#include "orchestrator/classify/rank_outcome.hpp"
 #include "orchestrator/classify/stall.hpp"
 
 namespace parorch {
 namespace {
 
-using Accounts = std::vector<Account>;
+using RankOutcomes = std::vector<RankOutcome>;
 
 /// How long the others get after the first failure. The longest leaves time to end them within 3 s.
 constexpr double kSettleCertainS = 0.1;
@@ -25,45 +25,45 @@ constexpr double kAtOnceS = 0.25;
 
 constexpr std::string_view kDivergedHint = "lower lr, set clip, or use a wider dtype";
 
-Accounts gather(const GroupEvidence& group) {
-  Accounts accounts;
+RankOutcomes gather(const GroupEvidence& group) {
+  RankOutcomes outcomes;
   for (int rank = 0; rank < std::ssize(group.ranks); ++rank) {
-    if (auto account = account_of(group, rank)) accounts.push_back(std::move(*account));
+    if (auto outcome = outcome_of(group, rank)) outcomes.push_back(std::move(*outcome));
   }
-  return accounts;
+  return outcomes;
 }
 
-const RankEvidence& rank_of(const GroupEvidence& group, const Account& account) {
-  return group.ranks.at(static_cast<std::size_t>(account.rank));
+const RankEvidence& rank_of(const GroupEvidence& group, const RankOutcome& outcome) {
+  return group.ranks.at(static_cast<std::size_t>(outcome.rank));
 }
 
-const Account* find_cause(const GroupEvidence& group, const Accounts& accounts) {
-  const auto lateness = [&](const Account& account) {
+const RankOutcome* find_cause(const GroupEvidence& group, const RankOutcomes& outcomes) {
+  const auto lateness = [&](const RankOutcome& outcome) {
     // An exception that a living rank printed may be one that it handled.
-    const RankEvidence& rank = rank_of(group, account);
+    const RankEvidence& rank = rank_of(group, outcome);
     const bool doubtful =
-        !rank.failed() && !rank.output.uncaught() && account.weight != Weight::proven;
-    return std::pair(doubtful, account.at_s + kHeadStartS * static_cast<int>(account.weight));
+        !rank.failed() && !rank.output.uncaught() && outcome.weight != Weight::proven;
+    return std::pair(doubtful, outcome.at_s + kHeadStartS * static_cast<int>(outcome.weight));
   };
-  const Account* cause = nullptr;
-  for (const Account& account : accounts) {
-    if (!account.victim() && (cause == nullptr || lateness(account) < lateness(*cause))) {
-      cause = &account;
+  const RankOutcome* cause = nullptr;
+  for (const RankOutcome& outcome : outcomes) {
+    if (!outcome.victim() && (cause == nullptr || lateness(outcome) < lateness(*cause))) {
+      cause = &outcome;
     }
   }
   return cause;
 }
 
-std::vector<int> victims_among(const Accounts& accounts) {
+std::vector<int> victims_among(const RankOutcomes& outcomes) {
   std::vector<int> ranks;
-  for (const Account& account : accounts) {
-    if (account.victim()) ranks.push_back(account.rank);
+  for (const RankOutcome& outcome : outcomes) {
+    if (outcome.victim()) ranks.push_back(outcome.rank);
   }
   return ranks;
 }
 
-Verdict blame(const GroupEvidence& group, const Accounts& accounts, const Account& cause) {
-  const auto alike = std::ranges::count_if(accounts, [&](const Account& other) {
+Verdict blame(const GroupEvidence& group, const RankOutcomes& outcomes, const RankOutcome& cause) {
+  const auto alike = std::ranges::count_if(outcomes, [&](const RankOutcome& other) {
     return other.kind == cause.kind && (!cause.spreads || other.at_s < cause.at_s + kAtOnceS);
   });
   const bool everyone = !cause.kind.empty() && alike > 1 && alike == std::ssize(group.ranks);
@@ -78,21 +78,21 @@ Verdict blame(const GroupEvidence& group, const Accounts& accounts, const Accoun
   if (cause.blames_rank && !everyone) verdict.failure.rank = cause.rank;
   if (verdict.failure.hint.empty())
     verdict.failure.hint = fmt::format("read rank{}.log", cause.rank);
-  if (const std::vector<int> victims = victims_among(accounts); !victims.empty()) {
+  if (const std::vector<int> victims = victims_among(outcomes); !victims.empty()) {
     verdict.failure.evidence.push_back(name_ranks(victims) + " only lost a peer or waited for one");
   }
   return verdict;
 }
 
-/// Every account is a victim's, so the cause left no word.
-Verdict explain_victims(const GroupEvidence& group, const Accounts& accounts) {
-  const Account& first = *std::ranges::min_element(accounts, {}, &Account::at_s);
-  const std::vector<int> victims = victims_among(accounts);
+/// Every outcome is a victim's, so the cause left no word.
+Verdict explain_victims(const GroupEvidence& group, const RankOutcomes& outcomes) {
+  const RankOutcome& first = *std::ranges::min_element(outcomes, {}, &RankOutcome::at_s);
+  const std::vector<int> victims = victims_among(outcomes);
   // A rank that gives up waiting takes its connections with it, at nearly the same moment.
-  const auto waiter = std::ranges::find_if(accounts, [&](const Account& account) {
-    return account.weight == Weight::waited && account.at_s < first.at_s + kAtOnceS;
+  const auto waiter = std::ranges::find_if(outcomes, [&](const RankOutcome& outcome) {
+    return outcome.weight == Weight::waited && outcome.at_s < first.at_s + kAtOnceS;
   });
-  if (waiter != accounts.end()) {
+  if (waiter != outcomes.end()) {
     Verdict verdict = explain_stall(group, victims);
     verdict.failure.evidence.push_back(waiter->lines.front());
     return verdict;
@@ -171,8 +171,8 @@ Verdict decide(const GroupEvidence& group) {
   const std::optional<Verdict> diverged = group.has_real_loss ? from_loss(group) : std::nullopt;
   if (all_clean || group.finished) return diverged.value_or(Verdict{});
 
-  const Accounts accounts = gather(group);
-  const Account* cause = find_cause(group, accounts);
+  const RankOutcomes outcomes = gather(group);
+  const RankOutcome* cause = find_cause(group, outcomes);
   if (auto verdict = from_outside(group)) {
     const bool own_cause = cause != nullptr && (cause->weight == Weight::proven ||
                                                 (group.trouble && cause->weight == Weight::likely &&
@@ -180,13 +180,13 @@ Verdict decide(const GroupEvidence& group) {
     if (!own_cause) return *verdict;
   }
   if (diverged && (cause == nullptr || cause->weight == Weight::unexplained)) return *diverged;
-  if (cause != nullptr) return blame(group, accounts, *cause);
-  return accounts.empty() ? explain_stall(group, {}) : explain_victims(group, accounts);
+  if (cause != nullptr) return blame(group, outcomes, *cause);
+  return outcomes.empty() ? explain_stall(group, {}) : explain_victims(group, outcomes);
 }
 
 double patience_s(const GroupEvidence& group) {
-  const Accounts accounts = gather(group);
-  const Account* cause = find_cause(group, accounts);
+  const RankOutcomes outcomes = gather(group);
+  const RankOutcome* cause = find_cause(group, outcomes);
   if (cause == nullptr) return kSettleUnknownS;
   const RankEvidence& rank = rank_of(group, *cause);
   const bool confirmed = std::ranges::any_of(

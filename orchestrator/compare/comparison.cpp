@@ -22,7 +22,7 @@ void sum_up_like_table(Profile& trace, const Profile& table) {
   trace.total_ms = 0;
   for (RankTimes& rank : trace.ranks) {
     rank[Category::idle] = {};
-    for (Part& part : rank.parts) {
+    for (CategoryTime& part : rank.parts) {
       part.ms = 0;
       for (auto& item : part.kernels) part.ms += item.second.ms = item.second.own_ms;
       for (auto& item : part.operators) item.second.ms = item.second.own_ms;
@@ -37,7 +37,7 @@ void sum_up_like_table(Profile& trace, const Profile& table) {
 void add_idle_to_table(Profile& table) {
   const double idle_ms = std::max(0.0, *table.wall_ms - table.total_ms);
   for (RankTimes& rank : table.ranks) {
-    Part& idle = rank[Category::idle];
+    CategoryTime& idle = rank[Category::idle];
     idle.ms = idle_ms;
     const double loading_ms = std::min(idle_ms, table.loader_ms);
     if (loading_ms > 0) idle.kernels[kLoader] = {0, loading_ms, loading_ms};
@@ -85,8 +85,8 @@ RankTimes mean_times(const Profile& profile, std::vector<std::size_t> places) {
   RankTimes mean;
   for (const std::size_t place : places) {
     for (std::size_t i = 0; i < mean.parts.size(); ++i) {
-      const Part& own = profile.ranks[place].parts.at(i);
-      Part& part = mean.parts.at(i);
+      const CategoryTime& own = profile.ranks[place].parts.at(i);
+      CategoryTime& part = mean.parts.at(i);
       part.ms += weight * own.ms;
       for (const auto& [name, tally] : own.kernels) part.kernels[name].add(tally, weight);
       for (const auto& [name, tally] : own.operators) part.operators[name].add(tally, weight);
@@ -133,7 +133,7 @@ double matched_share(const Cause& cause, const std::vector<Change>& changes) {
   return cause.delta_ms() == 0 ? 1 : ms / cause.delta_ms();
 }
 
-Cause cause_of(Category category, const Part& a, const Part& b) {
+Cause cause_of(Category category, const CategoryTime& a, const CategoryTime& b) {
   Cause cause{category, a.ms, b.ms};
   const double direction = cause.delta_ms() < 0 ? -1 : 1;
   cause.kernels = changes_of(a.kernels, b.kernels, direction);

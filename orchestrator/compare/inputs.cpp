@@ -49,7 +49,7 @@ std::optional<Profile> read_pytorch(InputFile& file) {
 
 void add_times(RankTimes& sum, const RankTimes& more) {
   for (std::size_t i = 0; i < sum.parts.size(); ++i) {
-    Part& part = sum.parts.at(i);
+    CategoryTime& part = sum.parts.at(i);
     part.ms += more.parts.at(i).ms;
     for (const auto& [name, tally] : more.parts.at(i).kernels) part.kernels[name].add(tally);
     for (const auto& [name, tally] : more.parts.at(i).operators) part.operators[name].add(tally);

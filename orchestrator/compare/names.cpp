@@ -44,7 +44,7 @@ std::string without_boilerplate(std::string_view name) {
   return without(name, {"void ", "at::native::", "(anonymous namespace)::", "c10::", "std::"});
 }
 
-/// In lower case, without the libraries and types whose names sound like matrix products.
+/// In lower case, without the libraries and types whose names sound like matmuls.
 std::string telling_part(std::string_view name) {
   return without(lower_case(name), {"fbgemm", "cutlass::bfloat16_t", "cutlass::half_t"});
 }
@@ -62,7 +62,7 @@ bool is_attention(std::string_view lower) {
 
 std::optional<Category> kernel_category(std::string_view lower) {
   if (starts(lower, {"memcpy", "memset", "[cuda mem", "[memory]"})) return Category::copy;
-  // Inductor names these after all the operators around them, products too.
+  // Inductor names these after all the operators around them, matmuls too.
   if (starts(lower, {"triton_poi", "triton_red", "triton_per"})) return Category::other_compute;
   if (has(lower, {"adam", "fusedoptimizer", "multi_tensor", "sgd", "triton_for", "lambstage"}))
     return Category::optimizer;
@@ -100,7 +100,7 @@ std::string_view nvjet_precision(std::string_view lower) {
   }
 }
 
-/// Of a matrix product's inputs. Names also give the type of the sum, so narrow types come first.
+/// Of a matmul's inputs. Names also give the type of the sum, so narrow types come first.
 std::string_view precision_in(std::string_view lower) {
   if (lower.starts_with("nvjet_")) return nvjet_precision(lower);
   if (has(lower, {"e4m3", "e5m2", "fp8"})) return "fp8";

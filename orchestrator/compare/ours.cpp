@@ -191,7 +191,7 @@ RankTimes rank_times(const Json& breakdown, double step_ms) {
         .add({number(entry, "calls"), scale * number(entry, "exposed_ms"),
               scale * number(entry, "total_ms"), number(entry, "bytes")});
   }
-  Part& idle = times[Category::idle];
+  CategoryTime& idle = times[Category::idle];
   const double rest_ms = idle.ms - times.bubble_ms;
   if (times.bubble_ms > 0) idle.kernels[kBubble] = {0, times.bubble_ms, times.bubble_ms};
   idle.kernels["between operations"] = {0, rest_ms, rest_ms};
@@ -248,7 +248,7 @@ Collectives timed_collectives(const Records& records) {
 
 Profile collective_profile(const Collectives& own, const Collectives& other) {
   Profile profile{.source = Source::collectives, .clock = "for one call of each", .ranks = {{}}};
-  Part& part = profile.ranks.front()[Category::communication];
+  CategoryTime& part = profile.ranks.front()[Category::communication];
   std::map<std::string, std::set<std::string>> settings;
   const Json* last = nullptr;
   for (const auto& [name, record] : own) {
@@ -290,7 +290,7 @@ Profile collective_profile(const Collectives& own, const Collectives& other) {
 
 void add_links(Profile& profile, const Fabric& fabric, const char* where) {
   constexpr double kMessageBytes = 64e6;
-  Part& part = profile.ranks.front()[Category::communication];
+  CategoryTime& part = profile.ranks.front()[Category::communication];
   for (std::size_t i = 0; i < fabric.size(); ++i) {
     const Wire& wire = fabric.at(i);
     const std::string name = fmt::format("{} {}", kExchangeNames.at(i), where);
@@ -358,7 +358,7 @@ Profile hardware_profile(const Hardware& hardware) {
     const auto computation = computation_at(program.step, i);
     if (!computation) continue;
     const double ms = costs.computation_ms(*computation);
-    Part& part = profile.ranks.front()[category_of(program.step[i].op)];
+    CategoryTime& part = profile.ranks.front()[category_of(program.step[i].op)];
     part.kernels[std::string(parorch::name_of(program.step[i].op))].add({1, ms, ms});
     part.ms += ms;
   }

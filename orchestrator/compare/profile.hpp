@@ -34,7 +34,7 @@ inline constexpr const char* kOutside = "outside any operator";
 inline constexpr const char* kInOperators = "in operators on the host";
 
 /// A category's time, and two views of it that must never be added.
-struct Part {
+struct CategoryTime {
   double ms = 0;
   Tallies kernels;    ///< Kernels, collectives, our operations; of idle time, its gaps.
   Tallies operators;  ///< What launched them; of idle time, what the host did.
@@ -43,16 +43,18 @@ struct Part {
 struct RankTimes {
   int rank = 0;
   std::string host;
-  std::array<Part, kCategoryNames.size()> parts;
+  std::array<CategoryTime, kCategoryNames.size()> parts;
   double bubble_ms = 0;  ///< The idle time in which it waits for other ranks.
 
-  Part& operator[](Category category) { return parts.at(static_cast<std::size_t>(category)); }
-  const Part& operator[](Category category) const {
+  CategoryTime& operator[](Category category) {
+    return parts.at(static_cast<std::size_t>(category));
+  }
+  const CategoryTime& operator[](Category category) const {
     return parts.at(static_cast<std::size_t>(category));
   }
   [[nodiscard]] double sum_ms() const {
     double sum = 0;
-    for (const Part& part : parts) sum += part.ms;
+    for (const CategoryTime& part : parts) sum += part.ms;
     return sum;
   }
 };

@@ -30,7 +30,7 @@ struct HostName {
 };
 
 /// A stretch in which a host event is the innermost of its thread.
-struct Piece {
+struct TraceSpan {
   double start_ms = 0;
   double end_ms = 0;
   std::uint32_t event = 0;
@@ -64,9 +64,9 @@ class Timeline {
 
   RankTimes host_times() {
     std::vector<Claimant> claimants;
-    for (const Piece& piece : pieces_) {
-      const Event& event = trace_.host[piece.event];
-      claimants.push_back({piece.start_ms, piece.end_ms, level_of(*event.category)});
+    for (const TraceSpan& span : spans_) {
+      const Event& event = trace_.host[span.event];
+      claimants.push_back({span.start_ms, span.end_ms, level_of(*event.category)});
     }
     const std::vector<double> claimed = claimed_times(claimants);
     RankTimes times;
@@ -78,9 +78,9 @@ class Timeline {
     for (const Event& event : trace_.host) {
       if (event.category != Category::idle) ++tally(event).calls;
     }
-    for (std::size_t i = 0; i < pieces_.size(); ++i) {
-      const Event& event = trace_.host[pieces_[i].event];
-      tally(event).add({0, claimed[i], pieces_[i].end_ms - pieces_[i].start_ms});
+    for (std::size_t i = 0; i < spans_.size(); ++i) {
+      const Event& event = trace_.host[spans_[i].event];
+      tally(event).add({0, claimed[i], spans_[i].end_ms - spans_[i].start_ms});
       times[*event.category].ms += claimed[i];
     }
     add_rest(times, times[Category::idle].kernels);
@@ -90,20 +90,20 @@ class Timeline {
   /// `kernels` are one device's, by their start.
   RankTimes device_times(const std::vector<const Event*>& kernels) {
     std::vector<Claimant> claimants;
-    claimants.reserve(kernels.size() + pieces_.size());
+    claimants.reserve(kernels.size() + spans_.size());
     for (const Event* kernel : kernels)
       claimants.push_back({kernel->start_ms, kernel->end_ms, level_of(category_of(*kernel))});
-    for (const Piece& piece : pieces_) {
-      const bool label = host_name(trace_.host[piece.event]).label;
-      claimants.push_back({piece.start_ms, piece.end_ms, label ? labelled : calling});
+    for (const TraceSpan& span : spans_) {
+      const bool label = host_name(trace_.host[span.event]).label;
+      claimants.push_back({span.start_ms, span.end_ms, label ? labelled : calling});
     }
     const std::vector<double> claimed = claimed_times(claimants);
 
     RankTimes times;
-    std::set<std::pair<const Event*, const Part*>> launchers;
+    std::set<std::pair<const Event*, const CategoryTime*>> launchers;
     for (std::size_t i = 0; i < kernels.size(); ++i) {
       const Event& kernel = *kernels[i];
-      Part& part = times[category_of(kernel)];
+      CategoryTime& part = times[category_of(kernel)];
       Tally tally{1, claimed[i], kernel.end_ms - kernel.start_ms, kernel.elements};
       part.ms += tally.ms;
       const std::string collective = collective_in(trace_.words[kernel.collective]);
@@ -113,15 +113,15 @@ class Timeline {
       tally.calls = launchers.emplace(launcher, &part).second ? 1 : 0;
       part.operators[host_name(*launcher).meaning.name].add(tally);
     }
-    Part& idle = times[Category::idle];
-    for (std::size_t i = 0; i < pieces_.size(); ++i) {
+    CategoryTime& idle = times[Category::idle];
+    for (std::size_t i = 0; i < spans_.size(); ++i) {
       const double ms = claimed[kernels.size() + i];
       if (ms <= 0) continue;
-      idle.operators[activity(trace_.host[pieces_[i].event])].add({0, ms, ms});
+      idle.operators[activity(trace_.host[spans_[i].event])].add({0, ms, ms});
       idle.ms += ms;
     }
     add_rest(times, idle.operators);
-    if (pieces_.empty()) idle.operators.clear();
+    if (spans_.empty()) idle.operators.clear();
     add_gaps(kernels, idle.kernels);
     return times;
   }
@@ -198,7 +198,7 @@ class Timeline {
       while (!open.empty()) {
         const double own_end = events[open.back()].end_ms;
         const double end = std::min(time, own_end);
-        if (end > now) pieces_.push_back({now, end, open.back()});
+        if (end > now) spans_.push_back({now, end, open.back()});
         now = std::max(now, end);
         if (own_end > time) return;
         open.pop_back();
@@ -243,7 +243,7 @@ class Timeline {
   Trace& trace_;
   std::vector<std::optional<HostName>> host_names_;
   std::vector<std::optional<Meaning>> kernel_names_;
-  std::deque<Piece> pieces_;
+  std::deque<TraceSpan> spans_;
   std::vector<Link> links_;
   double start_ms_ = std::numeric_limits<double>::max();
   double end_ms_ = std::numeric_limits<double>::lowest();

@@ -8,12 +8,12 @@
 
 #include "common/base/error.hpp"
 #include "common/base/terminal.hpp"
-#include "orchestrator/classify/account.hpp"
-#include "orchestrator/group/exchange.hpp"
+#include "orchestrator/classify/rank_outcome.hpp"
 #include "orchestrator/group/keeper_link.hpp"
 #include "orchestrator/group/launchers.hpp"
 #include "orchestrator/group/placement.hpp"
 #include "orchestrator/group/rank_log.hpp"
+#include "orchestrator/group/rank_messages.hpp"
 #include "orchestrator/group/step_pattern.hpp"
 
 namespace parorch {
@@ -59,8 +59,8 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
         placement_(place_group(spec_)),
         evidence_{.ranks = std::vector<RankEvidence>(static_cast<std::size_t>(spec_.ranks)),
                   .has_real_loss = spec_.has_real_loss},
-        exchange_(evidence_, spec_.job,
-                  [this](ConnectionId id, const Exchange::Line& line) {
+        messages_(evidence_, spec_.job,
+                  [this](ConnectionId id, const RankMessages::Line& line) {
                     nodes_.at(id.node).link->send({FrameKind::data, id.number, *line});
                   }),
         nodes_(placement_.nodes.size()) {}
@@ -71,9 +71,9 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     } else {
       open_logs();
     }
-    if (spec_.goal) exchange_.count_steps(counter_.emplace(*spec_.goal, evidence_));
+    if (spec_.goal) messages_.count_steps(counter_.emplace(*spec_.goal, evidence_));
     if (spec_.goal && !spec_.goal->pattern.empty()) step_reader_.emplace(spec_.goal->pattern);
-    exchange_.listen({[this](ConnectionId id, protocol::Hello& hello) { on_hello(id, hello); },
+    messages_.listen({[this](ConnectionId id, protocol::Hello& hello) { on_hello(id, hello); },
                       [this](std::size_t rank, OutputStream stream, std::string_view bytes) {
                         on_rank_output(rank, stream, bytes, false);
                       }});
@@ -99,7 +99,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     stop(kInterruptGraceS, kInterruptPatienceS);
   }
 
-  const RankReport& report(int rank) override { return exchange_.report(rank); }
+  const RankReport& report(int rank) override { return messages_.report(rank); }
 
  private:
   struct Node {
@@ -135,16 +135,16 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
       case FrameKind::ready:
         return on_ready(index, Json::parse(frame.payload));
       case FrameKind::bound:
-        exchange_.report(frame.channel).binding = Json::parse(frame.payload);
+        messages_.report(frame.channel).binding = Json::parse(frame.payload);
         return;
       case FrameKind::out:
       case FrameKind::err:
         return on_output(node, frame);
       case FrameKind::data:
-        if (!node.stopping) exchange_.receive(connection, frame.payload);
+        if (!node.stopping) messages_.receive(connection, frame.payload);
         return show_progress();
       case FrameKind::closed:
-        if (!node.stopping) exchange_.close(connection);
+        if (!node.stopping) messages_.close(connection);
         return;
       case FrameKind::exited:
         return on_exit(frame.channel, Json::parse(frame.payload));
@@ -167,7 +167,9 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
           outcome_.survivors.push_back(pid);
         }
         return;
-      default:
+      case FrameKind::alive:
+      case FrameKind::launch:
+      case FrameKind::stop:
         return;
     }
   }
@@ -205,12 +207,12 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     }
     if (hello.world_size > 0 && hello.world_size != std::ssize(evidence_.ranks)) {
       if (launchers_ && launchers_->may_resize_to(hello.world_size)) {
-        exchange_.resize(hello.world_size);
+        messages_.resize(hello.world_size);
       } else {
         refuse(wrong_size(spec_, evidence_.ranks.size(), hello.world_size));
       }
     }
-    if (hello.role == "hook" && exchange_.has_hook(hello.rank))
+    if (hello.role == "hook" && messages_.has_hook(hello.rank))
       refuse(twice_the_same_rank(hello.rank));
     if (!launchers_ || hello.rank < 0 || hello.rank >= std::ssize(evidence_.ranks)) return;
     launchers_->note_rank(hello, nodes_.at(id.node).host, evidence_);
@@ -242,13 +244,13 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
 
   void note_output(RankEvidence& process, OutputStream stream, std::string_view bytes) {
     process.output.feed(stream, bytes, evidence_.now_s);
-    if (!exchange_.reports_progress()) process.moved_s = evidence_.now_s;
+    if (!messages_.reports_progress()) process.moved_s = evidence_.now_s;
   }
 
   void read_steps(std::size_t rank, OutputStream stream, std::string_view bytes) {
     if (!step_reader_) return;
     try {
-      step_reader_->feed(rank, stream, bytes, clock_.wall_s(), exchange_);
+      step_reader_->feed(rank, stream, bytes, clock_.wall_s(), messages_);
     } catch (const InputError& error) {
       refuse({Status::invalid, error.what(), "mend step_pattern", false, true});
       step_reader_.reset();
@@ -381,7 +383,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     }
     for (RankLog& log : logs_) log.flush();
     if (launchers_) launchers_->flush_logs();
-    outcome_.ranks = exchange_.take_reports();
+    outcome_.ranks = messages_.take_reports();
     if (!outcome_.interrupted) record_verdict();
     outcome_.wall_s = clock_.wall_s();
     defer(loop_, [self = shared_from_this()] {
@@ -418,7 +420,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
   GroupClock clock_;
   GroupPlacement placement_;
   GroupEvidence evidence_;
-  Exchange exchange_;
+  RankMessages messages_;
   std::vector<Node> nodes_;
   std::vector<RankLog> logs_;
   std::optional<Launchers> launchers_;

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "common/base/words.hpp"
-#include "orchestrator/classify/account.hpp"
+#include "orchestrator/classify/rank_outcome.hpp"
 
 namespace parorch {
 namespace {

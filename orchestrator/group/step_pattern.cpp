@@ -9,7 +9,7 @@
 #include "common/base/error.hpp"
 #include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
-#include "orchestrator/group/exchange.hpp"
+#include "orchestrator/group/rank_messages.hpp"
 
 namespace parorch {
 namespace {
@@ -83,14 +83,15 @@ StepReader::StepReader(const std::string& pattern)
     : expression_(std::make_shared<const Expression>(Expression{compiled(pattern)})) {}
 
 void StepReader::feed(std::size_t rank, OutputStream stream, std::string_view bytes, double now_s,
-                      Exchange& exchange) {
-  if (exchange.timed_by_hook()) return;
+                      RankMessages& messages) {
+  if (messages.timed_by_hook()) return;
   ranks_[rank].lines.at(static_cast<std::size_t>(stream)).feed(bytes, [&](std::string_view line) {
-    read(rank, line, now_s, exchange);
+    read(rank, line, now_s, messages);
   });
 }
 
-void StepReader::read(std::size_t number, std::string_view line, double now_s, Exchange& exchange) {
+void StepReader::read(std::size_t number, std::string_view line, double now_s,
+                      RankMessages& messages) {
   boost::cmatch match;
   try {
     if (!boost::regex_search(line.data(), line.data() + line.size(), match, expression_->regex))
@@ -110,10 +111,10 @@ void StepReader::read(std::size_t number, std::string_view line, double now_s, E
   rank.last_s = now_s;
   rank.peak_bytes = std::max({rank.peak_bytes, number_in(match, "memory_gb").value_or(0) * 1e9,
                               number_in(match, "memory_gib").value_or(0) * 0x1p30});
-  Json& figures = exchange.report(static_cast<int>(number)).figures;
+  Json& figures = messages.report(static_cast<int>(number)).figures;
   if (rank.peak_bytes > 0 && !figures.contains("peak_reserved_bytes"))  // Else the hook has it.
     figures["peak_bytes"] = std::llround(rank.peak_bytes);
-  exchange.note_timed(number, step);
+  messages.note_timed(number, step);
 }
 
 std::optional<std::string> StepReader::note() const {

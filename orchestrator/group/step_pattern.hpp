@@ -10,7 +10,7 @@
 
 namespace parorch {
 
-class Exchange;
+class RankMessages;
 
 /// Throws InputError if it is no expression, or has a named group that means nothing.
 void check_step_pattern(const std::string& pattern);
@@ -19,10 +19,10 @@ class StepReader {
  public:
   explicit StepReader(const std::string& pattern);
 
-  /// Hands `exchange` a step for each line that matches. Throws InputError if a group holds no
+  /// Hands `messages` a step for each line that matches. Throws InputError if a group holds no
   /// number, or matching takes too long.
   void feed(std::size_t rank, OutputStream stream, std::string_view bytes, double now_s,
-            Exchange& exchange);
+            RankMessages& messages);
 
   /// For the record, if the times cannot be trusted.
   [[nodiscard]] std::optional<std::string> note() const;
@@ -41,7 +41,7 @@ class StepReader {
     bool repeats(const std::string& text);
   };
 
-  void read(std::size_t number, std::string_view line, double now_s, Exchange& exchange);
+  void read(std::size_t number, std::string_view line, double now_s, RankMessages& messages);
 
   std::shared_ptr<const Expression> expression_;
   std::map<std::size_t, Rank> ranks_;

@@ -23,11 +23,11 @@ bool all_share(const View& view, Member member) {
 
 /// A figure may be shown by itself, so it says all that its numbers depend on.
 std::string conditions(const View& view) {
-  std::string text = view.league->title();
+  std::string text = view.group->title();
   const Block& first = view.blocks.front();
   if (all_share(view, &Block::work) && !first.work.empty()) text += ", " + first.work;
   if (all_share(view, &Block::settings)) text += ", " + first.settings;
-  return text + ". " + view.league->caveat;
+  return text + ". " + view.group->caveat;
 }
 
 /// The best of each strategy, then the next fastest, and some of those that failed.
@@ -148,7 +148,7 @@ std::string memory_figure(const View& view) {
                     {"buffers", Colour::purple},
                     {"peak allocated", Colour::blue},
                     {"libraries", Colour::grey}},
-                   facets, view.league->timing == "shared" ? "a rank's share" : "limit");
+                   facets, view.group->timing == "shared" ? "a rank's share" : "limit");
 }
 
 Bar time_bar(const Entry& entry) {
@@ -186,7 +186,7 @@ std::string time_figure(const View& view) {
                                 {"copy", Colour::yellow},
                                 {"idle", Colour::grey}};
   std::string source = " From one step with a clock around each operation, which can lengthen it.";
-  if (view.league->timing == "projected") {
+  if (view.group->timing == "projected") {
     source.clear();
     series[0].name = "computation, measured";
     series[1] = {"exposed communication, modelled", Colour::purple};
@@ -196,12 +196,12 @@ std::string time_figure(const View& view) {
                    series, facets);
 }
 
-/// Of the whole league, in its first view.
+/// Of the whole ranking group, in its first view.
 std::string prediction_figure(const View& view) {
-  const League& league = *view.league;
-  if (league.timing != "measured" || view.blocks.data() != league.blocks.data()) return "";
+  const RankingGroup& group = *view.group;
+  if (group.timing != "measured" || view.blocks.data() != group.blocks.data()) return "";
   std::vector<Curve> curves;
-  for (const Block& block : league.blocks) {
+  for (const Block& block : group.blocks) {
     for (const Entry& entry : block.entries) {
       const double measured = number_field(entry.record(), "step_ms.median").value_or(0);
       const double planned = number_field(entry.record(), "prediction.step_ms").value_or(0);
@@ -222,7 +222,7 @@ std::string prediction_figure(const View& view) {
   }
   if (curves.empty()) return "";
   return curve_chart(
-      {"Predicted against measured", conditions({&league, league.blocks}) + " The band is ±10%."},
+      {"Predicted against measured", conditions({&group, group.blocks}) + " The band is ±10%."},
       Plot::parity, "measured step, ms", "step that plan predicted, ms", curves);
 }
 
@@ -233,17 +233,17 @@ std::string View::name_of(const Block& block) const {
   return block.model + ", " + block.work;
 }
 
-std::vector<View> views_of(const std::vector<League>& leagues) {
+std::vector<View> views_of(const std::vector<RankingGroup>& groups) {
   constexpr std::size_t kMostBlocks = 6;
   std::vector<View> views;
-  for (const League& league : leagues) {
-    for (std::span<const Block> rest = league.blocks; !rest.empty();) {
+  for (const RankingGroup& group : groups) {
+    for (std::span<const Block> rest = group.blocks; !rest.empty();) {
       std::size_t count = std::min(rest.size(), kMostBlocks);
       // A model's blocks stay together if they fit.
       if (count < rest.size() && rest[count].model != rest.front().model) {
         while (rest[count].model == rest[count - 1].model) --count;
       }
-      views.push_back({&league, rest.first(count)});
+      views.push_back({&group, rest.first(count)});
       rest = rest.subspan(count);
     }
   }

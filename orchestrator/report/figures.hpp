@@ -12,16 +12,16 @@ struct Figure {
   std::string svg;
 };
 
-/// As many of a league's blocks as one figure has room for.
+/// As many of a ranking group's blocks as one figure has room for.
 struct View {
-  const League* league = nullptr;
+  const RankingGroup* group = nullptr;
   std::span<const Block> blocks;
 
   /// The model, and its work unless all blocks did the same.
   [[nodiscard]] std::string name_of(const Block& block) const;
 };
 
-std::vector<View> views_of(const std::vector<League>& leagues);
+std::vector<View> views_of(const std::vector<RankingGroup>& groups);
 
 /// Those for which the view has data.
 std::vector<Figure> figures_of(const View& view);

@@ -110,15 +110,15 @@ Cell work_cell(const Json& record) {
   return {fmt::format("{} × {}", global_batch(record), *seq), global_batch(record) * *seq};
 }
 
-/// Which of its league's models a view has, if not all.
+/// Which of its ranking group's models a view has, if not all.
 std::string view_title(const View& view) {
   const Block& first = view.blocks.front();
   const Block& last = view.blocks.back();
-  std::string title = view.league->title();
-  if (view.blocks.size() == view.league->blocks.size()) return title;
+  std::string title = view.group->title();
+  if (view.blocks.size() == view.group->blocks.size()) return title;
   title += ": " + first.model;
   if (first.model != last.model) return title + " to " + last.model;
-  const auto namesakes = std::ranges::count(view.league->blocks, first.model, &Block::model);
+  const auto namesakes = std::ranges::count(view.group->blocks, first.model, &Block::model);
   return namesakes > std::ssize(view.blocks) ? title + ", from " + first.work : title;
 }
 
@@ -162,11 +162,11 @@ std::string facts_html(const Block& block, const Entry& entry) {
 }
 
 /// What a click on the entry shows.
-std::string detail_html(const League& league, const Block& block, const Entry& entry) {
+std::string detail_html(const RankingGroup& group, const Block& block, const Entry& entry) {
   const Json& record = entry.record();
   std::string html =
       element("h3", "", block.model + " · " + entry.name) +
-      element("p", "quiet", joined({league.title(), block.work, block.settings}, " · ")) + "<p>" +
+      element("p", "quiet", joined({group.title(), block.work, block.settings}, " · ")) + "<p>" +
       element("span", "chip", entry.outcome()) + " ";
   html += escaped(has_status(record, Status::ok) ? outcome_line(record).substr(2)
                                                  : text_field(record, "error")) +
@@ -200,22 +200,22 @@ std::string recommendation_html(const View& view, const Block& block) {
   if (const auto mfu = number_field(record, "mfu")) figures.push_back("MFU " + format_percent(mfu));
   if (const auto peak = number_field(record, "peak_gpu_mem_gb"))
     figures.push_back(format_gigabytes(peak));
-  const bool plain = view.league->timing == "measured" || view.league->timing.empty();
+  const bool plain = view.group->timing == "measured" || view.group->timing.empty();
   return html + element("strong", "", winner->name) + element("p", "quiet", block.margin()) +
          "</div><div>" +
          fmt::format("<strong>{}</strong> {}{}",
                      format_figure(block.shown_speed(*winner).value_or(Spread()).median),
-                     block.unit, plain ? "" : ", " + escaped(view.league->timing)) +
+                     block.unit, plain ? "" : ", " + escaped(view.group->timing)) +
          element("p", "quiet", joined(figures, " · ")) + "</div><div>" +
          command_html(command_of(*winner)) + "</div></div>\n";
 }
 
 class Page {
  public:
-  explicit Page(const Report& report) : report_(report), views_(views_of(report.leagues)) {
-    for (const League& league : report.leagues) {
-      for (const Block& block : league.blocks) {
-        for (const Entry& entry : block.entries) add_entry(league, block, entry);
+  explicit Page(const Report& report) : report_(report), views_(views_of(report.groups)) {
+    for (const RankingGroup& group : report.groups) {
+      for (const Block& block : group.blocks) {
+        for (const Entry& entry : block.entries) add_entry(group, block, entry);
       }
     }
   }
@@ -230,7 +230,7 @@ class Page {
     }
     add_section("layouts", "Fastest layouts", views_html());
     add_section("features", "Offload, copies and fine-tunes",
-                tables_html(feature_tables(report_.leagues)));
+                tables_html(feature_tables(report_.groups)));
     add_section("collectives", "Collectives",
                 tables_html(collective_tables(report_.records)) +
                     figures_html(collective_figures(report_.records)));
@@ -262,18 +262,18 @@ class Page {
     sections_ += fmt::format("<section id='{}'><h2>{}</h2>\n{}</section>\n", id, title, body);
   }
 
-  void add_entry(const League& league, const Block& block, const Entry& entry) {
+  void add_entry(const RankingGroup& group, const Block& block, const Entry& entry) {
     const Json& record = entry.record();
     const std::size_t number = numbers_.emplace(&entry, numbers_.size()).first->second;
     details_ += fmt::format("<template id='entry-{}'>{}</template>\n", number,
-                            detail_html(league, block, entry));
+                            detail_html(group, block, entry));
     std::vector<Cell> row = entry_cells(block, entry);
     row.insert(row.begin(),
                {Cell(block.model, number_field(record, "parameters")), work_cell(record)});
     row.insert(row.end(),
-               {league.timing + (league.zenflow ? ", ZenFlow" : ""), engine_of(record),
+               {group.timing + (group.zenflow ? ", ZenFlow" : ""), engine_of(record),
                 chose_key(record, "recompute") ? text_field(record, "config.recompute") : "",
-                league.machine});
+                group.machine});
     configs_.rows.push_back(std::move(row));
     outcomes_.insert(text_field(record, "status"));
     row_attributes_.push_back(
@@ -359,11 +359,11 @@ class Page {
     std::string tabs;
     std::string html;
     for (const View& view : views_) {
-      const League& league = *view.league;
+      const RankingGroup& group = *view.group;
       const std::string title = view_title(view);
       tabs += element(views_.size() > kMostTabs ? "option" : "button", "", title);
       html += "<div class='view'>" + element("h3", "place", title) +
-              element("p", "caveat", league.caveat) + "<div class='card picks'>";
+              element("p", "caveat", group.caveat) + "<div class='card picks'>";
       for (const Block& block : view.blocks) html += recommendation_html(view, block);
       html += "</div>" + grid_html(view) + figures_html(figures_of(view)) + "</div>\n";
     }

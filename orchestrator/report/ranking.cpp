@@ -64,37 +64,37 @@ std::vector<Members> grouped(const Members& records, KeyOf key_of) {
   return groups;
 }
 
-/// The records of each league. An invalid record has no machine, so it joins the first league that
-/// did its work.
-std::vector<Members> leagues_of(const Records& records) {
+/// The records of each ranking group. An invalid record has no machine, so it joins the first
+/// ranking group that did its work.
+std::vector<Members> members_by_group(const Records& records) {
   Members ran;
   Members invalid;
   for (const Json& record : records) {
     if (is_comm_record(record) || is_node_record(record)) continue;
     (has_status(record, Status::invalid) ? invalid : ran).push_back(&record);
   }
-  std::vector<Members> leagues = grouped(ran, [](const Json& record) {
+  std::vector<Members> groups = grouped(ran, [](const Json& record) {
     return fmt::format("{}\n{}\n{}\n{}", machine_kind(record), text_field(record, "timing"),
                        projecting_profile(record), is_approximate(record));
   });
-  std::ranges::stable_sort(leagues, {}, [](const Members& members) {
+  std::ranges::stable_sort(groups, {}, [](const Members& members) {
     const Json& first = *members.front();
     const Words order = {"measured", "projected", "", "shared"};
     return std::tuple(std::ranges::find(order, text_field(first, "timing")) - order.begin(),
                       field(first, "gpu").is_null(), is_approximate(first), -std::ssize(members));
   });
   std::map<std::string, std::size_t> homes;
-  for (std::size_t i = 0; i < leagues.size(); ++i) {
-    for (const Json* record : leagues[i]) homes.emplace(work_key(*record), i);
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    for (const Json* record : groups[i]) homes.emplace(work_key(*record), i);
   }
   for (const Json* record : invalid) {
     auto home = homes.find(work_key(*record));
     if (home == homes.end())
-      home = homes.emplace(is_approximate(*record) ? "zenflow" : "exact", leagues.size()).first;
-    if (home->second == leagues.size()) leagues.emplace_back();
-    leagues[home->second].push_back(record);
+      home = homes.emplace(is_approximate(*record) ? "zenflow" : "exact", groups.size()).first;
+    if (home->second == groups.size()) groups.emplace_back();
+    groups[home->second].push_back(record);
   }
-  return leagues;
+  return groups;
 }
 
 double noise(const Spread& speed) { return speed.known ? kLeastNoise : kAssumedNoise; }
@@ -189,9 +189,9 @@ Block block_of(const Members& members) {
 }
 
 /// The keys in which two entries of some block differ.
-std::set<std::string> contested_keys(const League& league) {
+std::set<std::string> contested_keys(const RankingGroup& group) {
   std::set<std::string> keys;
-  for (const Block& block : league.blocks) {
+  for (const Block& block : group.blocks) {
     const Json& first = field(block.entries.front().record(), "config");
     for (const Entry& entry : block.entries) {
       const Json& config = field(entry.record(), "config");
@@ -203,12 +203,12 @@ std::set<std::string> contested_keys(const League& league) {
   return keys;
 }
 
-void name_entries(League& league) {
-  std::set<std::string> keys = contested_keys(league);
+void name_entries(RankingGroup& group) {
+  std::set<std::string> keys = contested_keys(group);
   keys.insert("batch");
   Records configs;
   bool several_engines = false;
-  for (const Block& block : league.blocks) {
+  for (const Block& block : group.blocks) {
     several_engines = several_engines || !common_value(block, "engine");
     for (const Entry& entry : block.entries) {
       Json& config = configs.emplace_back(Json::object());
@@ -218,7 +218,7 @@ void name_entries(League& league) {
   }
   const Words differences = distinguishing_keys(configs);
   auto difference = differences.begin();
-  for (Block& block : league.blocks) {
+  for (Block& block : group.blocks) {
     std::map<std::string, int> uses;
     for (Entry& entry : block.entries) {
       // An older record does not say whether its strategy was given, but one that varies was.
@@ -247,31 +247,31 @@ std::string caveat_of(const Json& record) {
   return joined(parts, " ");
 }
 
-League league_of(const Members& members) {
+RankingGroup ranking_group_of(const Members& members) {
   const Json& first = *members.front();
-  League league{device_of(first), text_field(first, "timing"), caveat_of(first),
-                is_approximate(first)};
+  RankingGroup group{device_of(first), text_field(first, "timing"), caveat_of(first),
+                     is_approximate(first)};
   std::vector<Members> works = grouped(members, work_key);
   std::ranges::stable_sort(works, {}, [](const Members& work) {
     const Json& record = *work.front();
     return std::tuple(parameters(record), text_field(record, "model_size"),
                       number_field(record, "seq_len"), global_batch(record));
   });
-  for (const Members& work : works) league.blocks.push_back(block_of(work));
-  name_entries(league);
-  return league;
+  for (const Members& work : works) group.blocks.push_back(block_of(work));
+  name_entries(group);
+  return group;
 }
 
 /// Equal hardware under other libraries, or another build, is another kind of machine.
-void tell_apart(std::vector<League>& leagues, const std::vector<Members>& members) {
+void tell_apart(std::vector<RankingGroup>& groups, const std::vector<Members>& members) {
   std::map<std::string, std::set<std::string>> kinds;
-  for (std::size_t i = 0; i < leagues.size(); ++i)
-    kinds[leagues[i].title()].insert(text_field(*members[i].front(), "machine.kind"));
-  for (std::size_t i = 0; i < leagues.size(); ++i) {
+  for (std::size_t i = 0; i < groups.size(); ++i)
+    kinds[groups[i].title()].insert(text_field(*members[i].front(), "machine.kind"));
+  for (std::size_t i = 0; i < groups.size(); ++i) {
     const Json& first = *members[i].front();
     const std::string kind = text_field(first, "machine.kind");
-    if (!kind.empty() && kinds[leagues[i].title()].size() > 1)
-      leagues[i].machine += fmt::format(" (kind {:.6})", kind);
+    if (!kind.empty() && kinds[groups[i].title()].size() > 1)
+      groups[i].machine += fmt::format(" (kind {:.6})", kind);
   }
 }
 
@@ -338,19 +338,19 @@ std::string Block::margin() const {
   return text;
 }
 
-std::string League::title() const {
+std::string RankingGroup::title() const {
   Words parts = {machine.empty() ? "no machine" : machine};
   if (!timing.empty()) parts.push_back("timing " + timing);
   if (zenflow) parts.emplace_back("ZenFlow (not exact AdamW)");
   return joined(parts);
 }
 
-std::vector<League> rank(const Records& records) {
-  const std::vector<Members> members = leagues_of(records);
-  std::vector<League> leagues;
-  for (const Members& some : members) leagues.push_back(league_of(some));
-  tell_apart(leagues, members);
-  return leagues;
+std::vector<RankingGroup> rank(const Records& records) {
+  const std::vector<Members> members = members_by_group(records);
+  std::vector<RankingGroup> groups;
+  for (const Members& some : members) groups.push_back(ranking_group_of(some));
+  tell_apart(groups, members);
+  return groups;
 }
 
 double global_batch(const Json& record) {

@@ -48,7 +48,7 @@ struct Block {
 
 /// The blocks of one kind of machine, timing and optimizer, the smallest model first. A name means
 /// the same keys in each.
-struct League {
+struct RankingGroup {
   std::string machine;
   std::string timing;  ///< Empty where the records do not say.
   std::string caveat;  ///< What the times are not, if they are not plain measurements.
@@ -60,7 +60,7 @@ struct League {
 };
 
 /// Real measurements first. It points into `records`.
-std::vector<League> rank(const Records& records);
+std::vector<RankingGroup> rank(const Records& records);
 
 double global_batch(const Json& record);
 

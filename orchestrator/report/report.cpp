@@ -35,10 +35,10 @@ Records without_secrets(Records records) {
 
 std::vector<Table> tables_of(const Report& report) {
   std::vector<Table> tables;
-  for (const League& league : report.leagues) {
-    for (const Block& block : league.blocks) tables.push_back(block_table(league, block));
+  for (const RankingGroup& group : report.groups) {
+    for (const Block& block : group.blocks) tables.push_back(block_table(group, block));
   }
-  std::ranges::move(feature_tables(report.leagues), std::back_inserter(tables));
+  std::ranges::move(feature_tables(report.groups), std::back_inserter(tables));
   std::ranges::move(collective_tables(report.records), std::back_inserter(tables));
   if (report.nodes.nodes > 0)
     tables.insert(tables.end(), {report.nodes.details, report.nodes.summary});
@@ -58,12 +58,12 @@ void add_spread(Json& row, const std::string& name, const std::optional<Spread>&
   row[name + "_high"] = spread && spread->known ? Json(spread->high) : Json();
 }
 
-Json block_json(const League& league, const Block& block) {
+Json block_json(const RankingGroup& group, const Block& block) {
   const Json& first = block.entries.front().record();
   return {{"model", block.model},
-          {"machine", league.machine},
-          {"timing", league.timing.empty() ? Json() : Json(league.timing)},
-          {"zenflow", league.zenflow},
+          {"machine", group.machine},
+          {"timing", group.timing.empty() ? Json() : Json(group.timing)},
+          {"zenflow", group.zenflow},
           {"global_batch", field(first, "batch_size").is_null()
                                ? Json()
                                : Json(std::llround(std::min(global_batch(first), 1e15)))},
@@ -173,7 +173,7 @@ std::string csv_cell(const Json& value) {
 Report::Report(std::string name, Records all, double threshold)
     : title(std::move(name)),
       records(without_secrets(std::move(all))),
-      leagues(rank(records)),
+      groups(rank(records)),
       nodes(review_nodes(records, threshold)) {}
 
 std::string terminal_text(const Report& report) {
@@ -190,9 +190,9 @@ std::string markdown_text(const Report& report) {
 
 Json json_of(const Report& report) {
   Json blocks = Json::array();
-  for (const League& league : report.leagues) {
-    for (const Block& block : league.blocks) {
-      Json json = block_json(league, block);
+  for (const RankingGroup& group : report.groups) {
+    for (const Block& block : group.blocks) {
+      Json json = block_json(group, block);
       json["winner"] = block.winner() != nullptr ? Json(block.winner()->name) : Json();
       for (const Entry& entry : block.entries) json["layouts"].push_back(entry_json(block, entry));
       blocks.push_back(std::move(json));
@@ -213,10 +213,10 @@ std::string csv_text(const Report& report) {
     row.update(fields);
     columns.update(row);
   };
-  for (const League& league : report.leagues) {
-    for (const Block& block : league.blocks) {
+  for (const RankingGroup& group : report.groups) {
+    for (const Block& block : group.blocks) {
       for (const Entry& entry : block.entries) {
-        Json fields = block_json(league, block);
+        Json fields = block_json(group, block);
         fields.update(entry_json(block, entry));
         add("training", fields);
       }
@@ -237,7 +237,7 @@ std::string csv_text(const Report& report) {
 
 std::vector<Figure> figures_of(const Report& report) {
   std::vector<Figure> figures = report.nodes.figures;
-  for (const View& view : views_of(report.leagues))
+  for (const View& view : views_of(report.groups))
     std::ranges::move(figures_of(view), std::back_inserter(figures));
   std::ranges::move(collective_figures(report.records), std::back_inserter(figures));
   std::map<std::string, int> uses;

@@ -14,7 +14,7 @@ class Report {
 
   const std::string title;
   const Records records;  ///< Without the values of secret variables, since reports are passed on.
-  const std::vector<League> leagues;
+  const std::vector<RankingGroup> groups;
   const NodeReview nodes;
 };
 

@@ -60,18 +60,18 @@ std::optional<double> largest(const Json& ranks, std::string_view path) {
   return most;
 }
 
-/// A table for each league in which `cells_of` gives a row for some entry.
+/// A table for each ranking group in which `cells_of` gives a row for some entry.
 template <class CellsOf>
-void add_tables(std::vector<Table>& tables, const std::vector<League>& leagues, const char* title,
-                const std::vector<std::string>& columns, CellsOf cells_of) {
-  for (const League& league : leagues) {
-    Table table{.title = fmt::format("{} on {}", title, league.title()),
-                .subtitle = league.caveat,
+void add_tables(std::vector<Table>& tables, const std::vector<RankingGroup>& groups,
+                const char* title, const std::vector<std::string>& columns, CellsOf cells_of) {
+  for (const RankingGroup& group : groups) {
+    Table table{.title = fmt::format("{} on {}", title, group.title()),
+                .subtitle = group.caveat,
                 .columns = {"model", "layout"},
                 .alignment = "ll" + std::string(columns.size(), 'r')};
     table.columns.insert(table.columns.end(), columns.begin(), columns.end());
-    for (const Block& block : league.blocks) {
-      const bool has_namesake = std::ranges::count(league.blocks, block.model, &Block::model) > 1;
+    for (const Block& block : group.blocks) {
+      const bool has_namesake = std::ranges::count(group.blocks, block.model, &Block::model) > 1;
       for (const Entry& entry : block.entries) {
         Row row = entry.speed ? cells_of(block, entry) : Row();
         if (row.empty()) continue;
@@ -154,13 +154,13 @@ Row entry_cells(const Block& block, const Entry& entry) {
       gigabytes_cell(number_field(record, "peak_gpu_mem_gb"))};
 }
 
-Table block_table(const League& league, const Block& block) {
+Table block_table(const RankingGroup& group, const Block& block) {
   Table table = entry_table();
   constexpr std::size_t kSpeedColumn = 2;
   table.columns[kSpeedColumn] = block.unit;
   table.title = block.model;
   table.subtitle = block.settings;
-  if (!league.machine.empty()) table.title += " on " + league.title();
+  if (!group.machine.empty()) table.title += " on " + group.title();
   if (!block.work.empty()) table.title += ", " + block.work;
   for (const Entry& entry : block.entries) {
     const Json& record = entry.record();
@@ -175,7 +175,7 @@ Table block_table(const League& league, const Block& block) {
     std::erase(remarks, "");
     if (!remarks.empty()) table.notes.push_back(entry.name + ": " + joined(remarks, "; "));
   }
-  for (const std::string& note : {ranked_by(block), planner_errors(block), league.caveat}) {
+  for (const std::string& note : {ranked_by(block), planner_errors(block), group.caveat}) {
     if (!note.empty()) table.notes.push_back(note);
   }
   if (const Entry* winner = block.winner()) {
@@ -185,15 +185,15 @@ Table block_table(const League& league, const Block& block) {
   return table;
 }
 
-std::vector<Table> feature_tables(const std::vector<League>& leagues) {
+std::vector<Table> feature_tables(const std::vector<RankingGroup>& groups) {
   std::vector<Table> tables;
-  add_tables(tables, leagues, "Offload",
+  add_tables(tables, groups, "Offload",
              {"samples/s", "step ms", "device", "host", "host AdamW GB/s"}, offload_cells);
-  add_tables(tables, leagues, "Offload",
+  add_tables(tables, groups, "Offload",
              {"mean step ms", "accumulate ms", "update ms", "stall ms", "host"}, zenflow_cells);
-  add_tables(tables, leagues, "Copies at once",
+  add_tables(tables, groups, "Copies at once",
              {"copies", "samples/s alone", "samples/s together", "gain"}, concurrency_cells);
-  add_tables(tables, leagues, "Fine-tunes", {"epochs", "held-out loss before", "after", "tokens/s"},
+  add_tables(tables, groups, "Fine-tunes", {"epochs", "held-out loss before", "after", "tokens/s"},
              finetune_cells);
   return tables;
 }

@@ -7,10 +7,10 @@
 namespace parorch::report {
 
 /// The ranking, each failure's reason, the winner and its command.
-Table block_table(const League& league, const Block& block);
+Table block_table(const RankingGroup& group, const Block& block);
 
 /// Of offload, copies and fine-tunes: those for which there are records.
-std::vector<Table> feature_tables(const std::vector<League>& leagues);
+std::vector<Table> feature_tables(const std::vector<RankingGroup>& groups);
 
 /// The kinds of machine, with what tells them apart.
 Table machine_table(const Records& records);

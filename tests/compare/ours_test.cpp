@@ -10,7 +10,7 @@ Json run_once(const std::string& arguments) {
       .json();
 }
 
-/// A real record with set times: each rank spends its share in products, and waits for the rest.
+/// A real record with set times: each rank spends its share in matmuls, and waits for the rest.
 Json timed_record(const std::vector<double>& matmul_ms, double wire_ms = 2) {
   static const Json real = run_once("run --model tiny --ranks 2 --threads 2 --warmup 0 --steps 1");
   Json record = real;

@@ -119,7 +119,7 @@ send("report", figures={"engine": "new", "machine": {"b": 2}})
   CHECK(rank.figures == Json{{"engine", "new"}, {"machine", {{"a", 1}, {"b", 2}}}});
 }
 
-TEST_CASE("a rank's own account comes first, also after a victim's and with a slow exit") {
+TEST_CASE("a rank's own outcome comes first, also after a victim's and with a slow exit") {
   const TempDir folder;
   const GroupOutcome outcome = run_group(python_ranks(folder, 3, R"(
 send("progress", phase="allocate", step=3)

@@ -5,7 +5,7 @@
 #include <csignal>
 #include <random>
 
-#include "orchestrator/classify/account.hpp"
+#include "orchestrator/classify/rank_outcome.hpp"
 #include "tests/group/run_group.hpp"
 
 namespace parorch::test {

@@ -23,13 +23,13 @@ struct ConnectionId {
   }
 };
 
-class Exchange {
+class RankMessages {
  public:
   using Line = std::shared_ptr<const std::string>;
 
   /// Writes what the ranks say into `evidence`, at its `now_s`.
-  Exchange(GroupEvidence& evidence, const Json& job,
-           std::function<void(ConnectionId, const Line&)> reply);
+  RankMessages(GroupEvidence& evidence, const Json& job,
+               std::function<void(ConnectionId, const Line&)> reply);
 
   /// For what the Python hook says of the ranks as processes.
   struct Listener {

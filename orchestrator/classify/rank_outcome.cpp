@@ -1,4 +1,4 @@
-#include "orchestrator/classify/account.hpp"
+#include "orchestrator/classify/rank_outcome.hpp"
 
 #include <fmt/format.h>
 
@@ -86,70 +86,75 @@ std::pair<Weight, Status> weigh(Clue clue) {
     case Clue::waited:
     case Clue::alerted:
       return {Weight::waited, Status::timeout};
-    default:
+    case Clue::harmless:
+    case Clue::oom_killer:
+    case Clue::vague_crash:
+    case Clue::time_limit:
+    case Clue::cancelled:
       return {Weight::unexplained, Status::crash};
   }
+  __builtin_unreachable();
 }
 
-Account from_error(const RankEvidence& rank, const protocol::Error& error) {
-  Account account{.status = error.status == Status::ok ? Status::crash : error.status,
-                  .at_s = rank.error_s,
-                  .hint = quotable(error.hint, kMaxMessageBytes),
-                  .blames_rank = !error.shared,
-                  .lines = {quotable(error.message, kMaxMessageBytes)}};
-  account.summary = ": " + account.lines.front();
+RankOutcome from_error(const RankEvidence& rank, const protocol::Error& error) {
+  RankOutcome outcome{.status = error.status == Status::ok ? Status::crash : error.status,
+                      .at_s = rank.error_s,
+                      .hint = quotable(error.hint, kMaxMessageBytes),
+                      .blames_rank = !error.shared,
+                      .lines = {quotable(error.message, kMaxMessageBytes)}};
+  outcome.summary = ": " + outcome.lines.front();
   if (error.victim) {
-    account.weight = error.status == Status::timeout ? Weight::waited : Weight::peer_lost;
+    outcome.weight = error.status == Status::timeout ? Weight::waited : Weight::peer_lost;
   } else if (error.status == Status::nccl_crash || error.status == Status::timeout) {
-    account.weight = Weight::connection;
+    outcome.weight = Weight::connection;
   }
   // The table may know a remedy for the library message that it quotes.
   std::string lower = error.message.substr(0, kMaxMessageBytes);
   std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
   const Signature* signature = match_signature(lower);
-  if (account.hint.empty() && signature != nullptr) account.hint = signature->hint;
-  return account;
+  if (outcome.hint.empty() && signature != nullptr) outcome.hint = signature->hint;
+  return outcome;
 }
 
-Account from_finding(const OutputReader& output, const Finding& root) {
+RankOutcome from_finding(const OutputReader& output, const Finding& root) {
   const auto [weight, status] = weigh(root.clue);
-  Account account{.weight = weight, .status = status, .at_s = root.at_s};
-  account.summary = ": " + root.line;
-  account.kind = without_digits(root.line);
-  account.spreads = root.clue == Clue::device_fault || weight == Weight::connection;
+  RankOutcome outcome{.weight = weight, .status = status, .at_s = root.at_s};
+  outcome.summary = ": " + root.line;
+  outcome.kind = without_digits(root.line);
+  outcome.spreads = root.clue == Clue::device_fault || weight == Weight::connection;
   if (root.signature != nullptr) {
-    account.kind = root.signature->patterns;
-    account.hint = root.signature->hint;
-    account.blames_rank = root.signature->blames_rank;
+    outcome.kind = root.signature->patterns;
+    outcome.hint = root.signature->hint;
+    outcome.blames_rank = root.signature->blames_rank;
   }
-  account.lines = {root.line};
+  outcome.lines = {root.line};
   for (const Finding& finding : output.findings()) {
-    if (account.lines.size() < kMaxQuotedLines && finding.traceback >= root.traceback &&
-        std::ranges::find(account.lines, finding.line) == account.lines.end()) {
-      account.lines.push_back(finding.line);
+    if (outcome.lines.size() < kMaxQuotedLines && finding.traceback >= root.traceback &&
+        std::ranges::find(outcome.lines, finding.line) == outcome.lines.end()) {
+      outcome.lines.push_back(finding.line);
     }
   }
-  return account;
+  return outcome;
 }
 
-Account from_exit(const RankEvidence& rank, const RankExit& exit) {
-  Account account{.weight = Weight::unexplained, .at_s = exit.at_s};
-  account.summary = " " + describe(exit);
-  account.lines = rank.output.last_lines();
-  account.kind =
-      account.summary + (account.lines.empty() ? "" : without_digits(account.lines.back()));
-  account.spreads = account.lines.empty() || exit.signal != 0;
+RankOutcome from_exit(const RankEvidence& rank, const RankExit& exit) {
+  RankOutcome outcome{.weight = Weight::unexplained, .at_s = exit.at_s};
+  outcome.summary = " " + describe(exit);
+  outcome.lines = rank.output.last_lines();
+  outcome.kind =
+      outcome.summary + (outcome.lines.empty() ? "" : without_digits(outcome.lines.back()));
+  outcome.spreads = outcome.lines.empty() || exit.signal != 0;
   if (const SignalMeaning* meaning = meaning_of(fatal_signal(exit))) {
-    account.weight = meaning->weight;
-    account.hint = meaning->hint;
-  } else if (!account.lines.empty()) {
-    account.summary += " after: " + account.lines.back();
+    outcome.weight = meaning->weight;
+    outcome.hint = meaning->hint;
+  } else if (!outcome.lines.empty()) {
+    outcome.summary += " after: " + outcome.lines.back();
   }
-  return account;
+  return outcome;
 }
 
 /// SIGKILL alone proves nothing. With the kernel's count or Slurm's word it is the OOM killer's.
-std::optional<Account> from_oom_killer(const GroupEvidence& group, const RankEvidence& rank) {
+std::optional<RankOutcome> from_oom_killer(const GroupEvidence& group, const RankEvidence& rank) {
   if (!rank.exit || rank.exit->clean()) return std::nullopt;
   const Finding* root = rank.output.root_finding();
   const bool killed = fatal_signal(*rank.exit) == SIGKILL;
@@ -157,7 +162,7 @@ std::optional<Account> from_oom_killer(const GroupEvidence& group, const RankEvi
       root != nullptr && root->line.find("DataLoader worker") != std::string::npos;
   const Finding* notice = find_anywhere(group, Clue::oom_killer);
   if (!(killed || child_killed) || (!rank.oom_killed && notice == nullptr)) return std::nullopt;
-  return Account{
+  return RankOutcome{
       .status = Status::oom,
       .at_s = rank.exit->at_s,
       .summary = killed ? " was killed by the kernel: the host ran out of memory"
@@ -184,10 +189,10 @@ bool still_stands(const RankEvidence& rank, const Finding& root) {
   return rank.output.last_output_s() - root.at_s < kLastWordsS;
 }
 
-std::optional<Account> choose_account(const GroupEvidence& group, const RankEvidence& rank) {
+std::optional<RankOutcome> choose_outcome(const GroupEvidence& group, const RankEvidence& rank) {
   if (rank.error) return from_error(rank, *rank.error);
-  if (auto account = from_oom_killer(group, rank)) return account;
-  std::optional<Account> printed;
+  if (auto outcome = from_oom_killer(group, rank)) return outcome;
+  std::optional<RankOutcome> printed;
   const Finding* root = rank.output.root_finding();
   if (root != nullptr && still_stands(rank, *root)) printed = from_finding(rank.output, *root);
   if (!rank.exit || rank.exit->clean()) return printed;
@@ -198,16 +203,16 @@ std::optional<Account> choose_account(const GroupEvidence& group, const RankEvid
 
 }  // namespace
 
-std::optional<Account> account_of(const GroupEvidence& group, int rank) {
+std::optional<RankOutcome> outcome_of(const GroupEvidence& group, int rank) {
   const RankEvidence& evidence = group.ranks.at(static_cast<std::size_t>(rank));
-  std::optional<Account> account = choose_account(group, evidence);
-  if (!account) return std::nullopt;
-  account->rank = rank;
-  for (std::string& line : account->lines) line = fmt::format("rank {}: {}", rank, line);
+  std::optional<RankOutcome> outcome = choose_outcome(group, evidence);
+  if (!outcome) return std::nullopt;
+  outcome->rank = rank;
+  for (std::string& line : outcome->lines) line = fmt::format("rank {}: {}", rank, line);
   if (evidence.exit) {
-    account->lines.push_back(fmt::format("rank {} {}", rank, describe(*evidence.exit)));
+    outcome->lines.push_back(fmt::format("rank {} {}", rank, describe(*evidence.exit)));
   }
-  return account;
+  return outcome;
 }
 
 std::optional<std::string> swallowed_oom(const GroupEvidence& group) {

@@ -1,4 +1,4 @@
-#include "orchestrator/group/exchange.hpp"
+#include "orchestrator/group/rank_messages.hpp"
 
 #include <fmt/format.h>
 
@@ -24,8 +24,8 @@ constexpr std::size_t kMaxPlaceBytes = 200;
 
 }  // namespace
 
-Exchange::Exchange(GroupEvidence& evidence, const Json& job,
-                   std::function<void(ConnectionId, const Line&)> reply)
+RankMessages::RankMessages(GroupEvidence& evidence, const Json& job,
+                           std::function<void(ConnectionId, const Line&)> reply)
     : evidence_(evidence),
       reply_(std::move(reply)),
       reports_(evidence.ranks.size()),
@@ -33,7 +33,7 @@ Exchange::Exchange(GroupEvidence& evidence, const Json& job,
   put({protocol::kJobKey, job});
 }
 
-void Exchange::receive(ConnectionId id, std::string_view bytes) {
+void RankMessages::receive(ConnectionId id, std::string_view bytes) {
   Connection& connection = connections_[id];
   while (!bytes.empty()) {
     if (connection.stream) {
@@ -54,12 +54,12 @@ void Exchange::receive(ConnectionId id, std::string_view bytes) {
   }
 }
 
-void Exchange::close(ConnectionId id) {
+void RankMessages::close(ConnectionId id) {
   if (!connections_[id].stream) receive(id, "\n");
   connections_.erase(id);
 }
 
-void Exchange::handle(ConnectionId id, Connection& connection, std::string_view line) {
+void RankMessages::handle(ConnectionId id, Connection& connection, std::string_view line) {
   // The parser reports garbage by throwing, which is slow.
   if (line.find("\"type\"") == std::string_view::npos) return;
   std::optional<protocol::Message> message = protocol::decode(line);
@@ -94,7 +94,7 @@ void Exchange::handle(ConnectionId id, Connection& connection, std::string_view 
   }
 }
 
-void Exchange::greet(ConnectionId id, Connection& connection, protocol::Hello hello) {
+void RankMessages::greet(ConnectionId id, Connection& connection, protocol::Hello hello) {
   if (listener_.on_hello) listener_.on_hello(id, hello);
   if (hello.rank < 0 || hello.rank >= std::ssize(reports_)) return;
   connection.rank = hello.rank;
@@ -104,26 +104,26 @@ void Exchange::greet(ConnectionId id, Connection& connection, protocol::Hello he
   if (hello.role == "stderr") connection.stream = OutputStream::err;
 }
 
-bool Exchange::has_hook(int rank) const {
+bool RankMessages::has_hook(int rank) const {
   return std::ranges::any_of(connections_, [&](const auto& entry) {
     return entry.second.from_hook && entry.second.rank == rank;
   });
 }
 
-void Exchange::resize(std::size_t ranks) {
+void RankMessages::resize(std::size_t ranks) {
   evidence_.ranks.resize(ranks);
   reports_.resize(ranks);
   figure_bytes_.resize(ranks);
 }
 
-void Exchange::note(RankEvidence& rank, const protocol::WaitStatus& status) {
+void RankMessages::note(RankEvidence& rank, const protocol::WaitStatus& status) {
   rank.frozen = WIFSTOPPED(status.wait_status);
   if (rank.frozen || WIFCONTINUED(status.wait_status) || status.stopped) return;
   (status.wrapped && rank.steps_done == 0 ? rank.wrapped_exit : rank.exit) =
       RankExit::of(status.wait_status, evidence_.now_s);
 }
 
-void Exchange::note_timed(std::size_t number, const protocol::Step& step) {
+void RankMessages::note_timed(std::size_t number, const protocol::Step& step) {
   if (counter_ == nullptr || !counter_->count(number, step)) return;
   if (!std::exchange(timed_by_us_, true)) {
     for (RankReport& report : reports_) {
@@ -133,7 +133,7 @@ void Exchange::note_timed(std::size_t number, const protocol::Step& step) {
   note(number, step, true);
 }
 
-void Exchange::put(const protocol::Put& entry) {
+void RankMessages::put(const protocol::Put& entry) {
   if (evidence_.trouble) return;
   Line& line = store_[entry.key];
   store_bytes_ += line ? 0 : entry.key.size() + kStoreEntryBytes;
@@ -152,7 +152,7 @@ void Exchange::put(const protocol::Put& entry) {
   }
 }
 
-void Exchange::note(RankEvidence& rank, protocol::Progress progress) {
+void RankMessages::note(RankEvidence& rank, protocol::Progress progress) {
   reports_progress_ = true;
   rank.heartbeat_s = evidence_.now_s;
   if (rank.error) return;  // Its place is then where it failed.
@@ -165,7 +165,7 @@ void Exchange::note(RankEvidence& rank, protocol::Progress progress) {
   rank.progress = std::move(progress);
 }
 
-void Exchange::note(std::size_t number, protocol::Step step, bool timed_by_us) {
+void RankMessages::note(std::size_t number, protocol::Step step, bool timed_by_us) {
   if (timed_by_us_ && !timed_by_us) step.ms.reset();
   reports_progress_ = true;
   RankEvidence& rank = evidence_.ranks.at(number);
@@ -183,7 +183,8 @@ void Exchange::note(std::size_t number, protocol::Step step, bool timed_by_us) {
   report.step_ends_s.push_back(now.count());
 }
 
-void Exchange::note(std::size_t number, const protocol::Report& report, std::size_t line_bytes) {
+void RankMessages::note(std::size_t number, const protocol::Report& report,
+                        std::size_t line_bytes) {
   Json& figures = reports_.at(number).figures;
   std::size_t& bytes = figure_bytes_.at(number);
   constexpr std::size_t kMaxBytes = 2 * protocol::kMaxLineBytes;
@@ -200,7 +201,7 @@ void Exchange::note(std::size_t number, const protocol::Report& report, std::siz
   if (bytes > kMaxBytes) bytes = figures.dump().size();  // Most may have replaced earlier ones.
 }
 
-std::vector<RankReport> Exchange::take_reports() {
+std::vector<RankReport> RankMessages::take_reports() {
   for (std::size_t number = 0; number < reports_.size(); ++number) {
     reports_[number].host = evidence_.ranks[number].host;
   }

@@ -19,7 +19,7 @@ enum class Weight : std::uint8_t {
   waited,
 };
 
-struct Account {
+struct RankOutcome {
   int rank = 0;
   Weight weight = Weight::proven;
   Status status = Status::crash;
@@ -35,7 +35,7 @@ struct Account {
 };
 
 /// Nothing if the rank shows no sign of failure.
-std::optional<Account> account_of(const GroupEvidence& group, int rank);
+std::optional<RankOutcome> outcome_of(const GroupEvidence& group, int rank);
 
 /// The first line of this kind that any rank or launcher printed.
 const Finding* find_anywhere(const GroupEvidence& group, Clue clue);
