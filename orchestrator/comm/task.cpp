@@ -97,9 +97,15 @@ std::vector<std::string> nccl_algorithms(Collective collective) {
     case Collective::broadcast:
     case Collective::reduce:
       return {"ring"};
-    default:
+    case Collective::alltoall:
+    case Collective::alltoallsingle:
+    case Collective::gather:
+    case Collective::scatter:
+    case Collective::barrier:
+    case Collective::sendrecv:
       return {};
   }
+  __builtin_unreachable();
 }
 
 /// NCCL has one algorithm for a whole call, so across nodes the scale-out choice comes first.
