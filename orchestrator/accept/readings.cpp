@@ -9,6 +9,7 @@
 #include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "orchestrator/comm/task.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/record/spread.hpp"
 #include "orchestrator/record/table.hpp"
 
@@ -36,10 +37,9 @@ void add_alarm(Json& node, const Json& gpu, const std::string& kind, const std::
 }
 
 /// Null on the CPU, and where ranks shared GPUs.
-Json gpu_of_rank(const Json& record, const Json& rank) {
-  const Json& devices = field(record, "machine.devices");
-  if (field(record, "timing") != "measured" || !rank.is_number_integer() || rank >= devices.size())
-    return nullptr;
+Json gpu_of_rank(const Json& machine, const std::string& timing, const Json& rank) {
+  const Json& devices = field(machine, "devices");
+  if (timing != "measured" || !rank.is_number_integer() || rank >= devices.size()) return nullptr;
   return field(devices[rank.get<std::size_t>()], "handle");
 }
 
@@ -64,12 +64,12 @@ void add_health(Json& node, const Json& gpu, const Json& telemetry) {
 }
 
 /// A step lasts as long on every rank, so a slow GPU shows only in the time that it computes.
-void read_gpus(Json& node, const Json& record, const std::string& name) {
-  const Json& breakdown = field(record, "breakdown");
-  const Json& telemetry = field(record, "telemetry");
-  const auto stages = static_cast<std::size_t>(number_field(record, "pp_size").value_or(1));
+void read_gpus(Json& node, const TrainingRecord& record, const std::string& name) {
+  const std::vector<Json>& breakdown = *record.breakdown;
+  const std::vector<Json>& telemetry = *record.telemetry;
+  const auto stages = static_cast<std::size_t>(record.pp_size.number().value_or(1));
   for (std::size_t rank = 0; rank < breakdown.size(); ++rank) {
-    const Json gpu = gpu_of_rank(record, rank);
+    const Json gpu = gpu_of_rank(record.machine, record.timing.text(), rank);
     if (gpu.is_null()) continue;
     if (rank < telemetry.size()) add_health(node, gpu, telemetry[rank]);
     double ms = 0;
@@ -84,8 +84,7 @@ void read_gpus(Json& node, const Json& record, const std::string& name) {
 }
 
 /// A time that is no plain measurement says so wherever it shows.
-std::string timing_label(const Json& record) {
-  const std::string timing = text_field(record, "timing");
+std::string timing_label(const std::string& timing) {
   return timing == "measured" ? "" : " (" + timing + ")";
 }
 
@@ -131,7 +130,10 @@ void read_collectives(Json& node, const Json& records) {
     const std::string name = joined(words, " ");
     for (const Json& alarm : field(record, "alarms")) {
       const Json& ranks = field(alarm, "ranks");
-      add_alarm(node, ranks.size() == 1 ? gpu_of_rank(record, ranks[0]) : Json(),
+      add_alarm(node,
+                ranks.size() == 1
+                    ? gpu_of_rank(field(record, "machine"), text_field(record, "timing"), ranks[0])
+                    : Json(),
                 text_field(alarm, "kind"), text_field(alarm, "text"));
     }
     if (!has_status(record, Status::ok)) {
@@ -147,34 +149,35 @@ void read_collectives(Json& node, const Json& records) {
     const auto rate = number_field(*record, "busbw_gb_per_s");
     if (!rate) continue;
     add_reading(node,
-                name + " at " + comm::format_size(field(*record, "bytes")) + timing_label(*record),
+                name + " at " + comm::format_size(field(*record, "bytes")) +
+                    timing_label(text_field(*record, "timing")),
                 "GB/s", nullptr, rate_spread(*rate, field(*record, "latency_us.samples")));
   }
 }
 
-void read_training(Json& node, const Json& records) {
+void read_training(Json& node, const Json& printed) {
+  const TrainingRecords records = training_records({printed.begin(), printed.end()});
   Records configs;
-  for (const Json& record : records) configs.push_back(field(record, "config"));
+  for (const TrainingRecord& record : records) configs.push_back(record.config);
   const std::vector<std::string> differences = distinguishing_keys(configs);
   for (std::size_t i = 0; i < records.size(); ++i) {
-    const Json& record = records[i];
-    const std::string model = text_field(record, "model_size");
-    std::string name =
-        model.empty() ? text_field(record, "engine") : model + " " + text_field(record, "strategy");
+    const TrainingRecord& record = records[i];
+    const std::string model = record.model_size.text();
+    std::string name = model.empty() ? record.engine.text() : model + " " + record.strategy.text();
     if (!differences[i].empty()) name += " " + differences[i];
-    if (!has_status(record, Status::ok)) {
-      const Json gpu = gpu_of_rank(record, field(record, "failure.rank"));
-      fail_node(node, text_field(record, "status"),
+    if (record.status != Status::ok) {
+      const Json gpu =
+          gpu_of_rank(record.machine, record.timing.text(), record.failure->rank.json());
+      fail_node(node, record.status.text(),
                 fmt::format("{}{}: {}", name, gpu.is_null() ? "" : " on GPU " + plain_text(gpu),
                             outcome_line(record)));
       continue;
     }
-    name += timing_label(record);
+    name += timing_label(record.timing.text());
     if (const auto speed = speed_of({&record})) {
       add_reading(node, name, "samples/s", nullptr, *speed);
-    } else if (const auto ms = number_field(record, "step_ms.median")) {
-      add_reading(node, name, "steps/s", nullptr,
-                  rate_spread(1e3 / *ms, field(record, "step_ms.samples")));
+    } else if (const auto ms = record.step_ms->median.number()) {
+      add_reading(node, name, "steps/s", nullptr, rate_spread(1e3 / *ms, record.step_ms->samples));
     }
     read_gpus(node, record, name);
   }

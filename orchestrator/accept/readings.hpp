@@ -16,6 +16,6 @@ void read_computation(Json& node, const Json& profile, const Json& gpu);
 void read_fabric(Json& node, const Json& profile);
 void read_verification(Json& node, const Json& verification);
 void read_collectives(Json& node, const Json& records);
-void read_training(Json& node, const Json& records);
+void read_training(Json& node, const Json& printed);
 
 }  // namespace parorch

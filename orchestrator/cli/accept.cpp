@@ -29,7 +29,7 @@ int accept(Session& session, const Arguments& arguments) {
                     format_figure(number_field(reading, "value")), reading["unit"]});
   }
   std::string text = fmt::format("{} on {}: {}\n{}", check.front(), text_field(record, "node"),
-                                 outcome_line(record), format_columns(rows, "llrl"));
+                                 status_line(record), format_columns(rows, "llrl"));
   for (const Json& alarm : record["alarms"]) text += "  alarm: " + text_field(alarm, "text") + "\n";
   print_result(arguments, json_text(record, 1) + "\n",
                fmt::format("{}To set it beside its peers: parorch report {}\n", text,

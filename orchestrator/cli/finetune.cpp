@@ -7,6 +7,7 @@
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/finetune/folders.hpp"
 #include "orchestrator/finetune/progress.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/record/table.hpp"
 
 namespace parorch {
@@ -26,11 +27,11 @@ void keep_batch(Session& session, FinetuneRequest& request, const History& earli
 }
 
 void show(const Arguments& arguments, const FinetuneJob& job, const Store& store,
-          const Json& record) {
-  print_result(arguments, json_text(record, 1) + "\n",
+          const TrainingRecord& record) {
+  print_result(arguments, json_text(record_json(record), 1) + "\n",
                fmt::format("{}: {}{}    record and logs: {}\n", task_names({job.task}).front(),
                            format_record(record), format_finetune(record, store.folder()),
-                           (store.folder() / text_field(record, "logs")).string()));
+                           (store.folder() / record.logs.text()).string()));
 }
 
 int show_done(Session& session, const Arguments& arguments, const FinetuneJob& job,
@@ -45,21 +46,21 @@ int show_done(Session& session, const Arguments& arguments, const FinetuneJob& j
     }
   }
   std::error_code absent;
-  Json latest;
+  TrainingRecord latest;
   if (std::filesystem::exists(store.results_file(), absent)) {
-    for (const Json& record : store.write_results()) {
-      if (field(record, "finetune.saved") == job.recipe.save &&
-          text_field(record, "started") > text_field(latest, "started")) {
+    for (const TrainingRecord& record : training_records(store.write_results())) {
+      if (record.finetune->saved == job.recipe.save &&
+          record.started.text() > latest.started.text()) {
         latest = record;
       }
     }
   }
   const std::string text =
       fmt::format("this fine-tune is already done, in {}; --fresh runs it again", job.recipe.save);
-  if (latest.is_null()) throw InputError(text);
+  if (latest.finetune.is_null()) throw InputError(text);
   session.console.line(text);
   show(arguments, job, store, latest);
-  if (const auto output = output_of(arguments)) output->add({latest});
+  if (const auto output = output_of(arguments)) output->add({record_json(latest)});
   return 0;
 }
 
@@ -91,10 +92,10 @@ int carry_out(Session& session, const Arguments& arguments, FinetuneRequest requ
 
   job.task.follower = follow_finetune(session.console, job);
   const RunResult result = run_tasks(session, {job.task}, store, policy);
-  for (const Json& record : result.records) show(arguments, job, store, record);
-  if (output) output->add(result.records);
+  for (const TrainingRecord& record : result.records) show(arguments, job, store, record);
+  if (output) output->add(records_json(result.records));
   if (result.error) std::rethrow_exception(result.error);
-  if (!has_status(result.records.at(0), Status::ok)) return 1;
+  if (result.records.at(0).status != Status::ok) return 1;
   drop_checkpoints(job.recipe);
   return 0;
 }

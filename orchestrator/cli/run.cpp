@@ -4,6 +4,7 @@
 #include "common/base/error.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/record/files.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/run/forecast.hpp"
 #include "orchestrator/run/trace.hpp"
@@ -29,16 +30,16 @@ int run_one(Session& session, const Arguments& arguments, const RunTask& task,
   store.create();
 
   const RunResult result = run_tasks(session, tasks, store, policy);
-  for (const Json& record : result.records) {
+  for (const TrainingRecord& record : result.records) {
     std::string text = task_names(tasks).front() + ": " + format_record(record);
     if (!result.error)
-      text += fmt::format("    record and logs: {}\n",
-                          (store.folder() / text_field(record, "logs")).string());
-    print_result(arguments, json_text(record, 1) + "\n", text);
-    if (output) output->add(result.records);
+      text +=
+          fmt::format("    record and logs: {}\n", (store.folder() / record.logs.text()).string());
+    print_result(arguments, json_text(record_json(record), 1) + "\n", text);
+    if (output) output->add(records_json(result.records));
   }
   if (result.error) std::rethrow_exception(result.error);
-  return has_status(result.records.at(0), Status::ok) ? 0 : 1;
+  return result.records.at(0).status == Status::ok ? 0 : 1;
 }
 
 std::filesystem::path trace_path(const Arguments& arguments, const Config& config) {

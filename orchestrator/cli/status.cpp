@@ -46,7 +46,7 @@ int status(Session& session, const Arguments& arguments) {
           state == "waiting")
         continue;
       lines += fmt::format("  {:9}{}\n", state, text_field(config, "name"));
-      if (state == "failed") lines += fmt::format("    {}\n", outcome_line(config));
+      if (state == "failed") lines += fmt::format("    {}\n", status_line(config));
     }
     summary[state] = count;
     counts.push_back(fmt::format("{} {}", count, state));

@@ -10,6 +10,7 @@
 #include "orchestrator/cli/submission.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/record.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/run/forecast.hpp"
 #include "orchestrator/run/resources.hpp"
 #include "orchestrator/slurm/client.hpp"
@@ -40,11 +41,11 @@ std::string take_file(std::vector<std::string>& words) {
 /// The compute nodes' hardware is not known here, so a record of this build stands, and is named.
 bool has_record(Session& session, const Store& store, const RunTask& task, const RunPolicy& policy,
                 const Json& release) {
-  Records earlier = store.attempts(run_name(task.run));
-  std::erase_if(earlier, [&](const Json& record) { return policy.ignores(record); });
+  TrainingRecords earlier = training_records(store.attempts(run_name(task.run)));
+  std::erase_if(earlier, [&](const TrainingRecord& record) { return policy.ignores(record); });
   if (earlier.empty()) return false;
-  const Json& record = earlier.back();
-  if (field(record, "machine.parorch") != release) {
+  const TrainingRecord& record = earlier.back();
+  if (field(record.machine, "parorch") != release) {
     session.console.notice(
         "some records are from another build of parorch; they are kept, and their configs are sent "
         "again");
@@ -52,7 +53,7 @@ bool has_record(Session& session, const Store& store, const RunTask& task, const
   }
   if (const Config config = task.seated();
       config.backend == BackendKind::cuda && !config.share_gpus &&
-      std::ssize(field(record, "machine.devices")) < ranks_per_node(config)) {
+      std::ssize(field(record.machine, "devices")) < ranks_per_node(config)) {
     session.console.notice(
         "some records are of ranks that shared a GPU; their configs are sent again");
     return false;
@@ -60,7 +61,7 @@ bool has_record(Session& session, const Store& store, const RunTask& task, const
   if (policy.wants_again(record) || inputs_changed(session, task, record)) return false;
   session.console.notice(
       fmt::format("records from {} count as done; for other hardware, choose another --out",
-                  machine_name(record)));
+                  machine_name(record.gpu.text(), record.machine)));
   return true;
 }
 

@@ -7,6 +7,7 @@
 #include "common/base/words.hpp"
 #include "orchestrator/cli/report.hpp"
 #include "orchestrator/cli/running.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/report/report.hpp"
 #include "orchestrator/run/forecast.hpp"
 #include "orchestrator/slurm/ledger.hpp"
@@ -61,9 +62,9 @@ void list(const Arguments& arguments, const std::vector<RunTask>& tasks) {
   print(format_columns(rows, "llrrrl") + counted(tasks.size(), "config") + "\n");
 }
 
-std::string tally(const Records& records, std::size_t configs, const Store& store) {
+std::string tally(const TrainingRecords& records, std::size_t configs, const Store& store) {
   std::map<std::string, int, std::greater<>> counts;
-  for (const Json& record : records) ++counts[text_field(record, "status")];
+  for (const TrainingRecord& record : records) ++counts[record.status.text()];
   std::vector<std::string> parts;
   parts.reserve(counts.size() + 1);
   for (const auto& [status, count] : counts) parts.push_back(fmt::format("{} {}", count, status));
@@ -120,15 +121,15 @@ int sweep(Session& session, const Arguments& arguments) {
   }
   const RunResult result = run_tasks(session, tasks, store, policy);
 
-  const std::string table = result.records.empty()
-                                ? ""
-                                : "\n" + terminal_text(report::Report(name, result.records)) + "\n";
-  print_result(arguments, array_text(result.records),
+  const Records records = records_json(result.records);
+  const std::string table =
+      records.empty() ? "" : "\n" + terminal_text(report::Report(name, records)) + "\n";
+  print_result(arguments, array_text(records),
                table + tally(result.records, tasks.size(), store) + leave_report(session, store));
-  if (output) output->add(result.records);
+  if (output) output->add(records);
   if (result.error) std::rethrow_exception(result.error);
   const bool all_ok = std::ranges::all_of(
-      result.records, [](const Json& record) { return has_status(record, Status::ok); });
+      result.records, [](const TrainingRecord& record) { return record.status == Status::ok; });
   return all_ok || !arguments.has("--strict") ? 0 : 1;
 }
 

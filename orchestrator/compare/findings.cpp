@@ -3,18 +3,20 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "common/base/error.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/compare/ours.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/record/table.hpp"
 
 namespace parorch::compare {
 namespace {
 
-using Pointers = std::vector<const Json*>;
-using Pair = std::pair<const Json*, const Json*>;
+using Pointers = std::vector<const TrainingRecord*>;
+using Pair = std::pair<const TrainingRecord*, const TrainingRecord*>;
 
 void show(Findings& findings, Comparison comparison) {
   findings.notes.insert(findings.notes.begin(), comparison.notes.begin(), comparison.notes.end());
@@ -25,28 +27,55 @@ void show(Findings& findings, Comparison comparison) {
 
 bool trains(const Json& record) { return !is_comm_record(record) && record.contains("model_size"); }
 
-std::string key_of(const Json& record, const std::vector<const char*>& fields) {
+TrainingRecords trained(Records records) {
+  std::erase_if(records, std::not_fn(trains));
+  return training_records(std::move(records));
+}
+
+/// Something in which two records may agree, as text.
+using Trait = std::function<std::string(const TrainingRecord&)>;
+
+template <class Value>
+Trait trait_of(Field<Value> TrainingRecord::*member) {
+  return [member](const TrainingRecord& record) { return (record.*member).text(); };
+}
+
+/// The most telling first.
+std::vector<Trait> config_traits() {
+  std::vector<Trait> traits = {
+      trait_of(&TrainingRecord::model_size), trait_of(&TrainingRecord::strategy),
+      trait_of(&TrainingRecord::num_gpus), trait_of(&TrainingRecord::seq_len),
+      trait_of(&TrainingRecord::batch_size)};
+  for (const char* key :
+       {"recompute", "offload", "micro_batch", "sequence_parallel", "virtual_stages", "params",
+        "copies", "bucket_mb", "overlap", "graph", "seed", "dtype", "threads", "env"}) {
+    traits.emplace_back(
+        [key](const TrainingRecord& record) { return text_field(record.config, key); });
+  }
+  return traits;
+}
+
+std::string key_of(const TrainingRecord& record, const std::vector<Trait>& traits) {
   std::string key;
-  for (const char* name : fields) key += text_field(record, name) + "\n";
+  for (const Trait& trait : traits) key += trait(record) + "\n";
   return key;
 }
 
 /// The latest record of each config.
-Pointers configs_of(const Records& records, const char* side, Findings& findings) {
+Pointers configs_of(const TrainingRecords& records, const char* side, Findings& findings) {
   Pointers configs;
   std::map<std::string, std::size_t> places;
   int repeated = 0;
-  for (const Json& record : records) {
-    if (!trains(record)) continue;
-    const std::string id = text_field(record, "id");
+  for (const TrainingRecord& record : records) {
+    const std::string id = record.id.text();
     const auto [place, is_new] = places.try_emplace(id, configs.size());
     if (is_new || id.empty()) {
       configs.push_back(&record);
       continue;
     }
     ++repeated;
-    const Json*& kept = configs[place->second];
-    if (text_field(*kept, "started") <= text_field(record, "started")) kept = &record;
+    const TrainingRecord*& kept = configs[place->second];
+    if (kept->started.text() <= record.started.text()) kept = &record;
   }
   if (repeated > 0) {
     findings.notes.push_back(fmt::format(
@@ -58,26 +87,8 @@ Pointers configs_of(const Records& records, const char* side, Findings& findings
 /// By id, and then by ever less of the config, so that a sweep run again with one flag changed
 /// still lines up. Only a key that is unique on both sides makes a pair. Takes the paired ones out.
 std::vector<Pair> take_pairs(Pointers& a, Pointers& b) {
-  std::vector<std::vector<const char*>> keys = {{"id"}};
-  std::vector<const char*> fields = {"model_size",
-                                     "strategy",
-                                     "num_gpus",
-                                     "seq_len",
-                                     "batch_size",
-                                     "config.recompute",
-                                     "config.offload",
-                                     "config.micro_batch",
-                                     "config.sequence_parallel",
-                                     "config.virtual_stages",
-                                     "config.params",
-                                     "config.copies",
-                                     "config.bucket_mb",
-                                     "config.overlap",
-                                     "config.graph",
-                                     "config.seed",
-                                     "config.dtype",
-                                     "config.threads",
-                                     "config.env"};
+  std::vector<std::vector<Trait>> keys = {{trait_of(&TrainingRecord::id)}};
+  std::vector<Trait> fields = config_traits();
   // One setting changed, then the size of the work as well.
   for (std::size_t i = fields.size(); i-- > 0;) {
     keys.push_back(fields);
@@ -88,18 +99,18 @@ std::vector<Pair> take_pairs(Pointers& a, Pointers& b) {
   if (a.size() == 1 && b.size() == 1) keys.emplace_back();
 
   std::vector<Pair> pairs;
-  for (const std::vector<const char*>& key : keys) {
+  for (const std::vector<Trait>& key : keys) {
     std::map<std::string, std::pair<Pointers, Pointers>> alike;
-    for (const Json* record : a) alike[key_of(*record, key)].first.push_back(record);
-    for (const Json* record : b) alike[key_of(*record, key)].second.push_back(record);
-    std::set<const Json*> taken;
+    for (const TrainingRecord* record : a) alike[key_of(*record, key)].first.push_back(record);
+    for (const TrainingRecord* record : b) alike[key_of(*record, key)].second.push_back(record);
+    std::set<const TrainingRecord*> taken;
     for (const auto& [text, sides] : alike) {
       if (text == "\n" || sides.first.size() != 1 || sides.second.size() != 1) continue;
       pairs.emplace_back(sides.first.front(), sides.second.front());
       taken.insert({sides.first.front(), sides.second.front()});
     }
     for (Pointers* side : {&a, &b})
-      std::erase_if(*side, [&](const Json* record) { return taken.contains(record); });
+      std::erase_if(*side, [&](const TrainingRecord* record) { return taken.contains(record); });
   }
   std::ranges::sort(pairs);
   return pairs;
@@ -111,11 +122,10 @@ std::vector<Pairing> compare_pairs(const std::vector<Pair>& pairs) {
   const std::vector<std::string> keys = distinguishing_keys(configs);
   std::vector<Pairing> pairings;
   for (const auto& [a, b] : pairs) {
-    std::vector<std::string> name = {text_field(*a, "model_size"), layout_name(*a),
-                                     keys[pairings.size()]};
+    std::vector<std::string> name = {a->model_size.text(), layout_name(*a), keys[pairings.size()]};
     std::erase(name, "");
-    Pairing& pairing = pairings.emplace_back(
-        Pairing{joined(name, " "), text_field(*a, "status"), text_field(*b, "status")});
+    Pairing& pairing =
+        pairings.emplace_back(Pairing{joined(name, " "), a->status.text(), b->status.text()});
     auto first = record_profile(*a);
     auto second = record_profile(*b);
     if (first && second)
@@ -133,8 +143,8 @@ std::string summary_of(const std::vector<Pair>& pairs, const std::vector<Pairing
     if (const auto& timed = pairing.comparison) {
       ++counts.at(timed->tie ? 2 : timed->b_is_slower() ? 0 : 1);
     } else if (sentences.empty() && (pairing.broke() || pairings.size() == 1)) {
-      const Json& failed = pairing.b_status != "ok" ? *pairs[i].second : *pairs[i].first;
-      const std::string error = text_field(failed, "error");
+      const TrainingRecord& failed = pairing.b_status != "ok" ? *pairs[i].second : *pairs[i].first;
+      const std::string error = failed.error.text();
       sentences.push_back(fmt::format("{} ended {} in A and {} in B: {}.", pairing.name,
                                       pairing.a_status, pairing.b_status,
                                       error.empty() ? "there is no time to compare" : error));
@@ -149,7 +159,7 @@ std::string summary_of(const std::vector<Pair>& pairs, const std::vector<Pairing
   return joined(sentences, " ");
 }
 
-void compare_training(Findings& findings, const Records& a, const Records& b) {
+void compare_training(Findings& findings, const TrainingRecords& a, const TrainingRecords& b) {
   Pointers of_a = configs_of(a, "A", findings);
   Pointers of_b = configs_of(b, "B", findings);
   const std::vector<Pair> pairs = take_pairs(of_a, of_b);
@@ -237,7 +247,8 @@ Findings compare_paths(const std::string& a, const std::string& b, const Warn& w
                                     std::get<Profile>(std::move(second))));
   } else if (kind == kind_of(second) && std::ranges::any_of(std::get<Records>(first), trains)) {
     if (collectives) findings.notes.emplace_back("the records of collectives are left out");
-    compare_training(findings, std::get<Records>(first), std::get<Records>(second));
+    compare_training(findings, trained(std::get<Records>(std::move(first))),
+                     trained(std::get<Records>(std::move(second))));
   } else {
     compare_collectives(findings, std::get<Records>(first), std::get<Records>(second));
   }

@@ -9,6 +9,7 @@
 #include "common/base/words.hpp"
 #include "orchestrator/compare/ours.hpp"
 #include "orchestrator/compare/pytorch.hpp"
+#include "orchestrator/record/record_json.hpp"
 
 namespace parorch::compare {
 namespace {
@@ -36,7 +37,8 @@ Profile read_trace_profile(InputFile& file) {
   const std::string record = trace.about["otherData.record"];
   Profile profile = trace_profile(std::move(trace));
   if (!record.empty())
-    add_record_facts(profile, parse_json(record, file.path().string() + "'s otherData"));
+    add_record_facts(profile,
+                     training_record(parse_json(record, file.path().string() + "'s otherData")));
   return profile;
 }
 

@@ -29,6 +29,11 @@ double number(const Json& json, std::string_view path) {
   return std::max(0.0, number_field(json, path).value_or(0));
 }
 
+template <class Value>
+double number(const Field<Value>& figure) {
+  return std::max(0.0, figure.number().value_or(0));
+}
+
 std::string value_text(const Json& value) {
   if (!value.is_array()) return value.is_null() ? "none" : short_name(plain_text(value), 120);
   std::vector<std::string> parts;
@@ -85,16 +90,15 @@ void add_variables(Profile& profile, const Json& variables) {
   }
 }
 
-void add_machine(Profile& profile, const Json& record) {
-  const Json& machine = object_at(record, "machine");
+/// From those fields of a record of any kind.
+void add_machine(Profile& profile, const Json& machine, const Json& gpu, const Json& timing) {
   const Json& devices = field(machine, "devices");
-  add_fact(
-      profile, Topic::device, "GPU",
-      devices.is_array() && !devices.empty() ? field(devices[0], "name") : field(record, "gpu"));
+  add_fact(profile, Topic::device, "GPU",
+           devices.is_array() && !devices.empty() ? field(devices[0], "name") : gpu);
   // A GPU's step hardly depends on its host.
   add_fact(profile, profile.on_gpu ? Topic::place : Topic::device, "CPU", field(machine, "cpu"));
   add_fact(profile, Topic::binding, "usable cores", field(machine, "usable_cores"));
-  add_fact(profile, Topic::binding, "timing", field(record, "timing"));
+  add_fact(profile, Topic::binding, "timing", timing);
   add_fact(profile, Topic::place, "hosts", field(machine, "hosts"));
   add_fact(profile, Topic::version, "BLAS kernels", field(machine, "blas_core"));
   add_fact(profile, Topic::version, "parorch", field(machine, "parorch.version"));
@@ -110,30 +114,31 @@ void add_machine(Profile& profile, const Json& record) {
   profile.nodes = static_cast<int>(field(machine, "hosts").size());
 }
 
-void add_config(Profile& profile, const Json& record) {
-  for (const auto& item : object_at(record, "config").items()) {
+void add_config(Profile& profile, const TrainingRecord& record) {
+  const Json config = record.config.is_object() ? record.config : Json::object();
+  for (const auto& item : config.items()) {
     const std::optional<Topic> topic = topic_of_key(item.key());
     if (!topic || item.key() == "env") continue;
     Fact& fact = profile.facts.emplace_back(Fact{*topic, item.key(), value_text(item.value())});
     if (!item.value().is_structured())
       fact.flag = flags_of({{item.key(), item.value().is_null() ? "none" : item.value()}});
   }
-  if (!record.contains("config")) {
-    add_fact(profile, Topic::work, "model", field(record, "model_size"));
-    add_fact(profile, Topic::work, "strategy", field(record, "strategy"));
-    add_fact(profile, Topic::work, "ranks", field(record, "num_gpus"));
+  if (!record.rest.contains("config") && config.empty()) {
+    add_fact(profile, Topic::work, "model", record.model_size.json());
+    add_fact(profile, Topic::work, "strategy", record.strategy.json());
+    add_fact(profile, Topic::work, "ranks", record.num_gpus.json());
   }
-  add_variables(profile, object_at(record, "config.env"));
+  add_variables(profile, object_at(config, "env"));
   add_fact(profile, Topic::setting, "engine", report::engine_of(record));
-  add_fact(profile, Topic::setting, "attention", field(record, "attention"));
-  add_fact(profile, Topic::binding, "configs run beside it", field(record, "neighbours"));
+  add_fact(profile, Topic::setting, "attention", record.attention.json());
+  add_fact(profile, Topic::binding, "configs run beside it", record.neighbours.json());
   std::vector<std::string> cores;
-  for (const Json& rank : field(record, "binding")) cores.push_back(text_field(rank, "cores"));
+  for (const Json& rank : *record.binding) cores.push_back(text_field(rank, "cores"));
   if (!cores.empty()) add_fact(profile, Topic::binding, "cores by rank", joined(cores, " | "));
 }
 
 /// The worst rank's, since it sets the pace.
-void add_telemetry(Profile& profile, const Json& record) {
+void add_telemetry(Profile& profile, const TrainingRecord& record) {
   struct Reading {
     const char* field;
     const char* name;
@@ -145,7 +150,7 @@ void add_telemetry(Profile& profile, const Json& record) {
                                  {"pcie_generation", "PCIe generation", ""},
                                  {"pcie_width", "PCIe lanes", ""}}) {
     std::vector<double> values;
-    for (const Json& rank : field(record, "telemetry")) {
+    for (const Json& rank : *record.telemetry) {
       if (const auto value = number_field(rank, reading.field)) values.push_back(*value);
     }
     if (values.empty()) continue;
@@ -153,10 +158,10 @@ void add_telemetry(Profile& profile, const Json& record) {
     profile.facts.push_back({Topic::health, reading.name, value, false, 0.04});
   }
   std::set<std::string> reasons;
-  for (const Json& rank : field(record, "telemetry")) {
+  for (const Json& rank : *record.telemetry) {
     for (const Json& reason : field(rank, "throttle_reasons")) reasons.insert(plain_text(reason));
   }
-  if (!field(record, "telemetry").empty()) {
+  if (!record.telemetry->empty()) {
     add_fact(profile, Topic::health, "throttling",
              reasons.empty() ? "none" : joined({reasons.begin(), reasons.end()}));
   }
@@ -198,11 +203,13 @@ RankTimes rank_times(const Json& breakdown, double step_ms) {
   return times;
 }
 
-void add_breakdown(Profile& profile, const Json& record) {
-  const Json& all = field(record, "breakdown");
+void add_breakdown(Profile& profile, const TrainingRecord& record) {
+  const std::vector<Json>& all = *record.breakdown;
   const auto is_whole = [](const Json& rank) { return number(rank, "step_ms") > 0; };
-  if (!all.is_array() || all.empty() || !std::all_of(all.begin(), all.end(), is_whole)) return;
-  const Json& hosts = field(record, "machine.hosts");
+  if (!record.breakdown.is_well_formed() || all.empty() ||
+      !std::all_of(all.begin(), all.end(), is_whole))
+    return;
+  const Json& hosts = field(record.machine, "hosts");
   double longest_ms = 0;
   for (const Json& breakdown : all) {
     const std::size_t rank = profile.ranks.size();
@@ -275,7 +282,7 @@ Profile collective_profile(const Collectives& own, const Collectives& other) {
     add_fact(profile, key == "ranks" ? Topic::work : Topic::transport, key,
              joined({values.begin(), values.end()}));
   }
-  add_machine(profile, *last);
+  add_machine(profile, field(*last, "machine"), field(*last, "gpu"), field(*last, "timing"));
   if (const std::size_t alone = own.size() - part.kernels.size(); alone > 0) {
     profile.notes.push_back(fmt::format(
         "{} of its collectives have no time on the other side, and are left out", alone));
@@ -307,31 +314,30 @@ void add_links(Profile& profile, const Fabric& fabric, const char* where) {
 
 }  // namespace
 
-void add_record_facts(Profile& profile, const Json& record) {
-  profile.on_gpu = !field(record, "gpu").is_null();
+void add_record_facts(Profile& profile, const TrainingRecord& record) {
+  profile.on_gpu = !record.gpu.is_null();
   add_config(profile, record);
-  add_machine(profile, record);
+  add_machine(profile, record.machine, record.gpu.json(), record.timing.json());
   add_telemetry(profile, record);
-  if (field(record, "timing") == "shared")
+  if (record.timing == "shared")
     profile.notes.emplace_back("its ranks shared a GPU or cores, which says little of real speed");
 }
 
-std::optional<Profile> record_profile(const Json& record) {
+std::optional<Profile> record_profile(const TrainingRecord& record) {
   const double samples = report::global_batch(record);
-  const double rate = number(record, "throughput_samples_per_sec");
+  const double rate = number(record.throughput_samples_per_sec);
   Profile profile{.clock = "a step",
-                  .total_ms = number(record, "step_ms.median"),
-                  .work = samples * number(record, "seq_len"),
+                  .total_ms = number(record.step_ms->median),
+                  .work = samples * number(record.seq_len),
                   .work_unit = "token"};
   if (profile.total_ms == 0 && rate > 0) profile.total_ms = 1e3 * samples / rate;
-  if (!has_status(record, Status::ok) || !profile.has_time()) return std::nullopt;
-  const Spread speed =
-      speed_of({&record}).value_or(rate_spread(1, field(record, "step_ms.samples")));
+  if (record.status != Status::ok || !profile.has_time()) return std::nullopt;
+  const Spread speed = speed_of({&record}).value_or(rate_spread(1, record.step_ms->samples));
   profile.noise_below = 1 - speed.median / speed.high;
   profile.noise_above = 1 - speed.low / speed.median;
   add_record_facts(profile, record);
   add_breakdown(profile, record);
-  if (field(record, "timing") == "projected") {
+  if (record.timing == "projected") {
     profile.notes.emplace_back("its time is projected, not measured");
     profile.clock = "a projected step";
   }

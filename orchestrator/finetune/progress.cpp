@@ -42,19 +42,20 @@ class FinetuneFollower final : public Follower {
     return text + pace_.time_left(step, recipe_.steps);
   }
 
-  void complete(Json& record) override {
-    Json& figures = record["figures"];
+  void complete(TrainingRecord& record) override {
+    Json& figures = record.figures;
     const Json& by_rank = field(figures, kFinetuneKey);
     const Json said = by_rank.empty() ? Json() : by_rank.front();
     if (figures.is_object()) figures.erase(kFinetuneKey);
     if (figures.empty()) figures = nullptr;
-    const bool saved = has_status(record, Status::ok);
-    record[kFinetuneKey] = {{"settings", recipe_.settings},
-                            {"epochs", epochs_at(recipe_.steps)},
-                            {"resumed_from", field(said, "resumed_from")},
-                            {"checkpoint", saved ? Json() : field(said, "checkpoint")},
-                            {"held_out", field(said, "held_out")},
-                            {"saved", saved ? Json(recipe_.save) : Json()}};
+    const bool saved = record.status == Status::ok;
+    record.finetune =
+        recorded::Finetune{.settings = recipe_.settings,
+                           .epochs = epochs_at(recipe_.steps),
+                           .resumed_from = Count::from(field(said, "resumed_from")),
+                           .checkpoint = saved ? Count() : Count::from(field(said, "checkpoint")),
+                           .held_out = OpenList::from(field(said, "held_out")),
+                           .saved = saved ? recipe_.save : Text()};
   }
 
  private:
@@ -81,17 +82,17 @@ std::shared_ptr<Follower> follow_finetune(Console& console, const FinetuneJob& j
   return std::make_shared<FinetuneFollower>(console, job);
 }
 
-std::string format_finetune(const Json& record, const std::filesystem::path& out) {
+std::string format_finetune(const TrainingRecord& record, const std::filesystem::path& out) {
   std::string text;
-  if (const Json& held_out = field(record, "finetune.held_out"); held_out.size() > 1) {
+  if (const std::vector<Json>& held_out = *record.finetune->held_out; held_out.size() > 1) {
     text += fmt::format("    held-out loss {} to {}\n", loss_text(held_out.front()),
                         loss_text(held_out.back()));
   }
-  if (has_status(record, Status::ok))
-    return text + fmt::format("    model: {}\n", text_field(record, "finetune.saved"));
-  const std::string step = text_field(record, "finetune.checkpoint");
+  if (record.status == Status::ok)
+    return text + fmt::format("    model: {}\n", record.finetune->saved.text());
+  const std::string step = record.finetune->checkpoint.text();
   if (step.empty()) return text;
-  if (has_status(record, Status::diverged))
+  if (record.status == Status::diverged)
     return text + "    its checkpoint would diverge again; start anew with --fresh\n";
   return text +
          fmt::format(

@@ -34,19 +34,24 @@ bool has_status(const Json& record, Status status) {
 
 bool is_comm_record(const Json& record) { return field(record, "collective").is_string(); }
 
-bool is_approximate(const Json& record) { return field(record, "config.offload") == "zenflow"; }
-
 bool is_node_record(const Json& record) {
   return field(record, "check").is_string() && field(record, "node").is_string();
 }
 
 std::string machine_kind(const Json& record) {
-  return machine_name(record) + "\n" + text_field(record, "machine.kind");
+  return machine_kind(text_field(record, "gpu"), field(record, "machine"));
+}
+
+std::string machine_kind(const std::string& gpu, const Json& machine) {
+  return machine_name(gpu, machine) + "\n" + text_field(machine, "kind");
 }
 
 std::string machine_name(const Json& record) {
-  const std::string gpu = text_field(record, "gpu");
-  return gpu.empty() ? text_field(record, "machine.cpu") : gpu;
+  return machine_name(text_field(record, "gpu"), field(record, "machine"));
+}
+
+std::string machine_name(const std::string& gpu, const Json& machine) {
+  return gpu.empty() ? text_field(machine, "cpu") : gpu;
 }
 
 std::string json_text(const Json& json, int indent) {

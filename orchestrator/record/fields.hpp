@@ -1,5 +1,5 @@
-// Looks into records, which may come from another release or from parallelism-benchmark and so
-// may lack any field or hold another type in it.
+// Looks into JSON whose keys are open or that may be damaged: a config, a machine, what ranks
+// report, and records of any kind as files hold them. Training records have training_record.hpp.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -28,17 +28,16 @@ bool has_status(const Json& record, Status status);
 /// Whether it is from `parorch comm`, and so of no training step.
 bool is_comm_record(const Json& record);
 
-/// Whether its optimizer changes the mathematics, so that it is not to be ranked with exact ones.
-bool is_approximate(const Json& record);
-
 /// Whether it is from `parorch accept`, and so of a node.
 bool is_node_record(const Json& record);
 
 /// Equal for records from machines with equal hardware and software.
 std::string machine_kind(const Json& record);
+std::string machine_kind(const std::string& gpu, const Json& machine);
 
 /// For a person: the GPU's name, or the processor's.
 std::string machine_name(const Json& record);
+std::string machine_name(const std::string& gpu, const Json& machine);
 
 /// Invalid UTF-8, which logs and paths may hold, is replaced.
 std::string json_text(const Json& json, int indent = -1);

@@ -1,4 +1,4 @@
-// Writes a config's record. docs/results.md describes each field; none is ever renamed or removed.
+// Fills in a config's record from how its groups ended.
 #pragma once
 
 #include <string>
@@ -9,27 +9,20 @@
 
 namespace parorch {
 
-struct RecordField {
-  const char* name;
-  const char* type;  ///< JSON Schema's, of a value that is not null.
-};
-
-/// The top-level fields of a training record, in order.
-const std::vector<RecordField>& record_fields();
-
 /// The record before the config runs: every field, with null for what only the run can tell.
 /// `machine` is Host::machine() with the devices that the config gets.
-Json blank_record(const Resolved& run, const Json& machine, const Json& timing);
+TrainingRecord blank_record(const Resolved& run, const Json& machine,
+                            const std::optional<std::string>& timing);
 
 /// Fills in what happened. The first group that did not end ok gives the status.
 ///
 /// A figure that ranks report and that has no field here goes into `figures`, as an array by rank.
-void complete_record(Json& record, const Resolved& run, const std::vector<Round>& rounds);
+void complete_record(TrainingRecord& record, const Resolved& run, const std::vector<Round>& rounds);
 
 /// For a config that cannot exist, or cannot be started here.
-Json invalid_record(const Resolved& run, const std::string& reason);
+TrainingRecord invalid_record(const Resolved& run, const std::string& reason);
 
-/// Sets `status`, `error` and `failure`.
+/// Sets `status`, `error` and `failure` of a collective's record.
 void add_verdict(Json& record, const GroupOutcome& group);
 
 /// Adds to a record's `machine` what only the ranks know.

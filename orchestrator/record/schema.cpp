@@ -4,7 +4,7 @@
 
 #include "common/base/words.hpp"
 #include "common/config/keys.hpp"
-#include "orchestrator/record/record.hpp"
+#include "orchestrator/record/record_json.hpp"
 
 namespace parorch {
 namespace {

@@ -6,8 +6,6 @@
 #include <cmath>
 #include <limits>
 
-#include "orchestrator/record/fields.hpp"
-
 namespace parorch {
 namespace {
 
@@ -44,7 +42,8 @@ double steps_done(const std::vector<double>& bounds, double time_s) {
   return passed - (*next - time_s) / (*next - *(next - 1));
 }
 
-void add_concurrency(Json& record, const std::vector<Round>& rounds, int warmup, double samples) {
+void add_concurrency(TrainingRecord& record, const std::vector<Round>& rounds, int warmup,
+                     double samples) {
   std::vector<double> joint;
   std::vector<double> alone;
   for (const Round& round : rounds) {
@@ -55,13 +54,15 @@ void add_concurrency(Json& record, const std::vector<Round>& rounds, int warmup,
     joint.push_back(samples * *together);
     alone.push_back(samples * *single);
   }
-  const auto summary = [](double together, double single) -> Json {
-    return {{"joint_samples_per_sec", together},
-            {"one_copy_samples_per_sec", single},
-            {"ratio", together / single}};
-  };
-  Json& concurrency = record["concurrency"] = summary(median(joint), median(alone));
-  concurrency["best"] = summary(quantile(joint, 1), quantile(alone, 1));
+  const double best_joint = quantile(joint, 1);
+  const double best_alone = quantile(alone, 1);
+  record.concurrency = recorded::Concurrency{
+      .joint_samples_per_sec = median(joint),
+      .one_copy_samples_per_sec = median(alone),
+      .ratio = median(joint) / median(alone),
+      .best = recorded::BestConcurrency{.joint_samples_per_sec = best_joint,
+                                        .one_copy_samples_per_sec = best_alone,
+                                        .ratio = best_joint / best_alone}};
 }
 
 }  // namespace
@@ -118,7 +119,7 @@ std::optional<double> joint_steps_per_s(const std::vector<GroupOutcome>& copies,
   return steps / (overlapped ? common_end - common_start : span);
 }
 
-void add_speed(Json& record, const std::vector<Round>& rounds, int warmup,
+void add_speed(TrainingRecord& record, const std::vector<Round>& rounds, int warmup,
                std::optional<double> samples_per_step, const Sampler& sampler) {
   std::vector<double> all_ms;
   std::vector<double> rates;
@@ -134,26 +135,29 @@ void add_speed(Json& record, const std::vector<Round>& rounds, int warmup,
     rates.push_back(samples_per_step.value_or(0) * 1e3 / median(times));
     all_ms.insert(all_ms.end(), times.begin(), times.end());
   }
-  record["step_ms"] = {{"median", median(all_ms)},
-                       {"min", quantile(all_ms, 0)},
-                       {"max", quantile(all_ms, 1)},
-                       {"p95", quantile(all_ms, 0.95)},
-                       {"samples", all_ms}};
+  record.step_ms = recorded::StepTimes{.median = median(all_ms),
+                                       .min = quantile(all_ms, 0),
+                                       .max = quantile(all_ms, 1),
+                                       .p95 = quantile(all_ms, 0.95),
+                                       .samples = list_of_values(all_ms)};
   if (!samples_per_step) return;
-  record["throughput_samples_per_sec"] = median(rates);
-  record["repeats"] = {{"best", quantile(rates, 1)},
-                       {"median", median(rates)},
-                       {"spread", (quantile(rates, 1) - quantile(rates, 0)) / median(rates)},
-                       {"samples", rates}};
+  record.throughput_samples_per_sec = median(rates);
+  record.repeats =
+      recorded::Repeats{.best = quantile(rates, 1),
+                        .median = median(rates),
+                        .spread = (quantile(rates, 1) - quantile(rates, 0)) / median(rates),
+                        .samples = list_of_values(rates)};
   add_concurrency(record, rounds, warmup, *samples_per_step);
 }
 
-std::optional<std::string> noise_warning(const Json& record) {
+std::optional<std::string> noise_warning(const TrainingRecord& record) {
   constexpr std::size_t kFewestSteps = 8;
   constexpr double kWidestSpread = 0.1;
-  const Json& samples = field(record, "step_ms.samples");
-  if (field(record, "timing") != "measured" || samples.size() < kFewestSteps) return std::nullopt;
-  const auto ms = samples.get<std::vector<double>>();
+  const std::vector<Number>& samples = *record.step_ms->samples;
+  if (record.timing != "measured" || samples.size() < kFewestSteps) return std::nullopt;
+  std::vector<double> ms;
+  ms.reserve(samples.size());
+  for (const Number& sample : samples) ms.push_back(*sample);
   const double low = quantile(ms, 0.25);
   const double high = quantile(ms, 0.75);
   if (high - low <= kWidestSpread * median(ms)) return std::nullopt;

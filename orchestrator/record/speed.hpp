@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "orchestrator/group/group.hpp"
+#include "orchestrator/record/training_record.hpp"
 
 namespace parorch {
 
@@ -35,10 +36,10 @@ using Sampler = std::function<std::vector<double>(const std::vector<double>& ste
 
 /// Sets `step_ms`, and with `samples_per_step` also `throughput_samples_per_sec`, `repeats` and,
 /// for several copies, `concurrency`. Leaves what cannot be known as it is.
-void add_speed(Json& record, const std::vector<Round>& rounds, int warmup,
+void add_speed(TrainingRecord& record, const std::vector<Round>& rounds, int warmup,
                std::optional<double> samples_per_step, const Sampler& sampler = {});
 
 /// A note for a record whose measured steps vary too much to rank it by.
-std::optional<std::string> noise_warning(const Json& record);
+std::optional<std::string> noise_warning(const TrainingRecord& record);
 
 }  // namespace parorch

@@ -28,20 +28,24 @@ Spread rate_spread(double rate, const Json& times) {
   return {rate, rate * (time.median / time.high), rate * (time.median / time.low), time.known};
 }
 
-std::optional<double> rate_of(const Json& record, Rate kind) {
-  if (kind == Rate::samples) return number_field(record, "throughput_samples_per_sec");
-  const double ms = number_field(record, "step_ms.median").value_or(0);
+Spread rate_spread(double rate, const List<double>& times) {
+  return rate_spread(rate, times.json());
+}
+
+std::optional<double> rate_of(const TrainingRecord& record, Rate kind) {
+  if (kind == Rate::samples) return record.throughput_samples_per_sec.number();
+  const double ms = record.step_ms->median.number().value_or(0);
   return ms > 0 ? std::optional(1e3 / ms) : std::nullopt;
 }
 
-std::optional<Spread> speed_of(const std::vector<const Json*>& records, Rate kind) {
+std::optional<Spread> speed_of(const std::vector<const TrainingRecord*>& records, Rate kind) {
   std::vector<double> runs;
   std::vector<double> groups;
-  for (const Json* record : records) {
+  for (const TrainingRecord* record : records) {
     const double rate = rate_of(*record, kind).value_or(0);
-    if (rate <= 0 || !has_status(*record, Status::ok)) return std::nullopt;
+    if (rate <= 0 || record->status != Status::ok) return std::nullopt;
     runs.push_back(rate);
-    const std::vector<double> repeats = positive_numbers(field(*record, "repeats.samples"));
+    const std::vector<double> repeats = positive_numbers(record->repeats->samples.json());
     if (repeats.size() < 2 || kind == Rate::steps) {
       groups.push_back(rate);
     } else {
@@ -50,7 +54,7 @@ std::optional<Spread> speed_of(const std::vector<const Json*>& records, Rate kin
   }
   const Spread between = spread_of(groups);
   const Spread within =
-      rate_spread(quantile(runs, 0.5), field(*records[records.size() / 2], "step_ms.samples"));
+      rate_spread(quantile(runs, 0.5), records[records.size() / 2]->step_ms->samples);
   return Spread{within.median, std::min(within.low, between.low),
                 std::max(within.high, between.high), within.known || between.known};
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "orchestrator/record/fields.hpp"
+#include "orchestrator/record/training_record.hpp"
 
 namespace parorch {
 
@@ -28,15 +29,17 @@ std::vector<double> positive_numbers(const Json& array);
 
 /// `rate` with the relative spread of the `times` that it was computed from.
 Spread rate_spread(double rate, const Json& times);
+Spread rate_spread(double rate, const List<double>& times);
 
 /// What a speed counts each second.
 enum class Rate : std::uint8_t { samples, steps };
 
-std::optional<double> rate_of(const Json& record, Rate kind);
+std::optional<double> rate_of(const TrainingRecord& record, Rate kind);
 
 /// The speed of runs of one config: their median, with the spread between the fresh
 /// groups or between the steps of the middle run, whichever reaches further. `records` are sorted
 /// by speed. Nothing unless they ended ok with a speed.
-std::optional<Spread> speed_of(const std::vector<const Json*>& records, Rate kind = Rate::samples);
+std::optional<Spread> speed_of(const std::vector<const TrainingRecord*>& records,
+                               Rate kind = Rate::samples);
 
 }  // namespace parorch

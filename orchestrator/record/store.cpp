@@ -7,6 +7,7 @@
 #include "common/base/error.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/record.hpp"
+#include "orchestrator/record/record_json.hpp"
 
 namespace parorch {
 namespace {
@@ -74,7 +75,7 @@ fs::path Store::begin_attempt(const std::string& name) const {
   return claim_numbered(folder_ / kRuns / name);
 }
 
-void Store::save(const fs::path& attempt, Json& record) const {
+void Store::add_history(const fs::path& attempt, Json& record) const {
   const fs::path name = attempt.parent_path().filename();
   record["logs"] = (kRuns / name / attempt.filename()).string();
   for (const Json& old : attempts(name)) {
@@ -86,17 +87,29 @@ void Store::save(const fs::path& attempt, Json& record) const {
     }
     record["attempts"].push_back(summary);
   }
+}
+
+void Store::save(const fs::path& attempt, Json& record) const {
+  add_history(attempt, record);
   replace_file(attempt / kRecordFile, json_text(record, 1) + "\n");
+}
+
+void Store::save(const fs::path& attempt, TrainingRecord& record) const {
+  Json json = record_json(record);
+  add_history(attempt, json);
+  // Before the write, since a record that cannot be saved is still printed.
+  record = training_record(json);
+  replace_file(attempt / kRecordFile, json_text(json, 1) + "\n");
 }
 
 void Store::save_all(const fs::path& attempt, const Records& records) {
   replace_file(attempt / kRecordFile, array_text(records));
 }
 
-Json Store::save_invalid(const std::string& name, Json record) const {
-  const Records earlier = attempts(name);
-  if (!earlier.empty() && has_status(earlier.back(), Status::invalid) &&
-      text_field(earlier.back(), "error") == text_field(record, "error")) {
+TrainingRecord Store::save_invalid(const std::string& name, TrainingRecord record) const {
+  const TrainingRecords earlier = training_records(attempts(name));
+  if (!earlier.empty() && earlier.back().status == Status::invalid &&
+      earlier.back().error.text() == record.error.text()) {
     return earlier.back();
   }
   save(begin_attempt(name), record);

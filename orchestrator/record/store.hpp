@@ -9,6 +9,7 @@
 
 #include "common/config/resolve.hpp"
 #include "orchestrator/record/merge.hpp"
+#include "orchestrator/record/training_record.hpp"
 
 namespace parorch {
 
@@ -44,17 +45,19 @@ class Store {
 
   /// Sets the record's `logs`, lists the attempts that it replaces, and writes it.
   void save(const std::filesystem::path& attempt, Json& record) const;
+  void save(const std::filesystem::path& attempt, TrainingRecord& record) const;
 
   /// For an attempt that leaves several records, none of which replaces another.
   static void save_all(const std::filesystem::path& attempt, const Records& records);
 
   /// Saves an `invalid` record, unless the latest says the same: that one is then returned.
-  [[nodiscard]] Json save_invalid(const std::string& name, Json record) const;
+  [[nodiscard]] TrainingRecord save_invalid(const std::string& name, TrainingRecord record) const;
 
   /// Merges every record, and `more`, into results.json. Returns what it then holds.
   Records write_results(const Records& more = {}) const;
 
  private:
+  void add_history(const std::filesystem::path& attempt, Json& record) const;
   [[nodiscard]] std::vector<std::filesystem::path> record_files() const;
   [[nodiscard]] Records read_results() const;
 

@@ -16,9 +16,9 @@ namespace {
 
 using Row = std::vector<std::string>;
 
-std::optional<double> speed(const Json& record) {
-  if (!has_status(record, Status::ok)) return std::nullopt;
-  return number_field(record, "throughput_samples_per_sec");
+std::optional<double> speed(const TrainingRecord& record) {
+  if (record.status != Status::ok) return std::nullopt;
+  return record.throughput_samples_per_sec.number();
 }
 
 bool varies(const Records& configs, const std::string& name) {
@@ -42,41 +42,45 @@ Json usual_value(const Records& configs, const Key& key) {
   return nullptr;
 }
 
-std::string projection_line(const Json& record) {
+std::string projection_line(const TrainingRecord& record) {
   Row parts;
-  if (const auto taken = number_field(record, "device_gb"))
+  if (const auto taken = record.device_gb.number())
     parts.push_back(format_gigabytes(taken) + " with the allocator's cache, CUDA and NCCL");
-  const auto ms = number_field(record, "projection.communication_ms");
-  parts.push_back(
-      fmt::format("{}communication modelled for {} × {}", ms ? format_figure(ms) + " ms of " : "",
-                  text_field(record, "num_gpus"), text_field(record, "projection.hardware")));
-  if (field(record, "pp_size") > 1)
-    parts.push_back(format_figure(number_field(record, "projection.bubble_ms")) + " ms of bubble");
+  const auto ms = record.projection->communication_ms.number();
+  parts.push_back(fmt::format("{}communication modelled for {} × {}",
+                              ms ? format_figure(ms) + " ms of " : "", record.num_gpus.text(),
+                              record.projection->hardware.text()));
+  if (record.pp_size.number() > 1)
+    parts.push_back(format_figure(record.projection->bubble_ms.number()) + " ms of bubble");
   return joined(parts, "; ");
 }
 
 }  // namespace
 
-bool is_command(const Json& record) {
-  const Json& command = field(record, "config.command");
+bool is_command(const TrainingRecord& record) {
+  const Json& command = field(record.config, "command");
   return command.is_array() && !command.empty();
 }
 
-bool chose_key(const Json& record, const std::string& name) {
-  if (!is_command(record)) return true;
-  if (const Json& given = field(record, "given_keys"); given.is_array())
-    return std::ranges::count(given, Json(name)) > 0;
-  // An older record does not say. A program that named its engine was written for parorch's keys,
-  // and otherwise a key that is off its fixed default was set by someone.
-  const std::string program = plain_text(field(record, "config.command").front());
-  if (!program.ends_with(text_field(record, "engine"))) return true;
-  const Key* key = find_key(name);
-  return key == nullptr || field(record, "config." + name) != key->codec.write(Config()) ||
-         json_text(field(record, "config.command")).find("{" + name + "}") != std::string::npos;
+bool is_approximate(const TrainingRecord& record) {
+  return field(record.config, "offload") == "zenflow";
 }
 
-Json chosen_config(const Json& record) {
-  Json config = field(record, "config");
+bool chose_key(const TrainingRecord& record, const std::string& name) {
+  if (!is_command(record)) return true;
+  if (const auto& given = record.given_keys; given.is_well_formed())
+    return std::find(given->begin(), given->end(), name) != given->end();
+  // An older record does not say. A program that named its engine was written for parorch's keys,
+  // and otherwise a key that is off its fixed default was set by someone.
+  const std::string program = plain_text(field(record.config, "command").front());
+  if (!program.ends_with(record.engine.text())) return true;
+  const Key* key = find_key(name);
+  return key == nullptr || field(record.config, name) != key->codec.write(Config()) ||
+         json_text(field(record.config, "command")).find("{" + name + "}") != std::string::npos;
+}
+
+Json chosen_config(const TrainingRecord& record) {
+  Json config = record.config;
   if (!is_command(record)) return config;
   for (const auto& item : config.items()) {
     const bool follows = item.key() == "global_batch" && chose_key(record, "batch");
@@ -85,16 +89,16 @@ Json chosen_config(const Json& record) {
   return config;
 }
 
-std::string layout_name(const Json& record) {
+std::string layout_name(const TrainingRecord& record) {
   const auto chosen = [&](const char* key) { return chose_key(record, key); };
-  if (chosen("strategy")) return text_field(record, "strategy");
-  const auto degree = [&](const char* path) {
-    return static_cast<int>(std::clamp(number_field(record, path).value_or(1), 1.0, 1e9));
+  if (chosen("strategy")) return record.strategy.text();
+  const auto degree = [](const Count& size) {
+    return static_cast<int>(std::clamp(size.number().value_or(1), 1.0, 1e9));
   };
   const std::string layout =
-      chosen_layout({.tp = degree("tp_size"), .pp = degree("pp_size")}, chosen);
+      chosen_layout({.tp = degree(record.tp_size), .pp = degree(record.pp_size)}, chosen);
   Row words;
-  for (const Json& word : field(record, "config.command")) words.push_back(plain_text(word));
+  for (const Json& word : field(record.config, "command")) words.push_back(plain_text(word));
   return layout.empty() ? command_name(words) : layout;
 }
 
@@ -138,65 +142,68 @@ Row distinguishing_keys(const Records& configs) {
   return texts;
 }
 
-std::string repeats_line(const Json& record) {
+std::string repeats_line(const TrainingRecord& record) {
   Row parts;
-  if (const std::size_t count = field(record, "repeats.samples").size(); count > 1) {
+  if (const std::size_t count = record.repeats->samples->size(); count > 1) {
     parts.push_back(fmt::format("best of {} {}, spread {}", count,
-                                format_figure(number_field(record, "repeats.best")),
-                                format_percent(number_field(record, "repeats.spread"))));
+                                format_figure(record.repeats->best.number()),
+                                format_percent(record.repeats->spread.number())));
   }
-  if (const auto stall_ms = number_field(record, "zenflow.stall_ms")) {
+  if (const auto stall_ms = record.zenflow->stall_ms.number()) {
     parts.push_back(fmt::format("accumulation steps {} ms, update steps {} ms, stall {} ms",
-                                format_figure(number_field(record, "zenflow.accumulate_ms")),
-                                format_figure(number_field(record, "zenflow.update_ms")),
+                                format_figure(record.zenflow->accumulate_ms.number()),
+                                format_figure(record.zenflow->update_ms.number()),
                                 format_figure(stall_ms)));
   }
-  if (const auto ratio = number_field(record, "concurrency.ratio")) {
+  if (const auto ratio = record.concurrency->ratio.number()) {
     parts.push_back(fmt::format(
-        "{} copies together {} samples/s, {:.2f}x one copy", text_field(record, "config.copies"),
-        format_figure(number_field(record, "concurrency.joint_samples_per_sec")), *ratio));
+        "{} copies together {} samples/s, {:.2f}x one copy", text_field(record.config, "copies"),
+        format_figure(record.concurrency->joint_samples_per_sec.number()), *ratio));
   }
   return joined(parts, "; ");
 }
 
-std::string outcome_line(const Json& record) {
-  const std::string status = text_field(record, "status");
-  if (!has_status(record, Status::ok)) return status + "  " + text_field(record, "error");
+std::string outcome_line(const TrainingRecord& record) {
+  const std::string status = record.status.text();
+  if (record.status != Status::ok) return status + "  " + record.error.text();
   Row parts;
   if (speed(record)) parts.push_back(format_figure(speed(record)) + " samples/s");
-  if (const auto tokens = number_field(record, "tokens_per_sec"); tokens && is_command(record))
+  if (const auto tokens = record.tokens_per_sec.number(); tokens && is_command(record))
     parts.push_back(fmt::format("{:.0f} tokens/s", *tokens));
-  if (const auto ms = number_field(record, "step_ms.median"))
+  if (const auto ms = record.step_ms->median.number())
     parts.push_back(format_figure(ms) + " ms a step");
-  if (const std::string timing = text_field(record, "timing");
+  if (const std::string timing = record.timing.text();
       !parts.empty() && (timing == "shared" || timing == "projected"))
     parts.back() += " (" + timing + ")";
-  if (const auto mfu = number_field(record, "mfu")) parts.push_back("MFU " + format_percent(mfu));
-  if (const auto peak = number_field(record, "peak_gpu_mem_gb"))
-    parts.push_back(format_gigabytes(peak));
+  if (const auto mfu = record.mfu.number()) parts.push_back("MFU " + format_percent(mfu));
+  if (const auto peak = record.peak_gpu_mem_gb.number()) parts.push_back(format_gigabytes(peak));
   return parts.empty() ? status : status + "  " + joined(parts);
 }
 
-std::string format_record(const Json& record) {
+std::string status_line(const Json& record) {
+  const std::string status = text_field(record, "status");
+  return has_status(record, Status::ok) ? status : status + "  " + text_field(record, "error");
+}
+
+std::string format_record(const TrainingRecord& record) {
   std::string text = outcome_line(record) + "\n";
-  const Json& losses = field(record, "loss");
-  if (has_status(record, Status::ok) && !losses.empty() && losses.front().is_number() &&
-      losses.back().is_number()) {
-    text += fmt::format("    loss {:.4f} to {:.4f} in {} steps\n", losses.front().get<double>(),
-                        losses.back().get<double>(), losses.size());
+  const std::vector<Number>& losses = *record.loss;
+  if (record.status == Status::ok && !losses.empty() && losses.front().number() &&
+      losses.back().number()) {
+    text += fmt::format("    loss {:.4f} to {:.4f} in {} steps\n", *losses.front(), *losses.back(),
+                        losses.size());
   }
-  if (const auto error = number_field(record, "prediction.step_error")) {
+  if (const auto error = record.prediction->step_error.number()) {
     text += fmt::format("    predicted for {}: {} ms a step ({:+.1f}%)\n",
-                        text_field(record, "prediction.hardware"),
-                        format_figure(number_field(record, "prediction.step_ms")), 100 * *error);
+                        record.prediction->hardware.text(),
+                        format_figure(record.prediction->step_ms.number()), 100 * *error);
   }
-  if (is_command(record) && has_status(record, Status::ok) &&
-      field(record, "timing") == "projected")
+  if (is_command(record) && record.status == Status::ok && record.timing == "projected")
     text += "    " + projection_line(record) + "\n";
   if (const std::string more = repeats_line(record); !more.empty()) text += "    " + more + "\n";
-  for (const Json& line : field(record, "failure.evidence"))
-    text += "    | " + plain_text(line) + "\n";
-  if (const std::string hint = text_field(record, "failure.hint"); !hint.empty())
+  for (const Text& line : *record.failure->evidence)
+    text += "    | " + plain_text(line.json()) + "\n";
+  if (const std::string hint = record.failure->hint.text(); !hint.empty())
     text += "    " + hint + "\n";
   return text;
 }

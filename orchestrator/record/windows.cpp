@@ -23,8 +23,8 @@ int window_steps(const Config& config, int timed) {
   return 0;
 }
 
-Json median_or_null(const std::vector<double>& ms) {
-  return ms.empty() ? Json() : Json(quantile(ms, 0.5));
+Number median_or_null(const std::vector<double>& ms) {
+  return ms.empty() ? Number() : quantile(ms, 0.5);
 }
 
 }  // namespace
@@ -42,7 +42,8 @@ Sampler window_means(const Config& config) {
   };
 }
 
-void add_window_times(Json& record, const std::vector<Round>& rounds, const Config& config) {
+void add_window_times(TrainingRecord& record, const std::vector<Round>& rounds,
+                      const Config& config) {
   std::vector<double> accumulating;
   std::vector<double> updating;
   std::vector<double> selecting;
@@ -63,16 +64,16 @@ void add_window_times(Json& record, const std::vector<Round>& rounds, const Conf
     }
   }
   const int length = window_steps(config, timed);
-  Json stall_ms;
+  Number stall_ms;
   if (!accumulating.empty() && !updating.empty())
     stall_ms = std::max(0.0, quantile(updating, 0.5) - quantile(accumulating, 0.5));
-  record["zenflow"] = {{"window_steps", length > 0 ? Json(length) : Json()},
-                       {"accumulate_ms", median_or_null(accumulating)},
-                       {"update_ms", median_or_null(updating)},
-                       {"select_ms", median_or_null(selecting)},
-                       {"stall_ms", stall_ms}};
+  record.zenflow = recorded::ZenFlow{.window_steps = length > 0 ? length : Count(),
+                                     .accumulate_ms = median_or_null(accumulating),
+                                     .update_ms = median_or_null(updating),
+                                     .select_ms = median_or_null(selecting),
+                                     .stall_ms = stall_ms};
   if (length > 0) return;
-  record["notes"].push_back(fmt::format(
+  record.notes.edit().emplace_back(fmt::format(
       "no whole window of {} steps was timed, so the speed is not ZenFlow's; raise --steps",
       config.update_interval));
 }

@@ -11,6 +11,7 @@ namespace parorch {
 Sampler window_means(const Config& config);
 
 /// Sets `zenflow`, and a note if no whole window was timed.
-void add_window_times(Json& record, const std::vector<Round>& rounds, const Config& config);
+void add_window_times(TrainingRecord& record, const std::vector<Round>& rounds,
+                      const Config& config);
 
 }  // namespace parorch

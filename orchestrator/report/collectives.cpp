@@ -90,7 +90,7 @@ std::optional<Spread> bandwidth(const Members& records) {
 }
 
 std::string place_of(const Json& record) {
-  const std::vector<std::string> hosts = hosts_of(record);
+  const std::vector<std::string> hosts = hosts_of(field(record, "machine"));
   return hosts.size() > 3 ? counted(hosts.size(), "node") : joined(hosts);
 }
 

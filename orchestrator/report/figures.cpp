@@ -38,12 +38,12 @@ std::vector<const Entry*> shown_entries(const Block& block) {
   std::vector<const Entry*> failed;
   std::set<std::string> strategies;
   for (const Entry& entry : block.entries) {
-    const Json& record = entry.record();
-    if (has_status(record, Status::ok)) {
+    const TrainingRecord& record = entry.record();
+    if (record.status == Status::ok) {
       const auto leaders = std::ssize(strategies);
-      const bool leads = strategies.insert(text_field(record, "strategy")).second;
+      const bool leads = strategies.insert(record.strategy.text()).second;
       ran.insert(leads ? ran.begin() + leaders : ran.end(), &entry);
-    } else if (!has_status(record, Status::invalid)) {
+    } else if (record.status != Status::invalid) {
       failed.push_back(&entry);
     }
   }
@@ -69,14 +69,14 @@ std::vector<Facet> facets_of(const View& view, const char* unit, bool failures_c
       shown.speed = block.shown_speed(*entry);
       Bar bar = draw(shown);
       bar.label = entry->name;
-      if (!has_status(entry->record(), Status::ok)) bar.failure = entry->outcome();
+      if (entry->record().status != Status::ok) bar.failure = entry->outcome();
       if (total(bar) > 0 || (failures_count && !bar.failure.empty()))
         facet.bars.push_back(std::move(bar));
     }
     if (facet.bars.empty()) continue;
     facet.left_out = std::ranges::count_if(block.entries,
                                            [](const Entry& entry) {
-                                             return !has_status(entry.record(), Status::invalid);
+                                             return entry.record().status != Status::invalid;
                                            }) -
                      shown_entries(block).size();
     facets.push_back(std::move(facet));
@@ -100,14 +100,14 @@ std::string throughput_figure(const View& view) {
 }
 
 /// Ranks that share a GPU have a part of it each.
-std::optional<double> limit_gb(const Json& record) {
+std::optional<double> limit_gb(const TrainingRecord& record) {
   const auto count = [&](const char* key) {
-    return std::max(1.0, number_field(field(record, "config"), key).value_or(1));
+    return std::max(1.0, number_field(record.config, key).value_or(1));
   };
-  const Json& devices = field(record, "machine.devices");
+  const Json& devices = field(record.machine, "devices");
   const double processes =
-      field(record, "timing") == "shared" ? count("ranks") / count("nodes") * count("copies") : 1;
-  std::optional<double> bytes = number_field(record, "config.memory_limit");
+      record.timing == "shared" ? count("ranks") / count("nodes") * count("copies") : 1;
+  std::optional<double> bytes = number_field(record.config, "memory_limit");
   for (const Json& device : devices) {
     const double part = number_field(device, "memory_bytes").value_or(0) /
                         std::ceil(processes / static_cast<double>(devices.size()));
@@ -117,20 +117,20 @@ std::optional<double> limit_gb(const Json& record) {
 }
 
 Bar memory_bar(const Entry& entry) {
-  const Json& record = entry.record();
-  const Json& profile = field(record, "mem_profile");
+  const TrainingRecord& record = entry.record();
+  const Json& profile = record.mem_profile;
   Bar bar{.limit = limit_gb(record)};
   // Outside engines name some of the same kinds, but theirs do not add up.
   const bool split = !field(profile, "weights_gb").is_null();
   for (const char* kind :
        {"weights_gb", "gradients_gb", "optimizer_states_gb", "activations_gb", "buffers_gb"})
     bar.parts.push_back(split ? number_field(profile, kind).value_or(0) : 0);
-  const double peak = number_field(record, "peak_gpu_mem_gb").value_or(0);
+  const double peak = record.peak_gpu_mem_gb.number().value_or(0);
   bar.parts.push_back(split ? 0 : peak);
-  if (!field(record, "gpu").is_null() && peak > 0)
-    bar.parts.push_back(std::max(0.0, number_field(record, "device_gb").value_or(0) - total(bar)));
+  if (!record.gpu.is_null() && peak > 0)
+    bar.parts.push_back(std::max(0.0, record.device_gb.number().value_or(0) - total(bar)));
   bar.text = format_gigabytes(total(bar));
-  if (!has_status(record, Status::ok)) bar.text = text_field(record, "status") + " " + bar.text;
+  if (record.status != Status::ok) bar.text = record.status.text() + " " + bar.text;
   return bar;
 }
 
@@ -152,18 +152,18 @@ std::string memory_figure(const View& view) {
 }
 
 Bar time_bar(const Entry& entry) {
-  const Json& record = entry.record();
+  const TrainingRecord& record = entry.record();
   Bar bar;
-  if (!has_status(record, Status::ok)) return bar;
-  if (const auto exposed = number_field(record, "projection.exposed_communication_ms")) {
-    const double bubble = number_field(record, "projection.bubble_ms").value_or(0);
-    const double step = number_field(record, "step_ms.median").value_or(0);
+  if (record.status != Status::ok) return bar;
+  if (const auto exposed = record.projection->exposed_communication_ms.number()) {
+    const double bubble = record.projection->bubble_ms.number().value_or(0);
+    const double step = record.step_ms->median.number().value_or(0);
     bar.parts = {std::max(0.0, step - *exposed - bubble), *exposed, bubble};
   } else {
     for (const char* category : kCategoryNames) {
       double sum = 0;
       int ranks = 0;
-      for (const Json& rank : field(record, "breakdown")) {
+      for (const Json& rank : *record.breakdown) {
         const auto ms = number_field(field(rank, "categories_ms"), category);
         sum += ms.value_or(0);
         ranks += ms ? 1 : 0;
@@ -203,8 +203,8 @@ std::string prediction_figure(const View& view) {
   std::vector<Curve> curves;
   for (const Block& block : group.blocks) {
     for (const Entry& entry : block.entries) {
-      const double measured = number_field(entry.record(), "step_ms.median").value_or(0);
-      const double planned = number_field(entry.record(), "prediction.step_ms").value_or(0);
+      const double measured = entry.record().step_ms->median.number().value_or(0);
+      const double planned = entry.record().prediction->step_ms.number().value_or(0);
       if (measured <= 0 || planned <= 0) continue;
       if (curves.empty() || curves.back().name != block.model) {
         if (curves.size() < kColours) {

@@ -43,10 +43,10 @@ std::string command_html(const std::string& command) {
   return "<div class='command'><code>" + words + "</code><button class='copy'>Copy</button></div>";
 }
 
-const char* style_of(const Json& record) {
-  if (has_status(record, Status::ok)) return "ok";
-  if (has_status(record, Status::oom)) return "oom";
-  return has_status(record, Status::invalid) ? "invalid" : "failed";
+const char* style_of(const TrainingRecord& record) {
+  if (record.status == Status::ok) return "ok";
+  if (record.status == Status::oom) return "oom";
+  return record.status == Status::invalid ? "invalid" : "failed";
 }
 
 /// `attributes` has markup for each row, or is empty.
@@ -104,9 +104,9 @@ std::string figures_html(const std::vector<Figure>& figures) {
   return html + (figures.size() > kMostUnfolded ? "</div></details>" : "</div>");
 }
 
-Cell work_cell(const Json& record) {
-  const auto seq = number_field(record, "seq_len");
-  if (!seq || field(record, "batch_size").is_null()) return {"-"};
+Cell work_cell(const TrainingRecord& record) {
+  const auto seq = record.seq_len.number();
+  if (!seq || record.batch_size.is_null()) return {"-"};
   return {fmt::format("{} × {}", global_batch(record), *seq), global_batch(record) * *seq};
 }
 
@@ -135,7 +135,7 @@ std::string speed_heading(const View& view) {
 }
 
 std::string facts_html(const Block& block, const Entry& entry) {
-  const Json& record = entry.record();
+  const TrainingRecord& record = entry.record();
   std::string html;
   const auto add = [&](const char* name, const std::string& text) {
     if (!text.empty()) html += fmt::format("<dt>{}</dt><dd>{}</dd>", name, escaped(text));
@@ -146,36 +146,36 @@ std::string facts_html(const Block& block, const Entry& entry) {
   }
   add("repeats", repeats_line(record));
   if (entry.records.size() > 1) add("runs", std::to_string(entry.records.size()));
-  if (const auto ms = number_field(record, "prediction.step_ms")) {
-    add("predicted", fmt::format("{} ms a step, for {}", format_figure(ms),
-                                 text_field(record, "prediction.hardware")));
+  if (const auto ms = record.prediction->step_ms.number()) {
+    add("predicted",
+        fmt::format("{} ms a step, for {}", format_figure(ms), record.prediction->hardware.text()));
   }
-  add("rank at fault", text_field(record, "failure.rank"));
-  add("its host", text_field(record, "failure.host"));
-  add("phase", text_field(record, "failure.phase"));
-  add("step", text_field(record, "failure.step"));
-  for (const Json& note : field(record, "notes")) add("note", plain_text(note));
+  add("rank at fault", record.failure->rank.text());
+  add("its host", record.failure->host.text());
+  add("phase", record.failure->phase.text());
+  add("step", record.failure->step.text());
+  for (const Text& note : *record.notes) add("note", plain_text(note.json()));
   add("hosts", joined(entry.hosts()));
-  add("started", text_field(record, "started"));
-  add("logs", text_field(record, "logs"));
+  add("started", record.started.text());
+  add("logs", record.logs.text());
   return "<dl>" + html + "</dl>";
 }
 
 /// What a click on the entry shows.
 std::string detail_html(const RankingGroup& group, const Block& block, const Entry& entry) {
-  const Json& record = entry.record();
+  const TrainingRecord& record = entry.record();
   std::string html =
       element("h3", "", block.model + " · " + entry.name) +
       element("p", "quiet", joined({group.title(), block.work, block.settings}, " · ")) + "<p>" +
       element("span", "chip", entry.outcome()) + " ";
-  html += escaped(has_status(record, Status::ok) ? outcome_line(record).substr(2)
-                                                 : text_field(record, "error")) +
-          "</p>";
+  html +=
+      escaped(record.status == Status::ok ? outcome_line(record).substr(2) : record.error.text()) +
+      "</p>";
   Words evidence;
-  for (const Json& line : field(record, "failure.evidence"))
-    evidence.push_back(escaped(plain_text(line)));
+  for (const Text& line : *record.failure->evidence)
+    evidence.push_back(escaped(plain_text(line.json())));
   if (!evidence.empty()) html += "<h4>Evidence</h4><pre>" + joined(evidence, "\n") + "</pre>";
-  if (const std::string hint = text_field(record, "failure.hint"); !hint.empty())
+  if (const std::string hint = record.failure->hint.text(); !hint.empty())
     html += "<h4>Hint</h4>" + element("p", "hint", hint);
   return fmt::format("<div class='{}'>{}{}{}</div>", style_of(record), html,
                      facts_html(block, entry), command_html(command_of(entry)));
@@ -186,20 +186,19 @@ std::string recommendation_html(const View& view, const Block& block) {
                      element("p", "quiet", block.work) + "</div><div>";
   const Entry* winner = block.winner();
   if (winner == nullptr) {
-    const Json& first = block.entries.front().record();
+    const TrainingRecord& first = block.entries.front().record();
     return html +
            element("strong", "none",
-                   has_status(first, Status::ok) ? "No speed was reported" : "No layout ran") +
+                   first.status == Status::ok ? "No speed was reported" : "No layout ran") +
            element("p", "quiet", block.settings) + "</div><div class='wide'>" +
-           element("p", "", text_field(first, "error")) +
-           element("p", "quiet", text_field(first, "failure.hint")) + "</div></div>\n";
+           element("p", "", first.error.text()) +
+           element("p", "quiet", first.failure->hint.text()) + "</div></div>\n";
   }
-  const Json& record = winner->record();
-  Words figures = {format_figure(number_field(record, "step_ms.median")) + " ms a step"};
-  if (field(record, "step_ms").is_null()) figures.clear();
-  if (const auto mfu = number_field(record, "mfu")) figures.push_back("MFU " + format_percent(mfu));
-  if (const auto peak = number_field(record, "peak_gpu_mem_gb"))
-    figures.push_back(format_gigabytes(peak));
+  const TrainingRecord& record = winner->record();
+  Words figures = {format_figure(record.step_ms->median.number()) + " ms a step"};
+  if (record.step_ms.is_null()) figures.clear();
+  if (const auto mfu = record.mfu.number()) figures.push_back("MFU " + format_percent(mfu));
+  if (const auto peak = record.peak_gpu_mem_gb.number()) figures.push_back(format_gigabytes(peak));
   const bool plain = view.group->timing == "measured" || view.group->timing.empty();
   return html + element("strong", "", winner->name) + element("p", "quiet", block.margin()) +
          "</div><div>" +
@@ -263,22 +262,21 @@ class Page {
   }
 
   void add_entry(const RankingGroup& group, const Block& block, const Entry& entry) {
-    const Json& record = entry.record();
+    const TrainingRecord& record = entry.record();
     const std::size_t number = numbers_.emplace(&entry, numbers_.size()).first->second;
     details_ += fmt::format("<template id='entry-{}'>{}</template>\n", number,
                             detail_html(group, block, entry));
     std::vector<Cell> row = entry_cells(block, entry);
-    row.insert(row.begin(),
-               {Cell(block.model, number_field(record, "parameters")), work_cell(record)});
+    row.insert(row.begin(), {Cell(block.model, record.parameters.number()), work_cell(record)});
     row.insert(row.end(),
                {group.timing + (group.zenflow ? ", ZenFlow" : ""), engine_of(record),
-                chose_key(record, "recompute") ? text_field(record, "config.recompute") : "",
+                chose_key(record, "recompute") ? text_field(record.config, "recompute") : "",
                 group.machine});
     configs_.rows.push_back(std::move(row));
-    outcomes_.insert(text_field(record, "status"));
+    outcomes_.insert(record.status.text());
     row_attributes_.push_back(
         fmt::format(" class='{}' tabindex='0' data-entry='{}' data-status='{}'", style_of(record),
-                    number, escaped(text_field(record, "status"))));
+                    number, escaped(record.status.text())));
   }
 
   [[nodiscard]] std::string tally() const {
@@ -314,7 +312,7 @@ class Page {
                                 : fmt::format("{:.0f}%", 100 * ratio));
     }
     return fmt::format("<td><button class='{}' data-entry='{}' title='{}'>{}</button></td>", style,
-                       numbers_.at(entry), escaped(text_field(entry->record(), "error")), text);
+                       numbers_.at(entry), escaped(entry->record().error.text()), text);
   }
 
   /// A row for each layout, the best overall first, and a column for each block.

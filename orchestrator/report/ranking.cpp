@@ -10,6 +10,7 @@
 #include "common/base/words.hpp"
 #include "common/config/values.hpp"
 #include "common/plan/layouts.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/run/forecast.hpp"
 
@@ -17,46 +18,48 @@ namespace parorch::report {
 namespace {
 
 using Words = std::vector<std::string>;
-using Members = std::vector<const Json*>;
+using TrainingRuns = std::vector<const TrainingRecord*>;
 
 /// Steady steps hide what changes from run to run, so no speed counts as surer than this.
 constexpr double kLeastNoise = 0.005;
 /// For a speed that was taken only once.
 constexpr double kAssumedNoise = 0.015;
 
-std::string values_of(const Json& record, std::initializer_list<const char*> paths) {
-  std::string text;
-  for (const char* path : paths) text += text_field(record, path) + "\n";
-  return text;
+std::string device_name(const std::string& gpu, const Json& machine) {
+  for (const Json& device : field(machine, "devices")) {
+    if (const Json& name = field(device, "name"); name.is_string()) return name;
+  }
+  return machine_name(gpu, machine);
 }
 
-bool is_finetune(const Json& record) { return !field(record, "finetune").is_null(); }
+bool is_finetune(const TrainingRecord& record) { return !record.finetune.is_null(); }
 
 /// A projected config that failed has no `projection`, but a prediction from the same profile.
-std::string projecting_profile(const Json& record) {
-  if (field(record, "timing") != "projected") return "";
-  return text_field(record, field(record, "projection").is_null() ? "prediction.hardware"
-                                                                  : "projection.hardware");
+std::string projecting_profile(const TrainingRecord& record) {
+  if (record.timing != "projected") return "";
+  return (record.projection.is_null() ? record.prediction->hardware : record.projection->hardware)
+      .text();
 }
 
 /// parallelism-benchmark gives the size only in the name.
-double parameters(const Json& record) {
-  const std::string name = text_field(record, "model_size");
+double parameters(const TrainingRecord& record) {
+  const std::string name = record.model_size.text();
   const double named = std::max(0.0, std::strtod(name.c_str(), nullptr));
-  return number_field(record, "parameters").value_or(named * (name.ends_with('B') ? 1e9 : 1e6));
+  return record.parameters.number().value_or(named * (name.ends_with('B') ? 1e9 : 1e6));
 }
 
-std::string work_key(const Json& record) {
-  return fmt::format("{}{} {}", values_of(record, {"model_size", "config.model", "seq_len"}),
+std::string work_key(const TrainingRecord& record) {
+  return fmt::format("{}\n{}\n{}\n{} {}", record.model_size.text(),
+                     text_field(record.config, "model"), record.seq_len.text(),
                      global_batch(record), is_approximate(record));
 }
 
 /// In the order in which the keys first come up.
 template <class KeyOf>
-std::vector<Members> grouped(const Members& records, KeyOf key_of) {
-  std::vector<Members> groups;
+std::vector<TrainingRuns> grouped(const TrainingRuns& records, KeyOf key_of) {
+  std::vector<TrainingRuns> groups;
   std::map<std::string, std::size_t> places;
-  for (const Json* record : records) {
+  for (const TrainingRecord* record : records) {
     const std::size_t place = places.emplace(key_of(*record), groups.size()).first->second;
     if (place == groups.size()) groups.emplace_back();
     groups[place].push_back(record);
@@ -66,28 +69,27 @@ std::vector<Members> grouped(const Members& records, KeyOf key_of) {
 
 /// The records of each ranking group. An invalid record has no machine, so it joins the first
 /// ranking group that did its work.
-std::vector<Members> members_by_group(const Records& records) {
-  Members ran;
-  Members invalid;
-  for (const Json& record : records) {
-    if (is_comm_record(record) || is_node_record(record)) continue;
-    (has_status(record, Status::invalid) ? invalid : ran).push_back(&record);
+std::vector<TrainingRuns> members_by_group(const TrainingRecords& records) {
+  TrainingRuns ran;
+  TrainingRuns invalid;
+  for (const TrainingRecord& record : records) {
+    (record.status == Status::invalid ? invalid : ran).push_back(&record);
   }
-  std::vector<Members> groups = grouped(ran, [](const Json& record) {
-    return fmt::format("{}\n{}\n{}\n{}", machine_kind(record), text_field(record, "timing"),
-                       projecting_profile(record), is_approximate(record));
+  std::vector<TrainingRuns> groups = grouped(ran, [](const TrainingRecord& record) {
+    return fmt::format("{}\n{}\n{}\n{}", machine_kind(record.gpu.text(), record.machine),
+                       record.timing.text(), projecting_profile(record), is_approximate(record));
   });
-  std::ranges::stable_sort(groups, {}, [](const Members& members) {
-    const Json& first = *members.front();
+  std::ranges::stable_sort(groups, {}, [](const TrainingRuns& members) {
+    const TrainingRecord& first = *members.front();
     const Words order = {"measured", "projected", "", "shared"};
-    return std::tuple(std::ranges::find(order, text_field(first, "timing")) - order.begin(),
-                      field(first, "gpu").is_null(), is_approximate(first), -std::ssize(members));
+    return std::tuple(std::ranges::find(order, first.timing.text()) - order.begin(),
+                      first.gpu.is_null(), is_approximate(first), -std::ssize(members));
   });
   std::map<std::string, std::size_t> homes;
   for (std::size_t i = 0; i < groups.size(); ++i) {
-    for (const Json* record : groups[i]) homes.emplace(work_key(*record), i);
+    for (const TrainingRecord* record : groups[i]) homes.emplace(work_key(*record), i);
   }
-  for (const Json* record : invalid) {
+  for (const TrainingRecord* record : invalid) {
     auto home = homes.find(work_key(*record));
     if (home == homes.end())
       home = homes.emplace(is_approximate(*record) ? "zenflow" : "exact", groups.size()).first;
@@ -104,21 +106,25 @@ bool ties(const Spread& faster, const Spread& slower) {
          std::min(faster.low, faster.median * (1 - noise(faster)));
 }
 
-std::vector<Entry> ranked_entries(const Members& members, Rate rate) {
-  const auto config_key = [](const Json& record) {
+std::vector<Entry> ranked_entries(const TrainingRuns& members, Rate rate) {
+  const auto config_key = [](const TrainingRecord& record) {
     // Without an id, nothing says that two records are of one config.
-    if (!field(record, "id").is_string()) return json_text(record);
-    return values_of(record, {"id", "strategy", "engine", "status", "error", "inputs",
-                              "config.threads", "machine.nccl_settings"});
+    if (!record.id.value()) return json_text(record_json(record));
+    return joined(
+        {record.id.text(), record.strategy.text(), record.engine.text(), record.status.text(),
+         record.error.text(), record.inputs.text(), text_field(record.config, "threads"),
+         text_field(record.machine, "nccl_settings")},
+        "\n");
   };
   std::vector<Entry> entries;
-  for (Members& runs : grouped(members, config_key)) {
-    std::ranges::stable_sort(runs, {}, [&](const Json* record) { return rate_of(*record, rate); });
+  for (TrainingRuns& runs : grouped(members, config_key)) {
+    std::ranges::stable_sort(runs, {},
+                             [&](const TrainingRecord* record) { return rate_of(*record, rate); });
     entries.push_back({.records = runs, .speed = speed_of(runs, rate)});
   }
   std::ranges::stable_sort(entries, std::greater(), [](const Entry& entry) {
     return std::pair(entry.speed.value_or(Spread()).median,
-                     !has_status(entry.record(), Status::invalid));
+                     entry.record().status != Status::invalid);
   });
   const std::optional<Spread> best = entries.front().speed;
   for (Entry& entry : entries) {
@@ -130,13 +136,19 @@ std::vector<Entry> ranked_entries(const Members& members, Rate rate) {
   return entries;
 }
 
-/// The value that all entries have at `path`; nothing if they differ.
-std::optional<std::string> common_value(const Block& block, const char* path) {
-  std::string value = text_field(block.entries.front().record(), path);
+/// The text that `text_of` gives for all entries' records; nothing if they differ.
+template <class TextOf>
+std::optional<std::string> common_value(const Block& block, TextOf text_of) {
+  std::string value = text_of(block.entries.front().record());
   for (const Entry& entry : block.entries) {
-    if (text_field(entry.record(), path) != value) return std::nullopt;
+    if (text_of(entry.record()) != value) return std::nullopt;
   }
   return value;
+}
+
+std::optional<std::string> common_key(const Block& block, const char* key) {
+  return common_value(block,
+                      [&](const TrainingRecord& record) { return text_field(record.config, key); });
 }
 
 std::string settings_of(const Block& block) {
@@ -146,43 +158,42 @@ std::string settings_of(const Block& block) {
     if (std::ranges::count(engines, engine) == 0) engines.push_back(engine);
   }
   Words parts = {"engine " + joined(engines, " or ")};
-  if (const std::string ranks = common_value(block, "num_gpus").value_or(""); !ranks.empty())
+  const auto ranks_of = [](const TrainingRecord& record) { return record.num_gpus.text(); };
+  if (const std::string ranks = common_value(block, ranks_of).value_or(""); !ranks.empty())
     parts.push_back(ranks + (ranks == "1" ? " rank" : " ranks"));
   const auto chosen = [&](const char* key) {
     return std::ranges::any_of(block.entries,
                                [&](const Entry& entry) { return chose_key(entry.record(), key); });
   };
-  if (const std::string dtype = common_value(block, "config.dtype").value_or("");
+  if (const std::string dtype = common_key(block, "dtype").value_or("");
       !dtype.empty() && chosen("dtype"))
     parts.push_back(dtype);
-  const std::string recompute =
-      common_value(block, "config.recompute").value_or("none unless named");
+  const std::string recompute = common_key(block, "recompute").value_or("none unless named");
   if (chosen("recompute"))
     parts.push_back("recompute " + (recompute.empty() ? "not recorded" : recompute));
-  if (const std::string offload = common_value(block, "config.offload").value_or("");
+  if (const std::string offload = common_key(block, "offload").value_or("");
       !offload.empty() && offload != "none")
     parts.push_back("offload " + offload);
   return joined(parts);
 }
 
-Block block_of(const Members& members) {
-  const Json& first = *members.front();
+Block block_of(const TrainingRuns& members) {
+  const TrainingRecord& first = *members.front();
   const bool commands = std::ranges::all_of(members, [](auto* each) { return is_command(*each); });
-  const Rate rate = commands && field(first, "batch_size").is_null() ? Rate::steps : Rate::samples;
-  Block block{.model = text_field(first, "model_size"),
-              .entries = ranked_entries(members, rate),
-              .rate = rate};
+  const Rate rate = commands && first.batch_size.is_null() ? Rate::steps : Rate::samples;
+  Block block{
+      .model = first.model_size.text(), .entries = ranked_entries(members, rate), .rate = rate};
   if (rate == Rate::steps) {
     block.unit = "steps/s";
-  } else if (const auto seq = number_field(first, "seq_len"); seq && commands) {
+  } else if (const auto seq = first.seq_len.number(); seq && commands) {
     block.unit = "tokens/s";
     block.unit_factor = *seq;
   }
   if (block.model.empty()) block.model = "command";
   Words work;
-  if (!field(first, "batch_size").is_null())
+  if (!first.batch_size.is_null())
     work.push_back(fmt::format("global batch {}", global_batch(first)));
-  if (!field(first, "seq_len").is_null()) work.push_back("seq " + text_field(first, "seq_len"));
+  if (!first.seq_len.is_null()) work.push_back("seq " + first.seq_len.text());
   block.work = joined(work);
   block.settings = settings_of(block);
   return block;
@@ -192,9 +203,9 @@ Block block_of(const Members& members) {
 std::set<std::string> contested_keys(const RankingGroup& group) {
   std::set<std::string> keys;
   for (const Block& block : group.blocks) {
-    const Json& first = field(block.entries.front().record(), "config");
+    const Json& first = block.entries.front().record().config;
     for (const Entry& entry : block.entries) {
-      const Json& config = field(entry.record(), "config");
+      const Json& config = entry.record().config;
       for (const Key& key : config_keys()) {
         if (field(config, key.name) != field(first, key.name)) keys.insert(key.name);
       }
@@ -209,7 +220,9 @@ void name_entries(RankingGroup& group) {
   Records configs;
   bool several_engines = false;
   for (const Block& block : group.blocks) {
-    several_engines = several_engines || !common_value(block, "engine");
+    several_engines = several_engines || !common_value(block, [](const TrainingRecord& record) {
+                        return record.engine.text();
+                      });
     for (const Entry& entry : block.entries) {
       Json& config = configs.emplace_back(Json::object());
       const Json chosen = chosen_config(entry.record());
@@ -222,8 +235,8 @@ void name_entries(RankingGroup& group) {
     std::map<std::string, int> uses;
     for (Entry& entry : block.entries) {
       // An older record does not say whether its strategy was given, but one that varies was.
-      const bool swept = keys.contains("strategy") && field(entry.record(), "given_keys").is_null();
-      entry.name = swept ? text_field(entry.record(), "strategy") : layout_name(entry.record());
+      const bool swept = keys.contains("strategy") && entry.record().given_keys.is_null();
+      entry.name = swept ? entry.record().strategy.text() : layout_name(entry.record());
       if (is_finetune(entry.record())) entry.name += " fine-tune";
       if (several_engines) entry.name += " (" + engine_of(entry.record()) + ")";
       if (const std::string& words = *difference++; !words.empty()) entry.name += " " + words;
@@ -232,11 +245,11 @@ void name_entries(RankingGroup& group) {
   }
 }
 
-std::string caveat_of(const Json& record) {
+std::string caveat_of(const TrainingRecord& record) {
   Words parts;
-  if (field(record, "timing") == "shared")
+  if (record.timing == "shared")
     parts.emplace_back("Ranks shared a GPU or cores, so these times say little of real speed.");
-  if (field(record, "timing") == "projected") {
+  if (record.timing == "projected") {
     const std::string profile = projecting_profile(record);
     parts.push_back(fmt::format(
         "Computation was timed on one device, and communication is modelled from {} profile.",
@@ -247,40 +260,40 @@ std::string caveat_of(const Json& record) {
   return joined(parts, " ");
 }
 
-RankingGroup ranking_group_of(const Members& members) {
-  const Json& first = *members.front();
-  RankingGroup group{device_of(first), text_field(first, "timing"), caveat_of(first),
+RankingGroup ranking_group_of(const TrainingRuns& members) {
+  const TrainingRecord& first = *members.front();
+  RankingGroup group{device_of(first), first.timing.text(), caveat_of(first),
                      is_approximate(first)};
-  std::vector<Members> works = grouped(members, work_key);
-  std::ranges::stable_sort(works, {}, [](const Members& work) {
-    const Json& record = *work.front();
-    return std::tuple(parameters(record), text_field(record, "model_size"),
-                      number_field(record, "seq_len"), global_batch(record));
+  std::vector<TrainingRuns> works = grouped(members, work_key);
+  std::ranges::stable_sort(works, {}, [](const TrainingRuns& work) {
+    const TrainingRecord& record = *work.front();
+    return std::tuple(parameters(record), record.model_size.text(), record.seq_len.number(),
+                      global_batch(record));
   });
-  for (const Members& work : works) group.blocks.push_back(block_of(work));
+  for (const TrainingRuns& work : works) group.blocks.push_back(block_of(work));
   name_entries(group);
   return group;
 }
 
 /// Equal hardware under other libraries, or another build, is another kind of machine.
-void tell_apart(std::vector<RankingGroup>& groups, const std::vector<Members>& members) {
+void tell_apart(std::vector<RankingGroup>& groups, const std::vector<TrainingRuns>& members) {
   std::map<std::string, std::set<std::string>> kinds;
   for (std::size_t i = 0; i < groups.size(); ++i)
-    kinds[groups[i].title()].insert(text_field(*members[i].front(), "machine.kind"));
+    kinds[groups[i].title()].insert(text_field(members[i].front()->machine, "kind"));
   for (std::size_t i = 0; i < groups.size(); ++i) {
-    const Json& first = *members[i].front();
-    const std::string kind = text_field(first, "machine.kind");
+    const TrainingRecord& first = *members[i].front();
+    const std::string kind = text_field(first.machine, "kind");
     if (!kind.empty() && kinds[groups[i].title()].size() > 1)
       groups[i].machine += fmt::format(" (kind {:.6})", kind);
   }
 }
 
 /// The keys that are off their defaults. Throws InputError.
-Json given_keys(const Json& record) {
-  const Config config = field(record, "config").get<Config>();
+Json given_keys(const TrainingRecord& record) {
+  const Config config = record.config.get<Config>();
   const Json nothing = Json::object();
   const ModelSpec model{.positions = Config().seq};
-  const double cores = number_field(record, "machine.usable_cores").value_or(1);
+  const double cores = number_field(record.machine, "usable_cores").value_or(1);
   const Site site{.gpus = 1, .cores = static_cast<int>(std::clamp(cores, 1.0, 1e6))};
   Json keys = Json::object();
   for (const Key& key : config_keys()) {
@@ -299,14 +312,14 @@ Json given_keys(const Json& record) {
 }  // namespace
 
 std::string Entry::outcome() const {
-  return text_field(record(), "status") +
-         (field(record(), "failure.phase") == kPredictedPhase ? " (predicted)" : "");
+  return record().status.text() +
+         (record().failure->phase == kPredictedPhase ? " (predicted)" : "");
 }
 
 Words Entry::hosts() const {
   std::set<std::string> names;
-  for (const Json* run : records) {
-    for (const std::string& host : hosts_of(*run)) names.insert(host);
+  for (const TrainingRecord* run : records) {
+    for (const std::string& host : hosts_of(run->machine)) names.insert(host);
   }
   return {names.begin(), names.end()};
 }
@@ -314,7 +327,7 @@ Words Entry::hosts() const {
 std::string Block::margin() const {
   constexpr std::size_t kMostNamed = 3;
   const auto memory = [](const Entry& entry) {
-    return number_field(entry.record(), "peak_gpu_mem_gb").value_or(0);
+    return entry.record().peak_gpu_mem_gb.number().value_or(0);
   };
   const Entry& best = entries.front();
   if (entries.size() == 1) return "the only layout tried";
@@ -345,43 +358,44 @@ std::string RankingGroup::title() const {
   return joined(parts);
 }
 
-std::vector<RankingGroup> rank(const Records& records) {
-  const std::vector<Members> members = members_by_group(records);
+std::vector<RankingGroup> rank(const TrainingRecords& records) {
+  const std::vector<TrainingRuns> members = members_by_group(records);
   std::vector<RankingGroup> groups;
-  for (const Members& some : members) groups.push_back(ranking_group_of(some));
+  for (const TrainingRuns& some : members) groups.push_back(ranking_group_of(some));
   tell_apart(groups, members);
   return groups;
 }
 
-double global_batch(const Json& record) {
+double global_batch(const TrainingRecord& record) {
   const double by_rank =
-      number_field(record, "batch_size").value_or(0) * number_field(record, "num_gpus").value_or(0);
-  const double configured = number_field(record, "config.global_batch").value_or(by_rank);
+      record.batch_size.number().value_or(0) * record.num_gpus.number().value_or(0);
+  const double configured = number_field(record.config, "global_batch").value_or(by_rank);
   // An outside program may report a batch other than its config's.
-  const Json& batch = field(record, "config.batch");
-  return batch.is_null() || batch == field(record, "batch_size") ? configured : by_rank;
+  const Json& batch = field(record.config, "batch");
+  return batch.is_null() || batch == record.batch_size.json() ? configured : by_rank;
 }
 
-std::string engine_of(const Json& record) {
-  return record.contains("engine") ? text_field(record, "engine") : "parallelism-benchmark";
+std::string engine_of(const TrainingRecord& record) {
+  return record.engine.is_absent() ? "parallelism-benchmark" : record.engine.text();
 }
 
-Words hosts_of(const Json& record) {
+Words hosts_of(const Json& machine) {
   Words hosts;
-  for (const Json& host : field(record, "machine.hosts")) hosts.push_back(plain_text(host));
+  for (const Json& host : field(machine, "hosts")) hosts.push_back(plain_text(host));
   return hosts;
 }
 
 std::string device_of(const Json& record) {
-  for (const Json& device : field(record, "machine.devices")) {
-    if (const Json& name = field(device, "name"); name.is_string()) return name;
-  }
-  return machine_name(record);
+  return device_name(text_field(record, "gpu"), field(record, "machine"));
+}
+
+std::string device_of(const TrainingRecord& record) {
+  return device_name(record.gpu.text(), record.machine);
 }
 
 std::string command_of(const Entry& entry) {
-  const Json& record = entry.record();
-  if (!field(record, "config").is_object() || is_finetune(record)) return "";
+  const TrainingRecord& record = entry.record();
+  if (!record.config.is_object() || is_finetune(record)) return "";
   try {
     return "parorch run " + flags_of(given_keys(record));
   } catch (const InputError&) {

@@ -12,14 +12,14 @@ namespace parorch::report {
 
 /// A config's outcome. Records of one config that ended alike, as on several nodes, make one entry.
 struct Entry {
-  std::vector<const Json*> records;  ///< Slowest first.
-  std::string name;                  ///< The layout, and the keys that tell it from its rivals.
-  std::optional<Spread> speed;       ///< Of its block's `rate`.
-  std::optional<Spread> ratio;       ///< To the winner's median.
-  bool tie = false;                  ///< With the winner, who has it too unless it stands alone.
+  std::vector<const TrainingRecord*> records;  ///< Slowest first.
+  std::string name;             ///< The layout, and the keys that tell it from its rivals.
+  std::optional<Spread> speed;  ///< Of its block's `rate`.
+  std::optional<Spread> ratio;  ///< To the winner's median.
+  bool tie = false;             ///< With the winner, who has it too unless it stands alone.
 
   /// The one of middle speed.
-  [[nodiscard]] const Json& record() const { return *records[records.size() / 2]; }
+  [[nodiscard]] const TrainingRecord& record() const { return *records[records.size() / 2]; }
   /// The record's, with "(predicted)" where nothing ran.
   [[nodiscard]] std::string outcome() const;
   [[nodiscard]] std::vector<std::string> hosts() const;
@@ -60,16 +60,18 @@ struct RankingGroup {
 };
 
 /// Real measurements first. It points into `records`.
-std::vector<RankingGroup> rank(const Records& records);
+std::vector<RankingGroup> rank(const TrainingRecords& records);
 
-double global_batch(const Json& record);
+double global_batch(const TrainingRecord& record);
 
-std::string engine_of(const Json& record);
+std::string engine_of(const TrainingRecord& record);
 
-std::vector<std::string> hosts_of(const Json& record);
+/// Of a record's `machine`.
+std::vector<std::string> hosts_of(const Json& machine);
 
 /// The GPU's name, or else the processor's, of a record of any kind.
 std::string device_of(const Json& record);
+std::string device_of(const TrainingRecord& record);
 
 /// The `parorch run` of the entry's config, with a command's placeholders. Empty for a fine-tune,
 /// and for a record without a config that this release reads.

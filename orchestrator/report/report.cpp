@@ -10,6 +10,7 @@
 #include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
 #include "common/config/values.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/report/collectives.hpp"
 #include "orchestrator/report/tables.hpp"
@@ -31,6 +32,15 @@ Records without_secrets(Records records) {
     }
   }
   return records;
+}
+
+TrainingRecords training_among(const Records& records) {
+  TrainingRecords training;
+  for (const Json& record : records) {
+    if (!is_comm_record(record) && !is_node_record(record))
+      training.push_back(training_record(record));
+  }
+  return training;
 }
 
 std::vector<Table> tables_of(const Report& report) {
@@ -59,19 +69,19 @@ void add_spread(Json& row, const std::string& name, const std::optional<Spread>&
 }
 
 Json block_json(const RankingGroup& group, const Block& block) {
-  const Json& first = block.entries.front().record();
+  const TrainingRecord& first = block.entries.front().record();
   return {{"model", block.model},
           {"machine", group.machine},
           {"timing", group.timing.empty() ? Json() : Json(group.timing)},
           {"zenflow", group.zenflow},
-          {"global_batch", field(first, "batch_size").is_null()
+          {"global_batch", first.batch_size.is_null()
                                ? Json()
                                : Json(std::llround(std::min(global_batch(first), 1e15)))},
-          {"seq", field(first, "seq_len")}};
+          {"seq", first.seq_len.json()}};
 }
 
 Json entry_json(const Block& block, const Entry& entry) {
-  const Json& record = entry.record();
+  const TrainingRecord& record = entry.record();
   Json row = {{"layout", entry.name},
               {"engine", engine_of(record)},
               {"outcome", entry.outcome()},
@@ -79,22 +89,21 @@ Json entry_json(const Block& block, const Entry& entry) {
               {"tie", entry.tie}};
   add_spread(row, "samples_per_sec", block.rate == Rate::samples ? entry.speed : std::nullopt);
   add_spread(row, "ratio", entry.ratio);
-  add_fields(row, record,
-             {{"status", ""},
-              {"strategy", ""},
-              {"ranks", "num_gpus"},
-              {"recompute", "config.recompute"},
-              {"dtype", "config.dtype"},
-              {"offload", "config.offload"},
-              {"tokens_per_sec", ""},
-              {"step_ms", "step_ms.median"},
-              {"predicted_step_ms", "prediction.step_ms"},
-              {"mfu", ""},
-              {"peak_gpu_mem_gb", ""},
-              {"device_gb", ""},
-              {"error", ""},
-              {"hint", "failure.hint"},
-              {"id", ""}});
+  row.update(Json{{"status", record.status.json()},
+                  {"strategy", record.strategy.json()},
+                  {"ranks", record.num_gpus.json()},
+                  {"recompute", field(record.config, "recompute")},
+                  {"dtype", field(record.config, "dtype")},
+                  {"offload", field(record.config, "offload")},
+                  {"tokens_per_sec", record.tokens_per_sec.json()},
+                  {"step_ms", record.step_ms->median.json()},
+                  {"predicted_step_ms", record.prediction->step_ms.json()},
+                  {"mfu", record.mfu.json()},
+                  {"peak_gpu_mem_gb", record.peak_gpu_mem_gb.json()},
+                  {"device_gb", record.device_gb.json()},
+                  {"error", record.error.json()},
+                  {"hint", record.failure->hint.json()},
+                  {"id", record.id.json()}});
   row["runs"] = entry.records.size();
   row["hosts"] = joined(entry.hosts(), " ");
   const std::string command = command_of(entry);
@@ -118,7 +127,7 @@ Json collective_rows(const Records& records) {
           "algbw_gb_per_s", "busbw_gb_per_s", "transport", "error"})
       row[name] = field(record, name);
     add_fields(row, record, {{"latency_us", "latency_us.median"}, {"p99_us", "latency_us.p99"}});
-    row["hosts"] = joined(hosts_of(record), " ");
+    row["hosts"] = joined(hosts_of(field(record, "machine")), " ");
     rows.push_back(std::move(row));
   }
   return rows;
@@ -173,7 +182,8 @@ std::string csv_cell(const Json& value) {
 Report::Report(std::string name, Records all, double threshold)
     : title(std::move(name)),
       records(without_secrets(std::move(all))),
-      groups(rank(records)),
+      training(training_among(records)),
+      groups(rank(training)),
       nodes(review_nodes(records, threshold)) {}
 
 std::string terminal_text(const Report& report) {

@@ -14,6 +14,7 @@ class Report {
 
   const std::string title;
   const Records records;  ///< Without the values of secret variables, since reports are passed on.
+  const TrainingRecords training;  ///< Those of `records` that are of no collective or node.
   const std::vector<RankingGroup> groups;
   const NodeReview nodes;
 };

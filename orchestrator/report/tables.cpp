@@ -22,7 +22,7 @@ std::string planner_errors(const Block& block) {
   double worst = 0;
   int count = 0;
   for (const Entry& entry : block.entries) {
-    const auto error = number_field(entry.record(), "prediction.step_error");
+    const auto error = entry.record().prediction->step_error.number();
     if (!error) continue;
     sum += std::abs(*error);
     worst = std::max(worst, std::abs(*error));
@@ -31,10 +31,6 @@ std::string planner_errors(const Block& block) {
   if (count == 0) return "";
   return fmt::format("plan's step times were off by {} on average, {} at worst",
                      format_percent(sum / count), format_percent(worst));
-}
-
-Cell figure_at(const Json& record, std::string_view path) {
-  return figure_cell(number_field(record, path));
 }
 
 Cell speed_cell(const std::optional<Spread>& speed) {
@@ -54,9 +50,9 @@ std::string ranked_by(const Block& block) {
 }
 
 /// Of an array by rank.
-std::optional<double> largest(const Json& ranks, std::string_view path) {
+std::optional<double> largest(const OpenList& ranks, std::string_view path) {
   std::optional<double> most;
-  for (const Json& rank : ranks) most = std::max(most, number_field(rank, path));
+  for (const Json& rank : *ranks) most = std::max(most, number_field(rank, path));
   return most;
 }
 
@@ -87,49 +83,50 @@ void add_tables(std::vector<Table>& tables, const std::vector<RankingGroup>& gro
 }
 
 bool offloads(const Entry& entry) {
-  const Json& offload = field(entry.record(), "config.offload");
+  const Json& offload = field(entry.record().config, "offload");
   return offload.is_string() && offload != "none";
 }
 
 Row offload_cells(const Block& block, const Entry& entry) {
-  const Json& record = entry.record();
-  if (std::ranges::none_of(block.entries, offloads) || !field(record, "zenflow").is_null())
-    return {};
-  return {samples_cell(block, entry), figure_at(record, "step_ms.median"),
-          gigabytes_cell(number_field(record, "peak_gpu_mem_gb")),
-          gigabytes_cell(largest(field(record, "offload"), "host_gb")),
-          figure_cell(largest(field(record, "offload"), "adamw_gb_per_s"))};
+  const TrainingRecord& record = entry.record();
+  if (std::ranges::none_of(block.entries, offloads) || !record.zenflow.is_null()) return {};
+  return {samples_cell(block, entry), figure_cell(record.step_ms->median.number()),
+          gigabytes_cell(record.peak_gpu_mem_gb.number()),
+          gigabytes_cell(largest(record.offload, "host_gb")),
+          figure_cell(largest(record.offload, "adamw_gb_per_s"))};
 }
 
 Row zenflow_cells(const Block& /*block*/, const Entry& entry) {
-  const Json& record = entry.record();
-  if (field(record, "zenflow").is_null()) return {};
-  return {figure_at(record, "step_ms.median"), figure_at(record, "zenflow.accumulate_ms"),
-          figure_at(record, "zenflow.update_ms"), figure_at(record, "zenflow.stall_ms"),
-          gigabytes_cell(largest(field(record, "offload"), "host_gb"))};
+  const TrainingRecord& record = entry.record();
+  if (record.zenflow.is_null()) return {};
+  return {figure_cell(record.step_ms->median.number()),
+          figure_cell(record.zenflow->accumulate_ms.number()),
+          figure_cell(record.zenflow->update_ms.number()),
+          figure_cell(record.zenflow->stall_ms.number()),
+          gigabytes_cell(largest(record.offload, "host_gb"))};
 }
 
 Row concurrency_cells(const Block& /*block*/, const Entry& entry) {
-  const Json& record = entry.record();
-  const auto ratio = number_field(record, "concurrency.ratio");
+  const TrainingRecord& record = entry.record();
+  const auto ratio = record.concurrency->ratio.number();
   if (!ratio) return {};
-  return {{text_field(record, "config.copies"), number_field(record, "config.copies")},
-          figure_at(record, "concurrency.one_copy_samples_per_sec"),
-          figure_at(record, "concurrency.joint_samples_per_sec"),
+  return {{text_field(record.config, "copies"), number_field(record.config, "copies")},
+          figure_cell(record.concurrency->one_copy_samples_per_sec.number()),
+          figure_cell(record.concurrency->joint_samples_per_sec.number()),
           {fmt::format("{:.2f}x", *ratio), ratio}};
 }
 
 Row finetune_cells(const Block& /*block*/, const Entry& entry) {
-  const Json& record = entry.record();
-  if (field(record, "finetune").is_null()) return {};
-  const Json& held_out = field(record, "finetune.held_out");
-  const Json losses = held_out.empty() ? Json::array({nullptr}) : held_out;
+  const TrainingRecord& record = entry.record();
+  if (record.finetune.is_null()) return {};
+  std::vector<Json> losses = *record.finetune->held_out;
+  if (losses.empty()) losses.emplace_back();
   const auto loss_cell = [](const Json& point) -> Cell {
     const auto loss = number_field(point, "loss");
     return {loss ? fmt::format("{:.4f}", *loss) : "-", loss};
   };
-  return {figure_at(record, "finetune.epochs"), loss_cell(losses.front()), loss_cell(losses.back()),
-          figure_at(record, "tokens_per_sec")};
+  return {figure_cell(record.finetune->epochs.number()), loss_cell(losses.front()),
+          loss_cell(losses.back()), figure_cell(record.tokens_per_sec.number())};
 }
 
 }  // namespace
@@ -141,7 +138,7 @@ Table entry_table() {
 }
 
 Row entry_cells(const Block& block, const Entry& entry) {
-  const Json& record = entry.record();
+  const TrainingRecord& record = entry.record();
   const Spread ratio = entry.ratio.value_or(Spread());
   return {
       entry.name,
@@ -149,9 +146,9 @@ Row entry_cells(const Block& block, const Entry& entry) {
       samples_cell(block, entry),
       percent_cell(entry.ratio ? std::optional(ratio.median) : std::nullopt),
       ratio.known ? Cell("±" + format_percent(ratio.half_width()), ratio.half_width()) : Cell("-"),
-      figure_at(record, "step_ms.median"),
-      percent_cell(number_field(record, "mfu")),
-      gigabytes_cell(number_field(record, "peak_gpu_mem_gb"))};
+      figure_cell(record.step_ms->median.number()),
+      percent_cell(record.mfu.number()),
+      gigabytes_cell(record.peak_gpu_mem_gb.number())};
 }
 
 Table block_table(const RankingGroup& group, const Block& block) {
@@ -163,11 +160,11 @@ Table block_table(const RankingGroup& group, const Block& block) {
   if (!group.machine.empty()) table.title += " on " + group.title();
   if (!block.work.empty()) table.title += ", " + block.work;
   for (const Entry& entry : block.entries) {
-    const Json& record = entry.record();
+    const TrainingRecord& record = entry.record();
     table.rows.emplace_back(entry_cells(block, entry))[kSpeedColumn] =
         speed_cell(block.shown_speed(entry));
-    std::vector<std::string> remarks = {
-        has_status(record, Status::ok) ? repeats_line(record) : text_field(record, "error")};
+    std::vector<std::string> remarks = {record.status == Status::ok ? repeats_line(record)
+                                                                    : record.error.text()};
     if (entry.records.size() > 1) {
       remarks.push_back(fmt::format("{} on {}", counted(entry.records.size(), "run"),
                                     counted(entry.hosts().size(), "host")));
@@ -206,7 +203,7 @@ Table machine_table(const Records& records) {
     if (kind.empty()) continue;
     auto& [example, hosts] = kinds[kind];
     if (example == nullptr || has_status(record, Status::ok)) example = &record;
-    for (const std::string& host : hosts_of(record)) hosts.insert(host);
+    for (const std::string& host : hosts_of(field(record, "machine"))) hosts.insert(host);
   }
   Table table{.title = "Machines",
               .columns = {"kind", "device", "processor", "hosts", "software"},

@@ -7,7 +7,6 @@
 #include "common/plan/fit.hpp"
 #include "common/train/step.hpp"
 #include "orchestrator/host/cores.hpp"
-#include "orchestrator/record/fields.hpp"
 #include "orchestrator/run/projection.hpp"
 
 namespace parorch {
@@ -34,19 +33,23 @@ void attach_hardware(Session& session, std::vector<RunTask>& tasks, const std::s
   }
 }
 
-void add_prediction(Json& record, const RunTask& task) {
+void add_prediction(TrainingRecord& record, const RunTask& task) {
   if (!task.hardware || !task.command.empty()) return;
   const Config& config = task.run.config;
   const Prediction prediction = predict(config, task.run.model, *task.hardware);
-  Json& json = record["prediction"] = {{"hardware", task.hardware->name}};
-  json.update(prediction_json(config, prediction));
-  // The record has these already, to the byte.
-  json.erase("arena_bytes");
-  json.erase("mem_profile");
-  const auto measured_ms = number_field(record, "step_ms.median");
-  json["step_error"] = measured_ms && field(record, "timing") == "measured"
-                           ? Json(prediction.time.step_ms / *measured_ms - 1)
-                           : Json();
+  const SimulatedStep& time = prediction.time;
+  const auto measured_ms = record.step_ms->median.number();
+  record.prediction = recorded::Prediction{
+      .hardware = task.hardware->name,
+      .fits = prediction.fits,
+      .device_gb = static_cast<double>(prediction.device_bytes) / 1e9,
+      .host_gb = static_cast<double>(prediction.host_bytes) / 1e9,
+      .step_ms = time.step_ms,
+      .exposed_communication_ms = time.exposed_communication_ms,
+      .bubble_ms = time.bubble_ms,
+      .offload_ms = time.offload_ms,
+      .step_error =
+          measured_ms && record.timing == "measured" ? time.step_ms / *measured_ms - 1 : Number()};
 }
 
 std::optional<GroupOutcome> certain_oom(Host& host, const RunTask& task) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "orchestrator/group/group.hpp"
+#include "orchestrator/record/training_record.hpp"
 #include "orchestrator/run/task.hpp"
 
 namespace parorch {
@@ -14,7 +15,7 @@ void attach_hardware(Session& session, std::vector<RunTask>& tasks, const std::s
 
 /// Sets the record's `prediction`, if the built-in worker has a profile. Call it once the record is
 /// complete.
-void add_prediction(Json& record, const RunTask& task);
+void add_prediction(TrainingRecord& record, const RunTask& task);
 
 /// The OOM that the worker would report, if a rank's arena alone is more than its device has.
 std::optional<GroupOutcome> certain_oom(Host& host, const RunTask& task);

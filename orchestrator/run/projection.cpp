@@ -64,7 +64,8 @@ std::vector<protocol::Step> steps_of(const Stages& stages, int warmup, double st
 
 /// On the CPU only computation is timed, one instruction after another. On a GPU a stage's step has
 /// run whole, over the stand-in, and lacks only the bubble.
-Json project_worker(GroupOutcome& whole, const RunTask& task, const Stages& stages) {
+recorded::Projection project_worker(GroupOutcome& whole, const RunTask& task,
+                                    const Stages& stages) {
   const Config& config = task.run.config;
   const bool ran_whole = config.backend == BackendKind::cuda;
   const std::vector<double> own_ms = step_ms_by_stage(stages, config.warmup);
@@ -90,11 +91,13 @@ Json project_worker(GroupOutcome& whole, const RunTask& task, const Stages& stag
     whole.ranks.front().steps = steps_of(
         stages, config.warmup, std::max(mean(own_ms) + waiting_ms, std::ranges::max(own_ms)));
   }
-  return {{"exposed_communication_ms", time.exposed_communication_ms},
-          {"bubble_ms", time.bubble_ms}};
+  return {.hardware = task.hardware->name,
+          .exposed_communication_ms = time.exposed_communication_ms,
+          .bubble_ms = time.bubble_ms};
 }
 
-Json project_command(GroupOutcome& whole, const RunTask& task, const Stages& stages) {
+recorded::Projection project_command(GroupOutcome& whole, const RunTask& task,
+                                     const Stages& stages) {
   const Config& config = task.run.config;
   const std::vector<double> own_ms = step_ms_by_stage(stages, config.warmup);
   const std::vector<double> communicators = by_stage(stages, "projection.communicators");
@@ -106,7 +109,7 @@ Json project_command(GroupOutcome& whole, const RunTask& task, const Stages& sta
     }
   }
   double step_ms = std::ranges::max(own_ms);
-  Json microbatches;
+  Count microbatches;
   if (config.pp > 1) {
     // From a stage's first message to its last. The first stage starts before and ends after them,
     // so it is taken to spend as long outside the pipeline as the second.
@@ -121,12 +124,13 @@ Json project_command(GroupOutcome& whole, const RunTask& task, const Stages& sta
   whole.ranks.front().steps = steps_of(stages, config.warmup, step_ms);
   const bool hooked =
       number_field(figures_of(stages[0]), "projection.communication_ms").has_value();
-  return {{"exposed_communication_ms", nullptr},
-          {"bubble_ms", step_ms - mean(own_ms)},
-          {"communication_ms",
-           hooked ? Json(mean(by_stage(stages, "projection.communication_ms"))) : Json()},
-          {"stage_ms", own_ms},
-          {"forward_passes", microbatches}};
+  return {
+      .hardware = task.hardware->name,
+      .exposed_communication_ms = Number(),
+      .bubble_ms = step_ms - mean(own_ms),
+      .communication_ms = hooked ? mean(by_stage(stages, "projection.communication_ms")) : Number(),
+      .stage_ms = list_of_values(own_ms),
+      .forward_passes = microbatches};
 }
 
 /// Why a command that ended ok has no figures.
@@ -147,7 +151,7 @@ std::optional<std::string> missing_figures(const Config& config, const GroupOutc
   return std::nullopt;
 }
 
-GroupOutcome project_stages(Json& record, const RunTask& task, const Stages& stages) {
+GroupOutcome project_stages(TrainingRecord& record, const RunTask& task, const Stages& stages) {
   const Config& config = task.run.config;
   GroupOutcome whole = stages.back();
   whole.ranks = reports_by_rank(config, stages);
@@ -169,11 +173,12 @@ GroupOutcome project_stages(Json& record, const RunTask& task, const Stages& sta
       whole.error = "nothing to project: " + *reason;
     }
   }
-  if (!task.command.empty() || whole.status == Status::ok)
-    record["projection"] = {{"hardware", task.hardware->name}};
-  if (whole.status != Status::ok) return whole;
-  record["projection"].update(task.command.empty() ? project_worker(whole, task, stages)
-                                                   : project_command(whole, task, stages));
+  if (whole.status == Status::ok) {
+    record.projection = task.command.empty() ? project_worker(whole, task, stages)
+                                             : project_command(whole, task, stages);
+  } else if (!task.command.empty()) {
+    record.projection = recorded::Projection{.hardware = task.hardware->name};
+  }
   return whole;
 }
 
@@ -222,7 +227,8 @@ void make_projected(RunTask& task) {
   task.run.id = hash_text(task.run.id + hardware_text(*task.hardware));
 }
 
-std::vector<Round> project_rounds(Json& record, const RunTask& task, std::vector<Round> rounds) {
+std::vector<Round> project_rounds(TrainingRecord& record, const RunTask& task,
+                                  std::vector<Round> rounds) {
   for (Round& round : rounds) round.copies = {project_stages(record, task, round.copies)};
   return rounds;
 }

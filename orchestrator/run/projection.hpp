@@ -12,6 +12,7 @@ void make_projected(RunTask& task);
 
 /// Each round of a projected task has one group for each stage that ran. This makes it one outcome
 /// of the whole job, and sets the record's `projection`.
-std::vector<Round> project_rounds(Json& record, const RunTask& task, std::vector<Round> rounds);
+std::vector<Round> project_rounds(TrainingRecord& record, const RunTask& task,
+                                  std::vector<Round> rounds);
 
 }  // namespace parorch

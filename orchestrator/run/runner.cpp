@@ -11,6 +11,7 @@
 #include "orchestrator/process/events.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/record.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/run/command_files.hpp"
 #include "orchestrator/run/forecast.hpp"
@@ -57,15 +58,18 @@ class Runner {
     run_until_idle(*loop_);
     session_.console.clear_progress();
     guarded([this] { store_.write_results(); });
-    std::erase(records_, Json());
-    return {std::move(records_), error_};
+    RunResult result{.error = error_};
+    for (std::optional<TrainingRecord>& record : records_) {
+      if (record) result.records.push_back(std::move(*record));
+    }
+    return result;
   }
 
  private:
   struct Running {
     std::size_t index = 0;
     std::filesystem::path folder;
-    Json record;
+    TrainingRecord record;
     Clock::time_point began = Clock::now();
     std::size_t neighbours = 0;
     std::unique_ptr<Trial> trial;
@@ -92,28 +96,29 @@ class Runner {
     for (Running& running : running_) running.trial->interrupt();
   }
 
-  /// Null unless a record from this kind of machine and timing stands.
-  Json standing_record(const RunTask& task) {
-    if (!policy_.sweep || policy_.fresh || !task.problem.empty()) return nullptr;
-    Records earlier = store_.attempts(run_name(task.run));
-    std::erase_if(earlier, [&](const Json& record) { return policy_.ignores(record); });
-    if (earlier.empty()) return nullptr;
+  /// Nothing unless a record from this kind of machine and timing stands.
+  std::optional<TrainingRecord> standing_record(const RunTask& task) {
+    if (!policy_.sweep || policy_.fresh || !task.problem.empty()) return std::nullopt;
+    TrainingRecords earlier = training_records(store_.attempts(run_name(task.run)));
+    std::erase_if(earlier, [&](const TrainingRecord& record) { return policy_.ignores(record); });
+    if (earlier.empty()) return std::nullopt;
     const Json here = machine_of(session_.host, task, {});
     const std::string timing = timing_of(session_.host, task);
-    std::erase_if(
-        earlier, [&](const Json& record) { return field(record, "machine.kind") != here["kind"]; });
-    if (earlier.empty() || field(earlier.back(), "timing") != timing) {
+    std::erase_if(earlier, [&](const TrainingRecord& record) {
+      return field(record.machine, "kind") != here["kind"];
+    });
+    if (earlier.empty() || earlier.back().timing != timing) {
       session_.console.notice(
           fmt::format("{} has records from other hardware, other libraries, another build of "
                       "parorch or another sharing of GPUs and cores; they are kept, and their "
                       "configs are run again here",
                       store_.folder().string()));
-      return nullptr;
+      return std::nullopt;
     }
-    if (policy_.wants_again(earlier.back())) return nullptr;
-    if (inputs_changed(session_, task, earlier.back())) return nullptr;
+    if (policy_.wants_again(earlier.back())) return std::nullopt;
+    if (inputs_changed(session_, task, earlier.back())) return std::nullopt;
     for (const char* name : {"usable_cores", "nccl_settings"}) {
-      const Json& then = field(field(earlier.back(), "machine"), name);
+      const Json& then = field(earlier.back().machine, name);
       if (then == here[name]) continue;
       session_.console.notice(fmt::format(
           "records made with {} {} count as done, though it is {} now; --retry ok runs them again",
@@ -125,7 +130,7 @@ class Runner {
   void sort_out_done() {
     for (std::size_t index = 0; index < tasks_.size(); ++index) {
       records_[index] = standing_record(tasks_[index]);
-      if (records_[index].is_null()) waiting_.push_back(index);
+      if (!records_[index]) waiting_.push_back(index);
     }
     if (const std::size_t done = tasks_.size() - waiting_.size(); done > 0) {
       session_.console.line(fmt::format("{} of {} configs are already done in {}", done,
@@ -160,7 +165,7 @@ class Runner {
                      .folder = store_.begin_attempt(run_name(task.run)),
                      .record = blank_record(task.run, machine_of(session_.host, task, *grant),
                                             timing_of(session_.host, task))};
-    starting.record["command_files"] = command_files(task.command);
+    starting.record.command_files = command_files(task.command);
     if (const auto oom = policy_.skip_oom ? certain_oom(session_.host, task) : std::nullopt) {
       resources_.give_back(*grant, {});
       complete_record(starting.record, task.run, {Round{.copies = {*oom}}});
@@ -181,8 +186,8 @@ class Runner {
   void refuse(std::size_t index, const std::string& problem) {
     if (!policy_.sweep) throw InputError(problem);
     const Resolved& run = tasks_[index].run;
-    records_[index] = store_.save_invalid(run_name(run), invalid_record(run, problem));
-    show_outcome(index, records_[index]);
+    show_outcome(index, records_[index].emplace(
+                            store_.save_invalid(run_name(run), invalid_record(run, problem))));
   }
 
   void finish(std::list<Running>::iterator place) {
@@ -198,16 +203,16 @@ class Runner {
       return refuse(done.index, error.what());
     }
     for (const int pid : trial.survivors()) {
-      done.record["notes"].push_back(fmt::format(
+      done.record.notes.edit().emplace_back(fmt::format(
           "process {} could not be killed, so its GPUs are not used again in this sweep", pid));
     }
     if (!trial.interrupted()) complete(done.record, tasks_[done.index], trial.rounds());
-    for (const Json& note : done.record["notes"]) session_.console.notice(note);
+    for (const Text& note : *done.record.notes) session_.console.notice(*note);
     if (!trial.interrupted()) keep(done);
   }
 
-  void complete(Json& record, RunTask task, const std::vector<Round>& rounds) {
-    forget_outputs(record["command_files"]);
+  void complete(TrainingRecord& record, RunTask task, const std::vector<Round>& rounds) {
+    forget_outputs(record.command_files);
     if (task.projected)
       return complete_record(record, task.run, project_rounds(record, task, rounds));
     const Round& first = rounds.front();
@@ -215,30 +220,29 @@ class Runner {
             std::ssize(first.alone ? first.alone->ranks : first.copies.front().ranks);
         ranks != task.run.config.ranks) {
       task.take_launchers_ranks(static_cast<int>(ranks));
-      record["num_gpus"] = ranks;
-      record["config"] = task.run.config;
-      record["timing"] = timing_of(session_.host, task);
-      if (!record["batch_size"].is_null()) record["batch_size"] = task.run.config.batch;
+      record.num_gpus = ranks;
+      record.config = task.run.config;
+      record.timing = std::string(timing_of(session_.host, task));
+      if (!record.batch_size.is_null()) record.batch_size = task.run.config.batch;
     }
     complete_record(record, task.run, rounds);
   }
 
   void keep(Running& done) {
-    done.record["wall_s"] = seconds_since(done.began);
-    done.record["neighbours"] = done.neighbours;
+    done.record.wall_s = seconds_since(done.began);
+    done.record.neighbours = static_cast<std::int64_t>(done.neighbours);
     add_prediction(done.record, tasks_[done.index]);
     if (const auto& follower = tasks_[done.index].follower) follower->complete(done.record);
-    Json& record = records_[done.index] = std::move(done.record);
+    TrainingRecord& record = records_[done.index].emplace(std::move(done.record));
     show_outcome(done.index, record);
     store_.save(done.folder, record);
     ++finished_;
     if (const RunTask& task = tasks_[done.index];
-        !task.trace.empty() && has_status(record, Status::ok)) {
+        !task.trace.empty() && record.status == Status::ok) {
       const GroupOutcome& group = done.trial->rounds().front().copies.front();
       replace_file(task.trace, json_text(chrome_trace(task.run, group.ranks, record), -1));
     }
-    const bool transient =
-        has_status(record, Status::nccl_crash) || has_status(record, Status::timeout);
+    const bool transient = record.status == Status::nccl_crash || record.status == Status::timeout;
     if (transient && !error_ && retried_[done.index] < policy_.retries) {
       session_.console.line(fmt::format("{}: retry {} of {}", names_[done.index],
                                         ++retried_[done.index], policy_.retries));
@@ -256,7 +260,7 @@ class Runner {
                          : names_[index];
   }
 
-  void show_outcome(std::size_t index, const Json& record) {
+  void show_outcome(std::size_t index, const TrainingRecord& record) {
     if (policy_.sweep) session_.console.line(title(index) + ": " + outcome_line(record));
   }
 
@@ -278,7 +282,7 @@ class Runner {
   const RunPolicy& policy_;
   std::vector<std::string> names_;
   Resources resources_;
-  Records records_;
+  std::vector<std::optional<TrainingRecord>> records_;
   std::vector<int> retried_;
 
   std::shared_ptr<EventLoop> loop_ = make_event_loop();
@@ -294,23 +298,23 @@ class Runner {
 
 }  // namespace
 
-bool RunPolicy::ignores(const Json& record) const {
-  return has_status(record, Status::invalid) ||
-         (!skip_oom && field(record, "failure.phase") == kPredictedPhase);
+bool RunPolicy::ignores(const TrainingRecord& record) const {
+  return record.status == Status::invalid ||
+         (!skip_oom && record.failure->phase == kPredictedPhase);
 }
 
-bool RunPolicy::wants_again(const Json& record) const {
-  const auto status = parse_status(text_field(record, "status"));
+bool RunPolicy::wants_again(const TrainingRecord& record) const {
+  const std::optional<Status>& status = record.status.value();
   return !status || retry.contains(*status);
 }
 
-bool inputs_changed(Session& session, const RunTask& task, const Json& record) {
-  if (const auto file = changed_file(field(record, "command_files"))) {
+bool inputs_changed(Session& session, const RunTask& task, const TrainingRecord& record) {
+  if (const auto file = changed_file(record.command_files)) {
     session.console.notice(fmt::format(
         "{} has changed since some records were made; their configs are run again", *file));
     return true;
   }
-  if (field(record, "inputs") == inputs_fingerprint(task.run)) return false;
+  if (record.inputs.json() == inputs_fingerprint(task.run)) return false;
   session.console.notice(
       "a model's config.json, its weights or the tokens have changed since some records were "
       "made; their configs are run again");

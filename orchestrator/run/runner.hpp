@@ -29,13 +29,13 @@ struct RunPolicy {
 
   /// Whether an earlier record says nothing of a run: it is invalid, or an OOM that was only
   /// predicted and is now to be tried.
-  [[nodiscard]] bool ignores(const Json& record) const;
+  [[nodiscard]] bool ignores(const TrainingRecord& record) const;
   /// Whether an earlier record does not count as done.
-  [[nodiscard]] bool wants_again(const Json& record) const;
+  [[nodiscard]] bool wants_again(const TrainingRecord& record) const;
 };
 
 struct RunResult {
-  Records records;  ///< In the tasks' order; only of those that got one.
+  TrainingRecords records;  ///< In the tasks' order; only of those that got one.
   /// Interrupted, WriteError or InputError, if one ended the run early.
   std::exception_ptr error;
 };
@@ -55,6 +55,6 @@ void require_startable(Session& session, const RunTask& task);
 
 /// Whether the record was made from other files than the task would read now, and says so if it
 /// was.
-bool inputs_changed(Session& session, const RunTask& task, const Json& record);
+bool inputs_changed(Session& session, const RunTask& task, const TrainingRecord& record);
 
 }  // namespace parorch

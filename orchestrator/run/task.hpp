@@ -14,6 +14,7 @@ namespace parorch {
 
 struct Hardware;
 struct RankReport;
+struct TrainingRecord;
 
 /// What a command has to work with.
 struct Session {
@@ -28,7 +29,7 @@ class Follower {
   /// The live line, from what the first rank has said so far.
   virtual std::string progress(const std::string& phase, int step, const RankReport& first) = 0;
   /// Has the last word on the record before it is saved.
-  virtual void complete(Json& record) = 0;
+  virtual void complete(TrainingRecord& record) = 0;
 };
 
 struct RunTask {

@@ -42,18 +42,22 @@ void add_rank(Json& events, const Program& program, const std::vector<double>& t
 }
 
 /// For `compare`. A trace is passed on, so it leaves out `env`, which may hold secrets.
-Json setting_of(const Json& record) {
-  Json setting;
-  for (const char* name :
-       {"config", "machine", "gpu", "timing", "attention", "binding", "telemetry"})
-    setting[name] = field(record, name);
+Json setting_of(const TrainingRecord& record) {
+  Json setting = {{"config", record.config},
+                  {"machine", record.machine},
+                  {"gpu", record.gpu.json()},
+                  {"timing", record.timing.json()},
+                  {"attention", record.attention.json()},
+                  {"binding", record.binding.json()},
+                  {"telemetry", record.telemetry.json()}};
   setting["config"].erase("env");
   return setting;
 }
 
 }  // namespace
 
-Json chrome_trace(const Resolved& run, const std::vector<RankReport>& ranks, const Json& record) {
+Json chrome_trace(const Resolved& run, const std::vector<RankReport>& ranks,
+                  const TrainingRecord& record) {
   std::vector<std::vector<double>> times_ns;
   double longest_ns = 0;
   for (const RankReport& rank : ranks) {
@@ -70,7 +74,7 @@ Json chrome_trace(const Resolved& run, const std::vector<RankReport>& ranks, con
     }
     events.push_back(naming_event(
         "process_name", rank, 0,
-        fmt::format("rank {} on {} ({})", rank, ranks[rank].host, text_field(record, "timing"))));
+        fmt::format("rank {} on {} ({})", rank, ranks[rank].host, record.timing.text())));
     add_rank(events, program, times_ns[rank], longest_ns - std::ranges::max(times_ns[rank]));
   }
   return {{"displayTimeUnit", "ms"},

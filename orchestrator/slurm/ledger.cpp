@@ -11,6 +11,7 @@
 #include "common/config/values.hpp"
 #include "orchestrator/host/environment.hpp"
 #include "orchestrator/record/files.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/slurm/client.hpp"
 
 namespace parorch {
@@ -187,17 +188,18 @@ Records config_states(const Store& store) {
     const auto claim = live.find(run);
     const bool running = claim != live.end() && claim->second && store.has_open_attempt(run);
     const Records attempts = records_since_planned(store, planned);
-    const Json record = running || attempts.empty() ? Json() : attempts.back();
-    const char* state = running                          ? "running"
-                        : has_status(record, Status::ok) ? "done"
-                        : !record.is_null()              ? "failed"
-                        : claim != live.end()            ? "waiting"
-                                                         : "lost";
+    const bool ended = !running && !attempts.empty();
+    const TrainingRecord record = ended ? training_record(attempts.back()) : TrainingRecord();
+    const char* state = running                       ? "running"
+                        : record.status == Status::ok ? "done"
+                        : ended                       ? "failed"
+                        : claim != live.end()         ? "waiting"
+                                                      : "lost";
     states.push_back({{"id", field(planned, "id")},
                       {"name", field(planned, "name")},
                       {"state", state},
-                      {"status", field(record, "status")},
-                      {"error", field(record, "error")}});
+                      {"status", record.status.json()},
+                      {"error", record.error.json()}});
   }
   return states;
 }

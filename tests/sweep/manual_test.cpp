@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include "orchestrator/record/record.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "tests/support/harness.hpp"
 
 namespace parorch::test {
@@ -12,7 +13,7 @@ TEST_CASE("the manual names every key and every field of a record") {
   for (const Key& key : config_keys())
     CHECK_MESSAGE(says(keys_page, '`' + key.name + '`'), key.name);
   const Json fields_page = read_text("docs/results.md");
-  const Json record = invalid_record(resolve_config({}), "");
+  const Json record = record_json(invalid_record(resolve_config({}), ""));
   for (const auto& item : record.items())
     CHECK_MESSAGE(says(fields_page, '`' + item.key() + '`'), item.key());
 }

@@ -4,6 +4,7 @@
 #include "orchestrator/host/cores.hpp"
 #include "orchestrator/record/mfu.hpp"
 #include "orchestrator/record/record.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/run/resources.hpp"
 #include "tests/support/harness.hpp"
 
@@ -34,11 +35,11 @@ TEST_CASE("a step lasts as long as on its slowest rank, and MFU follows the form
   group.ranks[0].figures = {{"peak_bytes", 1e9}, {"breakdown", "a"}, {"notes", {"slow"}}};
   group.ranks[1].figures = {{"peak_bytes", 2e9}, {"breakdown", "b"}, {"notes", {"slow"}}};
   const auto record_of = [&](bool shared) {
-    Json record =
+    TrainingRecord record =
         blank_record(run, Json::parse(R"({"devices": [{"name": "NVIDIA H100 80GB HBM3"}]})"),
                      shared ? "shared" : "measured");
     complete_record(record, run, {{{group}}});
-    return record;
+    return record_json(record);
   };
   const Json record = record_of(false);
   CHECK(record["throughput_samples_per_sec"] == 160);
