@@ -54,16 +54,16 @@ class Checker {
         record_(blank_node_record(check_, node_name())) {
     const std::string backend = lower_case(value_of(check_, "--backend"));
     on_gpu_ = backend == "cuda" || (backend != "cpu" && session.host.site(Json::object()).gpus > 0);
-    record_["machine"] = session.host.machine(on_gpu_ ? BackendKind::cuda : BackendKind::cpu);
+    record_.machine = session.host.machine(on_gpu_ ? BackendKind::cuda : BackendKind::cpu);
     for (const Gpu& gpu : on_gpu_ ? session.host.gpus() : std::vector<Gpu>()) {
-      record_["machine"]["devices"].push_back(
+      record_.machine["devices"].push_back(
           {{"name", gpu.name.empty() ? Json() : Json(gpu.name)}, {"handle", gpu.handle}});
     }
-    record_["status"] = status_name(Status::ok);
+    record_.status = Status::ok;
   }
 
   /// The node's record, and those of the command.
-  std::pair<Json, Records> run() {
+  std::pair<NodeRecord, Records> run() {
     const std::string& command = check_.front();
     Json printed = Json::array();
     if (command == "probe") {
@@ -92,7 +92,7 @@ class Checker {
     if (!answer.problem.empty()) session_.console.line(answer.problem);
     Json json = Json::parse(answer.out, nullptr, false);
     if (json.is_structured() && !json.empty()) return json;
-    fail_node(record_, "crash",
+    fail_node(record_, Status::crash,
               (name == check_.front() ? "" : name + ": ") + last_error(answer.problem));
     return nullptr;
   }
@@ -124,7 +124,7 @@ class Checker {
   Session& session_;
   NodeCheck check_;
   fs::path folder_;
-  Json record_;
+  NodeRecord record_;
   bool on_gpu_ = false;
 };
 
@@ -139,19 +139,15 @@ std::string check_name(const NodeCheck& check, const std::string& node) {
   return fmt::format("{}-{}-{}", check.front(), safe_file_name(node), check_id(check));
 }
 
-Json blank_node_record(const NodeCheck& check, const std::string& node) {
-  return {{"schema", 1},
-          {"id", check_id(check)},
-          {"check", check.front()},
-          {"node", node},
-          {"status", nullptr},
-          {"error", nullptr},
-          {"readings", Json::array()},
-          {"alarms", Json::array()},
-          {"machine", nullptr},
-          {"started", timestamp()},
-          {"logs", nullptr},
-          {"attempts", Json::array()}};
+NodeRecord blank_node_record(const NodeCheck& check, const std::string& node) {
+  return {.schema = 1,
+          .id = check_id(check),
+          .check = check.front(),
+          .node = node,
+          .readings = std::vector<Field<recorded::Reading>>(),
+          .alarms = std::vector<Field<recorded::NodeAlarm>>(),
+          .started = timestamp(),
+          .attempts = std::vector<Json>()};
 }
 
 std::string last_error(const std::string& text) {
@@ -160,7 +156,7 @@ std::string last_error(const std::string& text) {
   return place == std::string::npos ? text : text.substr(place + kMark.size());
 }
 
-Json run_check(Session& session, const NodeCheck& check, const Store& store) {
+NodeRecord run_check(Session& session, const NodeCheck& check, const Store& store) {
   const fs::path folder = store.begin_attempt(check_name(check, node_name()));
   auto [record, others] = Checker(session, check, folder).run();
   store.save(folder, record);

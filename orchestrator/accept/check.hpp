@@ -19,13 +19,13 @@ const std::vector<std::string>& check_commands();
 std::string check_name(const NodeCheck& check, const std::string& node);
 
 /// With no status, and nothing that only the node can tell.
-Json blank_node_record(const NodeCheck& check, const std::string& node);
+NodeRecord blank_node_record(const NodeCheck& check, const std::string& node);
 
 /// Of all that a parorch wrote to standard error, the message that it ended with.
 std::string last_error(const std::string& text);
 
 /// Runs it here, in a process of its own so that any end of it leaves a record, and saves that.
 /// Throws WriteError.
-Json run_check(Session& session, const NodeCheck& check, const Store& store);
+NodeRecord run_check(Session& session, const NodeCheck& check, const Store& store);
 
 }  // namespace parorch

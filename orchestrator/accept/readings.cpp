@@ -16,24 +16,25 @@
 namespace parorch {
 namespace {
 
-void add_reading(Json& node, const std::string& name, const char* unit, const Json& gpu,
+void add_reading(NodeRecord& node, const std::string& name, const char* unit, const Json& gpu,
                  const Spread& speed) {
-  node["readings"].push_back({{"name", name},
-                              {"unit", unit},
-                              {"gpu", gpu},
-                              {"value", speed.median},
-                              {"low", speed.known ? Json(speed.low) : Json()},
-                              {"high", speed.known ? Json(speed.high) : Json()}});
+  node.readings.edit().emplace_back(recorded::Reading{.name = name,
+                                                      .unit = std::string(unit),
+                                                      .gpu = Text::from(gpu),
+                                                      .value = speed.median,
+                                                      .low = speed.known ? speed.low : Number(),
+                                                      .high = speed.known ? speed.high : Number()});
 }
 
 /// One for each `kind` and GPU.
-void add_alarm(Json& node, const Json& gpu, const std::string& kind, const std::string& text) {
-  Json& alarms = node["alarms"];
-  const auto is_same = [&](const Json& alarm) {
-    return alarm["gpu"] == gpu && alarm["kind"] == kind;
+void add_alarm(NodeRecord& node, const Json& gpu, const std::string& kind,
+               const std::string& text) {
+  const auto is_same = [&](const Field<recorded::NodeAlarm>& alarm) {
+    return alarm->gpu.json() == gpu && alarm->kind == kind;
   };
-  if (std::none_of(alarms.begin(), alarms.end(), is_same))
-    alarms.push_back({{"gpu", gpu}, {"kind", kind}, {"text", text}});
+  if (std::ranges::none_of(*node.alarms, is_same))
+    node.alarms.edit().emplace_back(
+        recorded::NodeAlarm{.gpu = Text::from(gpu), .kind = kind, .text = text});
 }
 
 /// Null on the CPU, and where ranks shared GPUs.
@@ -43,7 +44,7 @@ Json gpu_of_rank(const Json& machine, const std::string& timing, const Json& ran
   return field(devices[rank.get<std::size_t>()], "handle");
 }
 
-void add_health(Json& node, const Json& gpu, const Json& telemetry) {
+void add_health(NodeRecord& node, const Json& gpu, const Json& telemetry) {
   for (const Json& reason : field(telemetry, "throttle_reasons")) {
     // A healthy card reaches its power cap, and a site may set the clocks.
     if (reason == "power_cap" || reason == "clock_setting") continue;
@@ -64,7 +65,7 @@ void add_health(Json& node, const Json& gpu, const Json& telemetry) {
 }
 
 /// A step lasts as long on every rank, so a slow GPU shows only in the time that it computes.
-void read_gpus(Json& node, const TrainingRecord& record, const std::string& name) {
+void read_gpus(NodeRecord& node, const TrainingRecord& record, const std::string& name) {
   const std::vector<Json>& breakdown = *record.breakdown;
   const std::vector<Json>& telemetry = *record.telemetry;
   const auto stages = static_cast<std::size_t>(record.pp_size.number().value_or(1));
@@ -90,13 +91,13 @@ std::string timing_label(const std::string& timing) {
 
 }  // namespace
 
-void fail_node(Json& node, const std::string& status, const std::string& error) {
-  if (!node["error"].is_null()) return;
-  node["status"] = status;
-  node["error"] = error;
+void fail_node(NodeRecord& node, const Field<Status>& status, const std::string& error) {
+  if (!node.error.is_null()) return;
+  node.status = status;
+  node.error = error;
 }
 
-void read_computation(Json& node, const Json& profile, const Json& gpu) {
+void read_computation(NodeRecord& node, const Json& profile, const Json& gpu) {
   // The rate of the type that was not timed keeps its proportion, so either tells peers apart.
   const bool bf16 = field(profile, "timed_dtype") == "bf16";
   if (const auto tflops = number_field(profile, bf16 ? "matrix.bf16_tflops" : "matrix.fp32_tflops"))
@@ -105,57 +106,58 @@ void read_computation(Json& node, const Json& profile, const Json& gpu) {
     add_reading(node, "memory", "GB/s", gpu, {*rate});
 }
 
-void read_fabric(Json& node, const Json& profile) {
+void read_fabric(NodeRecord& node, const Json& profile) {
   const auto rate = number_field(profile, "inside_node.all-reduce.gb_per_s");
   if (rate && text_field(profile, "sources.inside_node").starts_with("probed"))
     add_reading(node, "all-reduce", "GB/s", nullptr, {*rate});
 }
 
-void read_verification(Json& node, const Json& verification) {
+void read_verification(NodeRecord& node, const Json& verification) {
   for (const Json& layout : field(verification, "layouts")) {
     if (field(layout, "ok") != true)
-      fail_node(node, "crash", text_field(layout, "strategy") + ": " + text_field(layout, "error"));
+      fail_node(node, Status::crash,
+                text_field(layout, "strategy") + ": " + text_field(layout, "error"));
   }
 }
 
-void read_collectives(Json& node, const Json& records) {
-  std::map<std::string, const Json*> largest;
-  for (const Json& record : records) {
+void read_collectives(NodeRecord& node, const Json& printed) {
+  const auto records = collective_records({printed.begin(), printed.end()});
+  std::map<std::string, const CollectiveRecord*> largest;
+  for (const CollectiveRecord& record : records) {
     std::vector<std::string> words;
-    for (const char* key : {"collective", "op", "dtype"}) {
-      if (field(record, key).is_string()) words.push_back(text_field(record, key));
+    for (const Text* word : {&record.collective, &record.op, &record.dtype}) {
+      if (word->value()) words.push_back(word->text());
     }
-    if (field(record, "group_size") != field(record, "ranks"))
-      words.push_back("on ranks " + text_field(record, "members"));
+    if (*record.group_size != *record.ranks) words.push_back("on ranks " + record.members.text());
     const std::string name = joined(words, " ");
-    for (const Json& alarm : field(record, "alarms")) {
-      const Json& ranks = field(alarm, "ranks");
+    for (const auto& alarm : *record.alarms) {
+      const std::vector<Count>& ranks = *alarm->ranks;
       add_alarm(node,
                 ranks.size() == 1
-                    ? gpu_of_rank(field(record, "machine"), text_field(record, "timing"), ranks[0])
+                    ? gpu_of_rank(record.machine, record.timing.text(), ranks[0].json())
                     : Json(),
-                text_field(alarm, "kind"), text_field(alarm, "text"));
+                alarm->kind.text(), alarm->text.text());
     }
-    if (!has_status(record, Status::ok)) {
+    if (record.status != Status::ok) {
       // What the library lacks is no fault of the node's.
-      if (!has_status(record, Status::invalid))
-        fail_node(node, text_field(record, "status"), name + ": " + text_field(record, "error"));
+      if (record.status != Status::invalid)
+        fail_node(node, record.status, name + ": " + record.error.text());
       continue;
     }
-    const Json*& kept = largest[name];
-    if (kept == nullptr || field(record, "bytes") > field(*kept, "bytes")) kept = &record;
+    const CollectiveRecord*& kept = largest[name];
+    if (kept == nullptr || *record.bytes > *kept->bytes) kept = &record;
   }
   for (const auto& [name, record] : largest) {
-    const auto rate = number_field(*record, "busbw_gb_per_s");
+    const auto rate = record->busbw_gb_per_s.number();
     if (!rate) continue;
-    add_reading(node,
-                name + " at " + comm::format_size(field(*record, "bytes")) +
-                    timing_label(text_field(*record, "timing")),
-                "GB/s", nullptr, rate_spread(*rate, field(*record, "latency_us.samples")));
+    add_reading(
+        node,
+        name + " at " + comm::format_size(*record->bytes) + timing_label(record->timing.text()),
+        "GB/s", nullptr, rate_spread(*rate, record->latency_us->samples));
   }
 }
 
-void read_training(Json& node, const Json& printed) {
+void read_training(NodeRecord& node, const Json& printed) {
   const TrainingRecords records = training_records({printed.begin(), printed.end()});
   Records configs;
   for (const TrainingRecord& record : records) configs.push_back(record.config);
@@ -168,7 +170,7 @@ void read_training(Json& node, const Json& printed) {
     if (record.status != Status::ok) {
       const Json gpu =
           gpu_of_rank(record.machine, record.timing.text(), record.failure->rank.json());
-      fail_node(node, record.status.text(),
+      fail_node(node, record.status,
                 fmt::format("{}{}: {}", name, gpu.is_null() ? "" : " on GPU " + plain_text(gpu),
                             outcome_line(record)));
       continue;

@@ -5,17 +5,18 @@
 #include <string>
 
 #include "orchestrator/record/fields.hpp"
+#include "orchestrator/record/node_record.hpp"
 
 namespace parorch {
 
 /// Only the first counts.
-void fail_node(Json& node, const std::string& status, const std::string& error);
+void fail_node(NodeRecord& node, const Field<Status>& status, const std::string& error);
 
 /// `gpu` is null for a node without GPUs.
-void read_computation(Json& node, const Json& profile, const Json& gpu);
-void read_fabric(Json& node, const Json& profile);
-void read_verification(Json& node, const Json& verification);
-void read_collectives(Json& node, const Json& records);
-void read_training(Json& node, const Json& printed);
+void read_computation(NodeRecord& node, const Json& profile, const Json& gpu);
+void read_fabric(NodeRecord& node, const Json& profile);
+void read_verification(NodeRecord& node, const Json& verification);
+void read_collectives(NodeRecord& node, const Json& printed);
+void read_training(NodeRecord& node, const Json& printed);
 
 }  // namespace parorch

@@ -8,6 +8,7 @@
 #include "common/base/words.hpp"
 #include "orchestrator/accept/check.hpp"
 #include "orchestrator/cli/running.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/record/table.hpp"
 
 namespace parorch {
@@ -21,20 +22,21 @@ int accept(Session& session, const Arguments& arguments) {
   }
   const Store store(sweep_folder(arguments, "nodes"), session.console.warnings());
   store.create();
-  const Json record = run_check(session, check, store);
+  const NodeRecord record = run_check(session, check, store);
   std::vector<std::vector<std::string>> rows;
-  for (const Json& reading : record["readings"]) {
-    rows.push_back({reading["name"],
-                    reading["gpu"].is_null() ? "" : "GPU " + text_field(reading, "gpu"),
-                    format_figure(number_field(reading, "value")), reading["unit"]});
+  for (const auto& reading : *record.readings) {
+    rows.push_back({reading->name.text(),
+                    reading->gpu.is_null() ? "" : "GPU " + reading->gpu.text(),
+                    format_figure(reading->value.number()), reading->unit.text()});
   }
-  std::string text = fmt::format("{} on {}: {}\n{}", check.front(), text_field(record, "node"),
-                                 status_line(record), format_columns(rows, "llrl"));
-  for (const Json& alarm : record["alarms"]) text += "  alarm: " + text_field(alarm, "text") + "\n";
-  print_result(arguments, json_text(record, 1) + "\n",
+  std::string text =
+      fmt::format("{} on {}: {}\n{}", check.front(), record.node.text(),
+                  status_line(record.status, record.error), format_columns(rows, "llrl"));
+  for (const auto& alarm : *record.alarms) text += "  alarm: " + alarm->text.text() + "\n";
+  print_result(arguments, json_text(record_json(record), 1) + "\n",
                fmt::format("{}To set it beside its peers: parorch report {}\n", text,
                            shell_word(store.folder())));
-  return has_status(record, Status::ok) ? 0 : 1;
+  return record.status == Status::ok ? 0 : 1;
 }
 
 }  // namespace

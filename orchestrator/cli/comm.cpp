@@ -12,6 +12,7 @@
 #include "orchestrator/comm/records.hpp"
 #include "orchestrator/comm/text.hpp"
 #include "orchestrator/record/files.hpp"
+#include "orchestrator/record/record_json.hpp"
 
 namespace parorch::comm {
 namespace {
@@ -181,8 +182,8 @@ int run(Session& session, const Arguments& arguments) {
   const Tasks tasks = tasks_of(session, arguments);
   std::optional<Hardware> hardware;
   if (arguments.has("--hardware")) hardware = load_hardware(arguments.text("--hardware"));
-  Records all;
-  const auto show = [&](const Records& records) {
+  CollectiveRecords all;
+  const auto show = [&](const CollectiveRecords& records) {
     print_result(arguments, "", format_task(records));
     all.insert(all.end(), records.begin(), records.end());
   };
@@ -192,7 +193,7 @@ int run(Session& session, const Arguments& arguments) {
   }
   if (arguments.has("--list")) {
     for (const Task& task : tasks) show(list_records(task));
-    print_result(arguments, array_text(all), "");
+    print_result(arguments, array_text(records_json(all)), "");
     return 0;
   }
 
@@ -206,13 +207,13 @@ int run(Session& session, const Arguments& arguments) {
     stopped = std::current_exception();
   }
   const std::string folder = fmt::format("  records and logs: {}\n", store.folder().string());
-  print_result(arguments, array_text(all), stopped ? folder : format_verdict(all) + folder);
+  print_result(arguments, array_text(records_json(all)),
+               stopped ? folder : format_verdict(all) + folder);
   store.write_results();
-  if (output) output->add(all);
+  if (output) output->add(records_json(all));
   if (stopped) std::rethrow_exception(stopped);
-  const auto passes = [&](const Json& record) {
-    return has_status(record, Status::ok) &&
-           (!arguments.has("--strict") || record["alarms"].empty());
+  const auto passes = [&](const CollectiveRecord& record) {
+    return record.status == Status::ok && (!arguments.has("--strict") || record.alarms->empty());
   };
   return std::ranges::all_of(all, passes) ? 0 : 1;
 }

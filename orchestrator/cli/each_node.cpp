@@ -170,11 +170,11 @@ Json send_nodes(Session& session, const Store& store, const Submission& submissi
     if (queued) session.console.line(node.first + " has this check queued or running already");
     return queued;
   });
-  std::map<std::string, Json> blanks;
+  std::map<std::string, NodeRecord> blanks;
   for (const auto& [node, obstacle] : nodes) {
-    Json& blank = blanks[check_name(job.check, node)] = blank_node_record(job.check, node);
-    blank["error"] = fmt::format("its job has not ended, or ended early; see {}/{}.log",
-                                 submission.folder.string(), safe_file_name(node));
+    NodeRecord& blank = blanks[check_name(job.check, node)] = blank_node_record(job.check, node);
+    blank.error = fmt::format("its job has not ended, or ended early; see {}/{}.log",
+                              submission.folder.string(), safe_file_name(node));
   }
   plan_node_checks(store, blanks);
 
@@ -195,8 +195,9 @@ Json send_nodes(Session& session, const Store& store, const Submission& submissi
     } catch (const InputError& error) {
       // A node that lacks a GPU is refused by sbatch, and is just what is looked for.
       session.console.warning(fmt::format("{} gets no job: {}", node, error.what()));
-      Json record = blanks[run];
-      record.update({{"status", status_name(Status::invalid)}, {"error", error.what()}});
+      NodeRecord record = blanks[run];
+      record.status = Status::invalid;
+      record.error = std::string(error.what());
       store.save(store.begin_attempt(run), record);
     }
   }

@@ -46,7 +46,9 @@ int status(Session& session, const Arguments& arguments) {
           state == "waiting")
         continue;
       lines += fmt::format("  {:9}{}\n", state, text_field(config, "name"));
-      if (state == "failed") lines += fmt::format("    {}\n", status_line(config));
+      if (state == "failed")
+        lines +=
+            fmt::format("    {}  {}\n", text_field(config, "status"), text_field(config, "error"));
     }
     summary[state] = count;
     counts.push_back(fmt::format("{} {}", count, state));

@@ -5,13 +5,14 @@
 #include "orchestrator/comm/health.hpp"
 #include "orchestrator/comm/records.hpp"
 #include "orchestrator/record/record.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/run/machine.hpp"
 #include "orchestrator/run/runner.hpp"
 
 namespace parorch::comm {
 
-Records measure(Session& session, const Task& task, const Store& store,
-                std::optional<Hardware> hardware) {
+CollectiveRecords measure(Session& session, const Task& task, const Store& store,
+                          std::optional<Hardware> hardware) {
   const std::string name = fmt::format("comm-{}-{}", safe_file_name(task.name), task.group);
   const std::filesystem::path folder = store.begin_attempt(name);
   const std::string started = timestamp();
@@ -20,18 +21,18 @@ Records measure(Session& session, const Task& task, const Store& store,
 
   Json machine = whole_machine(session.host, group);
   add_machine(machine, outcome);
-  Records records = measured_records(task, outcome, folder);
-  for (Json& record : records) {
-    record["timing"] = timing_of(session.host, group);
-    record["machine"] = machine;
-    record["started"] = started;
-    record["logs"] = folder.lexically_relative(store.folder()).string();
+  CollectiveRecords records = measured_records(task, outcome, folder);
+  for (CollectiveRecord& record : records) {
+    record.timing = std::string(timing_of(session.host, group));
+    record.machine = machine;
+    record.started = started;
+    record.logs = folder.lexically_relative(store.folder()).string();
   }
   judge(records, task, outcome);
   if (!hardware && !machine["devices"].empty())
     hardware = hardware_of_device(text_field(machine["devices"][0], "name"));
   if (hardware) compare_with_profile(records, task, *hardware);
-  Store::save_all(folder, records);
+  Store::save_all(folder, records_json(records));
   return records;
 }
 

@@ -9,6 +9,7 @@
 #include "common/base/words.hpp"
 #include "orchestrator/comm/transport.hpp"
 #include "orchestrator/record/record.hpp"
+#include "orchestrator/record/record_json.hpp"
 
 namespace parorch::comm {
 namespace {
@@ -17,35 +18,34 @@ std::vector<Ranks> groups_of(const Task& task, const Case& test) {
   return test.pair.empty() ? task.benchmark.groups : std::vector<Ranks>{test.pair};
 }
 
-Json blank(const Task& task, const Case& test, const Ranks& members) {
+CollectiveRecord blank(const Task& task, const Case& test, const Ranks& members) {
   const auto size = static_cast<int>(members.size());
-  const auto if_set = [](bool set, const Json& value) { return set ? value : Json(); };
+  const auto if_set = [](bool set, std::string_view text) {
+    return set ? std::string(text) : Text();
+  };
   const bool has_data = test.collective != Collective::barrier;
-  Json record = {{"task", task.name},
-                 {"collective", name_of(test.collective)},
-                 {"op", if_set(reduces(test.collective), name_of(test.reduction))},
-                 {"dtype", if_set(has_data, name_of(test.element))},
-                 {"bytes", has_data ? test.count * size_of(test.element) : 0},
-                 {"total_bytes", total_bytes(test, size)},
-                 {"group", test.pair.empty() ? task.group : "pair"},
-                 {"group_size", size},
-                 {"members", members},
-                 {"ranks", task.config.ranks},
-                 {"nodes", task.nodes.value},
-                 {"pretend_nodes", task.pretend_nodes},
-                 {"backend", task.backend.value},
-                 {"algorithm", if_set(!task.algorithm.empty(), task.algorithm)},
-                 {"protocol", if_set(!task.protocol.empty(), task.protocol)},
-                 {"mxm", task.benchmark.matmul},
-                 {"calls_per_step", if_set(test.calls_per_step > 0, test.calls_per_step)}};
-  record["id"] = hash_text(json_text(record));
-  record["schema"] = 1;
-  for (const char* name : {"status", "error", "failure", "verified", "latency_us", "algbw_gb_per_s",
-                           "busbw_gb_per_s", "rank_latency_us", "timing", "transport", "fit",
-                           "profile", "alarms", "machine", "started", "logs"}) {
-    record[name] = nullptr;
-  }
-  record["notes"] = task.notes;
+  CollectiveRecord record{.task = task.name,
+                          .collective = std::string(name_of(test.collective)),
+                          .op = if_set(reduces(test.collective), name_of(test.reduction)),
+                          .dtype = if_set(has_data, name_of(test.element)),
+                          .bytes = has_data ? test.count * size_of(test.element) : 0,
+                          .total_bytes = total_bytes(test, size),
+                          .group = test.pair.empty() ? task.group : "pair",
+                          .group_size = size,
+                          .members = std::vector<Count>(members.begin(), members.end()),
+                          .ranks = task.config.ranks,
+                          .nodes = task.nodes.value,
+                          .pretend_nodes = task.pretend_nodes,
+                          .backend = task.backend.value,
+                          .algorithm = if_set(!task.algorithm.empty(), task.algorithm),
+                          .protocol = if_set(!task.protocol.empty(), task.protocol),
+                          .mxm = task.benchmark.matmul,
+                          .calls_per_step = test.calls_per_step > 0 ? test.calls_per_step : Count(),
+                          .schema = 1,
+                          .notes = list_of_values(task.notes)};
+  Json identity = record_json(record);
+  identity.erase(identity.find("id"), identity.end());
+  record.id = hash_text(json_text(identity));
   return record;
 }
 
@@ -70,7 +70,7 @@ std::vector<Transports> transports_of(const Task& task, const GroupOutcome& outc
   return all;
 }
 
-Json transport_among(const Task& task, const std::vector<Transports>& all, const Ranks& members) {
+Text transport_among(const Task& task, const std::vector<Transports>& all, const Ranks& members) {
   std::set<std::string> used;
   if (task.config.backend == BackendKind::cpu && members.size() > 1) used.insert("sockets");
   for (const int rank : members) {
@@ -78,34 +78,36 @@ Json transport_among(const Task& task, const std::vector<Transports>& all, const
       if (std::ranges::binary_search(members, peer)) used.insert(ways.begin(), ways.end());
     }
   }
-  return used.empty() ? Json() : Json(joined({used.begin(), used.end()}));
+  return used.empty() ? Text() : joined({used.begin(), used.end()});
 }
 
-void add_times(Json& record, const Case& test, const std::vector<const Json*>& figures) {
+void add_times(CollectiveRecord& record, const Case& test,
+               const std::vector<const Json*>& figures) {
   std::vector<double> slowest;
   for (const Json* figure : figures) {
     const std::vector<double> us = figure->at("us");
     slowest.resize(us.size());
     for (std::size_t i = 0; i < us.size(); ++i) slowest[i] = std::max(slowest[i], us[i]);
-    record["rank_latency_us"].push_back(quantile(us, 0.5));
+    record.rank_latency_us.edit().emplace_back(quantile(us, 0.5));
   }
   const double median_us = quantile(slowest, 0.5);
-  record["latency_us"] = {{"median", median_us},
-                          {"min", quantile(slowest, 0)},
-                          {"max", quantile(slowest, 1)},
-                          {"p99", quantile(slowest, 0.99)},
-                          {"samples", slowest}};
+  record.latency_us = recorded::Latency{.median = median_us,
+                                        .min = quantile(slowest, 0),
+                                        .max = quantile(slowest, 1),
+                                        .p99 = quantile(slowest, 0.99),
+                                        .samples = list_of_values(slowest)};
   if (test.collective == Collective::barrier || median_us <= 0) return;
-  const double gb_per_s = record["total_bytes"].get<double>() / median_us / 1e3;
-  record["algbw_gb_per_s"] = gb_per_s;
-  record["busbw_gb_per_s"] = gb_per_s * bus_factor(test.collective, record["group_size"]);
+  const double gb_per_s = static_cast<double>(*record.total_bytes) / median_us / 1e3;
+  record.algbw_gb_per_s = gb_per_s;
+  record.busbw_gb_per_s =
+      gb_per_s * bus_factor(test.collective, static_cast<int>(*record.group_size));
 }
 
-void add_outcome(Json& record, const Task& task, std::size_t index, const Ranks& members,
-                 const GroupOutcome& outcome) {
+void add_outcome(CollectiveRecord& record, const Task& task, std::size_t index,
+                 const Ranks& members, const GroupOutcome& outcome) {
   const auto end_as = [&](Status status, const std::string& error) {
-    record["status"] = status_name(status);
-    record["error"] = error;
+    record.status = status;
+    record.error = error;
   };
   std::vector<const Json*> figures;
   for (const int rank : members) {
@@ -117,16 +119,19 @@ void add_outcome(Json& record, const Task& task, std::size_t index, const Ranks&
   }
   if (figures.size() < members.size()) {
     end_as(Status::crash, "its ranks ended without reporting it");
-    if (outcome.status != Status::ok) add_verdict(record, outcome);
+    if (outcome.status == Status::ok) return;
+    record.status = outcome.status;
+    if (!outcome.error.empty()) record.error = outcome.error;
+    record.failure = failure_of(outcome);
     return;
   }
-  record["status"] = status_name(Status::ok);
+  record.status = Status::ok;
   add_times(record, task.benchmark.cases[index], figures);
-  if (task.benchmark.verify) record["verified"] = true;
+  if (task.benchmark.verify) record.verified = true;
   for (std::size_t i = 0; i < members.size(); ++i) {
     const std::string wrong = text_field(*figures[i], "wrong");
     if (wrong.empty()) continue;
-    record["verified"] = false;
+    record.verified = false;
     return end_as(Status::nccl_crash,
                   fmt::format("wrong result on rank {}: {}", members[i], wrong));
   }
@@ -134,8 +139,14 @@ void add_outcome(Json& record, const Task& task, std::size_t index, const Ranks&
 
 }  // namespace
 
-Records list_records(const Task& task) {
-  Records records;
+Ranks member_ranks(const CollectiveRecord& record) {
+  Ranks ranks;
+  for (const Count& rank : *record.members) ranks.push_back(static_cast<int>(*rank));
+  return ranks;
+}
+
+CollectiveRecords list_records(const Task& task) {
+  CollectiveRecords records;
   for (const Case& test : task.benchmark.cases) {
     for (const Ranks& members : groups_of(task, test))
       records.push_back(blank(task, test, members));
@@ -143,17 +154,17 @@ Records list_records(const Task& task) {
   return records;
 }
 
-Records measured_records(const Task& task, const GroupOutcome& outcome,
-                         const std::filesystem::path& logs) {
+CollectiveRecords measured_records(const Task& task, const GroupOutcome& outcome,
+                                   const std::filesystem::path& logs) {
   const std::vector<Transports> transports = transports_of(task, outcome, logs);
-  Records records;
+  CollectiveRecords records;
   for (std::size_t index = 0; index < task.benchmark.cases.size(); ++index) {
     const Case& test = task.benchmark.cases[index];
     for (const Ranks& members : groups_of(task, test)) {
-      Json& record = records.emplace_back(blank(task, test, members));
+      CollectiveRecord& record = records.emplace_back(blank(task, test, members));
       add_outcome(record, task, index, members, outcome);
-      record["transport"] = transport_among(task, transports, members);
-      record["alarms"] = Json::array();
+      record.transport = transport_among(task, transports, members);
+      record.alarms = std::vector<Field<recorded::RankAlarm>>();
     }
   }
   return records;

@@ -3,16 +3,18 @@
 
 #include "orchestrator/comm/task.hpp"
 #include "orchestrator/group/group.hpp"
-#include "orchestrator/record/fields.hpp"
+#include "orchestrator/record/collective_record.hpp"
 
 namespace parorch::comm {
 
+Ranks member_ranks(const CollectiveRecord& record);
+
 /// With null for all that only a run can tell.
-Records list_records(const Task& task);
+CollectiveRecords list_records(const Task& task);
 
 /// A case that its ranks finished stands, whatever became of the group later. `logs` is the folder
 /// of the ranks' logs.
-Records measured_records(const Task& task, const GroupOutcome& outcome,
-                         const std::filesystem::path& logs);
+CollectiveRecords measured_records(const Task& task, const GroupOutcome& outcome,
+                                   const std::filesystem::path& logs);
 
 }  // namespace parorch::comm

@@ -8,22 +8,22 @@
 
 #include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
-#include "orchestrator/comm/task.hpp"
+#include "orchestrator/comm/records.hpp"
 
 namespace parorch::comm {
 namespace {
 
 using Row = std::vector<std::string>;
 
-std::string figure(const Json& record, std::string_view path) {
-  const auto value = number_field(record, path);
+std::string figure(const Number& number) {
+  const auto value = number.number();
   if (!value) return "";
   return *value < 100 ? fmt::format("{:.3g}", *value) : fmt::format("{:.0f}", *value);
 }
 
-std::string members_of(const Json& record) {
+std::string members_of(const CollectiveRecord& record) {
   Row ranks;
-  for (const Json& rank : record["members"]) ranks.push_back(rank.dump());
+  for (const Count& rank : *record.members) ranks.push_back(rank.text());
   if (ranks.size() > 4) ranks = {ranks[0], ranks[1], "..", ranks.back()};
   return joined(ranks, ",");
 }
@@ -33,22 +33,21 @@ void add_once(Row& lines, const std::string& line) {
 }
 
 /// Without the columns in which no record has anything.
-std::string table(const Records& records) {
+std::string table(const CollectiveRecords& records) {
   std::vector<Row> rows = {{"collective", "op", "dtype", "size", "ranks", "calls", "p50 us",
                             "p99 us", "algbw GB/s", "busbw GB/s", "status"}};
   std::string alignment = "lllrlrrrrrl";
-  for (const Json& record : records) {
+  for (const CollectiveRecord& record : records) {
     rows.push_back(
-        {record["collective"], text_field(record, "op"), text_field(record, "dtype"),
-         record["bytes"] == 0 ? "" : format_size(record["bytes"]), members_of(record),
-         text_field(record, "calls_per_step"), figure(record, "latency_us.median"),
-         figure(record, "latency_us.p99"),  // It gives way to the calls, to keep the table narrow.
-         record.value("calls_per_step", Json()).is_null() ? figure(record, "algbw_gb_per_s") : "",
+        {record.collective.text(), record.op.text(), record.dtype.text(),
+         record.bytes == 0 ? "" : format_size(*record.bytes), members_of(record),
+         record.calls_per_step.text(), figure(record.latency_us->median),
+         figure(record.latency_us->p99),  // It gives way to the calls, to keep the table narrow.
+         record.calls_per_step.is_null() ? figure(record.algbw_gb_per_s) : "",
 
-         figure(record, "busbw_gb_per_s"),
-         record["verified"] == true && has_status(record, Status::ok)
-             ? "verified"
-             : text_field(record, "status")});
+         figure(record.busbw_gb_per_s),
+         record.verified == true && record.status == Status::ok ? "verified"
+                                                                : record.status.text()});
   }
   for (int column = static_cast<int>(alignment.size()) - 1; column >= 0; --column) {
     if (std::any_of(rows.begin() + 1, rows.end(), [&](Row& row) { return !row[column].empty(); }))
@@ -60,10 +59,10 @@ std::string table(const Records& records) {
 }
 
 /// Latency for the smallest size, and bandwidth for the largest.
-std::string matrices(const Records& records) {
+std::string matrices(const CollectiveRecords& records) {
   std::set<std::int64_t> sizes;
-  for (const Json& record : records) sizes.insert(record["bytes"].get<std::int64_t>());
-  const int ranks = records.front()["ranks"];
+  for (const CollectiveRecord& record : records) sizes.insert(*record.bytes);
+  const auto ranks = static_cast<int>(*records.front().ranks);
   std::string text;
   for (const bool latency : {true, false}) {
     const std::int64_t bytes = latency ? *sizes.begin() : *sizes.rbegin();
@@ -71,13 +70,13 @@ std::string matrices(const Records& records) {
     rows[0][0] = "rank";
     for (int rank = 0; rank < ranks; ++rank)
       rows[0][rank + 1] = rows[rank + 1][0] = std::to_string(rank);
-    for (const Json& record : records) {
-      if (record["bytes"] != bytes) continue;
-      const Ranks pair = record["members"];
+    for (const CollectiveRecord& record : records) {
+      if (record.bytes != bytes) continue;
+      const Ranks pair = member_ranks(record);
       rows[pair[0] + 1][pair[1] + 1] = rows[pair[1] + 1][pair[0] + 1] =
-          !has_status(record, Status::ok)
-              ? text_field(record, "status")
-              : figure(record, latency ? "latency_us.median" : "busbw_gb_per_s");
+          record.status != Status::ok
+              ? record.status.text()
+              : figure(latency ? record.latency_us->median : record.busbw_gb_per_s);
     }
     text += fmt::format("  {} at {}\n{}", latency ? "median us" : "GB/s each way",
                         format_size(bytes), format_columns(rows, std::string(ranks + 1, 'r')));
@@ -85,62 +84,59 @@ std::string matrices(const Records& records) {
   return text;
 }
 
-void add_remarks(const Json& record, Row& lines) {
+void add_remarks(const CollectiveRecord& record, Row& lines) {
   Row fit;
-  if (const std::string us = figure(record, "fit.latency_us"); !us.empty())
+  if (const std::string us = figure(record.fit->latency_us); !us.empty())
     fit.push_back(fmt::format("latency {} us", us));
-  if (const std::string rate = figure(record, "fit.busbw_gb_per_s"); !rate.empty())
+  if (const std::string rate = figure(record.fit->busbw_gb_per_s); !rate.empty())
     fit.push_back(fmt::format("bus bandwidth {} GB/s", rate));
-  if (!fit.empty() && record["group"] != "pair") {
-    if (!record["profile"].is_null()) {
+  if (!fit.empty() && record.group != "pair") {
+    if (!record.profile.is_null()) {
       fit.push_back(fmt::format(
-          "against {} us and {} GB/s in the {} profile", figure(record, "profile.latency_us"),
-          figure(record, "profile.busbw_gb_per_s"), text_field(record, "profile.name")));
+          "against {} us and {} GB/s in the {} profile", figure(record.profile->latency_us),
+          figure(record.profile->busbw_gb_per_s), record.profile->name.text()));
     }
     Row what;
-    for (const char* key : {"collective", "op", "dtype"}) {
-      if (!record[key].is_null()) what.push_back(record[key]);
+    for (const Text* word : {&record.collective, &record.op, &record.dtype}) {
+      if (!word->is_null()) what.push_back(word->text());
     }
     add_once(lines, fmt::format("fit of {} on ranks {}: {}", joined(what, " "), members_of(record),
                                 joined(fit)));
   }
-  if (record["error"].is_null()) return;
-  add_once(lines, text_field(record, "status") + ": " + text_field(record, "error"));
-  if (const std::string hint = text_field(record, "failure.hint"); !hint.empty())
-    add_once(lines, hint);
+  if (record.error.is_null()) return;
+  add_once(lines, record.status.text() + ": " + record.error.text());
+  if (const std::string hint = record.failure->hint.text(); !hint.empty()) add_once(lines, hint);
 }
 
 }  // namespace
 
-std::string format_task(const Records& records) {
-  const Json& first = records.front();
-  std::string text =
-      fmt::format("{}: {}, {} ranks on {}, {}{}\n", text_field(first, "task"),
-                  text_field(first, "group"), text_field(first, "ranks"),
-                  counted(first["nodes"], first["pretend_nodes"] == true ? "pretend node" : "node"),
-                  first["backend"] == "cuda" ? "NCCL" : "Gloo",
-                  first["timing"] == "shared" ? " (timing: shared)" : "");
-  const bool as_matrix = first["group"] == "pair" && !first["status"].is_null();
+std::string format_task(const CollectiveRecords& records) {
+  const CollectiveRecord& first = records.front();
+  std::string text = fmt::format(
+      "{}: {}, {} ranks on {}, {}{}\n", first.task.text(), first.group.text(), first.ranks.text(),
+      counted(*first.nodes, first.pretend_nodes == true ? "pretend node" : "node"),
+      first.backend == "cuda" ? "NCCL" : "Gloo",
+      first.timing == "shared" ? " (timing: shared)" : "");
+  const bool as_matrix = first.group == "pair" && !first.status.is_null();
   text += as_matrix ? matrices(records) : table(records);
   Row lines;
-  for (const Json& record : records) add_remarks(record, lines);
+  for (const CollectiveRecord& record : records) add_remarks(record, lines);
   for (const std::string& line : lines) text += "  " + line + "\n";
   return text;
 }
 
-std::string format_verdict(const Records& records) {
+std::string format_verdict(const CollectiveRecords& records) {
   Row transports;
   std::map<std::string, std::string> alarms;
   std::size_t failed = 0;
   bool shared = false;
-  for (const Json& record : records) {
-    failed += has_status(record, Status::ok) ? 0 : 1;
-    shared = shared || record["timing"] == "shared";
-    if (!record["transport"].is_null())
-      add_once(transports,
-               text_field(record, "transport") + " (" + text_field(record, "group") + ")");
-    for (const Json& alarm : record["alarms"])
-      alarms.emplace(text_field(alarm, "kind") + text_field(alarm, "ranks"), alarm["text"]);
+  for (const CollectiveRecord& record : records) {
+    failed += record.status == Status::ok ? 0 : 1;
+    shared = shared || record.timing == "shared";
+    if (!record.transport.is_null())
+      add_once(transports, record.transport.text() + " (" + record.group.text() + ")");
+    for (const auto& alarm : *record.alarms)
+      alarms.emplace(alarm->kind.text() + alarm->ranks.text(), alarm->text.text());
   }
   Row faults;
   if (failed > 0) faults.push_back(fmt::format("{} of {} did not end ok", failed, records.size()));

@@ -3,14 +3,14 @@
 
 #include <string>
 
-#include "orchestrator/record/fields.hpp"
+#include "orchestrator/record/collective_record.hpp"
 
 namespace parorch::comm {
 
 /// One task's records, run or only listed: a table, or for pairs a matrix; then fits and failures.
-std::string format_task(const Records& records);
+std::string format_task(const CollectiveRecords& records);
 
 /// Of all tasks: the transports, and each alarm once.
-std::string format_verdict(const Records& records);
+std::string format_verdict(const CollectiveRecords& records);
 
 }  // namespace parorch::comm

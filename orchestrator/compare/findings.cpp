@@ -196,18 +196,17 @@ void compare_training(Findings& findings, const TrainingRecords& a, const Traini
   findings.configs = std::move(pairings);
 }
 
-void compare_collectives(Findings& findings, const Records& a, const Records& b) {
+void compare_collectives(Findings& findings, const CollectiveRecords& a,
+                         const CollectiveRecords& b) {
   std::set<std::string> passed;
-  for (const Json& record : a) {
-    if (is_comm_record(record) && has_status(record, Status::ok))
-      passed.insert(text_field(record, "id"));
+  for (const CollectiveRecord& record : a) {
+    if (record.collective.value() && record.status == Status::ok) passed.insert(record.id.text());
   }
-  for (const Json& record : b) {
-    if (has_status(record, Status::ok) || !passed.contains(text_field(record, "id"))) continue;
+  for (const CollectiveRecord& record : b) {
+    if (record.status == Status::ok || !passed.contains(record.id.text())) continue;
     if (findings.broken++ > 0) continue;
-    findings.notes.push_back(fmt::format("B: {} ended {}: {}", text_field(record, "collective"),
-                                         text_field(record, "status"),
-                                         text_field(record, "error")));
+    findings.notes.push_back(fmt::format("B: {} ended {}: {}", record.collective.text(),
+                                         record.status.text(), record.error.text()));
   }
   auto profiles = collective_profiles(a, b);
   show(findings, compare_profiles(std::move(profiles.first), std::move(profiles.second)));
@@ -250,7 +249,8 @@ Findings compare_paths(const std::string& a, const std::string& b, const Warn& w
     compare_training(findings, trained(std::get<Records>(std::move(first))),
                      trained(std::get<Records>(std::move(second))));
   } else {
-    compare_collectives(findings, std::get<Records>(first), std::get<Records>(second));
+    compare_collectives(findings, collective_records(std::get<Records>(std::move(first))),
+                        collective_records(std::get<Records>(std::move(second))));
   }
   return findings;
 }

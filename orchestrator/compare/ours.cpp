@@ -227,28 +227,27 @@ void add_breakdown(Profile& profile, const TrainingRecord& record) {
   }
 }
 
-std::string collective_name(const Json& record) {
-  std::string name = text_field(record, "collective");
-  if (const std::string op = text_field(record, "op"); !op.empty() && op != "sum") name += " " + op;
-  if (const std::string type = text_field(record, "dtype"); !type.empty() && type != "float32")
+std::string collective_name(const CollectiveRecord& record) {
+  std::string name = record.collective.text();
+  if (const std::string op = record.op.text(); !op.empty() && op != "sum") name += " " + op;
+  if (const std::string type = record.dtype.text(); !type.empty() && type != "float32")
     name += " " + type;
-  const std::string group = text_field(record, "group");
-  if (group != "flatview") name += " " + group + " " + plain_text(field(record, "members"));
-  if (field(record, "mxm") == true) name += " mxm";
+  const std::string group = record.group.text();
+  if (group != "flatview") name += " " + group + " " + plain_text(record.members.json());
+  if (record.mxm == true) name += " mxm";
   return fmt::format("{} {}", name,
-                     comm::format_size(std::llround(std::min(number(record, "bytes"), 1e18))));
+                     comm::format_size(std::llround(std::min(number(record.bytes), 1e18))));
 }
 
-using Collectives = std::map<std::string, const Json*>;
+using Collectives = std::map<std::string, const CollectiveRecord*>;
 
 /// The latest of each.
-Collectives timed_collectives(const Records& records) {
+Collectives timed_collectives(const CollectiveRecords& records) {
   Collectives timed;
-  for (const Json& record : records) {
-    if (!has_status(record, Status::ok) || number(record, "latency_us.median") <= 0) continue;
-    const Json*& kept = timed[collective_name(record)];
-    if (kept == nullptr || text_field(*kept, "started") <= text_field(record, "started"))
-      kept = &record;
+  for (const CollectiveRecord& record : records) {
+    if (record.status != Status::ok || number(record.latency_us->median) <= 0) continue;
+    const CollectiveRecord*& kept = timed[collective_name(record)];
+    if (kept == nullptr || kept->started.text() <= record.started.text()) kept = &record;
   }
   return timed;
 }
@@ -257,20 +256,23 @@ Profile collective_profile(const Collectives& own, const Collectives& other) {
   Profile profile{.source = Source::collectives, .clock = "for one call of each", .ranks = {{}}};
   CategoryTime& part = profile.ranks.front()[Category::communication];
   std::map<std::string, std::set<std::string>> settings;
-  const Json* last = nullptr;
+  const CollectiveRecord* last = nullptr;
   for (const auto& [name, record] : own) {
     if (!other.contains(name)) continue;
     last = record;
-    const double ms = number(*record, "latency_us.median") / 1e3;
+    const double ms = number(record->latency_us->median) / 1e3;
     part.kernels[name] = {1, ms, ms};
     profile.total_ms = part.ms += ms;
-    const Spread spread = rate_spread(1, field(*record, "latency_us.samples"));
+    const Spread spread = rate_spread(1, record->latency_us->samples);
     profile.noise_below = std::max(profile.noise_below, 1 - 1 / spread.high);
     profile.noise_above = std::max(profile.noise_above, 1 - spread.low);
-    for (const char* key : {"transport", "algorithm", "protocol", "backend", "ranks", "nodes"})
-      settings[key].insert(value_text(field(*record, key)));
-    for (const Json& alarm : field(*record, "alarms")) {
-      const std::string text = text_field(alarm, "text");
+    const Json setting = {
+        {"transport", record->transport.json()}, {"algorithm", record->algorithm.json()},
+        {"protocol", record->protocol.json()},   {"backend", record->backend.json()},
+        {"ranks", record->ranks.json()},         {"nodes", record->nodes.json()}};
+    for (const auto& item : setting.items()) settings[item.key()].insert(value_text(item.value()));
+    for (const auto& alarm : *record->alarms) {
+      const std::string text = alarm->text.text();
       if (std::ranges::count(profile.alarms, text) == 0) profile.alarms.push_back(text);
     }
   }
@@ -282,12 +284,12 @@ Profile collective_profile(const Collectives& own, const Collectives& other) {
     add_fact(profile, key == "ranks" ? Topic::work : Topic::transport, key,
              joined({values.begin(), values.end()}));
   }
-  add_machine(profile, field(*last, "machine"), field(*last, "gpu"), field(*last, "timing"));
+  add_machine(profile, last->machine, nullptr, last->timing.json());
   if (const std::size_t alone = own.size() - part.kernels.size(); alone > 0) {
     profile.notes.push_back(fmt::format(
         "{} of its collectives have no time on the other side, and are left out", alone));
   }
-  profile.command = fmt::format("parorch comm --pairs --ranks {}", number(*last, "ranks"));
+  profile.command = fmt::format("parorch comm --pairs --ranks {}", number(last->ranks));
   if (profile.nodes > 1) {
     profile.command =
         fmt::format("salloc --nodes {0} {1} --nodes {0}", profile.nodes, profile.command);
@@ -345,7 +347,8 @@ std::optional<Profile> record_profile(const TrainingRecord& record) {
   return profile;
 }
 
-std::pair<Profile, Profile> collective_profiles(const Records& a, const Records& b) {
+std::pair<Profile, Profile> collective_profiles(const CollectiveRecords& a,
+                                                const CollectiveRecords& b) {
   const Collectives of_a = timed_collectives(a);
   const Collectives of_b = timed_collectives(b);
   return {collective_profile(of_a, of_b), collective_profile(of_b, of_a)};

@@ -3,6 +3,7 @@
 
 #include "common/analysis/hardware.hpp"
 #include "orchestrator/compare/profile.hpp"
+#include "orchestrator/record/collective_record.hpp"
 #include "orchestrator/record/fields.hpp"
 #include "orchestrator/record/training_record.hpp"
 
@@ -15,7 +16,8 @@ void add_record_facts(Profile& profile, const TrainingRecord& record);
 std::optional<Profile> record_profile(const TrainingRecord& record);
 
 /// Of the collectives that ended ok in both sets of `comm` records. Throws InputError if none did.
-std::pair<Profile, Profile> collective_profiles(const Records& a, const Records& b);
+std::pair<Profile, Profile> collective_profiles(const CollectiveRecords& a,
+                                                const CollectiveRecords& b);
 
 /// The modelled time of one small step's computations, and of a message over each link.
 Profile hardware_profile(const Hardware& hardware);

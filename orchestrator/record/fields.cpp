@@ -46,10 +46,6 @@ std::string machine_kind(const std::string& gpu, const Json& machine) {
   return machine_name(gpu, machine) + "\n" + text_field(machine, "kind");
 }
 
-std::string machine_name(const Json& record) {
-  return machine_name(text_field(record, "gpu"), field(record, "machine"));
-}
-
 std::string machine_name(const std::string& gpu, const Json& machine) {
   return gpu.empty() ? text_field(machine, "cpu") : gpu;
 }

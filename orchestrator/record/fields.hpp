@@ -1,5 +1,5 @@
 // Looks into JSON whose keys are open or that may be damaged: a config, a machine, what ranks
-// report, and records of any kind as files hold them. Training records have training_record.hpp.
+// report, and records of any kind as files hold them. record_json.hpp gives them types.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -36,7 +36,7 @@ std::string machine_kind(const Json& record);
 std::string machine_kind(const std::string& gpu, const Json& machine);
 
 /// For a person: the GPU's name, or the processor's.
-std::string machine_name(const Json& record);
+
 std::string machine_name(const std::string& gpu, const Json& machine);
 
 /// Invalid UTF-8, which logs and paths may hold, is replaced.

@@ -10,6 +10,7 @@
 
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
+#include "orchestrator/record/record_json.hpp"
 
 namespace parorch {
 namespace {
@@ -114,19 +115,22 @@ std::vector<fs::path> json_files(const std::vector<fs::path>& paths) {
 
 Records merge_records(Records records) {
   std::set<std::pair<std::string, std::string>> replaced;
+  std::vector<RecordHeading> headings;
+  headings.reserve(records.size());
   for (const Json& record : records) {
-    for (const Json& attempt : field(record, "attempts")) {
-      replaced.emplace(text_field(record, "id"), text_field(attempt, "started"));
-    }
+    const RecordHeading& heading = headings.emplace_back(heading_of(record));
+    for (const Json& attempt : *heading.attempts)
+      replaced.emplace(heading.id.text(), text_field(attempt, "started"));
   }
   std::map<std::tuple<std::string, double, std::string>, std::vector<Json*>> sorted;
-  for (Json& record : records) {
-    const std::pair run(text_field(record, "id"), text_field(record, "started"));
+  for (std::size_t i = 0; i < records.size(); ++i) {
+    const RecordHeading& heading = headings[i];
+    const std::pair run(heading.id.text(), heading.started.text());
     if (!run.first.empty() && replaced.contains(run)) continue;
-    const std::string rest = fmt::format("{}\n{}\n{}\n{}", text_field(record, "model_size"),
-                                         text_field(record, "strategy"), run.first, run.second);
-    sorted[{machine_kind(record), number_field(record, "parameters").value_or(0), rest}].push_back(
-        &record);
+    const std::string rest = fmt::format("{}\n{}\n{}\n{}", heading.model_size.text(),
+                                         heading.strategy.text(), run.first, run.second);
+    sorted[{machine_kind(records[i]), heading.parameters.number().value_or(0), rest}].push_back(
+        &records[i]);
   }
   Records merged;
   for (const auto& item : sorted) add_distinct(item.second, merged);

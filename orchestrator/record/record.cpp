@@ -11,7 +11,6 @@
 #include "common/base/text.hpp"
 #include "orchestrator/record/fields.hpp"
 #include "orchestrator/record/mfu.hpp"
-#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/record/windows.hpp"
 
 namespace parorch {
@@ -25,17 +24,6 @@ Number finite_or_null(const std::optional<double>& value) {
 
 Number gigabytes(const Json& bytes) {
   return bytes.is_number() ? bytes.get<double>() / 1e9 : Number();
-}
-
-Field<recorded::Failure> failure_of(const GroupOutcome& group) {
-  const std::optional<Failure>& failure = group.failure;
-  if (!failure) return {};
-  return recorded::Failure{.rank = failure->rank,
-                           .host = failure->host,
-                           .phase = failure->phase,
-                           .step = failure->step,
-                           .evidence = list_of_values(failure->evidence),
-                           .hint = failure->hint};
 }
 
 bool batch_applies(const Resolved& run) { return run.uses("batch") || run.uses("global_batch"); }
@@ -163,10 +151,15 @@ void add_rates(TrainingRecord& record, const Resolved& run) {
 
 }  // namespace
 
-void add_verdict(Json& record, const GroupOutcome& group) {
-  record["status"] = status_name(group.status);
-  if (!group.error.empty()) record["error"] = group.error;
-  if (group.failure) record["failure"] = failure_json(failure_of(group));
+Field<recorded::Failure> failure_of(const GroupOutcome& group) {
+  const std::optional<Failure>& failure = group.failure;
+  if (!failure) return {};
+  return recorded::Failure{.rank = failure->rank,
+                           .host = failure->host,
+                           .phase = failure->phase,
+                           .step = failure->step,
+                           .evidence = list_of_values(failure->evidence),
+                           .hint = failure->hint};
 }
 
 void add_machine(Json& machine, const GroupOutcome& group) {

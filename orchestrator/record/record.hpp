@@ -22,8 +22,8 @@ void complete_record(TrainingRecord& record, const Resolved& run, const std::vec
 /// For a config that cannot exist, or cannot be started here.
 TrainingRecord invalid_record(const Resolved& run, const std::string& reason);
 
-/// Sets `status`, `error` and `failure` of a collective's record.
-void add_verdict(Json& record, const GroupOutcome& group);
+/// A record's `failure`.
+Field<recorded::Failure> failure_of(const GroupOutcome& group);
 
 /// Adds to a record's `machine` what only the ranks know.
 void add_machine(Json& machine, const GroupOutcome& group);

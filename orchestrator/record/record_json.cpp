@@ -136,6 +136,110 @@ void each_field(MaybeConst<TrainingRecord> auto& record, auto visit) {
   visit("attempts", record.attempts);
 }
 
+void each_field(MaybeConst<recorded::Latency> auto& latency, auto visit) {
+  visit("median", latency.median);
+  visit("min", latency.min);
+  visit("max", latency.max);
+  visit("p99", latency.p99);
+  visit("samples", latency.samples);
+}
+
+void each_field(MaybeConst<recorded::LinkFit> auto& fit, auto visit) {
+  visit("latency_us", fit.latency_us);
+  visit("busbw_gb_per_s", fit.busbw_gb_per_s);
+}
+
+void each_field(MaybeConst<recorded::LinkProfile> auto& profile, auto visit) {
+  visit("name", profile.name);
+  visit("latency_us", profile.latency_us);
+  visit("busbw_gb_per_s", profile.busbw_gb_per_s);
+}
+
+void each_field(MaybeConst<recorded::RankAlarm> auto& alarm, auto visit) {
+  visit("kind", alarm.kind);
+  visit("ranks", alarm.ranks);
+  visit("text", alarm.text);
+}
+
+void each_field(MaybeConst<CollectiveRecord> auto& record, auto visit) {
+  visit("task", record.task);
+  visit("collective", record.collective);
+  visit("op", record.op);
+  visit("dtype", record.dtype);
+  visit("bytes", record.bytes);
+  visit("total_bytes", record.total_bytes);
+  visit("group", record.group);
+  visit("group_size", record.group_size);
+  visit("members", record.members);
+  visit("ranks", record.ranks);
+  visit("nodes", record.nodes);
+  visit("pretend_nodes", record.pretend_nodes);
+  visit("backend", record.backend);
+  visit("algorithm", record.algorithm);
+  visit("protocol", record.protocol);
+  visit("mxm", record.mxm);
+  visit("calls_per_step", record.calls_per_step);
+  visit("id", record.id);
+  visit("schema", record.schema);
+  visit("status", record.status);
+  visit("error", record.error);
+  visit("failure", record.failure);
+  visit("verified", record.verified);
+  visit("latency_us", record.latency_us);
+  visit("algbw_gb_per_s", record.algbw_gb_per_s);
+  visit("busbw_gb_per_s", record.busbw_gb_per_s);
+  visit("rank_latency_us", record.rank_latency_us);
+  visit("timing", record.timing);
+  visit("transport", record.transport);
+  visit("fit", record.fit);
+  visit("profile", record.profile);
+  visit("alarms", record.alarms);
+  visit("machine", record.machine);
+  visit("started", record.started);
+  visit("logs", record.logs);
+  visit("notes", record.notes);
+}
+
+void each_field(MaybeConst<recorded::Reading> auto& reading, auto visit) {
+  visit("name", reading.name);
+  visit("unit", reading.unit);
+  visit("gpu", reading.gpu);
+  visit("value", reading.value);
+  visit("low", reading.low);
+  visit("high", reading.high);
+}
+
+void each_field(MaybeConst<recorded::NodeAlarm> auto& alarm, auto visit) {
+  visit("gpu", alarm.gpu);
+  visit("kind", alarm.kind);
+  visit("text", alarm.text);
+}
+
+void each_field(MaybeConst<NodeRecord> auto& record, auto visit) {
+  visit("schema", record.schema);
+  visit("id", record.id);
+  visit("check", record.check);
+  visit("node", record.node);
+  visit("status", record.status);
+  visit("error", record.error);
+  visit("readings", record.readings);
+  visit("alarms", record.alarms);
+  visit("machine", record.machine);
+  visit("started", record.started);
+  visit("logs", record.logs);
+  visit("attempts", record.attempts);
+}
+
+void each_field(MaybeConst<RecordHeading> auto& heading, auto visit) {
+  visit("id", heading.id);
+  visit("status", heading.status);
+  visit("started", heading.started);
+  visit("model_size", heading.model_size);
+  visit("strategy", heading.strategy);
+  visit("parameters", heading.parameters);
+  visit("attempts", heading.attempts);
+}
+
 /// `stored` is null if there is no such field, and is left holding null.
 template <class Value>
 void take_member(Field<Value>& member, Json* stored) {
@@ -153,6 +257,14 @@ void put_member(Json& object, const char* name, const Field<Value>& member, bool
 
 void put_member(Json& object, const char* name, const Json& member, bool was_read) {
   if (!was_read || !member.is_null()) object[name] = member;
+}
+
+template <class Record>
+std::vector<Record> read_each(Records records) {
+  std::vector<Record> typed;
+  typed.reserve(records.size());
+  for (Json& record : records) typed.push_back(read_struct<Record>(std::move(record)));
+  return typed;
 }
 
 const char* schema_type(const Text& /*member*/) { return "string"; }
@@ -173,6 +285,7 @@ const char* schema_type(const Field<Struct>& /*member*/) {
 
 template <class Struct>
 Struct read_struct(Json object) {
+  if (!object.is_object()) object = Json::object();
   Struct fields;
   each_field(fields, [&](const char* name, auto& member) {
     const auto found = object.find(std::string_view(name));
@@ -192,27 +305,34 @@ Json write_struct(const Struct& fields) {
   return object;
 }
 
-TrainingRecord training_record(Json json) {
-  return read_struct<TrainingRecord>(json.is_object() ? std::move(json) : Json::object());
-}
+TrainingRecord training_record(Json json) { return read_struct<TrainingRecord>(std::move(json)); }
+
+NodeRecord node_record(Json json) { return read_struct<NodeRecord>(std::move(json)); }
 
 TrainingRecords training_records(Records records) {
-  TrainingRecords typed;
-  typed.reserve(records.size());
-  for (Json& record : records) typed.push_back(training_record(std::move(record)));
-  return typed;
+  return read_each<TrainingRecord>(std::move(records));
 }
+
+CollectiveRecords collective_records(Records records) {
+  return read_each<CollectiveRecord>(std::move(records));
+}
+
+NodeRecords node_records(Records records) { return read_each<NodeRecord>(std::move(records)); }
 
 Json record_json(const TrainingRecord& record) { return write_struct(record); }
 
-Records records_json(const TrainingRecords& records) {
-  Records all;
-  all.reserve(records.size());
-  for (const TrainingRecord& record : records) all.push_back(record_json(record));
-  return all;
-}
+Json record_json(const CollectiveRecord& record) { return write_struct(record); }
 
-Json failure_json(const Field<recorded::Failure>& failure) { return failure.json(); }
+Json record_json(const NodeRecord& record) { return write_struct(record); }
+
+RecordHeading heading_of(const Json& record) {
+  RecordHeading heading;
+  each_field(heading, [&](const char* name, auto& member) {
+    Json copy = field(record, name);
+    take_member(member, &copy);
+  });
+  return heading;
+}
 
 std::vector<RecordField> record_fields() {
   std::vector<RecordField> fields;

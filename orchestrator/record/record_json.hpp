@@ -1,20 +1,47 @@
-// Training records to and from JSON. A record that is read and written again is the same, byte for
-// byte, whatever it lacks, adds or has of the wrong type.
+// Records to and from JSON. A record that is read and written again is the same, byte for byte,
+// whatever it lacks, adds or has of the wrong type.
 #pragma once
 
+#include "orchestrator/record/collective_record.hpp"
 #include "orchestrator/record/fields.hpp"
+#include "orchestrator/record/node_record.hpp"
 #include "orchestrator/record/training_record.hpp"
 
 namespace parorch {
 
 TrainingRecord training_record(Json json);
+NodeRecord node_record(Json json);
+
+/// These read each element as that kind, whichever it is.
 TrainingRecords training_records(Records records);
+CollectiveRecords collective_records(Records records);
+NodeRecords node_records(Records records);
 
 Json record_json(const TrainingRecord& record);
-Records records_json(const TrainingRecords& records);
+Json record_json(const CollectiveRecord& record);
+Json record_json(const NodeRecord& record);
 
-/// For a collective's record, whose `failure` has the same shape.
-Json failure_json(const Field<recorded::Failure>& failure);
+template <class Record>
+Records records_json(const std::vector<Record>& records) {
+  Records all;
+  all.reserve(records.size());
+  for (const Record& record : records) all.push_back(record_json(record));
+  return all;
+}
+
+/// What merging and counting need of a record of any kind. It is far cheaper to read than the
+/// whole.
+struct RecordHeading {
+  Text id;
+  Field<Status> status;
+  Text started;
+  Text model_size;
+  Text strategy;
+  Count parameters;
+  OpenList attempts;
+};
+
+RecordHeading heading_of(const Json& record);
 
 struct RecordField {
   const char* name;

@@ -13,23 +13,19 @@ Spread spread_of(const std::vector<double>& values) {
           values.size() > 1};
 }
 
-std::vector<double> positive_numbers(const Json& array) {
+std::vector<double> positive_numbers(const List<double>& list) {
   std::vector<double> values;
-  for (const Json& value : array) {
-    if (value.is_number() && value.get<double>() > 0) values.push_back(value.get<double>());
+  for (const Number& value : *list) {
+    if (*value > 0) values.push_back(*value);
   }
   return values;
 }
 
-Spread rate_spread(double rate, const Json& times) {
+Spread rate_spread(double rate, const List<double>& times) {
   const std::vector<double> values = positive_numbers(times);
   if (values.empty()) return {rate, rate, rate};
   const Spread time = spread_of(values);
   return {rate, rate * (time.median / time.high), rate * (time.median / time.low), time.known};
-}
-
-Spread rate_spread(double rate, const List<double>& times) {
-  return rate_spread(rate, times.json());
 }
 
 std::optional<double> rate_of(const TrainingRecord& record, Rate kind) {
@@ -45,7 +41,7 @@ std::optional<Spread> speed_of(const std::vector<const TrainingRecord*>& records
     const double rate = rate_of(*record, kind).value_or(0);
     if (rate <= 0 || record->status != Status::ok) return std::nullopt;
     runs.push_back(rate);
-    const std::vector<double> repeats = positive_numbers(record->repeats->samples.json());
+    const std::vector<double> repeats = positive_numbers(record->repeats->samples);
     if (repeats.size() < 2 || kind == Rate::steps) {
       groups.push_back(rate);
     } else {

@@ -24,11 +24,11 @@ struct Spread {
 /// The middle half of eight values or more, and else their whole range. There must be a value.
 Spread spread_of(const std::vector<double>& values);
 
-/// The positive numbers of an array.
-std::vector<double> positive_numbers(const Json& array);
+/// The positive numbers of a list.
+std::vector<double> positive_numbers(const List<double>& list);
 
 /// `rate` with the relative spread of the `times` that it was computed from.
-Spread rate_spread(double rate, const Json& times);
+
 Spread rate_spread(double rate, const List<double>& times);
 
 /// What a speed counts each second.

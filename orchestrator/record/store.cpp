@@ -75,7 +75,7 @@ fs::path Store::begin_attempt(const std::string& name) const {
   return claim_numbered(folder_ / kRuns / name);
 }
 
-void Store::add_history(const fs::path& attempt, Json& record) const {
+Json Store::with_history(const fs::path& attempt, Json record) const {
   const fs::path name = attempt.parent_path().filename();
   record["logs"] = (kRuns / name / attempt.filename()).string();
   for (const Json& old : attempts(name)) {
@@ -87,16 +87,16 @@ void Store::add_history(const fs::path& attempt, Json& record) const {
     }
     record["attempts"].push_back(summary);
   }
+  return record;
 }
 
-void Store::save(const fs::path& attempt, Json& record) const {
-  add_history(attempt, record);
-  replace_file(attempt / kRecordFile, json_text(record, 1) + "\n");
+void Store::save(const fs::path& attempt, NodeRecord& record) const {
+  record = node_record(with_history(attempt, record_json(record)));
+  replace_file(attempt / kRecordFile, json_text(record_json(record), 1) + "\n");
 }
 
 void Store::save(const fs::path& attempt, TrainingRecord& record) const {
-  Json json = record_json(record);
-  add_history(attempt, json);
+  const Json json = with_history(attempt, record_json(record));
   // Before the write, since a record that cannot be saved is still printed.
   record = training_record(json);
   replace_file(attempt / kRecordFile, json_text(json, 1) + "\n");

@@ -9,6 +9,7 @@
 
 #include "common/config/resolve.hpp"
 #include "orchestrator/record/merge.hpp"
+#include "orchestrator/record/node_record.hpp"
 #include "orchestrator/record/training_record.hpp"
 
 namespace parorch {
@@ -44,7 +45,7 @@ class Store {
   [[nodiscard]] std::filesystem::path begin_attempt(const std::string& name) const;
 
   /// Sets the record's `logs`, lists the attempts that it replaces, and writes it.
-  void save(const std::filesystem::path& attempt, Json& record) const;
+  void save(const std::filesystem::path& attempt, NodeRecord& record) const;
   void save(const std::filesystem::path& attempt, TrainingRecord& record) const;
 
   /// For an attempt that leaves several records, none of which replaces another.
@@ -57,7 +58,7 @@ class Store {
   Records write_results(const Records& more = {}) const;
 
  private:
-  void add_history(const std::filesystem::path& attempt, Json& record) const;
+  [[nodiscard]] Json with_history(const std::filesystem::path& attempt, Json record) const;
   [[nodiscard]] std::vector<std::filesystem::path> record_files() const;
   [[nodiscard]] Records read_results() const;
 

@@ -165,7 +165,7 @@ std::string repeats_line(const TrainingRecord& record) {
 
 std::string outcome_line(const TrainingRecord& record) {
   const std::string status = record.status.text();
-  if (record.status != Status::ok) return status + "  " + record.error.text();
+  if (record.status != Status::ok) return status_line(record.status, record.error);
   Row parts;
   if (speed(record)) parts.push_back(format_figure(speed(record)) + " samples/s");
   if (const auto tokens = record.tokens_per_sec.number(); tokens && is_command(record))
@@ -180,9 +180,8 @@ std::string outcome_line(const TrainingRecord& record) {
   return parts.empty() ? status : status + "  " + joined(parts);
 }
 
-std::string status_line(const Json& record) {
-  const std::string status = text_field(record, "status");
-  return has_status(record, Status::ok) ? status : status + "  " + text_field(record, "error");
+std::string status_line(const Field<Status>& status, const Text& error) {
+  return status == Status::ok ? status.text() : status.text() + "  " + error.text();
 }
 
 std::string format_record(const TrainingRecord& record) {

@@ -38,8 +38,8 @@ std::string repeats_line(const TrainingRecord& record);
 /// The status, then the speed and memory or else the error.
 std::string outcome_line(const TrainingRecord& record);
 
-/// The status of a record of any kind, and the error unless it is ok.
-std::string status_line(const Json& record);
+/// The status, and the error unless it is ok.
+std::string status_line(const Field<Status>& status, const Text& error);
 
 /// The outcome of one config at length: with the hint and evidence of a failure.
 std::string format_record(const TrainingRecord& record);

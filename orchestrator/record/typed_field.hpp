@@ -87,7 +87,7 @@ List<Value> list_of_values(const std::vector<Value>& values) {
   return std::vector<Field<Value>>(values.begin(), values.end());
 }
 
-/// Of the structs in training_record.hpp, for record_json.cpp alone.
+/// Of a record and the structs in it, for record_json.cpp alone.
 template <class Struct>
 Struct read_struct(Json object);
 template <class Struct>

@@ -13,14 +13,14 @@
 namespace parorch::report {
 namespace {
 
-using Members = std::vector<const Json*>;
+using CollectiveRuns = std::vector<const CollectiveRecord*>;
 /// By size. Sibling groups, nodes and reruns share a place.
-using Sizes = std::map<double, Members>;
+using Sizes = std::map<double, CollectiveRuns>;
 
-/// Records whose times can stand side by side.
+/// CollectiveRecords whose times can stand side by side.
 struct Job {
   std::string title;
-  Members records;
+  CollectiveRuns records;
   std::map<std::string, Sizes> curves;  ///< Of those that were timed.
 };
 
@@ -28,41 +28,39 @@ std::string size_text(double bytes) {
   return comm::format_size(static_cast<std::int64_t>(std::clamp(bytes, 0.0, 1e18)));
 }
 
-std::string job_title(const Json& record) {
-  const std::string nodes = text_field(record, "nodes");
-  std::string title = fmt::format("{}, {}, {} ranks", device_of(record),
-                                  field(record, "backend") == "cuda" ? "NCCL" : "Gloo",
-                                  text_field(record, "ranks"));
+std::string job_title(const CollectiveRecord& record) {
+  const std::string nodes = record.nodes.text();
+  std::string title = fmt::format("{}, {}, {} ranks", device_of(record.machine),
+                                  record.backend == "cuda" ? "NCCL" : "Gloo", record.ranks.text());
   if (nodes != "1") {
-    title += fmt::format(" on {} {}nodes", nodes,
-                         field(record, "pretend_nodes") == true ? "pretend " : "");
+    title += fmt::format(" on {} {}nodes", nodes, record.pretend_nodes == true ? "pretend " : "");
   }
-  const std::string timing = text_field(record, "timing");
+  const std::string timing = record.timing.text();
   return timing.empty() ? title : title + ", timing " + timing;
 }
 
-std::string curve_name(const Json& record) {
+std::string curve_name(const CollectiveRecord& record) {
   std::vector<std::string> words;
-  for (const char* key : {"collective", "op", "dtype", "group", "algorithm", "protocol"}) {
-    const std::string word = text_field(record, key);
+  for (const Text* part : {&record.collective, &record.op, &record.dtype, &record.group,
+                           &record.algorithm, &record.protocol}) {
+    const std::string word = part->text();
     if (!word.empty() && word != "flatview") words.push_back(word);
   }
-  if (field(record, "mxm") == true) words.emplace_back("mxm");
-  if (field(record, "group_size") != field(record, "ranks") && field(record, "group") != "pair")
-    words.push_back("in groups of " + text_field(record, "group_size"));
+  if (record.mxm == true) words.emplace_back("mxm");
+  if (record.group_size.json() != record.ranks.json() && record.group != "pair")
+    words.push_back("in groups of " + record.group_size.text());
   return joined(words, " ");
 }
 
-std::vector<Job> jobs_of(const Records& records) {
+std::vector<Job> jobs_of(const CollectiveRecords& records) {
   std::map<std::string, Job> by_kind;
-  for (const Json& record : records) {
-    if (!is_comm_record(record)) continue;
+  for (const CollectiveRecord& record : records) {
     const std::string title = job_title(record);
-    Job& job = by_kind[title + machine_kind(record)];
+    Job& job = by_kind[title + machine_kind("", record.machine)];
     job.title = title;
     job.records.push_back(&record);
-    if (has_status(record, Status::ok) && number_field(record, "latency_us.median") > 0)
-      job.curves[curve_name(record)][number_field(record, "bytes").value_or(0)].push_back(&record);
+    if (record.status == Status::ok && record.latency_us->median.number() > 0)
+      job.curves[curve_name(record)][record.bytes.number().value_or(0)].push_back(&record);
   }
   std::vector<Job> jobs;
   for (auto& item : by_kind) jobs.push_back(std::move(item.second));
@@ -70,42 +68,41 @@ std::vector<Job> jobs_of(const Records& records) {
 }
 
 /// Between records where there are several, and else between one's iterations.
-Spread latency_us(const Members& records) {
-  std::vector<double> values = positive_numbers(field(*records.front(), "latency_us.samples"));
+Spread latency_us(const CollectiveRuns& records) {
+  std::vector<double> values = positive_numbers(records.front()->latency_us->samples);
   if (records.size() > 1 || values.empty()) {
     values.clear();
-    for (const Json* record : records)
-      values.push_back(number_field(*record, "latency_us.median").value_or(0));
+    for (const CollectiveRecord* record : records)
+      values.push_back(record->latency_us->median.number().value_or(0));
   }
   return spread_of(values);
 }
 
-std::optional<Spread> bandwidth(const Members& records) {
-  const Json& first = *records.front();
-  const double volume = number_field(first, "busbw_gb_per_s").value_or(0) *
-                        number_field(first, "latency_us.median").value_or(0);
+std::optional<Spread> bandwidth(const CollectiveRuns& records) {
+  const CollectiveRecord& first = *records.front();
+  const double volume =
+      first.busbw_gb_per_s.number().value_or(0) * first.latency_us->median.number().value_or(0);
   if (volume <= 0) return std::nullopt;
   const Spread us = latency_us(records);
   return Spread{volume / us.median, volume / us.high, volume / us.low, us.known};
 }
 
-std::string place_of(const Json& record) {
-  const std::vector<std::string> hosts = hosts_of(field(record, "machine"));
+std::string place_of(const CollectiveRecord& record) {
+  const std::vector<std::string> hosts = hosts_of(record.machine);
   return hosts.size() > 3 ? counted(hosts.size(), "node") : joined(hosts);
 }
 
 std::vector<std::string> troubles_of(const Job& job) {
   std::map<std::string, std::string> lines;
-  for (const Json* record : job.records) {
+  for (const CollectiveRecord* record : job.records) {
     const std::string hosts = place_of(*record);
-    for (const Json& alarm : field(*record, "alarms")) {
-      lines.emplace(hosts + text_field(alarm, "kind") + text_field(alarm, "ranks"),
-                    "alarm: " + text_field(alarm, "text"));
+    for (const auto& alarm : *record->alarms) {
+      lines.emplace(hosts + alarm->kind.text() + alarm->ranks.text(),
+                    "alarm: " + alarm->text.text());
     }
-    if (has_status(*record, Status::ok)) continue;
-    const std::string line =
-        fmt::format("{} on {}: {}: {}", curve_name(*record), hosts, text_field(*record, "status"),
-                    text_field(*record, "error"));
+    if (record->status == Status::ok) continue;
+    const std::string line = fmt::format("{} on {}: {}: {}", curve_name(*record), hosts,
+                                         record->status.text(), record->error.text());
     lines.emplace(line, line);
   }
   std::vector<std::string> notes;
@@ -119,7 +116,7 @@ Table table_of(const Job& job) {
       .columns = {"collective", "smallest", "latency us", "largest", "bus GB/s", "transport"},
       .alignment = "lrrrrl",
       .notes = troubles_of(job)};
-  if (field(*job.records.front(), "timing") == "shared")
+  if (job.records.front()->timing == "shared")
     table.subtitle = "Ranks shared a GPU or cores, so these times say little of real speed.";
   for (const auto& [name, sizes] : job.curves) {
     const auto& [least, smallest] = *sizes.begin();
@@ -130,7 +127,7 @@ Table table_of(const Job& job) {
                           figure_cell(latency_us(smallest).median),
                           {size_text(most), most},
                           figure_cell(rate ? std::optional(rate->median) : std::nullopt),
-                          text_field(*largest.front(), "transport")});
+                          largest.front()->transport.text()});
   }
   return table;
 }
@@ -143,7 +140,7 @@ void add_curves(std::vector<Figure>& figures, const Job& job) {
     Curve by_latency{name};
     for (const auto& [bytes, records] : sizes) {
       const std::optional<Spread> rate = bandwidth(records);
-      if (!rate || field(*records.front(), "group") == "pair") continue;
+      if (!rate || records.front()->group == "pair") continue;
       const Spread us = latency_us(records);
       const std::string tip = fmt::format("{}, {}: {} GB/s, {} us", name, size_text(bytes),
                                           format_figure(rate->median), format_figure(us.median));
@@ -166,20 +163,24 @@ void add_curves(std::vector<Figure>& figures, const Job& job) {
 }
 
 /// Of one run of `comm --pairs`, at one size.
-std::string pair_matrix(const Caption& caption, const Members& records, const char* path) {
+std::string pair_matrix(const Caption& caption, const CollectiveRuns& records, bool as_latency) {
   constexpr int kMostRanks = 128;
   int ranks = 2;
   std::vector<Link> links;
-  for (const Json* record : records) {
-    const Json& members = field(*record, "members");
-    const auto is_rank = [](const Json& rank) {
-      return rank.is_number_unsigned() && rank < kMostRanks;
+  for (const CollectiveRecord* record : records) {
+    const std::vector<Count>& members = *record->members;
+    const auto is_rank = [](const Count& rank) {
+      return rank.value() && *rank >= 0 && *rank < kMostRanks;
     };
-    if (!members.is_array() || members.size() != 2 || !is_rank(members[0]) || !is_rank(members[1]))
+    if (!record->members.is_well_formed() || members.size() != 2 ||
+        !std::ranges::all_of(members, is_rank))
       continue;
-    links.push_back({members[0], members[1],
-                     has_status(*record, Status::ok) ? number_field(*record, path) : std::nullopt,
-                     !field(*record, "alarms").empty()});
+    links.push_back(
+        {static_cast<int>(*members[0]), static_cast<int>(*members[1]),
+         record->status == Status::ok
+             ? (as_latency ? record->latency_us->median : record->busbw_gb_per_s).number()
+             : std::nullopt,
+         !record->alarms->empty()});
     ranks = std::max({ranks, links.back().a + 1, links.back().b + 1});
   }
   return matrix_chart(caption, ranks, links);
@@ -187,11 +188,10 @@ std::string pair_matrix(const Caption& caption, const Members& records, const ch
 
 void add_matrices(std::vector<Figure>& figures, const Job& job) {
   std::map<std::pair<std::string, std::string>, Sizes> runs;
-  for (const Json* record : job.records) {
-    if (field(*record, "group") != "pair") continue;
-    runs[{place_of(*record), text_field(*record, "started")}]
-        [number_field(*record, "bytes").value_or(0)]
-            .push_back(record);
+  for (const CollectiveRecord* record : job.records) {
+    if (record->group != "pair") continue;
+    runs[{place_of(*record), record->started.text()}][record->bytes.number().value_or(0)].push_back(
+        record);
   }
   for (const auto& [run, sizes] : runs) {
     const std::string subtitle =
@@ -200,22 +200,22 @@ void add_matrices(std::vector<Figure>& figures, const Job& job) {
     const auto& [most, largest] = *sizes.rbegin();
     figures.push_back(
         {"pair-bandwidth", pair_matrix({"GB/s from rank to rank, at " + size_text(most), subtitle},
-                                       largest, "busbw_gb_per_s")});
+                                       largest, /*as_latency=*/false)});
     figures.push_back(
         {"pair-latency", pair_matrix({"µs from rank to rank, at " + size_text(least), subtitle},
-                                     smallest, "latency_us.median")});
+                                     smallest, /*as_latency=*/true)});
   }
 }
 
 }  // namespace
 
-std::vector<Table> collective_tables(const Records& records) {
+std::vector<Table> collective_tables(const CollectiveRecords& records) {
   std::vector<Table> tables;
   for (const Job& job : jobs_of(records)) tables.push_back(table_of(job));
   return tables;
 }
 
-std::vector<Figure> collective_figures(const Records& records) {
+std::vector<Figure> collective_figures(const CollectiveRecords& records) {
   std::vector<Figure> figures;
   for (const Job& job : jobs_of(records)) {
     add_curves(figures, job);

@@ -14,16 +14,16 @@
 namespace parorch::report {
 namespace {
 
-using Members = std::vector<const Json*>;
+using Peers = std::vector<const NodeRecord*>;
 
 struct Reading {
-  const Json* record = nullptr;
+  const NodeRecord* record = nullptr;
   std::string gpu;
   Spread speed;
   bool slow = false;
 
   [[nodiscard]] std::string place() const {
-    return text_field(*record, "node") + (gpu.empty() ? "" : " GPU " + gpu);
+    return record->node.text() + (gpu.empty() ? "" : " GPU " + gpu);
   }
 };
 
@@ -38,35 +38,33 @@ struct Quantity {
 };
 
 /// By check, and then by node.
-std::map<std::string, Members> latest_records(const Records& records) {
-  std::map<std::pair<std::string, std::string>, const Json*> latest;
-  for (const Json& record : records) {
-    if (!is_node_record(record)) continue;
-    const Json*& kept = latest[{text_field(record, "check") + " " + text_field(record, "id"),
-                                text_field(record, "node")}];
-    if (kept == nullptr || text_field(*kept, "started") < text_field(record, "started"))
-      kept = &record;
+std::map<std::string, Peers> latest_records(const NodeRecords& records) {
+  std::map<std::pair<std::string, std::string>, const NodeRecord*> latest;
+  for (const NodeRecord& record : records) {
+    const NodeRecord*& kept =
+        latest[{record.check.text() + " " + record.id.text(), record.node.text()}];
+    if (kept == nullptr || kept->started.text() < record.started.text()) kept = &record;
   }
-  std::map<std::string, Members> checks;
+  std::map<std::string, Peers> checks;
   for (const auto& [key, record] : latest) checks[key.first].push_back(record);
   return checks;
 }
 
-std::vector<Quantity> quantities_of(const Members& peers, double threshold) {
+std::vector<Quantity> quantities_of(const Peers& peers, double threshold) {
   std::map<std::pair<std::string, std::string>, Quantity> by_name;
-  for (const Json* record : peers) {
-    for (const Json& reading : field(*record, "readings")) {
-      const double value = number_field(reading, "value").value_or(0);
+  for (const NodeRecord* record : peers) {
+    for (const auto& reading : *record->readings) {
+      const double value = reading->value.number().value_or(0);
       if (value <= 0) continue;
-      const std::string name = text_field(reading, "name");
-      Quantity& quantity = by_name[{device_of(*record), name}];
-      quantity.name = text_field(*record, "check") + ", " + name;
-      quantity.unit = text_field(reading, "unit");
-      const auto high = number_field(reading, "high");
-      quantity.readings.push_back({record,
-                                   text_field(reading, "gpu"),
-                                   {value, number_field(reading, "low").value_or(value),
-                                    high.value_or(value), high.has_value()}});
+      const std::string name = reading->name.text();
+      Quantity& quantity = by_name[{device_of(record->machine), name}];
+      quantity.name = record->check.text() + ", " + name;
+      quantity.unit = reading->unit.text();
+      const auto high = reading->high.number();
+      quantity.readings.push_back(
+          {record,
+           reading->gpu.text(),
+           {value, reading->low.number().value_or(value), high.value_or(value), high.has_value()}});
     }
   }
   std::vector<Quantity> quantities;
@@ -92,9 +90,9 @@ class Reviewer {
         .alignment = "lllllr"};
   }
 
-  void add_check(const Members& peers) {
-    std::map<const Json*, std::pair<double, std::string>> lowest;
-    std::set<const Json*> slow;
+  void add_check(const Peers& peers) {
+    std::map<const NodeRecord*, std::pair<double, std::string>> lowest;
+    std::set<const NodeRecord*> slow;
     std::vector<std::string> unmatched;
     for (Quantity& quantity : quantities_of(peers, threshold_)) {
       if (quantity.readings.size() < 2) continue;
@@ -108,30 +106,29 @@ class Reviewer {
       }
       quantities_.push_back(std::move(quantity));
     }
-    for (const Json* record : peers) {
-      nodes_.insert(text_field(*record, "node"));
+    for (const NodeRecord* record : peers) {
+      nodes_.insert(record->node.text());
       const std::string trouble = add_troubles(*record);
       const auto found = lowest.find(record);
       const bool compared = found != lowest.end();
-      if (!compared && !field(*record, "readings").empty())
-        unmatched.push_back(text_field(*record, "node"));
+      if (!compared && !record->readings->empty()) unmatched.push_back(record->node.text());
       review_.details.rows.push_back(
-          {text_field(*record, "node"), text_field(*record, "check"), device_of(*record),
+          {record->node.text(), record->check.text(), device_of(record->machine),
            !trouble.empty() ? trouble : std::string(slow.contains(record) ? "slow" : "ok"),
            compared ? found->second.second : "",
            percent_cell(compared ? std::optional(found->second.first) : std::nullopt)});
     }
-    if (peers.size() > 1 && std::ranges::all_of(peers, [](const Json* record) {
-          return !has_status(*record, Status::ok) && !field(*record, "machine").is_null();
+    if (peers.size() > 1 && std::ranges::all_of(peers, [](const NodeRecord* record) {
+          return record->status != Status::ok && !record->machine.is_null();
         })) {
       remarks_.insert(
           fmt::format("{} failed on every node, so look at the check and the set-up first",
-                      text_field(*peers.front(), "check")));
+                      peers.front()->check.text()));
     }
     if (!unmatched.empty()) {
       remarks_.insert(
           fmt::format("speed in {} was not judged on {}: no peer ran it alike on such a device",
-                      text_field(*peers.front(), "check"), joined(unmatched)));
+                      peers.front()->check.text(), joined(unmatched)));
     }
     add_odd_software(peers);
   }
@@ -168,7 +165,7 @@ class Reviewer {
                                          100 * (1 - ratio), format_figure(quantity.usual()));
     if (reading.slow) {
       review_.findings.push_back(
-          {text_field(*reading.record, "node"), reading.gpu, "slow", "slow in " + text, ratio});
+          {reading.record->node.text(), reading.gpu, "slow", "slow in " + text, ratio});
     } else {
       remarks_.insert(
           fmt::format("{} is too noisy to judge in {}; time it for longer", reading.place(), text));
@@ -176,33 +173,30 @@ class Reviewer {
   }
 
   /// Returns the kind of the first.
-  std::string add_troubles(const Json& record) {
-    const std::string node = text_field(record, "node");
-    const std::string check = text_field(record, "check");
+  std::string add_troubles(const NodeRecord& record) {
+    const std::string node = record.node.text();
+    const std::string check = record.check.text();
     const std::size_t before = review_.findings.size();
-    if (field(record, "status").is_null()) {
+    if (record.status.is_null()) {
       review_.findings.push_back(
-          {node, "", "missing",
-           fmt::format("no result of {}: {}", check, text_field(record, "error"))});
-    } else if (!has_status(record, Status::ok)) {
+          {node, "", "missing", fmt::format("no result of {}: {}", check, record.error.text())});
+    } else if (record.status != Status::ok) {
       review_.findings.push_back(
-          {node, "", "failed", fmt::format("{} failed: {}", check, text_field(record, "error"))});
+          {node, "", "failed", fmt::format("{} failed: {}", check, record.error.text())});
     }
-    for (const Json& alarm : field(record, "alarms"))
-      review_.findings.push_back(
-          {node, text_field(alarm, "gpu"), "alarm", text_field(alarm, "text")});
+    for (const auto& alarm : *record.alarms)
+      review_.findings.push_back({node, alarm->gpu.text(), "alarm", alarm->text.text()});
     return review_.findings.size() > before ? review_.findings[before].kind : "";
   }
 
   /// No fault by itself, but the first thing to look at on a node that stands out.
-  void add_odd_software(const Members& peers) {
+  void add_odd_software(const Peers& peers) {
     std::map<std::string, std::map<std::string, std::vector<std::string>>> nodes_by_version;
-    for (const Json* record : peers) {
-      const Json& versions = field(*record, "machine.versions");
+    for (const NodeRecord* record : peers) {
+      const Json& versions = field(record->machine, "versions");
       if (!versions.is_object()) continue;
       for (const auto& item : versions.items())
-        nodes_by_version[item.key()][plain_text(item.value())].push_back(
-            text_field(*record, "node"));
+        nodes_by_version[item.key()][plain_text(item.value())].push_back(record->node.text());
     }
     for (const auto& [library, versions] : nodes_by_version) {
       const auto usual = std::ranges::max_element(versions, {}, [](const auto& item) {
@@ -251,7 +245,7 @@ class Reviewer {
 
 }  // namespace
 
-NodeReview review_nodes(const Records& records, double threshold) {
+NodeReview review_nodes(const NodeRecords& records, double threshold) {
   Reviewer reviewer(threshold);
   for (const auto& item : latest_records(records)) reviewer.add_check(item.second);
   return reviewer.finish();

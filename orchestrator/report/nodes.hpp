@@ -1,6 +1,7 @@
 // Which nodes and GPUs stand out from their peers, by the records of `parorch accept`.
 #pragma once
 
+#include "orchestrator/record/node_record.hpp"
 #include "orchestrator/report/figures.hpp"
 #include "orchestrator/report/table.hpp"
 
@@ -26,6 +27,6 @@ struct NodeReview {
 
 /// Peers are the nodes that ran the same check on the same kind of device. Of each, the latest
 /// record counts. `threshold` is how far below its peers a speed may be, from 0 to 1.
-NodeReview review_nodes(const Records& records, double threshold);
+NodeReview review_nodes(const NodeRecords& records, double threshold);
 
 }  // namespace parorch::report

@@ -8,6 +8,7 @@
 
 #include "common/base/words.hpp"
 #include "common/config/values.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/report/collectives.hpp"
 #include "orchestrator/report/report.hpp"
@@ -231,8 +232,8 @@ class Page {
     add_section("features", "Offload, copies and fine-tunes",
                 tables_html(feature_tables(report_.groups)));
     add_section("collectives", "Collectives",
-                tables_html(collective_tables(report_.records)) +
-                    figures_html(collective_figures(report_.records)));
+                tables_html(collective_tables(report_.collectives)) +
+                    figures_html(collective_figures(report_.collectives)));
     add_section("configs", "Every config", configs_html());
     Table machines = machine_table(report_.records);
     add_section("machines", "Machines",
@@ -283,9 +284,10 @@ class Page {
     std::map<std::string, std::size_t, std::greater<>> statuses;
     std::set<std::string> days;
     for (const Json& record : report_.records) {
-      const std::string status = text_field(record, "status");
+      const RecordHeading heading = heading_of(record);
+      const std::string status = heading.status.text();
       ++statuses[status.empty() ? "missing" : status];
-      if (const std::string started = text_field(record, "started"); !started.empty())
+      if (const std::string started = heading.started.text(); !started.empty())
         days.insert(fmt::format("{:.10}", started));
     }
     Words counts;

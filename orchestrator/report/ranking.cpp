@@ -25,13 +25,6 @@ constexpr double kLeastNoise = 0.005;
 /// For a speed that was taken only once.
 constexpr double kAssumedNoise = 0.015;
 
-std::string device_name(const std::string& gpu, const Json& machine) {
-  for (const Json& device : field(machine, "devices")) {
-    if (const Json& name = field(device, "name"); name.is_string()) return name;
-  }
-  return machine_name(gpu, machine);
-}
-
 bool is_finetune(const TrainingRecord& record) { return !record.finetune.is_null(); }
 
 /// A projected config that failed has no `projection`, but a prediction from the same profile.
@@ -262,8 +255,8 @@ std::string caveat_of(const TrainingRecord& record) {
 
 RankingGroup ranking_group_of(const TrainingRuns& members) {
   const TrainingRecord& first = *members.front();
-  RankingGroup group{device_of(first), first.timing.text(), caveat_of(first),
-                     is_approximate(first)};
+  RankingGroup group{device_of(first.machine, first.gpu.text()), first.timing.text(),
+                     caveat_of(first), is_approximate(first)};
   std::vector<TrainingRuns> works = grouped(members, work_key);
   std::ranges::stable_sort(works, {}, [](const TrainingRuns& work) {
     const TrainingRecord& record = *work.front();
@@ -385,12 +378,11 @@ Words hosts_of(const Json& machine) {
   return hosts;
 }
 
-std::string device_of(const Json& record) {
-  return device_name(text_field(record, "gpu"), field(record, "machine"));
-}
-
-std::string device_of(const TrainingRecord& record) {
-  return device_name(record.gpu.text(), record.machine);
+std::string device_of(const Json& machine, const std::string& gpu) {
+  for (const Json& device : field(machine, "devices")) {
+    if (const Json& name = field(device, "name"); name.is_string()) return name;
+  }
+  return machine_name(gpu, machine);
 }
 
 std::string command_of(const Entry& entry) {

@@ -69,9 +69,8 @@ std::string engine_of(const TrainingRecord& record);
 /// Of a record's `machine`.
 std::vector<std::string> hosts_of(const Json& machine);
 
-/// The GPU's name, or else the processor's, of a record of any kind.
-std::string device_of(const Json& record);
-std::string device_of(const TrainingRecord& record);
+/// The GPU's name, or else the processor's. `gpu` is a training record's own field.
+std::string device_of(const Json& machine, const std::string& gpu = "");
 
 /// The `parorch run` of the entry's config, with a command's placeholders. Empty for a fine-tune,
 /// and for a record without a config that this release reads.

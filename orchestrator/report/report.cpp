@@ -34,13 +34,14 @@ Records without_secrets(Records records) {
   return records;
 }
 
-TrainingRecords training_among(const Records& records) {
-  TrainingRecords training;
-  for (const Json& record : records) {
-    if (!is_comm_record(record) && !is_node_record(record))
-      training.push_back(training_record(record));
-  }
-  return training;
+bool is_training_record(const Json& record) {
+  return !is_comm_record(record) && !is_node_record(record);
+}
+
+Records those_of(const Records& records, bool (*is_of_kind)(const Json&)) {
+  Records some;
+  std::ranges::copy_if(records, std::back_inserter(some), is_of_kind);
+  return some;
 }
 
 std::vector<Table> tables_of(const Report& report) {
@@ -49,17 +50,10 @@ std::vector<Table> tables_of(const Report& report) {
     for (const Block& block : group.blocks) tables.push_back(block_table(group, block));
   }
   std::ranges::move(feature_tables(report.groups), std::back_inserter(tables));
-  std::ranges::move(collective_tables(report.records), std::back_inserter(tables));
+  std::ranges::move(collective_tables(report.collectives), std::back_inserter(tables));
   if (report.nodes.nodes > 0)
     tables.insert(tables.end(), {report.nodes.details, report.nodes.summary});
   return tables;
-}
-
-/// Each one's name in an export, and its path in a record where that differs.
-using Columns = std::initializer_list<std::pair<const char*, const char*>>;
-
-void add_fields(Json& row, const Json& record, Columns columns) {
-  for (const auto& [name, path] : columns) row[name] = field(record, *path == 0 ? name : path);
 }
 
 void add_spread(Json& row, const std::string& name, const std::optional<Spread>& spread) {
@@ -117,18 +111,26 @@ Json entry_json(const Block& block, const Entry& entry) {
   return row;
 }
 
-Json collective_rows(const Records& records) {
+Json collective_rows(const CollectiveRecords& records) {
   Json rows = Json::array();
-  for (const Json& record : records) {
-    if (!is_comm_record(record)) continue;
-    Json row = {{"machine", device_of(record)}};
-    for (const char* name :
-         {"timing", "collective", "op", "dtype", "bytes", "group", "members", "ranks", "status",
-          "algbw_gb_per_s", "busbw_gb_per_s", "transport", "error"})
-      row[name] = field(record, name);
-    add_fields(row, record, {{"latency_us", "latency_us.median"}, {"p99_us", "latency_us.p99"}});
-    row["hosts"] = joined(hosts_of(field(record, "machine")), " ");
-    rows.push_back(std::move(row));
+  for (const CollectiveRecord& record : records) {
+    rows.push_back({{"machine", device_of(record.machine)},
+                    {"timing", record.timing.json()},
+                    {"collective", record.collective.json()},
+                    {"op", record.op.json()},
+                    {"dtype", record.dtype.json()},
+                    {"bytes", record.bytes.json()},
+                    {"group", record.group.json()},
+                    {"members", record.members.json()},
+                    {"ranks", record.ranks.json()},
+                    {"status", record.status.json()},
+                    {"algbw_gb_per_s", record.algbw_gb_per_s.json()},
+                    {"busbw_gb_per_s", record.busbw_gb_per_s.json()},
+                    {"transport", record.transport.json()},
+                    {"error", record.error.json()},
+                    {"latency_us", record.latency_us->median.json()},
+                    {"p99_us", record.latency_us->p99.json()},
+                    {"hosts", joined(hosts_of(record.machine), " ")}});
   }
   return rows;
 }
@@ -145,17 +147,18 @@ Json finding_rows(const NodeReview& review) {
   return rows;
 }
 
-Json reading_rows(const Records& records) {
+Json reading_rows(const NodeRecords& records) {
   Json rows = Json::array();
-  for (const Json& record : records) {
-    if (!is_node_record(record)) continue;
-    Json node = {{"machine", device_of(record)}};
-    for (const char* name : {"node", "check", "started", "status", "error"})
-      node[name] = field(record, name);
-    const Json& readings = field(record, "readings");
-    if (readings.empty()) rows.push_back(node);
-    for (const Json& reading : readings) {
-      add_fields(node, reading, {{"gpu", ""}, {"reading", "name"}, {"value", ""}, {"unit", ""}});
+  for (const NodeRecord& record : records) {
+    Json node = {{"machine", device_of(record.machine)}, {"node", record.node.json()},
+                 {"check", record.check.json()},         {"started", record.started.json()},
+                 {"status", record.status.json()},       {"error", record.error.json()}};
+    if (record.readings->empty()) rows.push_back(node);
+    for (const auto& reading : *record.readings) {
+      node.update(Json{{"gpu", reading->gpu.json()},
+                       {"reading", reading->name.json()},
+                       {"value", reading->value.json()},
+                       {"unit", reading->unit.json()}});
       rows.push_back(node);
     }
   }
@@ -182,9 +185,11 @@ std::string csv_cell(const Json& value) {
 Report::Report(std::string name, Records all, double threshold)
     : title(std::move(name)),
       records(without_secrets(std::move(all))),
-      training(training_among(records)),
+      training(training_records(those_of(records, is_training_record))),
+      collectives(collective_records(those_of(records, is_comm_record))),
+      node_checks(node_records(those_of(records, is_node_record))),
       groups(rank(training)),
-      nodes(review_nodes(records, threshold)) {}
+      nodes(review_nodes(node_checks, threshold)) {}
 
 std::string terminal_text(const Report& report) {
   std::vector<std::string> parts;
@@ -210,8 +215,8 @@ Json json_of(const Report& report) {
   }
   return {{"report_schema", 1},
           {"rankings", std::move(blocks)},
-          {"collectives", collective_rows(report.records)},
-          {"readings", reading_rows(report.records)},
+          {"collectives", collective_rows(report.collectives)},
+          {"readings", reading_rows(report.node_checks)},
           {"findings", finding_rows(report.nodes)}};
 }
 
@@ -232,8 +237,8 @@ std::string csv_text(const Report& report) {
       }
     }
   }
-  for (const Json& row : collective_rows(report.records)) add("collective", row);
-  for (const Json& row : reading_rows(report.records)) add("node", row);
+  for (const Json& row : collective_rows(report.collectives)) add("collective", row);
+  for (const Json& row : reading_rows(report.node_checks)) add("node", row);
 
   std::vector<std::string> names;
   for (const auto& item : columns.items()) names.push_back(item.key());
@@ -249,7 +254,7 @@ std::vector<Figure> figures_of(const Report& report) {
   std::vector<Figure> figures = report.nodes.figures;
   for (const View& view : views_of(report.groups))
     std::ranges::move(figures_of(view), std::back_inserter(figures));
-  std::ranges::move(collective_figures(report.records), std::back_inserter(figures));
+  std::ranges::move(collective_figures(report.collectives), std::back_inserter(figures));
   std::map<std::string, int> uses;
   for (Figure& figure : figures) {
     if (const int use = ++uses[figure.name]; use > 1) figure.name += fmt::format("-{}", use);

@@ -1,6 +1,7 @@
 // What records say, worked out once, and each form that it is written in. See docs/reports.md.
 #pragma once
 
+#include "orchestrator/record/collective_record.hpp"
 #include "orchestrator/report/nodes.hpp"
 
 namespace parorch::report {
@@ -14,7 +15,11 @@ class Report {
 
   const std::string title;
   const Records records;  ///< Without the values of secret variables, since reports are passed on.
-  const TrainingRecords training;  ///< Those of `records` that are of no collective or node.
+  // The same, by kind.
+  const TrainingRecords training;
+  const CollectiveRecords collectives;
+  const NodeRecords node_checks;
+
   const std::vector<RankingGroup> groups;
   const NodeReview nodes;
 };

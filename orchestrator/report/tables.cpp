@@ -217,7 +217,8 @@ Table machine_table(const Records& records) {
     for (const auto& item : field(machine, "versions").items())
       software.push_back(item.key() + " " + plain_text(item.value()));
     table.rows.push_back(
-        {fmt::format("{:.6}", kind), field(machine, "devices").empty() ? "" : device_of(*example),
+        {fmt::format("{:.6}", kind),
+         field(machine, "devices").empty() ? "" : device_of(machine, text_field(*example, "gpu")),
          fmt::format("{}, {} cores", text_field(machine, "cpu"), text_field(machine, "cores")),
          hosts.size() > kMostHosts ? counted(hosts.size(), "host")
                                    : joined({hosts.begin(), hosts.end()}),

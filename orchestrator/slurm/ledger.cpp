@@ -101,15 +101,15 @@ void write_plan(const Store& store, const std::vector<RunTask>& tasks) {
   write_entry(ledger_file(store, "planned"), plan);
 }
 
-void plan_node_checks(const Store& store, const std::map<std::string, Json>& blanks) {
+void plan_node_checks(const Store& store, const std::map<std::string, NodeRecord>& blanks) {
   Records plan = planned_nodes(store);
   std::erase_if(plan, [&](const Json& entry) { return blanks.contains(text_field(entry, "run")); });
   for (const auto& [run, blank] : blanks) {
-    plan.push_back({{"id", blank["id"]},
-                    {"name", text_field(blank, "check") + " on " + text_field(blank, "node")},
+    plan.push_back({{"id", blank.id.json()},
+                    {"name", blank.check.text() + " on " + blank.node.text()},
                     {"run", run},
                     {"earlier", store.attempts(run).size()},
-                    {"blank", blank}});
+                    {"blank", record_json(blank)}});
   }
   write_entry(ledger_file(store, "planned"), plan);
 }

@@ -18,7 +18,7 @@ namespace parorch {
 void write_plan(const Store& store, const std::vector<RunTask>& tasks);
 
 /// Adds nodes to the plan: each one's blank record, by its folder's name under runs/.
-void plan_node_checks(const Store& store, const std::map<std::string, Json>& blanks);
+void plan_node_checks(const Store& store, const std::map<std::string, NodeRecord>& blanks);
 
 /// The blank records of the nodes that have left none since they were planned.
 Records unanswered_nodes(const Store& store);

@@ -7,6 +7,7 @@
 #include "common/collective/pattern.hpp"
 #include "orchestrator/comm/health.hpp"
 #include "orchestrator/comm/transport.hpp"
+#include "orchestrator/record/record_json.hpp"
 
 namespace parorch::comm {
 namespace {
@@ -39,10 +40,10 @@ Records judged(const std::vector<Case>& cases, const std::function<double(const 
     for (RankReport& rank : outcome.ranks)
       rank.figures[case_figure(i)]["us"] = std::vector(5, us(cases[i]));
   }
-  Records records = measured_records(task, outcome, "no-logs");
+  CollectiveRecords records = measured_records(task, outcome, "no-logs");
   judge(records, task, outcome);
   if (!profile.empty()) compare_with_profile(records, task, load_hardware(profile));
-  return records;
+  return records_json(records);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/accept/readings.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "tests/support/sweeps.hpp"
 
 namespace parorch::test {
@@ -183,10 +184,14 @@ TEST_CASE("formulas, markup and escape codes stay text, and long rows fit the te
 }
 
 Json node(const std::string& name, double rate, const std::string& patch = "{}") {
-  Json record = {{"check", "sweep"}, {"node", name},     {"id", "a"},
-                 {"status", "ok"},   {"error", nullptr}, {"started", "1"}};
+  NodeRecord record = node_record({{"check", "sweep"},
+                                   {"node", name},
+                                   {"id", "a"},
+                                   {"status", "ok"},
+                                   {"error", nullptr},
+                                   {"started", "1"}});
   read_training(record, Json::array({made_up("zero0", rate, 0.001, patch)}));
-  return record;
+  return record_json(record);
 }
 
 Json findings(const Records& records, double threshold = 0.1) {
@@ -260,6 +265,23 @@ TEST_CASE("accept records each command, and its failure") {
   CHECK(accept("report").exit_code == 2);
 }
 
+TEST_CASE("a record keeps its unknown fields, their order and odd values when a member is set") {
+  const std::string stored =
+      R"({"later":[1],"status":"oom","mfu":1,"num_gpus":"8","step_ms":{"p50":2,"median":3.5}})";
+  TrainingRecord record = training_record(Json::parse(stored));
+  CHECK(record.status.value() == Status::oom);
+  CHECK(record.mfu.number() == 1);
+  CHECK_FALSE(record.num_gpus.number());
+  CHECK(record.num_gpus.text() == "8");
+  CHECK(record.engine.is_absent());
+  CHECK(record.failure->hint.is_null());
+  CHECK(json_text(record_json(record)) == stored);
+  record.step_ms.edit().median = 4.5;
+  record.seq_len = 16;
+  CHECK(json_text(record_json(record)) == R"({"later":[1],"status":"oom","mfu":1,"num_gpus":"8",)"
+                                          R"("step_ms":{"p50":2,"median":4.5},"seq_len":16})");
+}
+
 TEST_CASE("no value in any field of a record breaks a report") {
   const Json pair = Json::parse(R"({"collective": "sendrecv", "status": "ok", "group": "pair",
       "members": [0, 1], "bytes": 1024, "busbw_gb_per_s": 2, "alarms": [{"kind": "a", "text": "b"}],
@@ -283,6 +305,11 @@ TEST_CASE("no value in any field of a record breaks a report") {
         *value = odd[random() % odd.size()];
       }
     }
+    // Read as any kind, a record is written back as it was.
+    const std::string stored = array_text(records);
+    CHECK(array_text(records_json(training_records(records))) == stored);
+    CHECK(array_text(records_json(collective_records(records))) == stored);
+    CHECK(array_text(records_json(node_records(records))) == stored);
     const Report report("", records);
     CHECK_FALSE(says(page_text(report), "<i>"));
     CHECK_NOTHROW(terminal_text(report), csv_text(report), json_of(report));
