@@ -11,6 +11,7 @@
 #include "common/base/words.hpp"
 #include "orchestrator/host/environment.hpp"
 #include "orchestrator/record/files.hpp"
+#include "orchestrator/record/record_json.hpp"
 #include "orchestrator/slurm/client.hpp"
 
 namespace parorch {
@@ -100,15 +101,15 @@ void write_plan(const Store& store, const std::vector<RunTask>& tasks) {
   write_entry(ledger_file(store, "planned"), plan);
 }
 
-void plan_node_checks(const Store& store, const std::map<std::string, Json>& blanks) {
+void plan_node_checks(const Store& store, const std::map<std::string, NodeRecord>& blanks) {
   Records plan = planned_nodes(store);
   std::erase_if(plan, [&](const Json& entry) { return blanks.contains(text_field(entry, "run")); });
   for (const auto& [run, blank] : blanks) {
-    plan.push_back({{"id", blank["id"]},
-                    {"name", text_field(blank, "check") + " on " + text_field(blank, "node")},
+    plan.push_back({{"id", blank.id.json()},
+                    {"name", blank.check.text() + " on " + blank.node.text()},
                     {"run", run},
                     {"earlier", store.attempts(run).size()},
-                    {"blank", blank}});
+                    {"blank", record_json(blank)}});
   }
   write_entry(ledger_file(store, "planned"), plan);
 }
@@ -187,17 +188,18 @@ Records config_states(const Store& store) {
     const auto claim = live.find(run);
     const bool running = claim != live.end() && claim->second && store.has_open_attempt(run);
     const Records attempts = records_since_planned(store, planned);
-    const Json record = running || attempts.empty() ? Json() : attempts.back();
-    const char* state = running                          ? "running"
-                        : has_status(record, Status::ok) ? "done"
-                        : !record.is_null()              ? "failed"
-                        : claim != live.end()            ? "waiting"
-                                                         : "lost";
+    const bool ended = !running && !attempts.empty();
+    const TrainingRecord record = ended ? training_record(attempts.back()) : TrainingRecord();
+    const char* state = running                       ? "running"
+                        : record.status == Status::ok ? "done"
+                        : ended                       ? "failed"
+                        : claim != live.end()         ? "waiting"
+                                                      : "lost";
     states.push_back({{"id", field(planned, "id")},
                       {"name", field(planned, "name")},
                       {"state", state},
-                      {"status", field(record, "status")},
-                      {"error", field(record, "error")}});
+                      {"status", record.status.json()},
+                      {"error", record.error.json()}});
   }
   return states;
 }

@@ -11,17 +11,18 @@
 #include "worker/cuda/runtime/timer.hpp"
 
 namespace parorch::cuda {
-namespace {
-
-constexpr int kCandidates = 16;
-constexpr std::size_t kFinalists = 4;
-constexpr double kFlopsWorthTuning = 1e9;
 
 struct Choice {
   std::shared_ptr<LtMatmul> matmul;
   cublasLtMatmulAlgo_t algorithm{};
   double ms = 0;
 };
+
+namespace {
+
+constexpr int kCandidates = 16;
+constexpr std::size_t kFinalists = 4;
+constexpr double kFlopsWorthTuning = 1e9;
 
 /// Most fused first.
 std::vector<Fusion> fusions_for(const op::Matmul& op) {
