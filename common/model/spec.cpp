@@ -40,7 +40,7 @@ Json written(const Value& value) {
   if constexpr (kIsPlain<Value>) {
     json = value;
   } else if constexpr (std::is_pointer_v<Value>) {
-    json = value->model_type;
+    json = value == nullptr ? "" : value->model_type;
   } else if constexpr (requires { value.has_value(); }) {
     json = value ? written(*value) : Json();
   } else if constexpr (requires { value.begin(); }) {

@@ -61,6 +61,10 @@ TEST_CASE("layers may differ") {
   CHECK(program.constants.size() == 1);
 }
 
+TEST_CASE("a job without a model, as of the collective benchmark, has an empty one") {
+  CHECK(spec_from_json(spec_json(ModelSpec())).family == nullptr);
+}
+
 TEST_CASE("only the families' folder names a family") {
   for (const char* folder : {"common", "orchestrator", "worker"}) {
     for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
