@@ -217,7 +217,9 @@ class Probe {
     if (!hardware_.gpu) {
       // Cores slow each other, so all work. Only ranks with no replicas pair matmuls and updates.
       const int ranks = ranks_per_node(place_);
-      const int tp = shape.microbatches == 1 ? std::gcd(ranks, model_of(shape).layer(0).attention.kv_heads) : 1;
+      const int tp = shape.microbatches == 1
+                         ? std::gcd(ranks, model_of(shape).layer(0).attention.kv_heads)
+                         : 1;
       layout = {{"ranks", ranks}, {"tp", tp}};
     }
     const Run serial = run(shape, layout);

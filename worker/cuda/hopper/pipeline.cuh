@@ -127,7 +127,7 @@ __device__ void multiply_tiles(const Problem& problem, Shared& shared, int half)
       for (unsigned step = 0; step < kBox; step += 16) {
         const auto skip = [&](bool across) { return 2 * step * (across ? kBox : 1); };
         start_matmul<AcrossA, AcrossB>(sums, operand_at(a + skip(AcrossA)),
-                                        operand_at(b + skip(AcrossB)), k > 0 || step > 0);
+                                       operand_at(b + skip(AcrossB)), k > 0 || step > 0);
       }
       commit_matmuls();
       wait_for_matmuls<1>();

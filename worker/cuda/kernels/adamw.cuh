@@ -15,8 +15,8 @@ struct AdamState {
 
 template <class T>
 AdamState<T> state_of(const op::AdamW& op, const LaunchContext& context) {
-  return {context.at<T>(op.weight), context.at<std::int16_t>(op.remainder), context.at<float>(op.mean),
-          context.at<float>(op.square)};
+  return {context.at<T>(op.weight), context.at<std::int16_t>(op.remainder),
+          context.at<float>(op.mean), context.at<float>(op.square)};
 }
 
 template <int N, class T>
