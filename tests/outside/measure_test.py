@@ -84,7 +84,7 @@ class OwnLauncher(Case):
 
         keys = ["--warmup=2", "--steps=4", r"--step-pattern=step \d+"]
         loop = "for i in $(seq 999); do sleep 0.2; echo step $i; done"
-        self.assertGreater(wrapped(keys, loop)["step_ms"]["min"], 100)
+        self.assertGreater(wrapped(keys, loop)["step_ms"]["median"], 150)
         record = wrapped([], f"python3 {PROGRAMS}/fails.py SIGSEGV; exit $?", status="crash")
         self.assertEqual((record["failure"]["rank"], "SIGSEGV" in record["error"]), (1, True))
 
