@@ -1,26 +1,14 @@
-// Finds a model: a preset, or a Hugging Face config.json of transformers 4 or 5 with its weights.
+// Finds a model: a preset, or a Hugging Face config.json with its weights.
 #pragma once
 
 #include <string>
-#include <vector>
 
-#include "common/model/spec.hpp"
+#include "common/model/read_config.hpp"
 
 namespace parorch {
 
-/// With learned positions, a preset's `positions` is its default seq; resolving a config sets it.
-const std::vector<ModelSpec>& presets();
-std::vector<std::string> preset_names();
-
-/// In any letter case; null if there is none.
-const ModelSpec* find_preset(const std::string& name);
-
 /// A preset, a folder or a JSON file; only a file named config.json takes the weights beside it.
-/// Throws InputError, by name, for whatever would change the computation and is not computed here.
-/// Dropout is the exception: it is left out.
+/// Throws InputError.
 ModelSpec load_model(const std::string& name_or_path);
-
-/// For a message: the families that can be read, joined by "or".
-std::string family_titles();
 
 }  // namespace parorch
