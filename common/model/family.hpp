@@ -23,6 +23,10 @@ struct ModuleNames {
   std::string_view final_norm;
   std::string_view head = "lm_head";
   bool transposed = false;  ///< The layers' matrices are stored as [inputs, outputs].
+  /// One stored tensor has the first head's query, key and value, then the second's, and so on.
+  bool interleaved_qkv = false;
+  std::string_view query_norm, key_norm;
+  std::string_view attention_post_norm, mlp_post_norm;
 };
 
 struct Preset {

@@ -12,21 +12,30 @@
 namespace parorch {
 
 /// What a layer asks for. The tensors of one role lie end to end, and one kernel takes them: a
-/// norm's are its weight, its bias and, in a block, the bias of that branch's output projection.
+/// norm's are its weight, its bias and, where `bias_follows_norm`, the bias of that branch's output
+/// projection.
 enum class Role : std::uint8_t {
   attention_norm,
   qkv,
   qkv_bias,
+  qk_norm,
   attention_out,
+  attention_out_bias,
+  attention_post_norm,
   mlp_norm,
   mlp_in,
   mlp_bias,
   mlp_out,
+  mlp_out_bias,
+  mlp_post_norm,
   final_norm,
   positions,
   table,
   head,
 };
+
+/// A role's own weights, or one of the two matrices of their LoRA adapters.
+enum class Adapter : std::uint8_t { none, a, b };
 
 inline constexpr int kNoLayer = -1;
 
@@ -48,10 +57,23 @@ struct TensorSpec {
   /// A checkpoint may keep several projections in one tensor of `stored_rows`.
   std::int64_t first_stored_row = 0;
   std::int64_t stored_rows = 0;
+  std::int64_t interleaved_rows = 0;  ///< If they take turns there: the rows of one turn.
+  Adapter adapter = Adapter::none;
+  bool frozen = false;
+  /// It is replicated, but each tensor-parallel rank computes only a term of its gradient.
+  bool partial_gradient = false;
+  /// Of LoRA's B: the first of the role's outputs that it adds to, and the first row of the role's
+  /// A matrices that it reads.
+  std::int64_t first_output = 0, first_a_row = 0;
 
   [[nodiscard]] std::int64_t count() const { return rows * columns; }
 };
 
+/// Whether an output projection's bias lies with the branch's norm, whose backward kernel then
+/// sums its gradient on the way.
+bool bias_follows_norm(const LayerSpec& layer);
+
+/// Its adapters come last.
 std::vector<TensorSpec> layer_tensors(const ModelSpec& model, int layer);
 std::vector<TensorSpec> embedding_tensors(const ModelSpec& model);
 /// The final norm, and the head unless it is tied to the embedding.
@@ -62,8 +84,13 @@ std::string name_of(const ModelSpec& model, const TensorSpec& tensor);
 /// Whether checkpoints store it as [inputs, outputs].
 bool is_transposed(const ModelSpec& model, const TensorSpec& tensor);
 
-/// Of the whole model, without padding, tied weights once.
+/// Of the whole model, without padding, tied weights once, and without adapters.
 std::int64_t parameter_count(const ModelSpec& model);
+/// The adapters' if it has any, else all.
+std::int64_t trainable_count(const ModelSpec& model);
+
+/// For a person, in one line: family, parameters, layers, width and adapters.
+std::string describe(const ModelSpec& model);
 
 /// The weights of a layer's matrix multiplications, which are also its multiply-adds a token.
 std::int64_t matmul_weights(const ModelSpec& model, int layer);

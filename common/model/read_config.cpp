@@ -19,11 +19,6 @@ void check_computable(const LayerSpec& layer) {
     throw InputError(fmt::format("head_dim {} is not supported; the most is {}",
                                  layer.attention.head_dim, kMostHeadDim));
   }
-  // Its gradient comes from LayerNorm's backward kernel.
-  if ((layer.attention.out_bias || layer.feed_forward.down_bias) &&
-      layer.norm.kind != NormKind::layer_norm) {
-    throw InputError("a bias on an output projection is supported only with LayerNorm");
-  }
 }
 
 ModelSpec read_as(const Family& family, const ConfigJson& config) {

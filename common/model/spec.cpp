@@ -12,21 +12,28 @@ template <class Spec>
 auto members_of(Spec& s) {
   using Type = std::remove_const_t<Spec>;
   if constexpr (std::is_same_v<Type, NormSpec>) {
-    return std::tie(s.kind, s.eps);
+    return std::tie(s.kind, s.eps, s.zero_centered);
   } else if constexpr (std::is_same_v<Type, RopeScaling>) {
-    return std::tie(s.factor, s.low_freq_factor, s.high_freq_factor, s.original_positions);
+    return std::tie(s.factor, s.low_freq_factor, s.high_freq_factor, s.original_positions, s.type,
+                    s.attention_factor, s.beta_fast, s.beta_slow, s.truncate, s.short_factor,
+                    s.long_factor);
   } else if constexpr (std::is_same_v<Type, RotarySpec>) {
-    return std::tie(s.theta, s.scaling);
+    return std::tie(s.theta, s.scaling, s.unrotated);
   } else if constexpr (std::is_same_v<Type, AttentionSpec>) {
-    return std::tie(s.heads, s.kv_heads, s.head_dim, s.qkv_bias, s.out_bias, s.rotary);
+    return std::tie(s.heads, s.kv_heads, s.head_dim, s.qkv_bias, s.out_bias, s.rotary, s.window,
+                    s.scale, s.soft_cap, s.qk_norm);
   } else if constexpr (std::is_same_v<Type, FeedForwardSpec>) {
-    return std::tie(s.width, s.activation, s.up_bias, s.down_bias);
+    return std::tie(s.width, s.activation, s.gated, s.up_bias, s.down_bias);
   } else if constexpr (std::is_same_v<Type, LayerSpec>) {
-    return std::tie(s.norm, s.attention, s.feed_forward);
+    return std::tie(s.norm, s.attention, s.feed_forward, s.pre_norm, s.post_norm,
+                    s.parallel_residual, s.residual_scale);
+  } else if constexpr (std::is_same_v<Type, LoraSpec>) {
+    return std::tie(s.rank, s.alpha, s.rslora, s.modules, s.weight_file);
   } else {
     return std::tie(s.name, s.family, s.layers, s.layer_pattern, s.final_norm, s.width, s.vocab,
                     s.positions, s.learned_positions, s.pad_id, s.tied, s.init_std,
-                    s.scaled_residual_init, s.weight_files);
+                    s.scaled_residual_init, s.weight_files, s.embedding_scale, s.logit_scale,
+                    s.logit_soft_cap, s.lora);
   }
 }
 
@@ -90,7 +97,10 @@ void to_json(Json& json, const ModelSpec& model) {
           {"init_std", model.init_std},
           {"rope_theta", rotary.theta},
           {"weight_files", model.weight_files}};
-  if (rotary.scaling) json["rope_scaling"] = written(*rotary.scaling);
+  if (const auto& rope = rotary.scaling; rope && rope->type == RopeType::llama3) {
+    json["rope_scaling"] = {rope->factor, rope->low_freq_factor, rope->high_freq_factor,
+                            rope->original_positions};
+  }
 }
 
 Json spec_json(const ModelSpec& model) { return written(model); }

@@ -3,11 +3,13 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "common/base/activation.hpp"
 #include "common/base/json.hpp"
 
 namespace parorch {
@@ -19,14 +21,27 @@ enum class NormKind : std::uint8_t { layer_norm, rms_norm };
 struct NormSpec {
   NormKind kind = NormKind::layer_norm;
   double eps = 1e-5;
+  bool zero_centered = false;  ///< It scales by 1 + weight, and the weight starts at 0.
+
+  bool operator==(const NormSpec&) const = default;
 };
 
-/// Stretches the slow rotary frequencies, for a longer context than the original.
+enum class RopeType : std::uint8_t { llama3, linear, yarn, longrope };
+
+/// Stretches the rotary frequencies, for a longer context than the original. The members are
+/// transformers' `rope_parameters`.
 struct RopeScaling {
   double factor = 1;
   double low_freq_factor = 1;
   double high_freq_factor = 4;
   int original_positions = 0;
+  RopeType type = RopeType::llama3;
+  double attention_factor = 1;  ///< Multiplies the cosines and sines.
+  double beta_fast = 32;
+  double beta_slow = 1;
+  bool truncate = true;
+  /// LongRoPE divides each frequency by its own: the long one if seq exceeds `original_positions`.
+  std::vector<double> short_factor, long_factor;
 
   bool operator==(const RopeScaling&) const = default;
 };
@@ -34,9 +49,14 @@ struct RopeScaling {
 struct RotarySpec {
   double theta = 10000;
   std::optional<RopeScaling> scaling;
+  int unrotated = 0;  ///< Partial rotary leaves so many of a head's last elements as they are.
 
   bool operator==(const RotarySpec&) const = default;
 };
+
+/// An RMSNorm of queries and keys before they are rotated, with the layer's `norm` settings: over
+/// each head, with one weight for all heads, or over all heads at once.
+enum class QkNorm : std::uint8_t { none, per_head, all_heads };
 
 struct AttentionSpec {
   int heads = 0;
@@ -45,26 +65,52 @@ struct AttentionSpec {
   bool qkv_bias = false;
   bool out_bias = false;
   std::optional<RotarySpec> rotary;
+  int window = 0;       ///< A query sees so many keys, its own among them; 0 for all before it.
+  double scale = 0;     ///< Of the scores; 0 for 1 / √head_dim.
+  double soft_cap = 0;  ///< A scaled score s becomes soft_cap × tanh(s / soft_cap); 0 for none.
+  QkNorm qk_norm = QkNorm::none;
 
   [[nodiscard]] std::int64_t query_width() const { return std::int64_t{heads} * head_dim; }
   [[nodiscard]] std::int64_t key_width() const { return std::int64_t{kv_heads} * head_dim; }
-};
+  /// The most keys that a query sees.
+  [[nodiscard]] int keys_seen(int seq) const { return window > 0 ? std::min(window, seq) : seq; }
 
-/// `gelu` is the tanh approximation. `swiglu` has a gate projection beside the up projection.
-enum class Activation : std::uint8_t { gelu, swiglu };
+  bool operator==(const AttentionSpec&) const = default;
+};
 
 struct FeedForwardSpec {
   int width = 0;
-  Activation activation = Activation::gelu;
+  Activation activation = Activation::gelu_tanh;
+  bool gated = false;  ///< activation(gate(x)) × up(x), as in SwiGLU and GeGLU.
   bool up_bias = false;
   bool down_bias = false;
+
+  bool operator==(const FeedForwardSpec&) const = default;
 };
 
-/// x + attention(norm(x)), and then x + feed_forward(norm(x)).
+/// Two branches, attention and then the feed-forward network. Each gives
+/// x + residual_scale × post_norm(branch(pre_norm(x))).
 struct LayerSpec {
   NormSpec norm;
   AttentionSpec attention;
   FeedForwardSpec feed_forward;
+  bool pre_norm = true;
+  bool post_norm = false;
+  bool parallel_residual = false;  ///< Both branches read the layer's input.
+  double residual_scale = 1;
+
+  bool operator==(const LayerSpec&) const = default;
+};
+
+/// Only low-rank adapters train: each of `modules` gains scale() × B · A, in every layer.
+struct LoraSpec {
+  int rank = 0;
+  double alpha = 0;
+  bool rslora = false;
+  std::vector<std::string> modules;  ///< As the family's ModuleNames has them.
+  std::string weight_file;           ///< An absolute safetensors path; empty for a new adapter.
+
+  [[nodiscard]] double scale() const { return alpha / (rslora ? std::sqrt(rank) : rank); }
 };
 
 struct ModelSpec {
@@ -84,6 +130,11 @@ struct ModelSpec {
   /// The projections into the residual stream start √(2 × layers) times smaller.
   bool scaled_residual_init = false;
   std::vector<std::string> weight_files;  ///< Absolute safetensors paths; none for random weights.
+  double embedding_scale = 1;
+  double logit_scale = 1;
+  double logit_soft_cap = 0;  ///< As attention's, after `logit_scale`.
+  std::optional<LoraSpec> lora;
+  std::vector<std::string> notes;  ///< What a user should know about how the config was read.
 
   [[nodiscard]] const LayerSpec& layer(int index) const {
     return layer_pattern[static_cast<std::size_t>(index) % layer_pattern.size()];

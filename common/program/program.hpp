@@ -64,6 +64,9 @@ struct ParameterSlice {
   /// Only for ZenFlow's matrices: the window's sum of gradients; and in fp32, for each of the
   /// placement's block_columns, 1 if it is kept, and how many updates it has had.
   Tensor pending, kept, updates;
+  /// It does not train, so it has only `weight`, in the type that the device computes with.
+  bool frozen = false;
+  bool is_adapter = false;  ///< One of LoRA's matrices.
 };
 
 /// Values that the host writes once.

@@ -91,11 +91,17 @@ struct Placement {
   std::int64_t column = 0;
   std::int64_t block_columns = 1;
   std::int64_t first = 0;
+  /// Unless 0, the block's rows lie in runs of `run_rows`, whose starts are `run_stride` rows
+  /// apart.
+  std::int64_t run_rows = 0;
+  std::int64_t run_stride = 0;
 
   /// The row-major index in the whole tensor of the rank's element `i`.
   [[nodiscard]] PARORCH_PORTABLE std::int64_t whole_index(std::int64_t i) const {
     const std::int64_t j = first + i;
-    return (row + j / block_columns) * columns + column + j % block_columns;
+    std::int64_t down = j / block_columns;
+    if (run_rows > 0) down = down / run_rows * run_stride + down % run_rows;
+    return (row + down) * columns + column + j % block_columns;
   }
   /// How many elements from `i` on are in one row, and so neighbours in the whole tensor too.
   [[nodiscard]] std::int64_t run_from(std::int64_t i) const {

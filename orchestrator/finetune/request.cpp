@@ -123,7 +123,9 @@ std::string model_fingerprint(ModelSpec model) {
     }
   }
   // Named one by one, so that a member added to ModelSpec orphans no checkpoint.
-  const auto& [norm, attention, feed_forward] = model.layer(0);
+  const NormSpec& norm = model.layer(0).norm;
+  const AttentionSpec& attention = model.layer(0).attention;
+  const FeedForwardSpec& feed_forward = model.layer(0).feed_forward;
   const RotarySpec rotary = attention.rotary.value_or(RotarySpec());
   text += fmt::format("{} {} {} {} {} {} {} {} {} {}", model.layers, attention.heads,
                       attention.kv_heads, attention.head_dim, model.width, feed_forward.width,

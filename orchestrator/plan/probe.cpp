@@ -20,13 +20,13 @@ namespace parorch {
 namespace {
 
 struct Shape {
-  Activation activation;  ///< The rest of the architecture is that of the first preset with it.
+  Activation activation;  ///< The rest of the architecture is GPT-2's with GELU, else Llama's.
   int width, head_dim, layers, vocab;
   int micro_batch, seq, microbatches;
 };
 
-constexpr Activation kGelu = Activation::gelu;
-constexpr Activation kGated = Activation::swiglu;
+constexpr Activation kGelu = Activation::gelu_tanh;
+constexpr Activation kGated = Activation::silu;
 
 // Any first few of these cover the range, for a machine too slow for all.
 constexpr std::array<Shape, 16> kGpuShapes = {{
@@ -70,20 +70,19 @@ constexpr Shape kGpuHostShape = {kGelu, 1024, 64, 2, 128000, 1, 64, 1};
 constexpr Shape kCpuHostShape = {kGelu, 128, 64, 1, 100000, 1, 4, 1};
 
 ModelSpec model_of(const Shape& shape) {
-  ModelSpec model = *std::ranges::find(presets(), shape.activation, [](const ModelSpec& preset) {
-    return preset.layer(0).feed_forward.activation;
-  });
+  const bool gated = shape.activation == kGated;
+  ModelSpec model = *find_preset(gated ? "llama2-7b" : "tiny");
   model.name = fmt::format("width {}, {} × {} tokens", shape.width, shape.micro_batch, shape.seq);
   model.layers = shape.layers;
   model.width = shape.width;
   model.vocab = shape.vocab;
   model.positions = shape.seq;
-  const bool gated = shape.activation == kGated;
-  for (auto& [norm, attention, feed_forward] : model.layer_pattern) {
+  for (LayerSpec& layer : model.layer_pattern) {
+    AttentionSpec& attention = layer.attention;
     attention.heads = shape.width / shape.head_dim;
     attention.kv_heads = gated ? attention.heads / 4 : attention.heads;
     attention.head_dim = shape.head_dim;
-    feed_forward.width = (gated ? 3 : 4) * shape.width;
+    layer.feed_forward.width = (gated ? 3 : 4) * shape.width;
   }
   return model;
 }

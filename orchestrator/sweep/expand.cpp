@@ -112,7 +112,8 @@ RunTask dry_run_task(const Resolved& run, const Json& flags, const SiteOf& site_
   Resolved small = resolve_defaults(keys, site_of(keys));
   const Config& config = small.config;
   ModelSpec& model = small.model;
-  auto& [norm, attention, feed_forward] = model.layer_pattern.front();
+  AttentionSpec& attention = model.layer_pattern.front().attention;
+  FeedForwardSpec& feed_forward = model.layer_pattern.front().feed_forward;
   const int widening = feed_forward.width / model.width;
   model.layers = std::max(model.layers, config.pp * config.virtual_stages);
   attention.heads = attention.kv_heads = static_cast<int>(round_up(attention.heads, config.tp));

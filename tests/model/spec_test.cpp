@@ -40,7 +40,7 @@ TEST_CASE("layers may differ") {
   const ModelSpec alike = model;
   LayerSpec& other = model.layer_pattern.emplace_back(alike.layer(0));
   other.attention = {.heads = 4, .kv_heads = 2, .head_dim = 6, .rotary = RotarySpec()};
-  other.feed_forward = {10, Activation::swiglu};
+  other.feed_forward = {10, Activation::silu, true};
   other.norm.kind = NormKind::rms_norm;
 
   const std::int64_t matrices = 64 * (24 + 12 + 12 + 24 + 3 * 10);

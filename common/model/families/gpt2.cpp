@@ -27,7 +27,7 @@ ModelSpec read_gpt2(const ConfigJson& config) {
                                         .qkv_bias = true,
                                         .out_bias = true},
                           .feed_forward = {.width = mlp_width,
-                                           .activation = Activation::gelu,
+                                           .activation = Activation::gelu_tanh,
                                            .up_bias = true,
                                            .down_bias = true}}};
   return model;

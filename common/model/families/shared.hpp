@@ -82,7 +82,7 @@ inline ModelSpec read_rotary_decoder(const ConfigJson& config, const DecoderDefa
     throw InputError(
         fmt::format("head_dim {} is odd, and rotary embeddings turn pairs", attention.head_dim));
   }
-  layer.feed_forward = {config.count("intermediate_size", usual.mlp_width), Activation::swiglu};
+  layer.feed_forward = {config.count("intermediate_size", usual.mlp_width), Activation::silu, true};
   model.vocab = config.count("vocab_size", usual.vocab);
   model.pad_id = config.row("pad_token_id", model.vocab);
   model.positions = config.count("max_position_embeddings", usual.positions);

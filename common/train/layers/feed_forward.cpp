@@ -14,11 +14,11 @@ FeedForward::FeedForward(const LayerContext& context, int layer)
 
 FeedForward::Saved FeedForward::activations(const Tensor& x) const {
   Saved saved{norm_.forward(x)};
-  switch (spec_.activation) {
-    case Activation::gelu:
+  switch (static_cast<int>(spec_.gated)) {
+    case 0:
       saved.projected = up_.forward(saved.norm.output, &saved.activated);
       break;
-    case Activation::swiglu:
+    case 1:
       saved.projected = up_.forward(saved.norm.output);
       saved.activated = context_.activation(context_.tokens() * columns_);
       context_.builder.emit(op::Swiglu{saved.projected, saved.activated, columns_});
@@ -37,8 +37,8 @@ Tensor FeedForward::backward(const Saved& saved, const Tensor& grad) const {
 
 Tensor FeedForward::projections_backward(const Saved& saved, const Tensor& grad) const {
   const Tensor grad_activated = context_.activation(saved.activated.count);
-  switch (spec_.activation) {
-    case Activation::gelu: {
+  switch (static_cast<int>(spec_.gated)) {
+    case 0: {
       // It turns `grad_activated` into the projection's gradient, and sums its rows on the way.
       const Tensor row_sums = context_.builder.temporary(
           DType::fp32, ceil_div(context_.tokens(), op::GeluBackward::kRowsToASum) * columns_);
@@ -46,7 +46,7 @@ Tensor FeedForward::projections_backward(const Saved& saved, const Tensor& grad)
                      op::GeluBackward{saved.projected, grad_activated, row_sums, columns_});
       return up_.backward(saved.norm.output, grad_activated, row_sums);
     }
-    case Activation::swiglu:
+    case 1:
       down_.backward(saved.activated, grad, grad_activated);
       // It turns `projected` into its own gradient.
       context_.builder.emit(op::SwigluBackward{grad_activated, saved.projected, columns_});
