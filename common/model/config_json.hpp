@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "common/base/activation.hpp"
 #include "common/base/json.hpp"
 
 namespace parorch {
@@ -15,11 +16,18 @@ class ConfigJson {
 
   [[nodiscard]] const Json& json() const { return json_; }
   [[nodiscard]] bool has(const char* name) const;
-  [[nodiscard]] int count(const char* name, int usual) const;
+  [[nodiscard]] int count(const char* name, int usual, int least = 1) const;
+  /// Of an option that the family has a default for.
+  [[nodiscard]] int count(const char* name) const { return count(name, 1); }
   /// A row of a table, which like Python's may count from the end; -1 if absent.
   [[nodiscard]] int row(const char* name, int rows) const;
   [[nodiscard]] double number(const char* name, double usual) const;
   [[nodiscard]] bool flag(const char* name, bool usual) const;
+  /// Exactly `size` numbers above 0.
+  [[nodiscard]] std::vector<double> numbers(const char* name, std::size_t size) const;
+  /// A list with an entry for each layer, and perhaps more.
+  [[nodiscard]] const Json& by_layer(const char* name, int layers) const;
+  [[nodiscard]] Activation activation(const char* name) const;
 
   /// Refuses the option unless it is absent or has one of the values that we compute.
   void require(const char* name, const std::vector<Json>& computed) const;

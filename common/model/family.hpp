@@ -2,6 +2,7 @@
 // in families/, NAME.cpp, which defines `Family families::NAME()`; the build finds it there.
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,13 +36,22 @@ struct Preset {
 };
 
 struct Family {
-  std::string model_type;  ///< As in config.json.
-  std::string title;       ///< For a person.
-  /// What config.json leaves out has transformers' default. Throws InputError, by name, for
-  /// whatever would change the computation and is not computed here.
+  std::string model_type;                  ///< As in config.json.
+  std::string title;                       ///< For a person.
+  std::vector<std::string> architectures;  ///< transformers' classes that compute what we do.
+  /// transformers' values for what config.json leaves out. Every size is here, as null if it
+  /// follows from the others.
+  Json defaults;
+  /// Gets config.json with the defaults filled in. Throws InputError, by name, for whatever would
+  /// change the computation and is not computed here.
   ModelSpec (*read)(const ConfigJson&) = nullptr;
   ModuleNames names;
   std::vector<Preset> presets;
+  std::map<std::string, std::string> aliases;  ///< Other keys that transformers reads, to its own.
+  /// The `model_type`s whose `text_config` is of this family unless it says otherwise.
+  std::vector<std::string> multimodal_types;
+  /// Its published configs have an `auto_map` from before transformers knew it.
+  bool has_obsolete_code = false;
 };
 
 const std::vector<Family>& all_families();

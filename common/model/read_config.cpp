@@ -3,11 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
+#include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/model/family.hpp"
+#include "common/model/foreign_keys.hpp"
 
 namespace parorch {
 namespace {
@@ -21,7 +24,34 @@ void check_computable(const LayerSpec& layer) {
   }
 }
 
-ModelSpec read_as(const Family& family, const ConfigJson& config) {
+Json with_own_keys(const Family& family, Json json) {
+  for (const auto& [alias, key] : family.aliases) {
+    if (ConfigJson(json).has(alias.c_str())) json[key] = Json(json[alias]);
+  }
+  return json;
+}
+
+Json with_defaults(const Family& family, Json json) {
+  // Elsewhere, null means the same as absent.
+  const std::set<std::string> null_is_none = {"num_key_value_heads", "pad_token_id",
+                                              "sliding_window", "attn_logit_softcapping",
+                                              "final_logit_softcapping"};
+  const bool has_own_pad = json.contains("pad_token_id");
+  for (const auto& [key, value] : family.defaults.items()) {
+    if (!json.contains(key) || (json[key].is_null() && !null_is_none.contains(key)))
+      json[key] = value;
+  }
+  if (!has_own_pad && json.value("pad_token_id", Json()) >= json.at("vocab_size"))
+    json.erase("pad_token_id");
+  return json;
+}
+
+ModelSpec read_as(const Family& family, const Json& given) {
+  const Json json = with_defaults(family, given);
+  const ConfigJson config(json);
+  std::vector<Json> architectures;
+  for (const std::string& name : family.architectures) architectures.push_back(Json::array({name}));
+  config.require("architectures", architectures);
   ModelSpec model = family.read(config);
   model.family = &family;
   model.init_std = config.number("initializer_range", model.init_std);
@@ -29,20 +59,71 @@ ModelSpec read_as(const Family& family, const ConfigJson& config) {
   return model;
 }
 
-}  // namespace
-
-ModelSpec read_config(const Json& json) {
-  const ConfigJson config(json);
+const Family& family_of(const ConfigJson& config) {
   if (!config.has("model_type"))
     throw InputError("it has no model_type, so it is no Hugging Face config");
   std::vector<Json> types;
   for (const Family& family : all_families()) types.emplace_back(family.model_type);
   config.require("model_type", types);
+  return *find_family(config.json()["model_type"].get<std::string>());
+}
+
+void refuse_variants(const ConfigJson& config) {
   config.require("quantization_config", {});
-  config.require("auto_map", {});
   config.require("pruned_heads", {Json::object()});
+  config.require("per_layer_config", {Json::object()});
   config.require("is_causal", {true});
-  return read_as(*find_family(json["model_type"].get<std::string>()), config);
+  config.require("is_encoder_decoder", {false});
+}
+
+ModelSpec read_language_model(const Json& json) {
+  const ConfigJson config(json);
+  const Family& family = family_of(config);
+  refuse_variants(config);
+  if (!family.has_obsolete_code) config.require("auto_map", {});
+  refuse_experts(family, config);
+  const Json given = with_own_keys(family, json);
+  const std::vector<std::string> defaulted = defaulted_sizes(family, ConfigJson(given));
+  ModelSpec model = read_as(family, given);
+  if (!defaulted.empty()) {
+    model.notes.push_back("the config leaves sizes to transformers' defaults: " +
+                          joined(defaulted));
+  }
+  return model;
+}
+
+ModelSpec read_multimodal(const ConfigJson& whole) {
+  refuse_variants(whole);
+  whole.require("auto_map", {});
+  Json text = whole.json()["text_config"];
+  if (!text.is_object()) throw InputError("text_config must be an object, not " + text.dump());
+  const std::string type = plain_text(whole.json().value("model_type", Json("")));
+  for (const Family& family : all_families()) {
+    if (std::ranges::count(family.multimodal_types, type) > 0)
+      text.emplace("model_type", Json(family.model_type));
+  }
+  text.erase("architectures");
+  // transformers 5 says outside whether the head is tied, and 4 said it inside.
+  constexpr const char* kTied = "tie_word_embeddings";
+  if (whole.has(kTied) && (whole.flag(kTied, false) || !text.contains(kTied)))
+    text[kTied] = whole.flag(kTied, false);
+  try {
+    ModelSpec model = read_language_model(text);
+    model.multimodal = true;
+    model.notes.insert(
+        model.notes.begin(),
+        fmt::format("{} is multimodal; only its language model, in text_config, is used", type));
+    return model;
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("text_config: {}", error.what()));
+  }
+}
+
+}  // namespace
+
+ModelSpec read_config(const Json& json) {
+  const ConfigJson config(json);
+  return config.has("text_config") ? read_multimodal(config) : read_language_model(json);
 }
 
 const std::vector<ModelSpec>& presets() {
@@ -50,8 +131,7 @@ const std::vector<ModelSpec>& presets() {
     std::vector<ModelSpec> all;
     for (const Family& family : all_families()) {
       for (const Preset& preset : family.presets)
-        all.emplace_back(read_as(family, ConfigJson(Json::parse(preset.config)))).name =
-            preset.name;
+        all.emplace_back(read_as(family, Json::parse(preset.config))).name = preset.name;
     }
     return all;
   }();

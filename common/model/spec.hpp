@@ -134,6 +134,7 @@ struct ModelSpec {
   double logit_scale = 1;
   double logit_soft_cap = 0;  ///< As attention's, after `logit_scale`.
   std::optional<LoraSpec> lora;
+  bool multimodal = false;  ///< It is the language model of a larger one, whose files it reads.
   std::vector<std::string> notes;  ///< What a user should know about how the config was read.
 
   [[nodiscard]] const LayerSpec& layer(int index) const {

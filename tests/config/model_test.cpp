@@ -63,13 +63,12 @@ TEST_CASE("rotary scaling reads alike from transformers 4 and 5") {
 TEST_CASE("what is not computed is refused by name") {
   const TempDir dir;
   const std::vector<std::pair<const char*, const char*>> cases = {
-      {"gpt2-tiny", R"({"activation_function": "relu"})"},
+      {"gpt2-tiny", R"({"activation_function": "mish"})"},
       {"gpt2-tiny", R"({"scale_attn_by_inverse_layer_idx": true})"},
       {"gpt2-tiny", R"({"architectures": ["GPT2ForSequenceClassification"]})"},
       {"gpt2-tiny", R"({"n_head": 5})"},
       {"gpt2-tiny", R"({"n_layer": 0})"},
       {"llama-tiny", R"({"model_type": "mixtral"})"},
-      {"llama-tiny", R"({"attention_bias": true})"},
       {"llama-tiny", R"({"quantization_config": {"bits": 4}})"},
       {"llama-tiny", R"({"head_dim": 15})"},
       {"llama-tiny", R"({"rope_scaling": {"factor": 8}})"},

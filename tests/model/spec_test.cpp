@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <regex>
 #include <sstream>
 
 #include "common/base/words.hpp"
@@ -22,16 +23,13 @@ std::int64_t trained_count(const ModelSpec& model) {
   return count;
 }
 
-TEST_CASE("the manual's family counts Qwen2.5-7B's parameters, under transformers' names") {
-  const Family family = families::qwen2();
-  const Json config = {{"hidden_size", 3584},       {"intermediate_size", 18944},
-                       {"num_attention_heads", 28}, {"num_key_value_heads", 4},
-                       {"num_hidden_layers", 28},   {"vocab_size", 152064}};
-  ModelSpec model = family.read(ConfigJson(config));
+TEST_CASE("the manual's family counts Gemma 7B's parameters, under transformers' names") {
+  const Family family = families::gemma();
+  ModelSpec model = family.read(ConfigJson(family.defaults));
   model.family = &family;
-  CHECK(parameter_count(model) == 7'615'616'512);
+  CHECK(parameter_count(model) == 8'537'680'896);
   CHECK(trained_count(model) == parameter_count(model));
-  CHECK(name_of(model, layer_tensors(model, 3).back()) == "layers.3.self_attn.v_proj.bias");
+  CHECK(name_of(model, layer_tensors(model, 3).back()) == "layers.3.mlp.down_proj.weight");
 }
 
 TEST_CASE("layers may differ") {
@@ -72,7 +70,9 @@ TEST_CASE("only the families' folder names a family") {
       if (!entry.is_regular_file() || path.parent_path().filename() == "families") continue;
       std::ostringstream text;
       text << std::ifstream(path).rdbuf();
-      const std::string source = lower_case(text.str());
+      // Comments may give examples, and "llama3" is also a type of rotary scaling.
+      static const std::regex allowed("//.*|llama3");
+      const std::string source = std::regex_replace(lower_case(text.str()), allowed, "");
       for (const Family& family : all_families()) {
         for (const std::string& name : {family.model_type, lower_case(family.title)})
           CHECK_MESSAGE(source.find(name) == std::string::npos, path.string(), " names ", name);
