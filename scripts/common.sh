@@ -128,15 +128,25 @@ fetch_tokenizers() {
 # For the tests of users' own scripts, which skip without it. PyPI's PyTorch would bring 3 GB of CUDA.
 fetch_pytorch() {
   local installer folder=$PWD/.deps/pytorch
-  if [ -e "$folder/bin/accelerate" ] || python3 -c 'import accelerate, transformers' 2>/dev/null; then
+  if [ -e "$folder/bin/accelerate" ]; then
+    fetch_peft
     return
   fi
+  if python3 -c 'import accelerate, peft, transformers' 2>/dev/null; then return; fi
   installer=$(command -v micromamba || command -v mamba || command -v conda) || return 0
   echo "Installing PyTorch for the CPU from conda-forge into .deps/pytorch" >&2
   CONDA_PKGS_DIRS=$PWD/.deps/conda-packages "$installer" create --yes --quiet --prefix "$folder" \
     --override-channels --channel conda-forge python=3.12 'pytorch-cpu=2.14' 'libblas=*=*openblas' \
-    'transformers=5.17' accelerate >&2 || rm -rf "$folder"
+    'transformers=5.17' accelerate pip >&2 || rm -rf "$folder"
   rm -rf .deps/conda-packages
+  if [ -e "$folder" ]; then fetch_peft; fi
+}
+
+# Into .deps/pytorch, which has all that it depends on.
+fetch_peft() {
+  compgen -G ".deps/pytorch/lib/python3*/site-packages/peft" >/dev/null ||
+    .deps/pytorch/bin/python3 -m pip install --quiet --disable-pip-version-check --no-deps \
+      --only-binary :all: 'peft==0.22.*' || true
 }
 
 # configure [CMAKE_OPTION...]: PARORCH_CUDA=AUTO|ON|OFF in the environment is passed on.

@@ -45,7 +45,7 @@ add_test(NAME make-tokens COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/make-tokens/make_t
 set_tests_properties(make-tokens PROPERTIES
   SKIP_RETURN_CODE 77 ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/.deps/python)
 parorch_tests(standin parorch_standin_answer parorch_analysis)
-foreach(name measure projection)
+foreach(name measure projection saved)
   add_test(NAME ${name}
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/outside/${name}_test.py $<TARGET_FILE:parorch>)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)

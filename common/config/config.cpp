@@ -35,7 +35,8 @@ Json plain_value(const Key& key, const Json& value) {
   std::string word = lower_case(plain_text(value));
   std::erase(word, ' ');
   const bool known = word == "auto" || word == "none" || word == "off" || find_preset(word);
-  return known && key.codec.placeholder != "FILE" ? Json(word) : value;
+  const bool is_path = key.codec.placeholder == "FILE" || key.codec.placeholder == "DIR";
+  return known && !is_path ? Json(word) : value;
 }
 
 Json normalize_value(const Key& key, const Json& written) {

@@ -29,6 +29,10 @@ struct Fault {
 
 struct Config {
   std::string model = "125M";
+  int lora_rank = 0;                      ///< 0 to train every weight.
+  double lora_alpha = 0;                  ///< 0 without LoRA.
+  std::vector<std::string> lora_targets;  ///< Empty for every linear layer of a block.
+  std::string adapter;                    ///< Empty for a new one.
   Strategy strategy = Strategy::zero0;
   int tp = 1;
   int pp = 1;

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "common/base/cpus.hpp"
 #include "common/base/error.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
+#include "common/model/lora.hpp"
 
 namespace parorch {
 namespace {
@@ -120,6 +122,40 @@ std::string read_cpus(const Json& value) {
                    plain_text(value) + "\"");
 }
 
+/// A list, or names between commas. They are sorted, so that their order changes no id.
+std::vector<std::string> read_targets(const Json& value) {
+  std::set<std::string> names;
+  for (std::string word : read_words(value)) {
+    std::ranges::replace(word, ' ', ',');
+    for (const std::string& name : split(word, ',')) names.insert(name);
+  }
+  if (names.empty()) throw InputError("must name a module, such as q_proj, or be all-linear");
+  if (names == std::set<std::string>{"all-linear"}) return {};
+  return {names.begin(), names.end()};
+}
+
+/// What `adapter` holds, once it has been read.
+const LoraSpec* stored_lora(const Basis& basis) {
+  const std::optional<LoraSpec>& lora = basis.model.lora;
+  return lora && !lora->weight_file.empty() ? &*lora : nullptr;
+}
+
+void default_lora_rank(Config& config, const Basis& basis) {
+  const LoraSpec* stored = stored_lora(basis);
+  config.lora_rank = stored != nullptr ? stored->rank : 0;
+}
+
+void default_lora_alpha(Config& config, const Basis& basis) {
+  const LoraSpec* stored = stored_lora(basis);
+  config.lora_alpha = stored != nullptr ? stored->alpha : 2.0 * config.lora_rank;
+}
+
+void default_lora_targets(Config& config, const Basis& basis) {
+  config.lora_targets.clear();
+  if (const LoraSpec* stored = stored_lora(basis))
+    config.lora_targets = lora_targets(basis.model, *stored);
+}
+
 /// What a replica takes each step; 0 where the layout is impossible.
 int share(const Config& config) { return config.dp() > 0 ? config.replica_batch() : 0; }
 
@@ -154,6 +190,18 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        .codec = member(&C::model, "NAME|PATH", read_text),
        .help = "A preset, or a Hugging Face folder or config.json",
        .alias = "model_size"},
+      {.name = "adapter",
+       .codec = optional(&C::adapter, "DIR", read_text),
+       .help = "A PEFT LoRA folder to start from; it sets the next three"},
+      {"lora_rank", integer(&C::lora_rank, 0, 1 << 16),
+       "Train only low-rank adapters, of this rank; 0 to train every weight", default_lora_rank,
+       "0"},
+      {"lora_alpha",
+       optional(&C::lora_alpha, "X", [](const Json& value) { return read_number(value, 1e-6); }),
+       "LoRA scales its update by lora_alpha / lora_rank", default_lora_alpha, "2 × lora_rank"},
+      {"lora_targets", optional(&C::lora_targets, "LIST", read_targets),
+       "The modules that LoRA adapts, by PEFT's names, such as q_proj,v_proj", default_lora_targets,
+       "every linear layer of a block"},
       {.name = "command",
        .codec = optional(&C::command, "LIST", read_words),
        .help = "An outside program in place of the built-in worker, with {key} placeholders"},

@@ -61,6 +61,12 @@ inline constexpr std::array kZenFlowKeys = {"topk_ratio", "update_interval", "se
 /// They do nothing without a `command`. They are newer than `params`, which may have their names.
 inline constexpr std::array kCommandKeys = {"launcher", "measure", "step_pattern"};
 
+/// They too are newer than `params`.
+inline constexpr std::array kLoraKeys = {"lora_rank", "lora_alpha", "lora_targets", "adapter"};
+
+/// They do nothing unless `lora_rank` is above 0.
+inline constexpr std::array kLoraOptionKeys = {"lora_alpha", "lora_targets"};
+
 /// In the order of resolution.
 const std::vector<Key>& config_keys();
 

@@ -9,6 +9,7 @@
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
 #include "common/base/values.hpp"
+#include "common/config/lora_keys.hpp"
 #include "common/model/inventory.hpp"
 #include "common/model/load.hpp"
 
@@ -29,6 +30,7 @@ bool counts_in_id(const Key& key, const Config& config, const Basis& basis) {
   if (config.offload != Offload::zenflow && std::ranges::count(kZenFlowKeys, key.name) > 0)
     return false;
   if (config.command.empty() && std::ranges::count(kCommandKeys, key.name) > 0) return false;
+  if (config.lora_rank == 0 && std::ranges::count(kLoraOptionKeys, key.name) > 0) return false;
   Config usual = key.set_default == nullptr ? Config() : config;
   if (key.set_default != nullptr) key.set_default(usual, basis);
   return key.codec.write(usual) != key.codec.write(config);
@@ -94,6 +96,7 @@ Resolved Resolver::resolve(Json keys, const Site& site) {
   Config& config = run.config;
   from_json(run.given, config);
   find_model(run);
+  apply_lora_keys(run);
   const bool is_preset = find_preset(config.model) != nullptr;
   if (!is_preset && run.model_problem.empty()) config.model = absolute_path(config.model);
   if (!config.tokens.empty()) config.tokens = absolute_path(config.tokens);

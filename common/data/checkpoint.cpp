@@ -10,6 +10,7 @@
 #include "common/base/error.hpp"
 #include "common/model/family.hpp"
 #include "common/model/inventory.hpp"
+#include "common/model/lora.hpp"
 
 namespace parorch {
 namespace {
@@ -47,37 +48,68 @@ const Encoding* encoding_of(std::string_view type) {
   return found == kEncodings.end() ? nullptr : found;
 }
 
-std::string short_name(const std::string& name) {
-  for (const Family& family : all_families()) {
-    if (name.starts_with(family.names.prefix)) return name.substr(family.names.prefix.size());
+bool strip_prefix(std::string_view& name, std::string_view prefix) {
+  if (!name.starts_with(prefix)) return false;
+  name.remove_prefix(prefix.size());
+  return true;
+}
+
+/// As a ParameterSlice has it; empty for what is not a multimodal model's language model.
+std::string short_name(std::string_view name, const ModelSpec& model) {
+  const ModuleNames& names = model.family->names;
+  strip_prefix(name, kAdapterPrefix);
+  if (model.multimodal && !name.starts_with(ModuleNames().head)) {
+    strip_prefix(name, "model.");
+    if (!strip_prefix(name, "language_model.") && !strip_prefix(name, "text_model.")) return "";
   }
-  return name;
+  // transformers 5 calls every head alike, and may save it so.
+  if (strip_prefix(name, ModuleNames().head)) return std::string(names.head).append(name);
+  for (const Family& family : all_families()) {
+    if (strip_prefix(name, family.names.prefix)) break;
+  }
+  return std::string(name);
 }
 
 /// Older checkpoints store the causal mask and the rotary frequencies, which follow from the
 /// config.
 bool is_derived(std::string_view name) {
-  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
-         name.ends_with("rotary_emb.inv_freq");
+  return name.ends_with(".attn.bias") || name.ends_with(".attention.bias") ||
+         name.ends_with(".masked_bias") || name.ends_with("rotary_emb.inv_freq");
 }
 
 std::string shown(const std::vector<std::int64_t>& shape) { return Json(shape).dump(); }
 
 }  // namespace
 
-Checkpoint::Checkpoint(const ModelSpec& model)
-    : tied_head_(model.tied ? std::string(model.family->names.head) + ".weight" : "") {
-  for (const std::string& path : model.weight_files) add_file(path);
+std::vector<std::string> files_of(const ModelSpec& model, WeightSet set) {
+  if (set == WeightSet::base) return model.weight_files;
+  if (!model.lora || model.lora->weight_file.empty()) return {};
+  return {model.lora->weight_file};
+}
+
+Checkpoint::Checkpoint(const ModelSpec& model, WeightSet set) : set_(set) {
+  for (const std::string& path : files_of(model, set)) add_file(path, model);
+  if (!model.tied || set != WeightSet::base) return;
+  tied_head_ = std::string(model.family->names.head) + ".weight";
   // Of two tied tensors a file keeps one, and it may be the head.
-  if (const auto head = entries_.find(tied_head_); model.tied && head != entries_.end())
+  if (const auto head = entries_.find(tied_head_); head != entries_.end())
     entries_.emplace(name_of(model, embedding_tensors(model).back()), head->second);
 }
 
-void Checkpoint::add_file(const std::string& path) {
+const char* Checkpoint::description() const {
+  return set_ == WeightSet::base ? "config.json" : "adapter_config.json with this model";
+}
+
+void Checkpoint::add_file(const std::string& path, const ModelSpec& model) {
   for (const StoredTensor& tensor :
        read_safetensors(files_.emplace_back(path), "download or copy it again")) {
+    const std::string name = short_name(tensor.name, model);
+    if (name.empty()) {
+      other_parts_.push_back(tensor);
+      continue;
+    }
     const Entry entry{tensor, files_.size() - 1};
-    if (const auto [other, added] = entries_.emplace(short_name(tensor.name), entry); !added) {
+    if (const auto [other, added] = entries_.emplace(name, entry); !added) {
       throw InputError(fmt::format("{} is in both {} and {}; keep one checkpoint in a folder",
                                    tensor.name, files_[other->second.file].path(), path));
     }
@@ -87,9 +119,10 @@ void Checkpoint::add_file(const std::string& path) {
 const Checkpoint::Entry& Checkpoint::find(const ParameterSlice& slice) const {
   const auto found = entries_.find(slice.name);
   if (found == entries_.end()) {
-    throw InputError(fmt::format(
-        "the weights in {} have no tensor {}; check that they belong to this config.json",
-        std::filesystem::path(files_.front().path()).parent_path().string(), slice.name));
+    throw InputError(
+        fmt::format("the weights in {} have no tensor {}; check that they belong to this {}",
+                    std::filesystem::path(files_.front().path()).parent_path().string(), slice.name,
+                    description()));
   }
   const Entry& entry = found->second;
   const auto refusal = [&](const std::string& what) {
@@ -103,8 +136,8 @@ const Checkpoint::Entry& Checkpoint::find(const ParameterSlice& slice) const {
   if (slice.transposed) std::swap(shape[0], shape[1]);
   if (slice.placement.columns == 1 && entry.shape != shape) shape = {slice.rows};
   if (entry.shape != shape) {
-    throw refusal(
-        fmt::format("has shape {}, and config.json gives {}", shown(entry.shape), shown(shape)));
+    throw refusal(fmt::format("has shape {}, and {} gives {}", shown(entry.shape), description(),
+                              shown(shape)));
   }
   if (std::ssize(entry.bytes) != slice.rows * slice.placement.columns * encoding->bytes) {
     throw refusal(fmt::format("has {} bytes, which is not {} {}", entry.bytes.size(), shown(shape),
@@ -115,14 +148,16 @@ const Checkpoint::Entry& Checkpoint::find(const ParameterSlice& slice) const {
 
 void Checkpoint::check_whole(std::span<const ParameterSlice> slices) const {
   std::set<const Entry*> used;
-  for (const ParameterSlice& slice : slices) used.insert(&find(slice));
+  for (const ParameterSlice& slice : slices) {
+    if (weight_set_of(slice) == set_) used.insert(&find(slice));
+  }
   for (const auto& [name, entry] : entries_) {
     if (used.contains(&entry) || is_derived(name) || (!tied_head_.empty() && name == tied_head_))
       continue;
-    throw InputError(fmt::format(
-        "{}: {} is no part of the model that config.json describes, and would be ignored; check "
-        "that the two belong together",
-        files_[entry.file].path(), entry.name));
+    throw InputError(
+        fmt::format("{}: {} is no part of the model that {} describes, and would be ignored; check "
+                    "that the two belong together",
+                    files_[entry.file].path(), entry.name, description()));
   }
 }
 

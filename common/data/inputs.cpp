@@ -8,9 +8,11 @@ namespace parorch {
 
 void check_inputs(const Config& config, const ModelSpec& model) {
   TokenSource(config, model.vocab).check_ids();
-  if (model.weight_files.empty()) return;
-  // A rank on its own has a slice of every tensor.
-  Checkpoint(model).check_whole(build_step({.seq = 1}, model, 0).slices);
+  for (const WeightSet set : {WeightSet::base, WeightSet::adapter}) {
+    if (files_of(model, set).empty()) continue;
+    // A rank on its own has a slice of every tensor.
+    Checkpoint(model, set).check_whole(build_step({.seq = 1}, model, 0).slices);
+  }
 }
 
 }  // namespace parorch

@@ -7,7 +7,8 @@
 namespace parorch {
 
 /// Throws InputError if the built-in worker could not train on the config's tokens or load the
-/// model's weights. It reads no weights, only their headers. The layout does not matter.
+/// model's weights and adapter. It reads no weights, only their headers. The layout does not
+/// matter.
 void check_inputs(const Config& config, const ModelSpec& model);
 
 }  // namespace parorch

@@ -80,6 +80,7 @@ std::string safetensors_header(const std::vector<StoredTensor>& tensors) {
   for (const StoredTensor& tensor : tensors) {
     std::int64_t bytes = tensor.type == "F32" ? 4 : 2;
     for (const std::int64_t length : tensor.shape) bytes *= length;
+    if (tensor.bytes.data() != nullptr) bytes = std::ssize(tensor.bytes);
     header[tensor.name] = {{"dtype", tensor.type},
                            {"shape", tensor.shape},
                            {"data_offsets", {offset, offset + bytes}}};

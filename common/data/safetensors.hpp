@@ -21,7 +21,8 @@ struct StoredTensor {
 /// `remedy`.
 std::vector<StoredTensor> read_safetensors(const MappedFile& file, std::string_view remedy);
 
-/// All that comes before the data of these F32 or BF16 tensors, which follow in this order.
+/// All that comes before the data of these tensors, which follow in this order. Those that have no
+/// `bytes` yet are F32 or BF16.
 std::string safetensors_header(const std::vector<StoredTensor>& tensors);
 
 }  // namespace parorch

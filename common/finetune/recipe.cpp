@@ -20,6 +20,8 @@ void each_field(Body& recipe, Field field) {
   field("checkpoints", recipe.checkpoints);
   field("save", recipe.save);
   field("save_dtype", recipe.save_dtype);
+  field("merge", recipe.merge);
+  field("base_model", recipe.base_model);
   field("settings", recipe.settings);
 }
 

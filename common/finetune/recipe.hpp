@@ -31,6 +31,8 @@ struct Recipe {
   std::string checkpoints;  ///< Folders, absolute.
   std::string save;
   DType save_dtype = DType::fp32;
+  bool merge = false;      ///< Save the whole model with its adapters merged in.
+  std::string base_model;  ///< As the user named it, for the adapter's config.
   /// All that decides the weights whatever the layout. A run resumes only one with the same.
   Json settings;
 

@@ -1,4 +1,4 @@
-// Turns a checkpoint's master weights into a folder that transformers loads.
+// Turns a checkpoint's master weights into a folder that transformers or PEFT loads.
 #pragma once
 
 #include <functional>

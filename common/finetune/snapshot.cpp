@@ -41,7 +41,12 @@ std::map<int, fs::path> snapshots_in(const fs::path& checkpoints) {
 /// Of `count` elements from the start of `place`, those in the `columns` of one row of the whole.
 Range elements_in(const Placement& place, std::int64_t count, std::int64_t row, Range columns) {
   const Range own = columns.within({place.column, place.column + place.block_columns});
-  const std::int64_t start = (row - place.row) * place.block_columns;
+  std::int64_t down = row - place.row;
+  if (place.run_rows > 0) {
+    if (down < 0 || down % place.run_stride >= place.run_rows) return {};
+    down = down / place.run_stride * place.run_rows + down % place.run_stride;
+  }
+  const std::int64_t start = down * place.block_columns;
   return Range{start + own.begin, start + own.end}.within({place.first, place.first + count});
 }
 
@@ -78,8 +83,11 @@ History read_history(const fs::path& file) {
 }
 
 std::string Slice::stored_name() const {
-  return fmt::format("{} {} {} {} {} {}", name, placement.columns, placement.row, placement.column,
-                     placement.block_columns, placement.first);
+  std::string text = fmt::format("{} {} {} {} {} {}", name, placement.columns, placement.row,
+                                 placement.column, placement.block_columns, placement.first);
+  if (placement.run_rows > 0)
+    text += fmt::format(" {} {}", placement.run_rows, placement.run_stride);
+  return text;
 }
 
 fs::path snapshot_folder(const fs::path& checkpoints, int step) {
@@ -136,11 +144,13 @@ void Snapshot::add_file(const fs::path& path) {
     std::istringstream words(tensor.name);
     words >> name >> place.columns >> place.row >> place.column >> place.block_columns >>
         place.first;
-    const bool small = std::max({place.columns, place.row, place.column, place.block_columns}) <
-                           std::int64_t{1} << 31U &&
+    if (!words.eof()) words >> place.run_rows >> place.run_stride;
+    const bool small = std::max({place.columns, place.row, place.column, place.block_columns,
+                                 place.run_stride}) < std::int64_t{1} << 31U &&
                        place.first < std::int64_t{1} << 62U;
     if (!words || tensor.type != "F32" || !small || place.block_columns < 1 ||
-        std::min({place.row, place.column, place.first}) < 0) {
+        std::min({place.row, place.column, place.first, place.run_rows}) < 0 ||
+        place.run_stride < place.run_rows) {
       throw InputError(
           fmt::format("{} has the unknown tensor \"{}\"; {}", path.string(), tensor.name, kRemedy));
     }

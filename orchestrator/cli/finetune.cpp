@@ -7,6 +7,7 @@
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/finetune/folders.hpp"
 #include "orchestrator/finetune/progress.hpp"
+#include "orchestrator/record/fields.hpp"
 #include "orchestrator/record/record_json.hpp"
 #include "orchestrator/record/table.hpp"
 
@@ -36,8 +37,16 @@ void show(const Arguments& arguments, const FinetuneJob& job, const Store& store
 
 int show_done(Session& session, const Arguments& arguments, const FinetuneJob& job,
               const Store& store) {
-  if (arguments.has("--save-dtype")) {
-    const Json saved = read_json_file(std::filesystem::path(job.recipe.save) / "config.json");
+  const std::filesystem::path config = std::filesystem::path(job.recipe.save) / "config.json";
+  const bool is_whole = std::filesystem::exists(config);
+  if (job.recipe.merge && !is_whole) {
+    throw InputError(fmt::format(
+        "this fine-tune is already done and saved as an adapter, in {0}; to merge it, give another "
+        "--out and --adapter {0} --merge --steps 1 --lr 0",
+        job.recipe.save));
+  }
+  if (arguments.has("--save-dtype") && is_whole) {
+    const Json saved = read_json_file(config);
     const std::string type = saved.value("dtype", saved.value("torch_dtype", ""));
     if ((type == "float32") != (job.recipe.save_dtype == DType::fp32)) {
       throw InputError(fmt::format(
@@ -103,7 +112,8 @@ int carry_out(Session& session, const Arguments& arguments, FinetuneRequest requ
 int finetune(Session& session, const Arguments& arguments) {
   const FinetuneRequest request{.keys = keys_with_deepspeed(session, arguments),
                                 .options = static_cast<const Options&>(arguments),
-                                .out = results_folder(arguments, "finetune")};
+                                .out = results_folder(arguments, "finetune"),
+                                .named_model = text_field(arguments.keys, "model")};
   try {
     return carry_out(session, arguments, request);
   } catch (const InputError&) {
@@ -124,6 +134,7 @@ Command finetune_command() {
         "For checkpoints and records; the same one resumes [a new one in results/]"},
        {"--save", "DIR", "The model's new folder [model, in --out]"},
        {"--save-dtype", "fp32|bf16", "The type of the saved weights [dtype]"},
+       {"--merge", "", "With LoRA: save the whole model with the adapters merged in"},
        {"--fresh", "", "Start again; an earlier checkpoint or model is renamed to *.oldN"},
        {"--epochs", "X", "Passes over the tokens [1]"},
        {"--steps", "N", "Steps in all, in place of --epochs"},

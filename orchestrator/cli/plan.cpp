@@ -9,6 +9,7 @@
 #include "common/base/text.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
+#include "common/model/inventory.hpp"
 #include "common/plan/fit.hpp"
 #include "common/plan/layouts.hpp"
 #include "orchestrator/cli/command.hpp"
@@ -166,10 +167,11 @@ std::string write_files(const Arguments& arguments, const Json& keys,
   return text;
 }
 
-std::string plan_json(std::span<const PlannedLayout> plan) {
+std::string plan_json(std::span<const PlannedLayout> plan, std::int64_t parameters) {
   Records entries;
   for (const auto& [config, prediction] : plan) {
-    entries.push_back({{"config", config}, {"strategy", strategy_label(config)}});
+    entries.push_back(
+        {{"config", config}, {"strategy", strategy_label(config)}, {"parameters", parameters}});
     entries.back().update(prediction_json(config, prediction));
   }
   return array_text(entries);
@@ -239,10 +241,11 @@ int plan(Session& session, const Arguments& arguments) {
     keys.update(layout_keys(fitting.front().config));
     text += fmt::format("Fastest: parorch run {}\n", flags_of(keys));
   }
-  print_result(
-      arguments,
-      arguments.has("--json") ? plan_json(arguments.has("--top") ? best : std::span(all)) : "",
-      text);
+  print_result(arguments,
+               arguments.has("--json") ? plan_json(arguments.has("--top") ? best : std::span(all),
+                                                   parameter_count(run.model))
+                                       : "",
+               text);
   if (fitting.empty() && (arguments.has("--emit") || arguments.has("--emit-deepspeed")))
     throw std::runtime_error("no file is written, since no layout fits");
   return 0;

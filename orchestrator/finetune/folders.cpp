@@ -29,6 +29,11 @@ void check_save_folder(const FinetuneJob& job, bool fresh) {
                                   save.string(), why));
   };
   if (holds(save, job.task.run.config.model)) throw refusal("the original is in there");
+  if (const std::string& adapter = job.task.run.config.adapter;
+      !adapter.empty() && holds(save, adapter))
+    throw refusal("the adapter that it starts from is in there");
+  if (job.recipe.merge && job.task.run.model.weight_files.empty())
+    throw InputError("--merge needs a model with weights; leave it out to save only the adapter");
   if (holds(save, job.recipe.checkpoints) ||
       holds(fs::weakly_canonical(job.recipe.checkpoints), save)) {
     throw refusal("the checkpoints are kept there");
@@ -54,8 +59,8 @@ void keep_earlier(Console& console, const fs::path& folder, const char* what) {
 }
 
 void warn_of_space(Console& console, const FinetuneJob& job) {
-  // Three floats a parameter, and two checkpoints while the later one is written.
-  const std::int64_t one = 12 * parameter_count(job.task.run.model);
+  // Three floats a trained parameter, and two checkpoints while the later one is written.
+  const std::int64_t one = 12 * trainable_count(job.task.run.model);
   const std::int64_t bytes = latest_snapshot(job.recipe.checkpoints) ? one : 2 * one;
   std::error_code unknown;
   const std::uintmax_t free = fs::space(job.recipe.checkpoints, unknown).available;

@@ -8,9 +8,11 @@
 #include "common/base/text.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
-#include "common/data/safetensors.hpp"
+#include "common/data/checkpoint.hpp"
 #include "common/finetune/samples.hpp"
+#include "common/model/fingerprint.hpp"
 #include "common/model/load.hpp"
+#include "common/model/lora.hpp"
 #include "orchestrator/host/environment.hpp"
 
 namespace parorch {
@@ -111,11 +113,24 @@ void read_schedule(const Options& options, const Config& config, int steps_an_ep
                [&](const std::string& text) { read_checkpoint_period(text, recipe); });
 }
 
+void read_lora_saving(const FinetuneRequest& request, const ModelSpec& model, Recipe& recipe) {
+  const fs::path named = request.named_model;
+  recipe.base_model = named.filename() == "config.json"
+                          ? (named.has_parent_path() ? named.parent_path() : ".")
+                          : named;
+  recipe.merge = request.options.has("--merge");
+  if (recipe.merge && !model.lora)
+    throw InputError(
+        "--merge needs adapters to merge; give --lora-rank or --adapter, or leave it out");
+}
+
 /// The same wherever the folder lies, without reading gigabytes.
-std::string model_fingerprint(ModelSpec model) {
+std::string model_fingerprint(const ModelSpec& model) {
   constexpr std::size_t kProbeBytes = 256;
   std::string text;
-  for (const std::string& path : std::exchange(model.weight_files, {})) {
+  std::vector<std::string> files = files_of(model, WeightSet::base);
+  std::ranges::copy(files_of(model, WeightSet::adapter), std::back_inserter(files));
+  for (const std::string& path : files) {
     const MappedFile file(path);
     for (const StoredTensor& tensor : read_safetensors(file, "download it again")) {
       text += tensor.bytes.substr(0, kProbeBytes);
@@ -133,7 +148,7 @@ std::string model_fingerprint(ModelSpec model) {
   const RopeScaling rope = rotary.scaling.value_or(RopeScaling());
   text += fmt::format(" {} {} {} {} {}", model.pad_id, rope.factor, rope.low_freq_factor,
                       rope.high_freq_factor, rope.original_positions);
-  return hash_text(text);
+  return hash_text(text + further_settings(model));
 }
 
 Json settings_of(const Resolved& run, const Recipe& recipe, const Samples& training,
@@ -155,6 +170,11 @@ Json settings_of(const Resolved& run, const Recipe& recipe, const Samples& train
     settings[key] = config[key];
   for (const char* key : kZenFlowKeys) {
     if (zenflow) settings[key] = config[key];
+  }
+  if (const auto& lora = run.model.lora) {
+    settings["lora_rank"] = lora->rank;
+    settings["lora_alpha"] = lora->alpha;
+    settings["lora_targets"] = lora_targets(run.model, *lora);
   }
   return settings;
 }
@@ -203,6 +223,7 @@ FinetuneJob plan_finetune(Session& session, const FinetuneRequest& request) {
                                    [](const std::string& text) {
                                      return static_cast<DType>(read_choice(text, {"fp32", "bf16"}));
                                    });
+  read_lora_saving(request, first.model, recipe);
   recipe.settings = settings_of(first, recipe, training, held_out);
 
   // The record times the steps after the learning rate's warm-up.

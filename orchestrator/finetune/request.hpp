@@ -16,6 +16,7 @@ struct FinetuneRequest {
   Json keys;  ///< Normalized.
   Options options;
   std::filesystem::path out;
+  std::string named_model;  ///< As the user wrote it.
 };
 
 /// Absolute, and likewise the next.

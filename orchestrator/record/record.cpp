@@ -9,6 +9,7 @@
 #include <set>
 
 #include "common/base/text.hpp"
+#include "common/model/fingerprint.hpp"
 #include "common/model/inventory.hpp"
 #include "common/model/load.hpp"
 #include "orchestrator/record/fields.hpp"
@@ -181,9 +182,11 @@ void add_machine(Json& machine, const GroupOutcome& group) {
 }
 
 Json inputs_fingerprint(const Resolved& run) {
-  if (find_preset(run.config.model) && run.config.tokens.empty()) return nullptr;
-  std::string text = json_text(run.model);
+  if (find_preset(run.config.model) && run.config.tokens.empty() && run.config.adapter.empty())
+    return nullptr;
+  std::string text = json_text(run.model) + further_settings(run.model);
   std::vector<std::string> files = run.model.weight_files;
+  if (run.model.lora && !run.config.adapter.empty()) files.push_back(run.model.lora->weight_file);
   if (!run.config.tokens.empty()) files.push_back(run.config.tokens);
   for (const std::string& file : files) {
     std::error_code absent;
@@ -217,6 +220,9 @@ TrainingRecord blank_record(const Resolved& run, const Json& machine,
   record.pp_size = config.pp;
   if (run.uses("model")) record.model_size = run.model.name;
   if (run.knows_model()) record.parameters = parameter_count(run.model);
+  // A command may freeze whatever it likes.
+  if (config.command.empty() || run.model.lora)
+    record.trainable_parameters = trainable_count(run.model);
   if (run.uses("seq")) record.seq_len = config.seq;
   if (batch_applies(run)) {
     record.batch_size = config.batch;

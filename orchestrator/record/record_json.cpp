@@ -116,6 +116,7 @@ void each_field(MaybeConst<TrainingRecord> auto& record, auto visit) {
   visit("loss", record.loss);
   visit("grad_norm", record.grad_norm);
   visit("parameters", record.parameters);
+  visit("trainable_parameters", record.trainable_parameters);
   visit("attention", record.attention);
   visit("breakdown", record.breakdown);
   visit("telemetry", record.telemetry);

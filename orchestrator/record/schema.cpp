@@ -41,6 +41,7 @@ Json value_schema(const Key& key) {
   }
   if (form == "SIZE") return {{"type", Json::array({"integer", "string"})}};
   if (key.name == "command") return list_of({{"type", Json::array({"string", "number"})}});
+  if (key.name == "lora_targets") return one_or_more(of_type("string"));
   if (form.front() >= 'a') return {{"enum", split(form, '|')}};
   return of_type("string");
 }

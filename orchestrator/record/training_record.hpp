@@ -136,6 +136,7 @@ struct TrainingRecord {
   List<double> loss;
   List<double> grad_norm;
   Count parameters;
+  Count trainable_parameters;
   Text attention;
   OpenList breakdown;
   OpenList telemetry;

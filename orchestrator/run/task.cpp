@@ -98,6 +98,11 @@ void notice_idle_keys(Session& session, const std::vector<RunTask>& tasks) {
         !any([](const RunTask& task) { return !task.run.config.command.empty(); }))
       session.console.notice(fmt::format("{} does nothing without a command", key));
   }
+  for (const char* key : kLoraOptionKeys) {
+    if (any([&](const RunTask& task) { return task.run.given.contains(key); }) &&
+        !any([](const RunTask& task) { return task.run.config.lora_rank > 0; }))
+      session.console.notice(fmt::format("{} does nothing without --lora-rank", key));
+  }
   if (any([](const RunTask& task) { return task.run.config.offload == Offload::zenflow; })) return;
   for (const char* key : kZenFlowKeys) {
     if (any([&](const RunTask& task) { return task.run.given.contains(key); }))
@@ -165,8 +170,9 @@ void check_files(const std::vector<RunTask>& tasks) {
   for (const RunTask& task : tasks) {
     if (!task.problem.empty() || !task.command.empty()) continue;
     const Config& config = task.run.config;
-    const std::string reads = fmt::format("{} {} {} {} {}", config.model, config.tokens, config.seq,
-                                          config.global_batch, config.warmup + config.steps);
+    const std::string reads =
+        fmt::format("{} {} {} {} {} {}", config.model, config.adapter, config.tokens, config.seq,
+                    config.global_batch, config.warmup + config.steps);
     if (checked.insert(reads).second) check_inputs(config, task.run.model);
   }
 }

@@ -166,7 +166,7 @@ std::string snapshot_text(const SlurmArray& array) {
     const Json config = task.run.config;
     Json& keys = entries.emplace_back(task.run.given);
     keys["backend"] = config["backend"];
-    for (const char* path : {"model", "tokens"}) {
+    for (const char* path : {"model", "tokens", "adapter"}) {
       if (keys.contains(path)) keys[path] = config[path];
     }
   }

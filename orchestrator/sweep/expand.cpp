@@ -87,7 +87,8 @@ Json dry_run_keys(const Resolved& run, const Json& flags) {
   Json keys = run.given;
   keys["model"] = "tiny";
   keys["ranks"] = run.config.ranks;
-  for (const char* name : {"seq", "tokens"}) keys.erase(name);
+  for (const char* name : {"seq", "tokens", "adapter", "lora_targets"}) keys.erase(name);
+  if (run.config.lora_rank > 0) keys["lora_rank"] = run.config.lora_rank;
   if (run.config.sequence_parallel)
     keys["seq"] = round_up(load_model("tiny").positions, run.config.tp);
   for (const char* name :

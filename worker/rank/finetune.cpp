@@ -71,7 +71,7 @@ class Finetune {
             {"checkpoint", history_.step},
             {"held_out", history_.held_out}});
     if (history_.finished) return;
-    load_constants(rank_);
+    load_untrained(rank_);
     restore_state(rank_, snapshot);
   }
 

@@ -24,6 +24,7 @@ struct Held {
 std::vector<Held> held_state(const Rank& rank, bool only_masters) {
   std::vector<Held> state;
   for (const ParameterSlice& slice : rank.program.slices) {
+    if (slice.frozen) continue;
     const auto add = [&](const char* field, const Placement& place, const Tensor& values) {
       if (values) state.push_back({{field + ("/" + slice.name), place, values.count}, values});
     };

@@ -7,6 +7,38 @@ namespace {
 
 constexpr std::int64_t kWeightsAtOnce = 1 << 20;
 
+void load_constants(Rank& rank) {
+  for (const Constant& constant : rank.program.constants) {
+    write_masters(*rank.backend, constant.tensor, {}, constant.values);
+  }
+}
+
+/// From the set's files if it has any, else random.
+void load_weight_set(Rank& rank, WeightSet set) {
+  const Program& program = rank.program;
+  if (files_of(rank.model, set).empty()) {
+    std::vector<Instruction> draws;
+    for (std::size_t i = 0; i < program.slices.size(); ++i) {
+      if (weight_set_of(program.slices[i]) == set) draws.push_back(program.initialize.at(i));
+    }
+    rank.backend->run(draws);
+    return;
+  }
+  const Checkpoint checkpoint(rank.model, set);
+  std::vector<float> masters;
+  for (const ParameterSlice& slice : program.slices) {
+    if (weight_set_of(slice) != set) continue;
+    for (std::int64_t first = 0; first < slice.weight.count; first += kWeightsAtOnce) {
+      const std::int64_t count = std::min(kWeightsAtOnce, slice.weight.count - first);
+      masters.resize(count);
+      checkpoint.read(slice, first, masters);
+      write_masters(*rank.backend, slice.weight.slice(first, count),
+                    slice.remainder.slice(first, count), masters);
+      rank.heartbeat.tick();
+    }
+  }
+}
+
 }  // namespace
 
 void write_masters(Backend& backend, const Tensor& weight, const Tensor& remainder,
@@ -40,33 +72,15 @@ void read_masters(Backend& backend, const Tensor& weight, const Tensor& remainde
     masters[i] = join_float({rounded[i], remainders[i]});
 }
 
-void load_constants(Rank& rank) {
-  for (const Constant& constant : rank.program.constants) {
-    write_masters(*rank.backend, constant.tensor, {}, constant.values);
-  }
+void load_untrained(Rank& rank) {
+  load_constants(rank);
+  if (rank.model.lora) load_weight_set(rank, WeightSet::base);
 }
 
 void load_weights(Rank& rank) {
-  Backend& backend = *rank.backend;
-  load_constants(rank);
-  if (rank.model.weight_files.empty()) {
-    backend.run(rank.program.initialize);
-    backend.run(rank.program.publish);
-    return;
-  }
-  const Checkpoint checkpoint(rank.model);
-  std::vector<float> masters;
-  for (const ParameterSlice& slice : rank.program.slices) {
-    for (std::int64_t first = 0; first < slice.weight.count; first += kWeightsAtOnce) {
-      const std::int64_t count = std::min(kWeightsAtOnce, slice.weight.count - first);
-      masters.resize(count);
-      checkpoint.read(slice, first, masters);
-      write_masters(backend, slice.weight.slice(first, count), slice.remainder.slice(first, count),
-                    masters);
-      rank.heartbeat.tick();
-    }
-  }
-  backend.run(rank.program.publish);
+  load_untrained(rank);
+  load_weight_set(rank, rank.model.lora ? WeightSet::adapter : WeightSet::base);
+  rank.backend->run(rank.program.publish);
 }
 
 }  // namespace parorch

@@ -11,10 +11,12 @@ void write_masters(Backend& backend, const Tensor& weight, const Tensor& remaind
 void read_masters(Backend& backend, const Tensor& weight, const Tensor& remainder,
                   std::vector<float>& masters);
 
-void load_constants(Rank& rank);
+/// What no checkpoint has: the program's constants, and the frozen weights.
+void load_untrained(Rank& rank);
 
-/// Writes the program's constants and this rank's pieces of the weights, from the model's files if
-/// it has any. Whatever the model's size, it needs a few megabytes of host memory.
+/// Writes the program's constants and this rank's pieces of the weights, from the model's and the
+/// adapter's files where there are any. Whatever the model's size, it needs a few megabytes of host
+/// memory.
 void load_weights(Rank& rank);
 
 }  // namespace parorch

@@ -1,0 +1,12 @@
+// From LoRA's config keys to the model's adapters.
+#pragma once
+
+#include "common/config/resolve.hpp"
+
+namespace parorch {
+
+/// Sets `run.model.lora`, and makes `adapter` absolute. Throws InputError, except for a command,
+/// which may adapt a model in ways that parorch does not know.
+void apply_lora_keys(Resolved& run);
+
+}  // namespace parorch
