@@ -61,7 +61,7 @@ Category category_of(const Op& operation) {
   if (group_of(operation)) return Category::communication;
   if (is_one_of<op::Matmul>(operation)) return Category::matmul;
   if (is_one_of<op::Attention, op::AttentionBackward>(operation)) return Category::attention;
-  if (is_one_of<op::Zero, op::Copy>(operation)) return Category::copy;
+  if (is_one_of<op::Zero, op::Copy, op::CopyMatrix>(operation)) return Category::copy;
   const bool updates =
       is_offloaded(operation) ||
       is_one_of<op::AdamW, op::SumSquares, op::ScoreColumns, op::SelectColumns, op::ListColumns,

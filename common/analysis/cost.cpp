@@ -21,6 +21,12 @@ double traffic_bytes(const Op& operation) {
   if (const auto* embed = std::get_if<op::Embed>(&operation)) return 2 * real(embed->out.bytes());
   if (const auto* back = std::get_if<op::EmbedBackward>(&operation))
     return 3 * real(back->grad_out.bytes());
+  if (const auto* copy = std::get_if<op::CopyMatrix>(&operation))
+    return real(copy->rows * copy->columns * (size_of(copy->from.type) + size_of(copy->to.type)));
+  if (const auto* norm = std::get_if<op::QueryKeyNorm>(&operation))
+    return 3 * real(norm->input.bytes());
+  if (const auto* back = std::get_if<op::QueryKeyNormBackward>(&operation))
+    return 4 * real(back->input.bytes());
   double bytes = operand_bytes(operation);
   const auto again = [&](const auto&... tensors) { ((bytes += real(tensors.bytes())), ...); };
   if (const auto* o = std::get_if<op::AdamW>(&operation))
@@ -28,7 +34,7 @@ double traffic_bytes(const Op& operation) {
   if (const auto* o = std::get_if<op::KeptAdamW>(&operation)) again(o->weight, o->state);
   if (const auto* o = std::get_if<op::Accumulate>(&operation)) again(o->sum);
   if (const auto* o = std::get_if<op::GeluBackward>(&operation)) again(o->grad);
-  if (const auto* o = std::get_if<op::SwigluBackward>(&operation)) again(o->x);
+  if (const auto* o = std::get_if<op::ActivateBackward>(&operation)) again(o->x);
   if (const auto* o = std::get_if<op::Rotary>(&operation)) again(o->qkv);
   if (const auto* o = std::get_if<op::CrossEntropy>(&operation)) again(o->logits);
   return bytes;
@@ -48,12 +54,12 @@ Computation matmul_of(const op::Matmul& matmul, const Op* then) {
   return {matmul.transpose_b ? "matmul-nt" : "matmul-nn", work};
 }
 
-/// The causal half of so many `matmuls`, which reach about two thirds of a plain one's
-/// rate because of the softmax between them.
+/// The causal half, or the window, of so many `matmuls`, which reach about two thirds of a plain
+/// one's rate because of the softmax between them.
 Workload attention_of(const op::AttentionShape& shape, int matmuls, double bytes) {
   constexpr double kSoftmaxCost = 1.5;
   const std::int64_t heads = std::int64_t{shape.batch} * shape.heads;
-  const double area = real(heads) * shape.seq * shape.seq;
+  const double area = real(heads) * shape.keys_seen() * (2.0 * shape.seq - shape.keys_seen());
   return {
       {heads, shape.seq, shape.head_dim}, kSoftmaxCost * matmuls * area * shape.head_dim, bytes};
 }

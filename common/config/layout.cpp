@@ -12,13 +12,14 @@ namespace {
 using Problem = std::optional<std::string>;
 
 /// The smaller of two that are equally near.
-std::int64_t nearest_divisor(std::int64_t whole, std::int64_t wanted) {
-  std::int64_t best = 1;
-  for (std::int64_t small = 1; small * small <= whole; ++small) {
+int nearest_divisor(int whole, int wanted, const std::function<bool(int)>& valid = nullptr) {
+  int best = 1;
+  for (int small = 1; small <= whole / small; ++small) {
     if (whole % small != 0) continue;
-    for (const std::int64_t divisor : {small, whole / small}) {
+    for (const int divisor : {small, whole / small}) {
       if (std::pair(std::abs(divisor - wanted), divisor) <
-          std::pair(std::abs(best - wanted), best)) {
+              std::pair(std::abs(best - wanted), best) &&
+          (!valid || valid(divisor))) {
         best = divisor;
       }
     }
@@ -30,19 +31,34 @@ std::int64_t nearest_multiple(std::int64_t unit, std::int64_t wanted) {
   return std::max(unit, (wanted + unit / 2) / unit * unit);
 }
 
-Problem model_problem(const Config& config, const ModelSpec& model) {
-  std::vector<std::pair<int, const char*>> split;
-  int widest = 0;
+/// What keeps so many tensor-parallel ranks from sharing a layer, as the end of "tp 3 …".
+Problem tensor_problem(int tp, const LayerSpec& layer) {
+  const AttentionSpec& attention = layer.attention;
+  if (attention.heads % tp != 0)
+    return fmt::format("does not divide the {} heads", attention.heads);
+  if (attention.kv_heads % tp != 0 && tp % attention.kv_heads != 0)
+    return fmt::format("does not divide, and is no multiple of, the {} key-value heads",
+                       attention.kv_heads);
+  if (attention.key_width() % tp != 0)
+    return fmt::format("does not divide the {} key columns", attention.key_width());
+  if (layer.feed_forward.width % tp != 0)
+    return fmt::format("does not divide the {} MLP columns", layer.feed_forward.width);
+  return std::nullopt;
+}
+
+Problem tensor_problem(int tp, const ModelSpec& model) {
   for (const LayerSpec& layer : model.layer_pattern) {
-    split.insert(split.end(), {{layer.attention.heads, "heads"},
-                               {layer.attention.kv_heads, "key-value heads"},
-                               {layer.feed_forward.width, "MLP columns"}});
+    if (Problem problem = tensor_problem(tp, layer)) return problem;
   }
-  for (const auto& [count, what] : split) widest = std::gcd(widest, count);
-  for (const auto& [count, what] : split) {
-    if (count % config.tp == 0) continue;
-    return fmt::format("tp {} does not divide the {} {} of {}; the nearest valid choice is tp {}",
-                       config.tp, count, what, model.name, nearest_divisor(widest, config.tp));
+  return std::nullopt;
+}
+
+Problem model_problem(const Config& config, const ModelSpec& model) {
+  if (const Problem problem = tensor_problem(config.tp, model)) {
+    const int nearest = nearest_divisor(model.layer(0).attention.heads, config.tp,
+                                        [&](int tp) { return !tensor_problem(tp, model); });
+    return fmt::format("tp {} {} of {}; the nearest valid choice is tp {}", config.tp, *problem,
+                       model.name, nearest);
   }
   if (config.pp > model.layers) {
     return fmt::format(

@@ -51,6 +51,12 @@ double stage_parameters(const Config& config, const ModelSpec& model) {
   return static_cast<double>(parameter_count(model)) / config.tp / config.pp;
 }
 
+double trainable_share(const ModelSpec& model) {
+  return model.lora ? static_cast<double>(trainable_count(model)) /
+                          static_cast<double>(parameter_count(model))
+                    : 1;
+}
+
 double bytes_of(DType type) { return static_cast<double>(size_of(type)); }
 
 /// For each parameter, on the device, and likewise the next.
@@ -84,7 +90,7 @@ std::vector<Config> legal_layouts(const Config& base, const ModelSpec& model, co
   };
   vary("tp", &Config::tp, [](const Config& c) { return divisors(c.ranks); });
   std::erase_if(layouts,
-                [&](const Config& c) { return model.layer(0).attention.kv_heads % c.tp != 0; });
+                [&](const Config& c) { return model.layer(0).attention.heads % c.tp != 0; });
   vary("pp", &Config::pp, [](const Config& c) { return divisors(c.ranks / c.tp); });
   std::erase_if(layouts, [&](const Config& c) { return c.dp() == 0 || c.pp > model.layers; });
   vary("strategy", &Config::strategy, strategies);
@@ -138,9 +144,10 @@ std::string flags_of(const Json& keys) {
 }
 
 std::int64_t rough_arena_bytes(const Config& config, const ModelSpec& model) {
-  const double state = bytes_of(config.dtype) * kept(config, Strategy::zero3) +
-                       gradient_bytes(config) * kept(config, Strategy::zero2) +
-                       optimizer_bytes(config) * kept(config, Strategy::zero1);
+  const double state =
+      bytes_of(config.dtype) * kept(config, Strategy::zero3) +
+      trainable_share(model) * (gradient_bytes(config) * kept(config, Strategy::zero2) +
+                                optimizer_bytes(config) * kept(config, Strategy::zero1));
   // In elements for each token and layer.
   const double residual = 1.0 * model.width / (config.sequence_parallel ? config.tp : 1);
   const auto inner_of = [&](int layer) { return inner_activations(model, layer); };
@@ -160,35 +167,37 @@ double rough_step_ms(const Config& config, const ModelSpec& model, const Hardwar
   const double parameters = stage_parameters(config, model);
   const double tokens = 1.0 * config.micro_batch * config.seq;
   const double layers = 1.0 * model.layers / config.pp;
-  const double passes = config.recompute == Recompute::full ? 3.7 : 3;
+  const double trainable = parameters * trainable_share(model);
+  const double passes = (config.recompute == Recompute::full ? 2.7 : 2) + trainable / parameters;
   const double residual_bytes = tokens * model.width * bytes_of(config.dtype);
   const double norm_bytes = 10 * residual_bytes / (config.sequence_parallel ? config.tp : 1);
   // A pass over a layer is about 8 kernels, and a microbatch adds to every gradient.
   double microbatch_ms =
       passes * layers * (7 * costs.nominal_ms({}) + costs.nominal_ms({.bytes = norm_bytes})) +
       costs.nominal_ms({.flops = 2 * passes * parameters * tokens,
-                        .bytes = parameters * bytes_of(config.grad_dtype)});
+                        .bytes = trainable * bytes_of(config.grad_dtype)});
   if (config.tp > 1) {
     microbatch_ms += passes * layers *
                      costs.transfer_ms({Exchange::all_reduce, config.tp, residual_bytes},
                                        std::min(config.tp, node));
   }
   const double turns = config.microbatches() + (config.pp - 1.0) / config.virtual_stages;
-  const auto data_ms = [&](DType type) {
-    return costs.transfer_ms({Exchange::all_gather, config.dp(), parameters * bytes_of(type)},
+  const auto data_ms = [&](double count, DType type) {
+    return costs.transfer_ms({Exchange::all_gather, config.dp(), count * bytes_of(type)},
                              std::clamp(node / config.tp, 1, config.dp()));
   };
   // Communication that comes with every microbatch can hide behind all of them; the rest, behind
   // about one.
   double each_ms = 0;
   double once_ms = 0;
-  (kept(config, Strategy::zero2) < 1 ? each_ms : once_ms) += data_ms(config.grad_dtype);
+  (kept(config, Strategy::zero2) < 1 ? each_ms : once_ms) += data_ms(trainable, config.grad_dtype);
   if (kept(config, Strategy::zero3) < 1) {
-    each_ms += 2 * data_ms(config.dtype);
+    each_ms += 2 * data_ms(parameters, config.dtype);
   } else {
-    once_ms += data_ms(kept(config, Strategy::zero1) < 1 ? config.dtype : config.grad_dtype);
+    once_ms +=
+        data_ms(trainable, kept(config, Strategy::zero1) < 1 ? config.dtype : config.grad_dtype);
   }
-  const double update_bytes = 26 * parameters * kept(config, Strategy::zero1);
+  const double update_bytes = 26 * trainable * kept(config, Strategy::zero1);
   double update_ms = config.offload == Offload::none ? costs.nominal_ms({.bytes = update_bytes})
                                                      : update_bytes / hardware.host_gb_per_s / 1e6;
   if (config.offload == Offload::zenflow) update_ms /= config.update_interval;

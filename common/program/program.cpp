@@ -25,7 +25,12 @@ std::optional<int> index_in(const std::vector<Instruction>& list, const Instruct
 }
 
 std::string_view name_of(const Op& operation) {
-  return std::visit([](const auto& body) { return body.kName; }, operation);
+  return std::visit(
+      [](const auto& body) {
+        if constexpr (requires { body.name(); }) return body.name();
+        return body.kName;
+      },
+      operation);
 }
 
 std::string_view name_of(Group group) {

@@ -1,6 +1,7 @@
 #include "common/train/bucket.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "common/base/error.hpp"
@@ -58,9 +59,19 @@ Range Bucket::regions(Region first, Region last) const {
 std::vector<Bucket> make_buckets(const Config& config, const ModelSpec& model, const Mesh& mesh,
                                  const std::vector<Chunk>& chunks) {
   std::vector<Bucket> buckets;
+  std::vector<Bucket> frozen;
   const auto close = [&](std::vector<Parameter> parameters) {
-    buckets.push_back(lay_out(std::move(parameters), mesh.data().size));
-    Bucket& bucket = buckets.back();
+    const auto fixed = std::ranges::stable_partition(parameters, std::not_fn(&Parameter::frozen));
+    const bool trains = fixed.size() < parameters.size();
+    if (!fixed.empty()) {
+      Bucket& bucket = frozen.emplace_back(lay_out({fixed.begin(), fixed.end()}, mesh.data().size));
+      bucket.frozen = true;
+      if (trains) bucket.adapters = static_cast<int>(buckets.size());
+      if (zero_stage(config) == 3) bucket.shard_group = Group::data;
+      parameters.erase(fixed.begin(), fixed.end());
+    }
+    if (!trains) return;
+    Bucket& bucket = buckets.emplace_back(lay_out(std::move(parameters), mesh.data().size));
     if (mesh.data().size > 1)
       (zero_stage(config) > 0 ? bucket.shard_group : bucket.replica_group) = Group::data;
   };
@@ -76,7 +87,7 @@ std::vector<Bucket> make_buckets(const Config& config, const ModelSpec& model, c
     extend(tied, own(head_tensors(model)));
     close(std::move(tied));
     // Two stages need no further communicator for it.
-    if (const int stages = mesh.pipeline().size; stages > 1)
+    if (const int stages = mesh.pipeline().size; stages > 1 && frozen.empty())
       buckets.back().tied_group = stages == 2 ? Group::pipeline : Group::embedding;
   }
 
@@ -87,12 +98,14 @@ std::vector<Bucket> make_buckets(const Config& config, const ModelSpec& model, c
     for (int layer = chunks[c].first_layer; layer < end; ++layer) {
       extend(open, own(layer_tensors(model, layer)));
       std::int64_t bytes = 0;
-      for (const Parameter& parameter : open) bytes += parameter.count * size_of(config.grad_dtype);
+      for (const Parameter& parameter : open)
+        bytes += parameter.frozen ? 0 : parameter.count * size_of(config.grad_dtype);
       if (static_cast<double>(bytes) >= full_bytes || layer == end - 1) {
         close(std::exchange(open, {}));
       }
     }
   }
+  std::ranges::move(frozen, std::back_inserter(buckets));
   return buckets;
 }
 

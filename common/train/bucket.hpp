@@ -24,6 +24,9 @@ struct Bucket {
   std::optional<Group> shard_group;    ///< ZeRO: each rank updates a shard.
   std::optional<Group> replica_group;  ///< Each rank updates all of it alike.
   std::optional<Group> tied_group;     ///< The first and the last stage both hold it.
+  /// It has no gradient or optimizer state, and only ZeRO-3 shards it.
+  bool frozen = false;
+  int adapters = -1;  ///< Of a frozen one: the bucket of its layers' adapters, if they have any.
 
   /// The ranks that hold it and take other samples.
   [[nodiscard]] std::optional<Group> data_group() const {
@@ -42,7 +45,8 @@ struct Shard {
 
 /// A rank's buckets. Consecutive blocks share one until its gradients reach `bucket_mb`, but ZeRO-3
 /// gathers a block at a time. A tied model keeps everything outside its blocks in a single bucket,
-/// laid out alike on both ends of a pipeline so that their ZeRO shards line up.
+/// laid out alike on both ends of a pipeline so that their ZeRO shards line up. Frozen buckets come
+/// last.
 std::vector<Bucket> make_buckets(const Config& config, const ModelSpec& model, const Mesh& mesh,
                                  const std::vector<Chunk>& chunks);
 

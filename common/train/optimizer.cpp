@@ -34,8 +34,12 @@ Optimizer::Optimizer(Builder& builder, const Config& config, const Mesh& mesh)
 }
 
 void Optimizer::add(const Bucket& bucket, const Shard& shard) {
+  if (bucket.frozen) {
+    add_slices(bucket, shard);
+    return;
+  }
   const Range matrices =
-      bucket.regions(Region::replicated_matrices, Region::split_matrices).within(shard.window);
+      bucket.regions(Region::partial_matrices, Region::split_matrices).within(shard.window);
   const Range offloaded = offloader_ ? offloader_->add(bucket, shard, matrices) : Range{};
   const auto state = [&](DType type) {
     const std::int64_t count = shard.window.size() - offloaded.size();
@@ -69,12 +73,15 @@ void Optimizer::add_slices(const Bucket& bucket, const Shard& shard) {
       offset = whole.end;
       const Range own = whole.within(shard.window);
       if (own.size() == 0) continue;
-      const op::AdamW state = update_of(static_cast<int>(updates_.size()) - 1, own);
+      const op::AdamW state = bucket.frozen ? op::AdamW{.weight = cut_out(shard.weight, own)}
+                                            : update_of(static_cast<int>(updates_.size()) - 1, own);
       ParameterSlice slice{part.name,      part.rows,    part.transposed,
                            part.placement, state.weight, state.remainder,
                            state.grad,     state.mean,   state.square};
       slice.placement.first = shard.window.begin + own.begin - whole.begin;
-      if (offloader_) offloader_->adopt(slice, own);
+      slice.frozen = bucket.frozen;
+      slice.is_adapter = entry.parameter.adapter != Adapter::none;
+      if (offloader_ && !bucket.frozen) offloader_->adopt(slice, own);
       const std::uint64_t key = random_bits(stable_hash(part.name), config_.seed);
       const op::Initialize values{slice.weight, slice.remainder, slice.placement,
                                   key,          part.mean,       part.deviation};

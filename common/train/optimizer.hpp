@@ -14,7 +14,8 @@ class Optimizer {
  public:
   Optimizer(Builder& builder, const Config& config, const Mesh& mesh);
 
-  /// Allocates the next bucket's states, and adds its pieces and initial values to the program.
+  /// Allocates the next bucket's states, and adds its slices and initial values to the program.
+  /// A frozen bucket has no states.
   void add(const Bucket& bucket, const Shard& shard);
 
   /// The update of some of a bucket's elements, for the caller to emit as soon as their gradient is

@@ -25,11 +25,11 @@ ParameterStore::ParameterStore(Builder& builder, const Config& config, const Mes
 void ParameterStore::allocate(Bucket bucket) {
   for (std::size_t entry = 0; entry < bucket.entries.size(); ++entry) {
     const Parameter& parameter = bucket.entries[entry].parameter;
-    places_[{parameter.layer, parameter.role}] = {states_.size(), entry};
+    places_[{parameter.layer, parameter.role, parameter.adapter}] = {states_.size(), entry};
   }
   const Axis owners = mesh_.place_in(bucket.shard_group);
   const std::int64_t share = bucket.count / owners.size;
-  State state{.gathered = stage_ == 0, .written = std::vector<bool>(bucket.entries.size())};
+  State state{.gathered = !bucket.shard_group, .written = std::vector<bool>(bucket.entries.size())};
   state.shard.window = {owners.index * share, (owners.index + 1) * share};
   // Returns the shard, which is part of `whole` unless the stage keeps only the shard.
   const auto keep = [&](MemoryKind kind, DType type, bool only_shard, Tensor& whole) {
@@ -42,14 +42,15 @@ void ParameterStore::allocate(Bucket bucket) {
     return cut_out(whole, state.shard.window);
   };
   state.shard.weight = keep(MemoryKind::weights, config_.dtype, stage_ >= 3, state.weights);
-  state.shard.grad = keep(MemoryKind::gradients, config_.grad_dtype, stage_ >= 2, state.grads);
+  if (!bucket.frozen)
+    state.shard.grad = keep(MemoryKind::gradients, config_.grad_dtype, stage_ >= 2, state.grads);
   optimizer_.add(bucket, state.shard);
   state.bucket = std::move(bucket);
   states_.push_back(std::move(state));
 }
 
 int ParameterStore::bucket_of(Role role, int layer) const {
-  return places_.at({layer, role}).first;
+  return places_.at({layer, role, Adapter::none}).first;
 }
 
 void ParameterStore::expect(int bucket) {
@@ -61,35 +62,51 @@ void ParameterStore::acquire(int bucket) {
   if (bucket == previous) return;
   if (uses_.at(next_use_++) != bucket) throw std::logic_error("a bucket is used out of turn");
   const int next = next_use_ < uses_.size() ? uses_[next_use_] : -1;
-  if (stage_ == 3 && previous >= 0 && previous != next) {
-    states_[previous].weights = {};
-    states_[previous].gathered = false;
-  }
+  if (stage_ == 3 && previous >= 0 && previous != next) release(previous);
   gather(bucket);
   if (next >= 0) gather(next);
 }
 
 void ParameterStore::gather(int bucket) {
-  State& state = states_[bucket];
-  if (state.gathered) return;
-  if (!state.weights) {
-    state.weights = builder_.temporary(config_.dtype, state.bucket.count, MemoryKind::buffers);
+  for (; bucket >= 0; bucket = states_[bucket].bucket.adapters) {
+    State& state = states_[bucket];
+    if (state.gathered) continue;
+    if (!state.weights)
+      state.weights = builder_.temporary(config_.dtype, state.bucket.count, MemoryKind::buffers);
+    builder_.emit(op::AllGather{*state.bucket.shard_group, state.shard.weight, state.weights},
+                  Stream::data);
+    state.gathered = true;
   }
-  builder_.emit(op::AllGather{*state.bucket.shard_group, state.shard.weight, state.weights},
-                Stream::data);
-  state.gathered = true;
 }
 
-Tensor ParameterStore::weight(Role role, int layer) const {
-  const auto place = places_.find({layer, role});
+void ParameterStore::release(int bucket) {
+  for (; bucket >= 0; bucket = states_[bucket].bucket.adapters) {
+    states_[bucket].weights = {};
+    states_[bucket].gathered = false;
+  }
+}
+
+const Parameter* ParameterStore::parameter(Role role, int layer, Adapter adapter) const {
+  const auto place = places_.find({layer, role, adapter});
+  if (place == places_.end()) return nullptr;
+  return &states_[place->second.first].bucket.entries[place->second.second].parameter;
+}
+
+bool ParameterStore::trains(Role role, int layer) const {
+  const Parameter* found = parameter(role, layer);
+  return found != nullptr && !found->frozen;
+}
+
+Tensor ParameterStore::weight(Role role, int layer, Adapter adapter) const {
+  const auto place = places_.find({layer, role, adapter});
   if (place == places_.end()) return {};
   const State& state = states_[place->second.first];
   if (!state.gathered) throw std::logic_error("a weight is used before it is gathered");
   return cut_out(state.weights, state.bucket.entries[place->second.second]);
 }
 
-Gradient ParameterStore::gradient(Role role, int layer) {
-  const auto [bucket, entry] = places_.at({layer, role});
+Gradient ParameterStore::gradient(Role role, int layer, Adapter adapter) {
+  const auto [bucket, entry] = places_.at({layer, role, adapter});
   State& state = states_[bucket];
   if (std::ranges::count(state.written, true) == 0) open_gradients(state);
   const bool accumulate = state.written[entry];
@@ -97,13 +114,15 @@ Gradient ParameterStore::gradient(Role role, int layer) {
   return {cut_out(state.grads, state.bucket.entries[entry]), accumulate};
 }
 
-void ParameterStore::multiply_into_gradient(op::Matmul matmul, Role role, int layer) {
-  const Gradient target = gradient(role, layer);
+void ParameterStore::multiply_into_gradient(op::Matmul matmul, Role role, int layer,
+                                            Adapter adapter) {
+  const Gradient target = gradient(role, layer, adapter);
   matmul.out = target.tensor;
   if (target.accumulate) matmul.addend = target.tensor;
   const int bucket = bucket_of(role, layer);
   // Outside the blocks, a gradient has several contributions a microbatch.
-  const bool final = layer != kNoLayer && !states_[bucket].bucket.data_group() &&
+  const bool final = layer != kNoLayer && adapter == Adapter::none &&
+                     !states_[bucket].bucket.data_group() &&
                      states_[bucket].microbatches + 1 == config_.microbatches();
   if (!final || config_.clip > 0 || config_.offload != Offload::none) {
     builder_.emit(matmul, Stream::gradient);
@@ -135,14 +154,16 @@ void ParameterStore::complete_gradients(State& state) {
   }
   state.written.assign(state.written.size(), false);
   // Each sequence-parallel rank saw only its own tokens pass the norms.
-  const Range vectors =
-      state.bucket.regions(Region::replicated_vectors, Region::replicated_vectors);
-  if (config_.sequence_parallel && vectors.size() > 0) {
-    builder_.emit(op::AllReduce{Group::tensor, cut_out(state.grads, vectors)});
-  }
+  const Range partial = state.bucket.regions(
+      config_.sequence_parallel ? Region::replicated_vectors : Region::partial_vectors,
+      Region::partial_matrices);
+  if (config_.tp > 1 && partial.size() > 0)
+    builder_.emit(op::AllReduce{Group::tensor, cut_out(state.grads, partial)});
 }
 
 void ParameterStore::gradients_ready(int bucket) {
+  if (states_[bucket].bucket.frozen) bucket = states_[bucket].bucket.adapters;
+  if (bucket < 0) return;
   State& state = states_[bucket];
   if (++state.microbatches < config_.microbatches() && stage_ < 2) return;
   complete_gradients(state);

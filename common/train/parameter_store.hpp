@@ -8,11 +8,12 @@
 //
 // Gathers run one bucket ahead of the computation, and reductions one bucket behind it. With
 // offload, a gradient is on the device only from its first contribution until the optimizer has
-// taken it.
+// taken it. A frozen bucket has only weights, and its adapters' bucket comes and goes with it.
 #pragma once
 
 #include <map>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "common/program/builder.hpp"
@@ -39,12 +40,17 @@ class ParameterStore {
   /// Makes the bucket's weights available until the next one is acquired.
   void acquire(int bucket);
 
+  /// Null if the model has none.
+  [[nodiscard]] const Parameter* parameter(Role role, int layer,
+                                           Adapter adapter = Adapter::none) const;
+  [[nodiscard]] bool trains(Role role, int layer = kNoLayer) const;
   /// Absent if the model has no such parameter.
-  [[nodiscard]] Tensor weight(Role role, int layer = kNoLayer) const;
-  Gradient gradient(Role role, int layer = kNoLayer);
+  [[nodiscard]] Tensor weight(Role role, int layer = kNoLayer,
+                              Adapter adapter = Adapter::none) const;
+  Gradient gradient(Role role, int layer = kNoLayer, Adapter adapter = Adapter::none);
   /// Emits a matmul into a matrix's gradient, on the gradient stream. If nothing else needs that
   /// gradient first, the matrix's update is paired with it.
-  void multiply_into_gradient(op::Matmul matmul, Role role, int layer);
+  void multiply_into_gradient(op::Matmul matmul, Role role, int layer, Adapter adapter);
 
   /// This rank has added one microbatch to all the bucket's gradients.
   void gradients_ready(int bucket);
@@ -70,6 +76,7 @@ class ParameterStore {
 
   void allocate(Bucket bucket);
   void gather(int bucket);
+  void release(int bucket);
   void open_gradients(State& state);
   void complete_gradients(State& state);
   Reduction reduce(int bucket);
@@ -81,7 +88,7 @@ class ParameterStore {
   int stage_;
   Optimizer optimizer_;
   std::vector<State> states_;
-  std::map<std::pair<int, Role>, std::pair<int, int>> places_;  ///< To bucket and entry.
+  std::map<std::tuple<int, Role, Adapter>, std::pair<int, int>> places_;  ///< To bucket and entry.
   std::vector<int> uses_;
   std::size_t next_use_ = 0;
   std::optional<Reduction> in_flight_;

@@ -9,6 +9,8 @@ namespace {
 constexpr std::int64_t kVocabRowMultiple = 128;
 
 Region region_of(const TensorSpec& spec) {
+  if (spec.partial_gradient)
+    return spec.is_matrix ? Region::partial_matrices : Region::partial_vectors;
   if (spec.split == Split::none)
     return spec.is_matrix ? Region::replicated_matrices : Region::replicated_vectors;
   return spec.is_matrix ? Region::split_matrices : Region::split_vectors;
@@ -34,6 +36,17 @@ std::pair<Range, Range> block_of(const ModelSpec& model, const TensorSpec& spec,
   unreachable();
 }
 
+Placement placement_of(const TensorSpec& spec, Range rows, Range columns) {
+  // Where projections take turns in a stored tensor, a rank has whole turns.
+  const std::int64_t turns = spec.interleaved_rows > 0 ? spec.stored_rows / spec.rows : 1;
+  return {.columns = spec.columns,
+          .row = spec.first_stored_row + turns * rows.begin,
+          .column = columns.begin,
+          .block_columns = columns.size(),
+          .run_rows = spec.interleaved_rows,
+          .run_stride = turns * spec.interleaved_rows};
+}
+
 }  // namespace
 
 VocabShard vocab_shard(const ModelSpec& model, Axis tensor) {
@@ -46,15 +59,15 @@ std::vector<Parameter> shard_tensors(const ModelSpec& model, const std::vector<T
                                      Axis tensor) {
   std::vector<Parameter> parameters;
   for (const TensorSpec& spec : specs) {
-    if (parameters.empty() || parameters.back().role != spec.role)
-      parameters.push_back({spec.role, spec.layer, region_of(spec)});
+    if (parameters.empty() || parameters.back().role != spec.role ||
+        parameters.back().adapter != spec.adapter)
+      parameters.push_back({spec.role, spec.layer, region_of(spec), spec.adapter, spec.frozen});
     Parameter& parameter = parameters.back();
     const auto [rows, columns] = block_of(model, spec, tensor);
-    const Placement placement{spec.columns, spec.first_stored_row + rows.begin, columns.begin,
-                              columns.size()};
     parameter.shards.push_back({name_of(model, spec), spec.stored_rows, is_transposed(model, spec),
-                                placement, rows.size() * columns.size(), spec.mean,
-                                spec.deviation});
+                                placement_of(spec, rows, columns), rows.size() * columns.size(),
+                                spec.mean, spec.deviation, spec.first_output / tensor.size,
+                                spec.first_a_row});
     const bool padded = spec.split == Split::vocabulary;
     parameter.count += (padded ? vocab_shard(model, tensor).rows : rows.size()) * columns.size();
   }

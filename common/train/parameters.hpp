@@ -11,10 +11,12 @@
 
 namespace parorch {
 
-/// The order within a bucket. It makes one range each of what tensor-parallel ranks replicate, and
-/// of what decays.
+/// The order within a bucket. It makes one range each of what tensor-parallel ranks replicate, of
+/// the gradients that they sum, and of what decays. `partial` is TensorSpec's `partial_gradient`.
 enum class Region : std::uint8_t {
   replicated_vectors,
+  partial_vectors,
+  partial_matrices,
   replicated_matrices,
   split_matrices,
   split_vectors
@@ -28,6 +30,7 @@ struct TensorShard {
   Placement placement;
   std::int64_t count = 0;
   float mean = 0, deviation = 0;
+  std::int64_t first_output = 0, first_a_row = 0;  ///< As TensorSpec's, in this rank's outputs.
 };
 
 /// The tensors of one role. They lie end to end; any elements beyond are padding that stays zero.
@@ -35,6 +38,8 @@ struct Parameter {
   Role role = Role::table;
   int layer = kNoLayer;
   Region region = Region::split_matrices;
+  Adapter adapter = Adapter::none;
+  bool frozen = false;
   std::vector<TensorShard> shards;
   std::int64_t count = 0;
 };

@@ -12,7 +12,8 @@ namespace {
 /// Multiply-adds a token, as a mean over the layers.
 std::int64_t layer_cost(const Config& config, const ModelSpec& model) {
   const auto cost = [&](int layer) {
-    return matmul_weights(model, layer) + model.layer(layer).attention.query_width() * config.seq;
+    const AttentionSpec& attention = model.layer(layer).attention;
+    return matmul_weights(model, layer) + attention.query_width() * attention.keys_seen(config.seq);
   };
   return model.sum_over_layers(cost) / model.layers;
 }

@@ -88,10 +88,7 @@ class StepWriter {
     for (const int layer : layers_of(task)) {
       builder_.label.layer = layer;
       store_.acquire(block_bucket(layer));
-      const Block block(context_, rotary_, layer);
-      const Block::Saved saved = block.activations(x);
-      saved_[{task.microbatch, layer}] = saved;
-      x = block.output(saved);
+      x = Block(context_, rotary_, layer).forward(x, saved_[{task.microbatch, layer}]);
     }
     return x;
   }
@@ -112,7 +109,7 @@ class StepWriter {
       Block::Saved saved = saved_.extract({task.microbatch, layer}).mapped();
       if (config_.recompute == Recompute::full) {
         builder_.label = {Phase::recompute, task.microbatch, layer};
-        saved = block.activations(saved.input());
+        saved = block.recompute(saved.input());
       }
       builder_.label = {Phase::backward, task.microbatch, layer};
       grad = block.backward(saved, grad);
@@ -131,7 +128,7 @@ class StepWriter {
 
   /// 1F1B computes it at once, on the gradient stream, beside whatever comes next.
   void place(const WeightGradient& gradient) {
-    store_.multiply_into_gradient(gradient.matmul, gradient.role, gradient.layer);
+    store_.multiply_into_gradient(gradient.matmul, gradient.role, gradient.layer, gradient.adapter);
   }
 
   /// Weight gradients may trail by one block; any further, and they would hold its activations.

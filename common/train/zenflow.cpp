@@ -18,7 +18,7 @@ std::vector<ZenFlow::Matrix> ZenFlow::matrices_of(const Bucket& bucket) const {
   Range own;
   for (const Bucket::Entry& entry : bucket.entries) {
     const Region region = entry.parameter.region;
-    if (region != Region::replicated_matrices && region != Region::split_matrices) continue;
+    if (region < Region::partial_matrices || region > Region::split_matrices) continue;
     for (const TensorShard& part : entry.parameter.shards) {
       if (!matrices.empty() && matrices.back().name == part.name) continue;
       const Placement& place = part.placement;

@@ -85,7 +85,9 @@ StepResult run_inspected_step(Rank& rank, const StepInput& input, protocol::Dige
   rank.backend->launch(input);
   const StepResult result = rank.backend->collect();
   digest_gathered(rank, false, digest);
-  for (const ParameterSlice& slice : rank.program.slices) digest_slice(rank, slice, digest);
+  for (const ParameterSlice& slice : rank.program.slices) {
+    if (!slice.frozen) digest_slice(rank, slice, digest);
+  }
   return result;
 }
 

@@ -16,38 +16,48 @@ std::int64_t attention_scratch_count(const op::AttentionShape& shape) {
 Attention::Attention(const LayerContext& context, const RotaryTables& tables, int layer)
     : context_(context),
       spec_(context.model.layer(layer).attention),
-      shape_{context.config.micro_batch, context.config.seq, spec_.heads / context.config.tp,
-             spec_.kv_heads / context.config.tp, spec_.head_dim},
-      angles_(tables.of(spec_)),
-      norm_(context, context.model.layer(layer).norm, Role::attention_norm, layer),
+      shape_{.batch = context.config.micro_batch,
+             .seq = context.config.seq,
+             .heads = spec_.heads / context.config.tp,
+             .kv_heads = std::max(1, spec_.kv_heads / context.config.tp),
+             .head_dim = spec_.head_dim,
+             .window = spec_.window < context.config.seq ? spec_.window : 0,
+             .scale = static_cast<float>(spec_.scale),
+             .soft_cap = static_cast<float>(spec_.soft_cap)},
+      branch_(context, {Role::attention_norm, Role::attention_out_bias, Role::attention_post_norm},
+              layer),
+      replication_(context, spec_),
+      query_key_(context, shape_, tables.of(spec_), layer),
       qkv_(context, Role::qkv, Role::qkv_bias, layer),
       out_(context, Role::attention_out, layer, spec_.query_width()) {}
 
 Attention::Saved Attention::activations(const Tensor& x) const {
   Builder& builder = context_.builder;
-  Saved saved{norm_.forward(x)};
-  saved.qkv = qkv_.forward(saved.norm.output);
-  if (angles_) builder.emit(op::Rotary{angles_, saved.qkv, shape_});
+  Saved saved{branch_.open(x)};
+  saved.qkv = replication_.forward(qkv_.forward(saved.branch.pre.output));
+  saved.query_key = query_key_.forward(saved.qkv);
   saved.attended = context_.activation(shape_.rows() * shape_.out_columns());
   saved.log_sums = builder.temporary(DType::fp32, shape_.rows() * shape_.heads);
   builder.emit(op::Attention{saved.qkv, saved.attended, saved.log_sums, shape_});
   return saved;
 }
 
-Tensor Attention::output(const Saved& saved) const {
-  return out_.forward(saved.attended, norm_.branch_bias(), saved.norm.input);
+Tensor Attention::output(Saved& saved, const Tensor& residual) const {
+  return branch_.close(saved.branch, out_, saved.attended, residual);
 }
 
-Tensor Attention::backward(const Saved& saved, const Tensor& grad) const {
+Tensor Attention::backward(const Saved& saved, const Tensor& grad,
+                           const Tensor& grad_residual) const {
   Builder& builder = context_.builder;
   const Tensor grad_attended = context_.activation(saved.attended.count);
-  out_.backward(saved.attended, grad, grad_attended);
+  out_.backward(saved.attended, branch_.close_backward(saved.branch, grad), grad_attended);
   const Tensor grad_qkv = context_.activation(saved.qkv.count);
   const Tensor scratch = builder.temporary(DType::fp32, attention_scratch_count(shape_));
   builder.emit(op::AttentionBackward{saved.qkv, saved.attended, saved.log_sums, grad_attended,
                                      grad_qkv, scratch, shape_});
-  if (angles_) builder.emit(op::Rotary{angles_, grad_qkv, shape_, true});
-  return norm_.backward(saved.norm, qkv_.backward(saved.norm.output, grad_qkv), grad);
+  query_key_.backward(saved.query_key, grad_qkv);
+  const Tensor grad_input = qkv_.backward(saved.branch.pre.output, replication_.backward(grad_qkv));
+  return branch_.open_backward(saved.branch, grad_input, grad_residual);
 }
 
 }  // namespace parorch

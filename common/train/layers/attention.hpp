@@ -1,8 +1,9 @@
-// A block's first branch: x + out(attention(qkv(norm(x)))), with heads split over tensor ranks.
+// A block's first branch: out(attention(qkv(x))), with heads split over tensor ranks.
 #pragma once
 
-#include "common/train/layers/linear.hpp"
-#include "common/train/layers/norm.hpp"
+#include "common/train/layers/branch.hpp"
+#include "common/train/layers/kv_replication.hpp"
+#include "common/train/layers/query_key.hpp"
 #include "common/train/layers/rotary.hpp"
 
 namespace parorch {
@@ -10,7 +11,8 @@ namespace parorch {
 class Attention {
  public:
   struct Saved {
-    Norm::Saved norm;
+    Branch::Saved branch;
+    QueryKey::Saved query_key;
     Tensor qkv;       ///< [tokens, (heads + 2 × kv_heads) / tp, head_dim], rotated.
     Tensor attended;  ///< [tokens, heads / tp, head_dim]
     Tensor log_sums;  ///< [batch, heads / tp, seq]
@@ -18,18 +20,20 @@ class Attention {
 
   Attention(const LayerContext& context, const RotaryTables& tables, int layer);
 
-  /// All but the output projection, which the backward pass does not need.
+  /// All that comes before the output projection.
   [[nodiscard]] Saved activations(const Tensor& x) const;
-  [[nodiscard]] Tensor output(const Saved& saved) const;
-  /// Returns the gradient of x.
-  [[nodiscard]] Tensor backward(const Saved& saved, const Tensor& grad) const;
+  [[nodiscard]] Tensor output(Saved& saved, const Tensor& residual) const;
+  /// From the gradient of `output` to that of x, with `grad_residual` added.
+  [[nodiscard]] Tensor backward(const Saved& saved, const Tensor& grad,
+                                const Tensor& grad_residual) const;
 
  private:
   const LayerContext& context_;
   const AttentionSpec& spec_;
   op::AttentionShape shape_;
-  Tensor angles_;
-  Norm norm_;
+  Branch branch_;
+  KvReplication replication_;
+  QueryKey query_key_;
   ColumnParallelLinear qkv_;
   RowParallelLinear out_;
 };

@@ -2,6 +2,14 @@
 
 namespace parorch {
 
+op::CopyMatrix copy_matrix(const Submatrix& from, const Submatrix& to, std::int64_t rows,
+                           std::int64_t columns) {
+  const auto span = [&](const Submatrix& of) {
+    return of.whole.slice(of.row * of.stride + of.column, (rows - 1) * of.stride + columns);
+  };
+  return {span(from), span(to), rows, columns, from.stride, to.stride};
+}
+
 std::int64_t LayerContext::residual_count() const {
   return tokens() * model.width / (config.sequence_parallel ? config.tp : 1);
 }
@@ -27,7 +35,16 @@ Tensor LayerContext::reduce(const Tensor& x) const {
   return part;
 }
 
+Tensor LayerContext::scaled(const Tensor& x, double factor) const {
+  if (factor == 1) return x;
+  op::CopyMatrix copy = copy_matrix({x}, {activation(x.count)}, 1, x.count);
+  copy.scale = static_cast<float>(factor);
+  builder.emit(copy);
+  return copy.to;
+}
+
 void LayerContext::sum_into_gradient(const Tensor& x, Role role, int layer) const {
+  if (!store.trains(role, layer)) return;
   const Gradient gradient = store.gradient(role, layer);
   builder.emit(op::ColumnSum{x, gradient.tensor, gradient.accumulate}, Stream::gradient);
 }

@@ -18,7 +18,19 @@ struct WeightGradient {
   op::Matmul matmul;  ///< Without its output.
   Role role;
   int layer;
+  Adapter adapter = Adapter::none;
 };
+
+/// A matrix within a wider one, whose rows are `stride` elements long.
+struct Submatrix {
+  Tensor whole;
+  std::int64_t stride = 0;
+  std::int64_t column = 0;
+  std::int64_t row = 0;
+};
+
+op::CopyMatrix copy_matrix(const Submatrix& from, const Submatrix& to, std::int64_t rows,
+                           std::int64_t columns);
 
 struct LayerContext {
   Builder& builder;
@@ -43,7 +55,10 @@ struct LayerContext {
   /// `gather`.
   [[nodiscard]] Tensor reduce(const Tensor& x) const;
 
-  /// Sums the rows of `x` into a vector's gradient.
+  /// factor · x, in a new tensor unless the factor is 1.
+  [[nodiscard]] Tensor scaled(const Tensor& x, double factor) const;
+
+  /// Sums the rows of `x` into a vector's gradient, if there is such a vector and it trains.
   void sum_into_gradient(const Tensor& x, Role role, int layer) const;
 };
 

@@ -12,13 +12,14 @@ Tensor Embedding::forward(const Tensor& ids) const {
                 .out = out,
                 .vocab = own_ids_,
                 .seq = context_.config.seq});
-  return context_.reduce(out);
+  return context_.scaled(context_.reduce(out), context_.model.embedding_scale);
 }
 
 void Embedding::backward(const Tensor& ids, const Tensor& grad) const {
+  if (!context_.store.trains(Role::table)) return;
   Builder& builder = context_.builder;
   const std::int64_t width = context_.model.width;
-  const Tensor whole = context_.gather(grad);
+  const Tensor whole = context_.gather(context_.scaled(grad, context_.model.embedding_scale));
   const Gradient table = context_.store.gradient(Role::table);
   if (!table.accumulate) builder.emit(op::Zero{table.tensor});
   const std::int64_t pad = context_.model.pad_id;

@@ -1,36 +1,39 @@
-// A block's second branch: x + down(activation(up(norm(x)))), with its width split over tensor
+// A block's second branch: down(activation(up(x))), with its width split over tensor
 // ranks.
 #pragma once
 
-#include "common/train/layers/linear.hpp"
-#include "common/train/layers/norm.hpp"
+#include "common/train/layers/branch.hpp"
 
 namespace parorch {
 
 class FeedForward {
  public:
   struct Saved {
-    Norm::Saved norm;
+    Branch::Saved branch;
     Tensor projected;  ///< [tokens, width / tp]; with a gate, the gate's and then as many again.
     Tensor activated;  ///< [tokens, width / tp]
   };
 
   FeedForward(const LayerContext& context, int layer);
 
-  /// All but the down projection, which the backward pass does not need.
+  /// All that comes before the down projection.
   [[nodiscard]] Saved activations(const Tensor& x) const;
-  [[nodiscard]] Tensor output(const Saved& saved) const;
+  [[nodiscard]] Tensor output(Saved& saved, const Tensor& residual) const;
   /// Returns the gradient of x.
   [[nodiscard]] Tensor backward(const Saved& saved, const Tensor& grad) const;
 
  private:
-  /// Returns the gradient of the norm's output.
+  /// The matmuls can do this activation and its gradient themselves.
+  [[nodiscard]] bool fuses_gelu() const {
+    return !spec_.gated && spec_.activation == Activation::gelu_tanh;
+  }
+  /// Returns the gradient of the up projection's input.
   [[nodiscard]] Tensor projections_backward(const Saved& saved, const Tensor& grad) const;
 
   const LayerContext& context_;
   const FeedForwardSpec& spec_;
   std::int64_t columns_;
-  Norm norm_;
+  Branch branch_;
   ColumnParallelLinear up_;
   RowParallelLinear down_;
 };

@@ -28,7 +28,9 @@ Tensor Head::forward_backward(const Tensor& x, int microbatch) const {
   const std::int64_t tokens = context_.tokens();
   const Tensor losses = losses_.part(microbatch, context_.config.microbatches());
   const Norm::Saved normed = norm_.forward(x);
-  const Tensor input = context_.gather(normed.output);
+  // Scaling the projection's input touches far fewer numbers than scaling the logits.
+  const double scale = context_.model.logit_scale;
+  const Tensor input = context_.gather(context_.scaled(normed.output, scale));
   const Tensor grad_input = context_.activation(input.count);
 
   const std::int64_t passes = ceil_div(tokens * vocab_.rows, kMaxLogits);
@@ -40,24 +42,24 @@ Tensor Head::forward_backward(const Tensor& x, int microbatch) const {
     const Tensor logits = projection_.forward(cut_out(input, some, width), {});
     // It turns the logits into their gradient.
     cross_entropy(logits, cut_out(batch_.targets(microbatch), some), cut_out(losses, some));
-    context_.schedule(projection_.backward(cut_out(input, some, width), logits,
-                                           cut_out(grad_input, some, width)));
+    projection_.backward(cut_out(input, some, width), logits, cut_out(grad_input, some, width));
   }
-  return norm_.backward(normed, context_.reduce(grad_input), {});
+  return norm_.backward(normed, context_.scaled(context_.reduce(grad_input), scale), {});
 }
 
 void Head::cross_entropy(const Tensor& logits, const Tensor& targets, const Tensor& losses) const {
   const Axis tensor = context_.mesh.tensor();
+  const auto soft_cap = static_cast<float>(context_.model.logit_soft_cap);
   Tensor stats;
   if (tensor.size > 1) {
     // Three numbers a token cross the ranks, in one collective; the logits never do.
     stats = context_.builder.temporary(DType::fp32, 3 * targets.count * tensor.size);
     const Tensor own = stats.part(tensor.index, tensor.size);
-    context_.builder.emit(op::LogitStats{logits, targets, own, vocab_.ids});
+    context_.builder.emit(op::LogitStats{logits, targets, own, vocab_.ids, soft_cap});
     context_.builder.emit(op::AllGather{Group::tensor, own, stats});
   }
-  context_.builder.emit(
-      op::CrossEntropy{logits, targets, stats, losses, vocab_.ids, per_token_, batch_.counted()});
+  context_.builder.emit(op::CrossEntropy{logits, targets, stats, losses, vocab_.ids, per_token_,
+                                         batch_.counted(), soft_cap});
 }
 
 void Head::total_loss() const {

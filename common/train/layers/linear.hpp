@@ -22,10 +22,12 @@ class Linear {
       : context_(context), role_(role), layer_(layer), inputs_(inputs) {}
 
   [[nodiscard]] Tensor forward(const Tensor& x, const Epilogue& epilogue) const;
-  /// Writes the gradient of x into `grad_x`, and has the optional `then` work on it.
-  [[nodiscard]] WeightGradient backward(const Tensor& x, const Tensor& grad_out,
-                                        const Tensor& grad_x,
-                                        const std::optional<Op>& then = {}) const;
+  /// Writes the gradient of x into `grad_x`, has the optional `then` work on it, and hands the
+  /// weight's gradient to the schedule. It reads x only if `needs_input`.
+  void backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
+                const std::optional<Op>& then = {}) const;
+  /// Whether its weight trains, or an adapter of it.
+  [[nodiscard]] bool needs_input() const;
 
  private:
   const LayerContext& context_;
@@ -56,14 +58,16 @@ class ColumnParallelLinear {
   int layer_;
 };
 
-/// Split by inputs: from [tokens, inputs / tp] to the residual stream, to which it adds.
+/// Split by inputs: from [tokens, inputs / tp] to the residual stream.
 class RowParallelLinear {
  public:
   RowParallelLinear(const LayerContext& context, Role weight, int layer, std::int64_t inputs)
       : context_(context), linear_(context, weight, layer, inputs / context.config.tp) {}
 
-  [[nodiscard]] Tensor forward(const Tensor& x, const Tensor& bias, const Tensor& residual) const;
-  /// As Linear's. The bias gets its gradient from the branch's norm.
+  /// scale · (the projection + bias) + residual, of which `bias` and `residual` are optional.
+  [[nodiscard]] Tensor forward(const Tensor& x, const Tensor& bias, const Tensor& residual,
+                               double scale = 1) const;
+  /// As Linear's. The caller sees to `bias` and `scale`.
   void backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
                 const std::optional<Op>& then = {}) const;
 

@@ -14,7 +14,7 @@ Tensor Norm::vector(int index) const {
   return vectors.count > index * width ? vectors.slice(index * width, width) : Tensor{};
 }
 
-Norm::Saved Norm::forward(const Tensor& x) const {
+Norm::Saved Norm::forward(const Tensor& x, const Tensor& residual) const {
   const Saved saved{x, context_.builder.temporary(DType::fp32, 2 * x.count / context_.model.width),
                     context_.activation(x.count)};
   context_.builder.emit(op::Norm{.x = x,
@@ -22,7 +22,9 @@ Norm::Saved Norm::forward(const Tensor& x) const {
                                  .bias = vector(1),
                                  .out = saved.output,
                                  .stats = saved.stats,
-                                 .eps = static_cast<float>(spec_.eps)});
+                                 .eps = static_cast<float>(spec_.eps),
+                                 .weight_offset = spec_.zero_centered ? 1.F : 0.F,
+                                 .residual = residual});
   return saved;
 }
 
@@ -38,7 +40,8 @@ Tensor Norm::backward(const Saved& saved, const Tensor& grad_out,
                                   .grad_x = context_.activation(saved.input.count),
                                   .partial = context_.builder.temporary(DType::fp32, parts * count),
                                   .sums = static_cast<int>(count / context_.model.width),
-                                  .rms = spec_.kind == NormKind::rms_norm};
+                                  .rms = spec_.kind == NormKind::rms_norm,
+                                  .weight_offset = spec_.zero_centered ? 1.F : 0.F};
   context_.builder.emit(backward);
   context_.sum_into_gradient(backward.partial, role_, layer_);
   return backward.grad_x;

@@ -14,13 +14,14 @@ class Norm {
   Norm(const LayerContext& context, const NormSpec& spec, Role role, int layer = kNoLayer)
       : context_(context), spec_(spec), role_(role), layer_(layer) {}
 
-  [[nodiscard]] Saved forward(const Tensor& x) const;
+  /// Its output also has the optional `residual`.
+  [[nodiscard]] Saved forward(const Tensor& x, const Tensor& residual = {}) const;
   /// `grad_residual` is the gradient that passes the branch by, if there is one.
   [[nodiscard]] Tensor backward(const Saved& saved, const Tensor& grad_out,
                                 const Tensor& grad_residual) const;
 
-  /// Of the branch's output projection; absent if it has none. Its gradient is the sum of
-  /// `grad_residual`'s rows, which `backward` reads anyway, so it is kept with the norm's vectors.
+  /// Of the branch's output projection; absent unless it has one and `bias_follows_norm`. Its
+  /// gradient is the sum of `grad_residual`'s rows, which `backward` reads anyway.
   [[nodiscard]] Tensor branch_bias() const { return vector(2); }
 
  private:

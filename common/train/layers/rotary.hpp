@@ -7,7 +7,7 @@
 
 namespace parorch {
 
-/// [seq, head_dim / 2, 2]: each angle's cosine and sine.
+/// [seq, rotated pairs, 2]: each angle's cosine and sine.
 std::vector<float> rotary_angles(const RotarySpec& rotary, int head_dim, int seq);
 
 /// The program's tables of them. Layers that rotate alike share one.

@@ -1,3 +1,6 @@
+#include <cmath>
+#include <numbers>
+
 #include "worker/cpu/kernels/host.hpp"
 #include "worker/cpu/kernels/vectors.hpp"
 
@@ -10,40 +13,67 @@ constexpr float kCubic = kLinear * 0.044715F;
 
 [[gnu::always_inline]] inline float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
 
+struct Curve {
+  float value, slope;
+};
+
+template <Activation Function>
+[[gnu::always_inline]] inline Curve curve_at(float x) {
+  if constexpr (Function == Activation::gelu_tanh) {
+    const float gate = sigmoid(x * (kLinear + kCubic * x * x));
+    return {x * gate, gate * (1 + (1 - gate) * x * (kLinear + 3 * kCubic * x * x))};
+  } else if constexpr (Function == Activation::gelu) {
+    constexpr float kDensityAtZero =
+        std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>;
+    const float gate = 0.5F * std::erfc(-x / std::numbers::sqrt2_v<float>);
+    return {x * gate, gate + x * kDensityAtZero * exponential(-0.5F * x * x)};
+  } else if constexpr (Function == Activation::silu) {
+    const float gate = sigmoid(x);
+    return {x * gate, gate * (1 + x * (1 - gate))};
+  } else {
+    return {x < 0 ? 0 : x, x > 0 ? 1.F : 0.F};
+  }
+}
+
 PARORCH_VECTORISED void gelu_backward(const float* x, float* grad, float* sums,
                                       std::int64_t count) {
 #pragma omp simd
   for (std::int64_t i = 0; i < count; ++i) {
-    const float square = x[i] * x[i];
-    const float gate = sigmoid(x[i] * (kLinear + kCubic * square));
-    grad[i] *= gate * (1 + (1 - gate) * x[i] * (kLinear + 3 * kCubic * square));
+    grad[i] *= curve_at<Activation::gelu_tanh>(x[i]).slope;
     sums[i] += grad[i];
   }
 }
 
-PARORCH_VECTORISED void swiglu(const float* gate, const float* up, float* out, std::int64_t count) {
+/// Here and in the next, the row x has its gate and then its up projection if it is `gated`.
+template <Activation Function>
+PARORCH_VECTORISED void activate(const float* x, bool gated, float* out, std::int64_t count) {
 #pragma omp simd
-  for (std::int64_t i = 0; i < count; ++i) out[i] = gate[i] * sigmoid(gate[i]) * up[i];
+  for (std::int64_t i = 0; i < count; ++i) out[i] = curve_at<Function>(x[i]).value;
+  if (!gated) return;
+#pragma omp simd
+  for (std::int64_t i = 0; i < count; ++i) out[i] *= x[count + i];
 }
 
-PARORCH_VECTORISED void swiglu_backward(const float* grad, float* gate, float* up,
-                                        std::int64_t count) {
+template <Activation Function>
+PARORCH_VECTORISED void activate_backward(const float* grad, bool gated, float* x,
+                                          std::int64_t count) {
+  if (!gated) {
+#pragma omp simd
+    for (std::int64_t i = 0; i < count; ++i) x[i] = grad[i] * curve_at<Function>(x[i]).slope;
+    return;
+  }
 #pragma omp simd
   for (std::int64_t i = 0; i < count; ++i) {
-    const float x = gate[i];
-    const float open = sigmoid(x);
-    gate[i] = grad[i] * up[i] * open * (1 + x * (1 - open));
-    up[i] = grad[i] * x * open;
+    const Curve gate = curve_at<Function>(x[i]);
+    x[i] = grad[i] * x[count + i] * gate.slope;
+    x[count + i] = grad[i] * gate.value;
   }
 }
 
 }  // namespace
 
-PARORCH_VECTORISED void gelu(const float* x, float* out, std::int64_t count) {
-#pragma omp simd
-  for (std::int64_t i = 0; i < count; ++i) {
-    out[i] = x[i] * sigmoid(x[i] * (kLinear + kCubic * x[i] * x[i]));
-  }
+void gelu(const float* x, float* out, std::int64_t count) {
+  activate<Activation::gelu_tanh>(x, false, out, count);
 }
 
 void run(const op::GeluBackward& op, const Host& host) {
@@ -61,21 +91,25 @@ void run(const op::GeluBackward& op, const Host& host) {
   });
 }
 
-void run(const op::Swiglu& op, const Host& host) {
+void run(const op::Activate& op, const Host& host) {
   const float* x = host.floats(op.x);
   float* out = host.floats(op.out);
-  host.in_chunks(op.out.count, op.columns, op.x.count, [&](Range row) {
-    const float* gate = x + 2 * row.begin;
-    swiglu(gate, gate + op.columns, out + row.begin, op.columns);
+  with_activation(op.function, [&](auto function) {
+    host.in_chunks(op.out.count, op.columns, op.x.count, [&](Range row) {
+      activate<function()>(x + (op.gated ? 2 : 1) * row.begin, op.gated, out + row.begin,
+                           op.columns);
+    });
   });
 }
 
-void run(const op::SwigluBackward& op, const Host& host) {
+void run(const op::ActivateBackward& op, const Host& host) {
   const float* grad = host.floats(op.grad_out);
   float* x = host.floats(op.x);
-  host.in_chunks(op.grad_out.count, op.columns, op.x.count, [&](Range row) {
-    float* gate = x + 2 * row.begin;
-    swiglu_backward(grad + row.begin, gate, gate + op.columns, op.columns);
+  with_activation(op.function, [&](auto function) {
+    host.in_chunks(op.grad_out.count, op.columns, op.x.count, [&](Range row) {
+      activate_backward<function()>(grad + row.begin, op.gated, x + (op.gated ? 2 : 1) * row.begin,
+                                    op.columns);
+    });
   });
 }
 

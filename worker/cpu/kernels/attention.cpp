@@ -22,33 +22,43 @@ struct Head {
       : dim(shape.head_dim),
         stride(shape.qkv_columns()),
         out_stride(shape.out_columns()),
-        scale(1 / std::sqrt(static_cast<float>(dim))),
+        window(shape.keys_seen()),
+        scale(shape.score_scale()),
+        cap(shape.soft_cap),
         query(sample * shape.seq * stride + head * dim),
         key(sample * shape.seq * stride + out_stride + head / (shape.heads / shape.kv_heads) * dim),
         value(key + shape.kv_heads * dim),
         out(sample * shape.seq * out_stride + head * dim),
         log_sums((sample * shape.heads + head) * shape.seq) {}
 
-  std::int64_t dim, stride, out_stride;
-  float scale;
+  std::int64_t dim, stride, out_stride, window;
+  float scale, cap;
   std::int64_t query, key, value, out, log_sums;
 
-  /// scores[queries, keys] = scale · q · kᵀ, not yet masked.
+  /// scores[queries, keys] = scale · q · kᵀ, capped but not yet masked.
   void score(const float* qkv, Range queries, Range keys, Block& scores) const {
     gemm(queries.size(), keys.size(), dim, scale, {qkv + query + queries.begin * stride, stride},
          {qkv + key + keys.begin * stride, stride, true}, 0, scores.data(), kKeys);
+    for (std::int64_t i = 0; i < queries.size(); ++i)
+      soft_cap(&scores[i * kKeys], cap, keys.size());
+  }
+
+  /// Where the first block of keys starts.
+  [[nodiscard]] std::int64_t first_key(Range queries) const {
+    return std::max<std::int64_t>(0, queries.begin - window + 1) / kQueries * kQueries;
+  }
+
+  /// Zeroes what a query does not see in its row of a block, and returns what is left.
+  Range mask(float* row, std::int64_t position, Range keys) const {
+    const Range seen = Range{position - window + 1, position + 1}.within(keys);
+    std::fill(row, row + seen.begin, 0.F);
+    std::fill(row + seen.end, row + keys.size(), 0.F);
+    return seen;
   }
 };
 
 Range keys_from(std::int64_t first, Range queries) {
   return {first, std::min(first + kKeys, queries.end)};
-}
-
-/// Zeroes what comes after the query in its row of a block, and returns how much is left.
-std::int64_t mask(float* row, std::int64_t query, Range keys) {
-  const std::int64_t seen = std::min(query + 1, keys.end) - keys.begin;
-  std::fill(row + seen, row + keys.size(), 0.F);
-  return seen;
 }
 
 void attend(const Head& head, Range queries, const float* qkv, float* out, float* log_sums) {
@@ -57,20 +67,21 @@ void attend(const Head& head, Range queries, const float* qkv, float* out, float
   PerQuery sums{};
   largest.fill(-std::numeric_limits<float>::infinity());
   float* rows = out + head.out + queries.begin * head.out_stride;
-  for (std::int64_t first = 0; first < queries.end; first += kKeys) {
+  const std::int64_t start = head.first_key(queries);
+  for (std::int64_t first = start; first < queries.end; first += kKeys) {
     const Range keys = keys_from(first, queries);
     head.score(qkv, queries, keys, scores);
     for (std::int64_t i = 0; i < queries.size(); ++i) {
       float* row = &scores[i * kKeys];
-      const std::int64_t seen = mask(row, queries.begin + i, keys);
-      const float top = std::max(largest[i], maximum(row, seen));
+      const Range seen = head.mask(row, queries.begin + i, keys);
+      const float top = std::max(largest[i], maximum(row + seen.begin, seen.size()));
       const float kept = exponential(largest[i] - top);
-      sums[i] = sums[i] * kept + exponentiate(row, top, 1, seen);
+      sums[i] = sums[i] * kept + exponentiate(row + seen.begin, top, 1, seen.size());
       largest[i] = top;
-      if (first > 0) multiply(rows + i * head.out_stride, kept, head.dim);
+      if (first > start) multiply(rows + i * head.out_stride, kept, head.dim);
     }
     gemm(queries.size(), head.dim, keys.size(), 1, {scores.data(), kKeys},
-         {qkv + head.value + first * head.stride, head.stride}, first > 0 ? 1 : 0, rows,
+         {qkv + head.value + first * head.stride, head.stride}, first > start ? 1 : 0, rows,
          head.out_stride);
   }
   for (std::int64_t i = 0; i < queries.size(); ++i) {
@@ -102,7 +113,8 @@ void attend_backward(const Head& head, Range queries, const Backward& data) {
   const std::int64_t out_at = head.out + queries.begin * head.out_stride;
   const std::int64_t query_at = head.query + queries.begin * head.stride;
   const Matrix grad_out{data.grad_out + out_at, head.out_stride};
-  for (std::int64_t first = 0; first < queries.end; first += kKeys) {
+  const std::int64_t start = head.first_key(queries);
+  for (std::int64_t first = start; first < queries.end; first += kKeys) {
     const Range keys = keys_from(first, queries);
     const std::int64_t key_at = head.key + first * head.stride;
     const std::int64_t value_at = head.value + first * head.stride;
@@ -113,45 +125,25 @@ void attend_backward(const Head& head, Range queries, const Backward& data) {
       float* row = &probabilities[i * kKeys];
       const std::int64_t query = queries.begin + i;
       const std::int64_t at = out_at + i * head.out_stride;
-      exponentiate(row, data.log_sums[head.log_sums + query], 1, mask(row, query, keys));
+      std::array<float, kKeys> capped;
+      if (head.cap != 0) std::copy_n(row, keys.size(), capped.begin());
+      const Range seen = head.mask(row, query, keys);
+      exponentiate(row + seen.begin, data.log_sums[head.log_sums + query], 1, seen.size());
       softmax_backward(row, dot(data.grad_out + at, data.out + at, head.dim), &grad[i * kKeys],
                        keys.size());
+      soft_cap_backward(capped.data(), head.cap, &grad[i * kKeys], keys.size());
     }
     gemm(keys.size(), head.dim, count, 1, {probabilities.data(), kKeys, true}, grad_out, 1,
          data.grad_qkv + value_at, head.stride);
     gemm(keys.size(), head.dim, count, head.scale, {grad.data(), kKeys, true},
          {data.qkv + query_at, head.stride}, 1, data.grad_qkv + key_at, head.stride);
     gemm(count, head.dim, keys.size(), head.scale, {grad.data(), kKeys},
-         {data.qkv + key_at, head.stride}, first > 0 ? 1 : 0, data.grad_qkv + query_at,
+         {data.qkv + key_at, head.stride}, first > start ? 1 : 0, data.grad_qkv + query_at,
          head.stride);
   }
 }
 
-PARORCH_VECTORISED void turn(const float* angles, float direction, float* x, std::int64_t pairs) {
-#pragma omp simd
-  for (std::int64_t i = 0; i < pairs; ++i) {
-    const float cosine = angles[2 * i];
-    const float sine = direction * angles[2 * i + 1];
-    const float low = x[i];
-    const float high = x[i + pairs];
-    x[i] = low * cosine - high * sine;
-    x[i + pairs] = high * cosine + low * sine;
-  }
-}
-
 }  // namespace
-
-void run(const op::Rotary& op, const Host& host) {
-  const float* angles = host.floats(op.angles);
-  float* qkv = host.floats(op.qkv);
-  const op::AttentionShape& shape = op.shape;
-  host.parallel(shape.rows(), op.qkv.count, [&](std::int64_t r) {
-    for (std::int64_t h = 0; h < shape.heads + shape.kv_heads; ++h) {
-      turn(angles + r % shape.seq * shape.head_dim, op.inverse ? -1 : 1,
-           qkv + r * shape.qkv_columns() + h * shape.head_dim, shape.head_dim / 2);
-    }
-  });
-}
 
 void run(const op::Attention& op, const Host& host) {
   const float* qkv = host.floats(op.qkv);

@@ -57,15 +57,19 @@ T* advanced(T* data, std::int64_t elements) {
 
 void run(const op::Matmul& op, const Host& host);
 void run(const op::Add& op, const Host& host);
+void run(const op::CopyMatrix& op, const Host& host);
 void run(const op::Zero& op, const Host& host);
 void run(const op::ColumnSum& op, const Host& host);
 void run(const op::Sum& op, const Host& host);
 void run(const op::GeluBackward& op, const Host& host);
-void run(const op::Swiglu& op, const Host& host);
-void run(const op::SwigluBackward& op, const Host& host);
+void run(const op::Activate& op, const Host& host);
+void run(const op::ActivateBackward& op, const Host& host);
 void run(const op::Norm& op, const Host& host);
 void run(const op::NormBackward& op, const Host& host);
 void run(const op::Rotary& op, const Host& host);
+void run(const op::QueryKeyNorm& op, const Host& host);
+void run(const op::QueryKeyNormBackward& op, const Host& host);
+void run(const op::QueryKeySums& op, const Host& host);
 void run(const op::Attention& op, const Host& host);
 void run(const op::AttentionBackward& op, const Host& host);
 void run(const op::Embed& op, const Host& host);

@@ -11,7 +11,7 @@ struct RowStats {
   float scale;  ///< The reciprocal standard deviation.
 };
 
-PARORCH_VECTORISED RowStats normalise(const float* x, const float* weight, float* out,
+PARORCH_VECTORISED RowStats normalise(const float* x, const float* weight, float offset, float* out,
                                       std::int64_t count, float eps, bool rms) {
   float sum = 0;
 #pragma omp simd reduction(+ : sum)
@@ -22,7 +22,7 @@ PARORCH_VECTORISED RowStats normalise(const float* x, const float* weight, float
   for (std::int64_t i = 0; i < count; ++i) squares += (x[i] - mean) * (x[i] - mean);
   const float scale = 1 / std::sqrt(squares / static_cast<float>(count) + eps);
 #pragma omp simd
-  for (std::int64_t i = 0; i < count; ++i) out[i] = (x[i] - mean) * scale * weight[i];
+  for (std::int64_t i = 0; i < count; ++i) out[i] = (x[i] - mean) * scale * (weight[i] + offset);
   return {mean, scale};
 }
 
@@ -33,6 +33,7 @@ struct BackwardRow {
   const float* grad_residual;
   float* grad_x;
   float* grad_weight;
+  float weight_offset;
 };
 
 PARORCH_VECTORISED void normalise_backward(BackwardRow row, RowStats stats, std::int64_t count,
@@ -45,8 +46,8 @@ PARORCH_VECTORISED void normalise_backward(BackwardRow row, RowStats stats, std:
   for (std::int64_t i = 0; i < count; ++i) {
     const float weighted = row.grad_out[i] * (row.x[i] - stats.mean) * stats.scale;
     row.grad_weight[i] += weighted;
-    sum += row.grad_out[i] * row.weight[i];
-    product += weighted * row.weight[i];
+    sum += row.grad_out[i] * (row.weight[i] + row.weight_offset);
+    product += weighted * (row.weight[i] + row.weight_offset);
   }
   const float offset = rms ? 0 : sum / static_cast<float>(count);
   const float slope = stats.scale * product / static_cast<float>(count);
@@ -54,7 +55,7 @@ PARORCH_VECTORISED void normalise_backward(BackwardRow row, RowStats stats, std:
   const float* residual = adds ? row.grad_residual : row.grad_out;
 #pragma omp simd
   for (std::int64_t i = 0; i < count; ++i) {
-    const float g = row.grad_out[i] * row.weight[i];
+    const float g = row.grad_out[i] * (row.weight[i] + row.weight_offset);
     const float own = stats.scale * (g - offset - (row.x[i] - stats.mean) * slope);
     const float both = own + residual[i];
     row.grad_x[i] = adds ? both : own;
@@ -67,13 +68,16 @@ void run(const op::Norm& op, const Host& host) {
   const float* x = host.floats(op.x);
   const float* weight = host.floats(op.weight);
   const float* bias = host.floats(op.bias);
+  const float* residual = host.floats(op.residual);
   float* out = host.floats(op.out);
   float* stats = host.floats(op.stats);
   const std::int64_t columns = op.weight.count;
   host.parallel(op.x.count / columns, op.x.count, [&](std::int64_t r) {
     float* row = out + r * columns;
-    const RowStats found = normalise(x + r * columns, weight, row, columns, op.eps, !op.bias);
+    const RowStats found =
+        normalise(x + r * columns, weight, op.weight_offset, row, columns, op.eps, !op.bias);
     add(row, bias, row, columns);
+    add(row, advanced(residual, r * columns), row, columns);
     stats[2 * r] = found.mean;
     stats[2 * r + 1] = found.scale;
   });
@@ -101,9 +105,9 @@ void run(const op::NormBackward& op, const Host& host) {
       // These come first because grad_x may overwrite either.
       add_to_sum(1, grad_out + at);
       add_to_sum(2, advanced(grad_residual, at));
-      normalise_backward(
-          {grad_out + at, x + at, weight, advanced(grad_residual, at), grad_x + at, sums},
-          {stats[2 * r], stats[2 * r + 1]}, columns, op.rms);
+      normalise_backward({grad_out + at, x + at, weight, advanced(grad_residual, at), grad_x + at,
+                          sums, op.weight_offset},
+                         {stats[2 * r], stats[2 * r + 1]}, columns, op.rms);
     }
   });
 }

@@ -16,8 +16,24 @@ void run(const op::Add& op, const Host& host) {
   const float* bias = host.floats(op.bias);
   float* out = host.floats(op.out);
   host.in_chunks(op.out.count, op.bias ? op.bias.count : kChunk, op.out.count, [&](Range row) {
-    add(advanced(a, row.begin), advanced(b, row.begin), out + row.begin, row.size());
-    add(out + row.begin, bias, out + row.begin, row.size());
+    if (op.scale == 1) {
+      add(a + row.begin, advanced(b, row.begin), out + row.begin, row.size());
+      add(out + row.begin, bias, out + row.begin, row.size());
+      return;
+    }
+    for (std::int64_t i = row.begin; i < row.end; ++i)
+      out[i] = op.scale * (a[i] + (op.bias ? bias[i - row.begin] : 0)) + (op.b ? b[i] : 0);
+  });
+}
+
+void run(const op::CopyMatrix& op, const Host& host) {
+  const float* from = host.floats(op.from);
+  float* to = host.floats(op.to);
+  host.parallel(op.rows, op.rows * op.columns, [&](std::int64_t r) {
+    const float* source = from + r * op.from_stride;
+    float* target = to + r * op.to_stride;
+    for (std::int64_t i = 0; i < op.columns; ++i)
+      target[i] = op.scale * source[i] + (op.accumulate ? target[i] : 0);
   });
 }
 

@@ -1,6 +1,7 @@
 #include "worker/cpu/kernels/vectors.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 namespace parorch::cpu {
@@ -43,6 +44,15 @@ PARORCH_VECTORISED float exponentiate(float* x, float shift, float factor, std::
     sum += x[i];
   }
   return sum;
+}
+
+void soft_cap(float* x, float cap, std::int64_t count) {
+  for (std::int64_t i = 0; cap != 0 && i < count; ++i) x[i] = cap * std::tanh(x[i] / cap);
+}
+
+void soft_cap_backward(const float* capped, float cap, float* grad, std::int64_t count) {
+  for (std::int64_t i = 0; cap != 0 && i < count; ++i)
+    grad[i] *= 1 - (capped[i] / cap) * (capped[i] / cap);
 }
 
 }  // namespace parorch::cpu

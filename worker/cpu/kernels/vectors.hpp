@@ -40,6 +40,10 @@ float dot(const float* a, const float* b, std::int64_t count);
 float maximum(const float* x, std::int64_t count);
 /// Replaces x with factor · e^(x - shift) and returns the sum.
 float exponentiate(float* x, float shift, float factor, std::int64_t count);
+/// Replaces x with cap · tanh(x / cap), unless the cap is 0.
+void soft_cap(float* x, float cap, std::int64_t count);
+/// Multiplies `grad` by the slope at which soft_cap gave `capped`.
+void soft_cap_backward(const float* capped, float cap, float* grad, std::int64_t count);
 /// The tanh form.
 void gelu(const float* x, float* out, std::int64_t count);
 

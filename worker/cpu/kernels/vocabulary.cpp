@@ -1,5 +1,6 @@
 #include <cmath>
 #include <limits>
+#include <vector>
 
 #include "worker/cpu/kernels/host.hpp"
 #include "worker/cpu/kernels/vectors.hpp"
@@ -81,7 +82,10 @@ void run(const op::LogitStats& op, const Host& host) {
   float* stats = host.floats(op.stats);
   const std::int64_t columns = op.logits.count / op.targets.count;
   host.parallel(op.targets.count, op.logits.count, [&](std::int64_t r) {
-    const Softmax row = measure(logits + r * columns, op.vocab, targets[r]);
+    const float* own = logits + r * columns;
+    std::vector<float> capped(own, own + (op.soft_cap != 0 ? columns : 0));
+    soft_cap(capped.data(), op.soft_cap, columns);
+    const Softmax row = measure(capped.empty() ? own : capped.data(), op.vocab, targets[r]);
     stats[r * kStats] = row.largest;
     stats[r * kStats + 1] = row.sum;
     stats[r * kStats + 2] = row.target;
@@ -105,12 +109,15 @@ void run(const op::CrossEntropy& op, const Host& host) {
       std::fill(row, row + columns, 0.F);
       return;
     }
+    soft_cap(row, op.soft_cap, held);
+    const std::vector<float> capped(row, row + (op.soft_cap != 0 ? held : 0));
     const Softmax whole = op.stats ? combine(stats, op.stats.count / (rows * kStats), rows, r)
                                    : measure(row, op.vocab, targets[r]);
     losses[r] = weight * (std::log(whole.sum) + (whole.largest - whole.target));
     exponentiate(row, whole.largest, scale / whole.sum, held);
     std::fill(row + held, row + columns, 0.F);
     if (op.vocab.contains(targets[r])) row[targets[r] - op.vocab.begin] -= scale;
+    soft_cap_backward(capped.data(), op.soft_cap, row, held);
   });
 }
 

@@ -1,0 +1,118 @@
+// The operations of attention.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "common/program/tensor.hpp"
+
+namespace parorch::op {
+
+/// A row of qkv[batch · seq, (heads + 2 · kv_heads) · head_dim] is all queries, keys, then values.
+/// Query head h uses key-value head h / (heads / kv_heads).
+struct AttentionShape {
+  int batch = 0, seq = 0, heads = 0, kv_heads = 0, head_dim = 0;
+  int window = 0;      ///< A query sees so many keys, its own among them; 0 for all before it.
+  float scale = 0;     ///< Of the scores; 0 for 1 / sqrt(head_dim).
+  float soft_cap = 0;  ///< A scaled score s becomes soft_cap · tanh(s / soft_cap); 0 for none.
+  auto operator<=>(const AttentionShape&) const = default;
+  [[nodiscard]] PARORCH_PORTABLE float score_scale() const {
+    return scale != 0 ? scale : 1 / sqrtf(static_cast<float>(head_dim));
+  }
+  [[nodiscard]] PARORCH_PORTABLE int keys_seen() const { return window > 0 ? window : seq; }
+  [[nodiscard]] PARORCH_PORTABLE int first_key(int query) const {
+    return query < keys_seen() ? 0 : query - keys_seen() + 1;
+  }
+  [[nodiscard]] PARORCH_PORTABLE bool sees(int query, int key) const {
+    return key <= query && query - key < keys_seen();
+  }
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t key_columns() const {
+    return std::int64_t{kv_heads} * head_dim;
+  }
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t rows() const { return std::int64_t{batch} * seq; }
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t out_columns() const {
+    return std::int64_t{heads} * head_dim;
+  }
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t qkv_columns() const {
+    return std::int64_t{heads + 2 * kv_heads} * head_dim;
+  }
+};
+
+/// Turns the elements (i, i + pairs) of each query and key by the angle whose cosine and sine
+/// are in the fp32 angles[seq, pairs, 2]. `inverse` turns back, which is the gradient.
+struct Rotary {
+  static constexpr std::string_view kName = "rotary";
+  Tensor angles, qkv;
+  AttentionShape shape;
+  bool inverse = false;
+  void operands(auto read, auto write) const { read(angles), write(qkv); }
+  [[nodiscard]] int pairs() const { return static_cast<int>(angles.count / 2 / shape.seq); }
+};
+
+/// How queries and keys are normalised: an RMSNorm that scales by weight + weight_offset. Without
+/// `sums` it is over each head, and a weight has head_dim elements. Otherwise it is over all the
+/// queries and over all the keys of `ranks` ranks, a weight has this rank's columns, and the fp32
+/// sums[rows, 2] are QueryKeySums' of all those ranks.
+struct QueryKeyScaling {
+  Tensor query_weight, key_weight, sums;
+  float eps = 0, weight_offset = 0;
+  int ranks = 1;
+};
+
+/// Copies the queries and keys to input[rows, (heads + kv_heads) · head_dim], normalises them in
+/// place, and does a Rotary of whole heads if there are `angles`.
+struct QueryKeyNorm {
+  static constexpr std::string_view kName = "qk-norm";
+  Tensor angles, qkv, input;
+  AttentionShape shape;
+  QueryKeyScaling norm;
+  void operands(auto read, auto write) const {
+    read(angles, norm.query_weight, norm.key_weight, norm.sums), write(qkv, input);
+  }
+};
+
+/// Takes grad_qkv back through a QueryKeyNorm in place, and replaces `input` with the terms whose
+/// column sums are the weights' gradient. With `norm.sums`, `products` are QueryKeySums' of
+/// grad_qkv.
+struct QueryKeyNormBackward {
+  static constexpr std::string_view kName = "qk-norm-backward";
+  Tensor angles, products, grad_qkv, input;
+  AttentionShape shape;
+  QueryKeyScaling norm;
+  void operands(auto read, auto write) const {
+    read(angles, products, norm.query_weight, norm.key_weight, norm.sums), write(grad_qkv, input);
+  }
+};
+
+/// The fp32 out[rows, 2] get the sums over a row's queries and over its keys: of qkv², or with a
+/// QueryKeyNorm's `input`, of qkv · input · (weight + weight_offset).
+struct QueryKeySums {
+  static constexpr std::string_view kName = "qk-sums";
+  Tensor qkv, input, out;
+  AttentionShape shape;
+  QueryKeyScaling norm;  ///< Only its weights.
+  void operands(auto read, auto write) const {
+    read(qkv, input, norm.query_weight, norm.key_weight), write(out);
+  }
+};
+
+/// Causal. The fp32 log_sums[batch, heads, seq] get the logarithm of
+/// each softmax denominator.
+struct Attention {
+  static constexpr std::string_view kName = "attention";
+  Tensor qkv, out, log_sums;
+  AttentionShape shape;
+  void operands(auto read, auto write) const { read(qkv), write(out, log_sums); }
+};
+
+/// `scratch` is fp32, with at least as many elements as `out` and `log_sums` together.
+struct AttentionBackward {
+  static constexpr std::string_view kName = "attention-backward";
+  Tensor qkv, out, log_sums, grad_out, grad_qkv, scratch;
+  AttentionShape shape;
+  void operands(auto read, auto write) const {
+    read(qkv, out, log_sums, grad_out), write(grad_qkv, scratch);
+  }
+};
+
+}  // namespace parorch::op
