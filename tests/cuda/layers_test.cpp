@@ -1,9 +1,7 @@
 // Each operation of a block against its CPU twin, at real widths and at odd sizes.
 #include <doctest/doctest.h>
 
-#include "common/train/layers/rotary.hpp"
 #include "tests/cuda/twin.hpp"
-#include "worker/cuda/cudnn/attention.hpp"
 
 namespace parorch::test {
 namespace {
@@ -15,9 +13,6 @@ struct Size {
 
 constexpr std::array<Size, 7> kSizes = {
     {{1024, 768}, {515, 2048}, {130, 2560}, {70, 5120}, {9, 9000}, {37, 66}, {1, 8}}};
-
-/// For a result that has been through bf16 twice, or is a sum of values that have.
-double loose(const Case& c) { return c.type() == DType::bf16 ? 3e-2 : 5e-5; }
 
 void for_each_size(const std::function<void(Case&, Size)>& write) {
   check_twins([&](Case& c) {
@@ -71,7 +66,13 @@ TEST_CASE("add, zero and sums") {
     const Tensor a = c.input(size.count());
     const Tensor b = c.checked(c.input(size.count()));
     c.emit(op::Add{a, b, c.input(size.columns), c.output(size.count())});
+    c.emit(op::Add{a, {}, c.input(size.columns), c.output(size.count()), 0.22F});
     c.emit(op::Add{a, b, {}, b});
+    const std::int64_t half = size.columns / 2;
+    for (const Tensor& from : {a, c.input_fp32(size.count())}) {
+      c.emit(op::CopyMatrix{from.slice(half, size.count() - half), c.checked(c.input(size.count())),
+                            size.rows, half, size.columns, half, 1.5F, from != a});
+    }
     c.emit(op::Zero{c.checked(c.input(size.count())).slice(3, size.count() / 2)});
     c.emit(op::ColumnSum{a, c.output(size.columns)});
     c.emit(op::ColumnSum{a, c.checked(c.input_fp32(size.columns)), true});
@@ -89,12 +90,18 @@ TEST_CASE("GELU's gradient") {
   });
 }
 
-TEST_CASE("SwiGLU") {
-  for_each_size([](Case& c, Size size) {
-    const Tensor x = c.checked(c.input(2 * size.count(), 2));
-    c.emit(op::Swiglu{x, c.output(size.count()), size.columns});
-    c.emit(op::SwigluBackward{c.input(size.count()), x, size.columns});
-  });
+TEST_CASE("activations, plain and gated") {
+  for (const Activation function :
+       {Activation::gelu_tanh, Activation::gelu, Activation::silu, Activation::relu}) {
+    CAPTURE(function);
+    for_each_size([&](Case& c, Size size) {
+      for (const bool gated : {false, true}) {
+        const Tensor x = c.checked(c.input((gated ? 2 : 1) * size.count(), 2));
+        c.emit(op::Activate{x, c.output(size.count()), size.columns, function, gated});
+        c.emit(op::ActivateBackward{c.input(size.count()), x, size.columns, function, gated});
+      }
+    });
+  }
 }
 
 TEST_CASE("LayerNorm and RMSNorm") {
@@ -107,61 +114,15 @@ TEST_CASE("LayerNorm and RMSNorm") {
       const Tensor stats = c.output_fp32(2 * size.rows);
       const Tensor bias = rms ? Tensor{} : c.input(size.columns);
       c.emit(op::Norm{x, weight, bias, c.output(size.count()), stats, 1e-5F});
+      const float offset = rms ? 1 : 0;
+      c.emit(op::Norm{x, weight, bias, c.output(size.count()), stats, 1e-5F, offset,
+                      c.input(size.count())});
       const Tensor passing = sums == 2 ? Tensor{} : c.input(size.count());
       const Tensor partial = c.scratch_fp32(size.columns * sums * 16);
       c.emit(op::NormBackward{c.input(size.count()), x, weight, stats, passing,
-                              c.output(size.count()), partial, sums, rms});
+                              c.output(size.count()), partial, sums, rms, offset});
       c.emit(op::ColumnSum{partial, c.output_fp32(sums * size.columns)});
     });
-  }
-}
-
-TEST_CASE("rotary embedding") {
-  check_twins([](Case& c) {
-    for (const op::AttentionShape shape :
-         {op::AttentionShape{2, 300, 32, 8, 64}, {3, 7, 3, 1, 10}}) {
-      const Tensor angles = c.constant(rotary_angles({}, shape.head_dim, shape.seq));
-      for (const bool inverse : {false, true}) {
-        c.emit(op::Rotary{angles, c.checked(c.input(shape.rows() * shape.qkv_columns())), shape,
-                          inverse});
-      }
-    }
-  });
-}
-
-std::string check_attention(const op::AttentionShape& shape) {
-  INFO(shape.seq, " tokens, ", shape.heads, " heads of ", shape.head_dim);
-  return check_twins([&](Case& c) {
-    // cuDNN rounds the probabilities to bf16 before it sums over them.
-    const double tolerance = 3 * loose(c);
-    const Tensor qkv = c.input(shape.rows() * shape.qkv_columns());
-    const Tensor out = c.checked(c.scratch(shape.rows() * shape.out_columns()), loose(c));
-    const Tensor log_sums = c.output_fp32(shape.rows() * shape.heads);
-    c.emit(op::Attention{qkv, out, log_sums, shape});
-    c.emit(op::AttentionBackward{qkv, out, log_sums, c.input(out.count),
-                                 c.checked(c.scratch(qkv.count), tolerance),
-                                 c.scratch_fp32(out.count + log_sums.count), shape});
-  });
-}
-
-TEST_CASE("attention at the presets' shapes, on cuDNN in bf16") {
-  for (const op::AttentionShape shape : {op::AttentionShape{2, 512, 12, 12, 64},
-                                         {1, 512, 4, 4, 128},
-                                         {1, 256, 8, 8, 80},
-                                         {2, 333, 8, 2, 64},
-                                         {3, 32, 8, 8, 8},
-                                         {2, 192, 4, 4, 128}}) {
-    const std::string ran = check_attention(shape);
-    if (ran.empty()) return;
-    CHECK(ran == (cuda::cudnn_version() ? "cudnn" : "builtin"));
-  }
-}
-
-TEST_CASE("attention at shapes that cuDNN refuses") {
-  for (const op::AttentionShape shape : {op::AttentionShape{3, 45, 6, 2, 10}, {1, 70, 2, 1, 250}}) {
-    const std::string ran = check_attention(shape);
-    if (ran.empty()) return;
-    CHECK(ran == "builtin");
   }
 }
 

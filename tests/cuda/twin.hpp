@@ -60,6 +60,9 @@ class Case {
   Builder builder_{program, false};
 };
 
+/// For a result that has been through bf16 twice, or is a sum of values that have.
+inline double loose(const Case& c) { return c.type() == DType::bf16 ? 3e-2 : 5e-5; }
+
 /// Checks `write`'s operations in fp32 and in bf16, or skips without a GPU. Returns the attention
 /// that ran in bf16. Without `tune`, every fused kernel that can run does.
 std::string check_twins(const std::function<void(Case&)>& write, bool tune = true);

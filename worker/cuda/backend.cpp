@@ -179,7 +179,7 @@ class CudaBackend final : public Backend {
     figures["peak_bytes"] = arena_bytes_ + operations_.workspace_bytes();
     figures["device_bytes"] = telemetry_.own_memory_bytes().value_or(
         sharers_ == 1 ? pool.total_bytes - pool.free_bytes : expected_bytes_);
-    figures["attention"] = operations_.attention();
+    figures["attention"] = operations_.attention().names();
     figures["machine"] = describe_libraries(telemetry_);
     figures["telemetry"] = telemetry_.figures();
     figures["notes"] = notes();
@@ -189,10 +189,7 @@ class CudaBackend final : public Backend {
  private:
   [[nodiscard]] std::vector<std::string> notes() const {
     std::vector<std::string> notes = telemetry_.warnings();
-    if (!operations_.cudnn_problem().empty()) {
-      notes.push_back("attention runs on the slower built-in kernel, not cuDNN: " +
-                      operations_.cudnn_problem());
-    }
+    std::ranges::copy(operations_.attention().notes(), std::back_inserter(notes));
     if (std::string note = communicators_.ordering_note(use_graph_); !note.empty())
       notes.push_back(std::move(note));
     return notes;

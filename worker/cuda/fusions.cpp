@@ -2,18 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <cstdlib>
-
 #include "worker/cuda/hopper/matmuls.hpp"
 #include "worker/cuda/matmul.hpp"
 
 namespace parorch::cuda {
 namespace {
-
-bool switched_off() {
-  const char* setting = std::getenv(Fusions::kSwitch);
-  return setting != nullptr && std::string_view(setting) == "0";
-}
 
 std::string fusion_key(Fusible work) {
   return fmt::format("{}, fused with {}", key_of(work.matmul),
@@ -23,7 +16,7 @@ std::string fusion_key(Fusible work) {
 }  // namespace
 
 Fusions::Fusions(bool tune, bool keep_gradients)
-    : enabled_(!switched_off()),
+    : enabled_(!switched_off(kSwitch)),
       tune_(tune),
       keep_gradients_(keep_gradients),
       cache_(Matmuls::tuning_scope()) {}

@@ -1,26 +1,9 @@
 #include "worker/cuda/operations.hpp"
 
 #include <algorithm>
-#include <future>
 
 namespace parorch::cuda {
 namespace {
-
-/// Compiles on other cores while the matmuls are tuned. Not valid if the step needs no cuDNN.
-std::future<std::unique_ptr<CudnnAttention>> start_cudnn(
-    std::span<const Instruction> instructions) {
-  for (const Instruction& instruction : instructions) {
-    const auto* op = std::get_if<op::AttentionBackward>(&instruction.op);
-    if (op == nullptr || op->qkv.type != DType::bf16) continue;
-    int device = 0;
-    check(cudaGetDevice(&device), "preparing attention");
-    return std::async(std::launch::async, [op, device] {
-      check(cudaSetDevice(device), "preparing attention");
-      return make_cudnn_attention(op->shape, op->scratch.bytes());
-    });
-  }
-  return {};
-}
 
 /// Nothing unless the instructions start with a matmul.
 std::optional<Fusible> fusible_in(std::span<const Instruction> instructions) {
@@ -40,7 +23,7 @@ void* Operations::workspace(Stream stream) {
 
 void Operations::prepare(std::span<const Instruction> instructions, const LaunchContext& context,
                          const std::function<void()>& tick) {
-  auto compiling = start_cudnn(instructions);
+  attention_.start(instructions);
   for (auto rest = instructions; !rest.empty(); rest = rest.subspan(1)) {
     const std::optional<Fusible> work = fusible_in(rest);
     if (!work) continue;
@@ -52,11 +35,7 @@ void Operations::prepare(std::span<const Instruction> instructions, const Launch
     fusions_.prepare(*work, apart, context);
     tick();
   }
-  try {
-    if (compiling.valid()) cudnn_ = compiling.get();
-  } catch (const CudnnUnavailable& error) {
-    cudnn_problem_ = error.what();
-  }
+  attention_.finish();
 }
 
 int Operations::issue(std::span<const Instruction> instructions, const LaunchContext& context) {
@@ -81,8 +60,8 @@ void Operations::issue_alone(const Instruction& instruction, const LaunchContext
         } else if constexpr (std::is_same_v<Body, op::Zero>) {
           check(cudaMemsetAsync(context.at(op.out), 0, op.out.bytes(), context.stream),
                 Body::kName);
-        } else if constexpr (requires { cudnn_->run(op, context); }) {
-          cudnn_ ? cudnn_->run(op, context) : launch(op, context);
+        } else if constexpr (requires { attention_.run(op, context); }) {
+          attention_.run(op, context);
         } else if constexpr (!std::is_same_v<Body, op::Join>) {
           launch(op, context);
         }
@@ -92,7 +71,7 @@ void Operations::issue_alone(const Instruction& instruction, const LaunchContext
 
 std::int64_t Operations::workspace_bytes() const {
   const auto streams = std::ranges::count_if(workspaces_, [](auto& w) { return w != nullptr; });
-  return streams * Matmuls::kWorkspaceBytes + (cudnn_ ? cudnn_->extra_bytes() : 0);
+  return streams * Matmuls::kWorkspaceBytes + attention_.extra_bytes();
 }
 
 }  // namespace parorch::cuda

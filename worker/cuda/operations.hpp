@@ -5,8 +5,8 @@
 #include <functional>
 #include <span>
 
+#include "worker/cuda/attention_kernels.hpp"
 #include "worker/cuda/communicators.hpp"
-#include "worker/cuda/cudnn/attention.hpp"
 #include "worker/cuda/fusions.hpp"
 #include "worker/cuda/matmul.hpp"
 #include "worker/cuda/offload.hpp"
@@ -20,7 +20,7 @@ class Operations {
       : communicators_(communicators), matmuls_(tune), fusions_(tune, keep_gradients) {}
 
   /// Tunes and compiles what the instructions need, which may overwrite any of their tensors.
-  /// They have one shape of attention. `tick` is called as it gets on.
+  /// `tick` is called as it gets on.
   void prepare(std::span<const Instruction> instructions, const LaunchContext& context,
                const std::function<void()>& tick);
 
@@ -33,10 +33,7 @@ class Operations {
 
   /// What the libraries have been given beside the arena.
   [[nodiscard]] std::int64_t workspace_bytes() const;
-  /// "cudnn" or "builtin".
-  [[nodiscard]] std::string_view attention() const { return cudnn_ ? "cudnn" : "builtin"; }
-  /// Why bf16 attention is not cuDNN's; empty if it is.
-  [[nodiscard]] const std::string& cudnn_problem() const { return cudnn_problem_; }
+  [[nodiscard]] const AttentionKernels& attention() const { return attention_; }
 
  private:
   void* workspace(Stream stream);
@@ -47,8 +44,7 @@ class Operations {
   Matmuls matmuls_;
   Fusions fusions_;
   std::array<DeviceMemory, kStreams> workspaces_;
-  std::unique_ptr<CudnnAttention> cudnn_;
-  std::string cudnn_problem_;
+  AttentionKernels attention_;
 };
 
 }  // namespace parorch::cuda

@@ -2,7 +2,6 @@
 #include <cudnn_frontend.h>
 #include <fmt/format.h>
 
-#include <cmath>
 #include <future>
 
 #include "worker/cuda/cudnn/attention.hpp"
@@ -68,10 +67,11 @@ void describe_pass(Graph& graph, const op::AttentionShape& shape, bool backward)
   const auto output = [&](const std::shared_ptr<GraphTensor>& tensor, Operand operand) {
     lay_out(*tensor, operand, shape).set_output(true);
   };
-  const float scale = 1 / std::sqrt(static_cast<float>(shape.head_dim));
+  const float scale = shape.score_scale();
   if (backward) {
     auto attributes =
         fe::graph::SDPA_backward_attributes().set_causal_mask(true).set_attn_scale(scale);
+    if (shape.window > 0) attributes.set_diagonal_band_left_bound(shape.window);
     if (needs_lengths(shape)) {
       attributes.set_padding_mask(true)
           .set_seq_len_q(input(kQueryLengths))
@@ -83,10 +83,11 @@ void describe_pass(Graph& graph, const op::AttentionShape& shape, bool backward)
     output(grads[1], kGradK);
     output(grads[2], kGradV);
   } else {
-    const auto results = graph.sdpa(
-        input(kQ), input(kK), input(kV),
+    auto attributes =
         fe::graph::SDPA_attributes().set_generate_stats(true).set_causal_mask(true).set_attn_scale(
-            scale));
+            scale);
+    if (shape.window > 0) attributes.set_diagonal_band_left_bound(shape.window);
+    const auto results = graph.sdpa(input(kQ), input(kK), input(kV), attributes);
     output(results[0], kOut);
     output(results[1], kLogSums);
   }
@@ -106,8 +107,9 @@ class Pass {
                                       device_properties().name, driver_cuda(), cudnnGetVersion(),
                                       cudnnGetCudartVersion(), CUDNN_FRONTEND_VERSION));
     const std::string key =
-        fmt::format("attention {} {}x{} heads {} {} of {}", backward ? "backward" : "forward",
-                    shape.batch, shape.seq, shape.heads, shape.kv_heads, shape.head_dim);
+        fmt::format("attention {} {}x{} heads {} {} of {} window {} scale {}",
+                    backward ? "backward" : "forward", shape.batch, shape.seq, shape.heads,
+                    shape.kv_heads, shape.head_dim, shape.window, shape.scale);
     if (const auto stored = cache.find(key)) {
       if (graph_->deserialize(handle, {stored->begin(), stored->end()}).is_good()) return;
       graph_ = std::make_unique<Graph>();

@@ -39,4 +39,33 @@ __device__ float sigmoid(float x) {
   return 0.5F + 0.5F * tanh_for<T>(0.5F * x);
 }
 
+/// A function's value and derivative at one point.
+struct Curve {
+  float value, slope;
+};
+
+template <class T, Activation Function>
+__device__ Curve curve_at(float x) {
+  if constexpr (Function == Activation::gelu_tanh) {
+    return {gelu<T>(x), gelu_slope<T>(x)};
+  } else if constexpr (Function == Activation::gelu) {
+    constexpr float kRootHalf = 0.70710678F;
+    const float gate = 0.5F + 0.5F * erff(kRootHalf * x);
+    return {x * gate, gate + x * (0.5F * kGeluScale) * __expf(-0.5F * x * x)};
+  } else if constexpr (Function == Activation::silu) {
+    const float gate = sigmoid<T>(x);
+    return {x * gate, gate + x * gate * (1 - gate)};
+  } else {
+    return {x < 0 ? 0 : x, x > 0 ? 1.F : 0.F};
+  }
+}
+
+/// cap · tanh(x / cap), or x where the cap is 0.
+template <class T>
+__device__ Curve soft_capped(float x, float cap) {
+  if (cap == 0) return {x, 1};
+  const float t = tanh_for<T>(x * __frcp_rn(cap));
+  return {cap * t, 1 - t * t};
+}
+
 }  // namespace parorch::cuda

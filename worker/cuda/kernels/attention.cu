@@ -1,6 +1,8 @@
-// Causal attention in plain fp32 arithmetic, for the fp32 mode and wherever cuDNN cannot serve.
+// Causal attention in plain fp32 arithmetic, for the fp32 mode and for odd head sizes.
 // It works tile by tile in shared memory and never stores the scores. It uses no atomics.
-#include "worker/cuda/kernels/device.cuh"
+#include <cfloat>
+
+#include "worker/cuda/kernels/activation.cuh"
 
 namespace parorch::cuda {
 namespace {
@@ -121,7 +123,11 @@ struct Operands {
   __device__ Head<T> value(T* base, int kv) const { return key(base, shape.kv_heads + kv); }
   __device__ Head<T> result(T* base, int h) const { return head(base, shape.out_columns(), h); }
   __device__ int group() const { return shape.heads / shape.kv_heads; }
-  __device__ float scale() const { return rsqrtf(static_cast<float>(shape.head_dim)); }
+  /// From q · k to what the softmax takes.
+  __device__ Curve score(float dot) const {
+    const Curve capped = soft_capped<float>(dot * shape.score_scale(), shape.soft_cap);
+    return {capped.value, capped.slope * shape.score_scale()};
+  }
   /// Into log_sums and deltas; a position past the end gives the last one.
   __device__ int64_t per_query(int h, int position) const {
     return (int64_t{blockIdx.z} * shape.heads + h) * shape.seq + min(position, shape.seq - 1);
@@ -139,8 +145,9 @@ __global__ void attention_kernel(const Operands<T> in) {
   typename Tile::Sums out = {};
   float largest[Tile::kEach];
   float total[Tile::kEach] = {};
-  for (float& value : largest) value = -INFINITY;
-  for (int keys = 0; keys <= queries; keys += Tile::kRows) {
+  for (float& value : largest) value = -FLT_MAX;
+  for (int keys = in.shape.first_key(queries) / Tile::kRows * Tile::kRows; keys <= queries;
+       keys += Tile::kRows) {
     in.key(in.qkv, h / in.group()).template read<Dim>(keys, tiles.k);
     in.value(in.qkv, h / in.group()).template read<Dim>(keys, tiles.v);
     __syncthreads();
@@ -151,8 +158,8 @@ __global__ void attention_kernel(const Operands<T> in) {
       float peak = largest[i];
 #pragma unroll
       for (int j = 0; j < Tile::kEach; ++j) {
-        const bool visible = keys + Tile::column(j) <= queries + Tile::row(i);
-        s[i][j] = visible ? s[i][j] * in.scale() : -INFINITY;
+        const bool visible = in.shape.sees(queries + Tile::row(i), keys + Tile::column(j));
+        s[i][j] = visible ? in.score(s[i][j]).value : -INFINITY;
         peak = fmaxf(peak, s[i][j]);
       }
       peak = warp_reduce<kSide>(peak, Larger{});
@@ -203,7 +210,8 @@ __global__ void query_gradient_kernel(const Operands<T> in) {
   }
   __syncthreads();
   typename Tile::Sums grad_q = {};
-  for (int keys = 0; keys <= queries; keys += Tile::kRows) {
+  for (int keys = in.shape.first_key(queries) / Tile::kRows * Tile::kRows; keys <= queries;
+       keys += Tile::kRows) {
     in.key(in.qkv, h / in.group()).template read<Dim>(keys, tiles.k);
     in.value(in.qkv, h / in.group()).template read<Dim>(keys, tiles.v);
     __syncthreads();
@@ -215,9 +223,10 @@ __global__ void query_gradient_kernel(const Operands<T> in) {
     for (int n = 0; n < Tile::kEach * Tile::kEach; ++n) {
       const int i = n / Tile::kEach;
       const int j = n % Tile::kEach;
-      const bool visible = keys + Tile::column(j) <= queries + Tile::row(i);
-      const float p = visible ? expf(s[i][j] * in.scale() - log_sum[i]) : 0;
-      s[i][j] = p * (grad_p[i][j] - delta[i]) * in.scale();
+      const bool visible = in.shape.sees(queries + Tile::row(i), keys + Tile::column(j));
+      const Curve score = in.score(s[i][j]);
+      const float p = visible ? expf(score.value - log_sum[i]) : 0;
+      s[i][j] = p * (grad_p[i][j] - delta[i]) * score.slope;
     }
     Tile::mix(s, tiles.k, grad_q);
   }
@@ -235,8 +244,9 @@ __global__ void key_gradient_kernel(const Operands<T> in) {
   in.value(in.qkv, kv).template read<Dim>(keys, tiles.v);
   typename Tile::Sums grad_k = {};
   typename Tile::Sums grad_v = {};
+  const int end = min(in.shape.seq, keys + Tile::kRows - 1 + in.shape.keys_seen());
   for (int h = kv * in.group(); h < (kv + 1) * in.group(); ++h) {
-    for (int queries = keys; queries < in.shape.seq; queries += Tile::kRows) {
+    for (int queries = keys; queries < end; queries += Tile::kRows) {
       in.query(in.qkv, h).template read<Dim>(queries, tiles.q);
       in.result(in.grad_out, h).template read<Dim>(queries, tiles.grad);
       __syncthreads();
@@ -249,9 +259,10 @@ __global__ void key_gradient_kernel(const Operands<T> in) {
         const int i = n / Tile::kEach;
         const int j = n % Tile::kEach;
         const int query = queries + Tile::column(j);
-        const bool visible = keys + Tile::row(i) <= query && query < in.shape.seq;
-        p[i][j] = visible ? expf(p[i][j] * in.scale() - in.log_sums[in.per_query(h, query)]) : 0;
-        grad_s[i][j] = p[i][j] * (grad_s[i][j] - in.deltas[in.per_query(h, query)]) * in.scale();
+        const bool visible = in.shape.sees(query, keys + Tile::row(i)) && query < in.shape.seq;
+        const Curve score = in.score(p[i][j]);
+        p[i][j] = visible ? expf(score.value - in.log_sums[in.per_query(h, query)]) : 0;
+        grad_s[i][j] = p[i][j] * (grad_s[i][j] - in.deltas[in.per_query(h, query)]) * score.slope;
       }
       Tile::mix(p, tiles.grad, grad_v);
       Tile::mix(grad_s, tiles.q, grad_k);
@@ -274,13 +285,7 @@ void launch_tiles(void (*kernel)(Operands<T>), const Operands<T>& in, int heads,
 template <class Call>
 void with_type_and_dim(DType type, int head_dim, Call call) {
   with_type(type, [&](auto element) {
-    if (head_dim <= 64) {
-      call(element, std::integral_constant<int, 64>{});
-    } else if (head_dim <= 128) {
-      call(element, std::integral_constant<int, 128>{});
-    } else {
-      call(element, std::integral_constant<int, 256>{});
-    }
+    with_padded_head(head_dim, [&](auto dim) { call(element, dim); });
   });
 }
 

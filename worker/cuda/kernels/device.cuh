@@ -92,4 +92,16 @@ void with_type_and_width(DType type, bool wide, Call call) {
   });
 }
 
+/// Calls `call(dim)` with the constant size to which attention's kernels pad a head.
+template <class Call>
+void with_padded_head(int head_dim, Call call) {
+  if (head_dim <= 64) {
+    call(std::integral_constant<int, 64>{});
+  } else if (head_dim <= 128) {
+    call(std::integral_constant<int, 128>{});
+  } else {
+    call(std::integral_constant<int, 256>{});
+  }
+}
+
 }  // namespace parorch::cuda

@@ -1,4 +1,4 @@
-// Sums of tensors, activations and the rotary embedding: one pass over memory each.
+// Sums and copies of tensors, and activations: one pass over memory each.
 #include "worker/cuda/kernels/activation.cuh"
 
 namespace parorch::cuda {
@@ -6,13 +6,26 @@ namespace {
 
 template <class T, int N>
 __global__ void add_kernel(const T* a, const T* b, const T* bias, T* out, int64_t count,
-                           int64_t columns) {
+                           int64_t columns, float scale) {
   const int64_t i = first_element<N>();
   if (i >= count) return;
   Floats<N> sum = load<N>(a + i);
-  sum += load<N>(b + i);
   if (bias != nullptr) sum += load<N>(bias + i % columns);
+  sum *= scale;
+  if (b != nullptr) sum += load<N>(b + i);
   store(out + i, sum);
+}
+
+template <class In, class Out, int N>
+__global__ void copy_matrix_kernel(const In* from, Out* to, op::CopyMatrix op) {
+  const int64_t row = first_element<N>() / op.columns;
+  const int64_t column = first_element<N>() % op.columns;
+  if (row >= op.rows) return;
+  Floats<N> values = load<N>(from + row * op.from_stride + column);
+  values *= op.scale;
+  to += row * op.to_stride + column;
+  if (op.accumulate) values += load<N>(to);
+  store(to, values);
 }
 
 template <class T, int N>
@@ -62,60 +75,36 @@ __global__ void gelu_backward_kernel(const T* __restrict__ x, T* __restrict__ gr
   if (threadIdx.y == 0 && column < columns) store(partial + blockIdx.y * columns + column, sum);
 }
 
-template <class T, int N>
-__global__ void swiglu_kernel(const T* x, T* out, int64_t count, int64_t columns) {
+template <class T, int N, Activation Function>
+__global__ void activate_kernel(const T* x, T* out, int64_t count, int64_t columns, bool gated) {
   const int64_t i = first_element<N>();
   if (i >= count) return;
-  const T* gate = x + i + i / columns * columns;
-  Floats<N> values = load<N>(gate);
-  const Floats<N> up = load<N>(gate + columns);
+  x += gated ? i + i / columns * columns : i;
+  Floats<N> values = load<N>(x);
+  const Floats<N> up = gated ? load<N>(x + columns) : values;
 #pragma unroll
-  for (int j = 0; j < N; ++j) values[j] *= sigmoid<T>(values[j]) * up[j];
+  for (int j = 0; j < N; ++j)
+    values[j] = curve_at<T, Function>(values[j]).value * (gated ? up[j] : 1);
   store(out + i, values);
 }
 
-template <class T, int N>
-__global__ void swiglu_backward_kernel(const T* grad_out, T* x, int64_t count, int64_t columns) {
+template <class T, int N, Activation Function>
+__global__ void activate_backward_kernel(const T* grad_out, T* x, int64_t count, int64_t columns,
+                                         bool gated) {
   const int64_t i = first_element<N>();
   if (i >= count) return;
-  T* pair = x + i + i / columns * columns;
-  Floats<N> gate = load<N>(pair);
-  Floats<N> up = load<N>(pair + columns);
+  x += gated ? i + i / columns * columns : i;
+  Floats<N> gate = load<N>(x);
+  Floats<N> up = gated ? load<N>(x + columns) : gate;
   const Floats<N> grad = load<N>(grad_out + i);
 #pragma unroll
   for (int j = 0; j < N; ++j) {
-    const float s = sigmoid<T>(gate[j]);
-    const float silu = gate[j] * s;
-    gate[j] = grad[j] * up[j] * (s + silu * (1 - s));
-    up[j] = grad[j] * silu;
+    const Curve curve = curve_at<T, Function>(gate[j]);
+    gate[j] = grad[j] * (gated ? up[j] : 1) * curve.slope;
+    up[j] = grad[j] * curve.value;
   }
-  store(pair, gate);
-  store(pair + columns, up);
-}
-
-/// One block a token.
-template <class T, int N>
-__global__ void rotary_kernel(const float* angles, T* qkv, op::AttentionShape shape, float sign) {
-  const int half = shape.head_dim / 2;
-  const float* own_angles = angles + int64_t{blockIdx.x % shape.seq} * shape.head_dim;
-  for (int pair = threadIdx.x * N; pair < (shape.heads + shape.kv_heads) * half;
-       pair += blockDim.x * N) {
-    const int i = pair % half;
-    T* first = qkv + blockIdx.x * shape.qkv_columns() + pair / half * shape.head_dim + i;
-    Floats<N> a = load<N>(first);
-    Floats<N> b = load<N>(first + half);
-    const Floats<2 * N> turn = load<2 * N>(own_angles + 2 * i);
-#pragma unroll
-    for (int j = 0; j < N; ++j) {
-      const float cosine = turn[2 * j];
-      const float sine = sign * turn[2 * j + 1];
-      const float turned = a[j] * cosine - b[j] * sine;
-      b[j] = b[j] * cosine + a[j] * sine;
-      a[j] = turned;
-    }
-    store(first, a);
-    store(first + half, b);
-  }
+  store(x, gate);
+  if (gated) store(x + columns, up);
 }
 
 }  // namespace
@@ -127,7 +116,19 @@ void launch(const op::Add& op, const LaunchContext& context) {
   with_type_and_width(op.out.type, wide, [&]<class T>(T, auto n) {
     add_kernel<T, n()><<<blocks_for(count, kThreads * n), kThreads, 0, context.stream>>>(
         context.at<T>(op.a), context.at<T>(op.b), context.at<T>(op.bias), context.at<T>(op.out),
-        count, columns);
+        count, columns, op.scale);
+  });
+}
+
+void launch(const op::CopyMatrix& op, const LaunchContext& context) {
+  const bool wide =
+      (op.columns | op.from_stride | op.to_stride) % kWide == 0 && aligned(op.from, op.to);
+  with_type(op.to.type, [&]<class Out>(Out) {
+    with_type_and_width(op.from.type, wide, [&]<class In>(In, auto n) {
+      copy_matrix_kernel<In, Out, n()>
+          <<<blocks_for(op.rows * op.columns, kThreads * n), kThreads, 0, context.stream>>>(
+              context.at<In>(op.from), context.at<Out>(op.to), op);
+    });
   });
 }
 
@@ -152,29 +153,26 @@ void launch(const op::GeluBackward& op, const LaunchContext& context) {
   });
 }
 
-void launch(const op::Swiglu& op, const LaunchContext& context) {
+void launch(const op::Activate& op, const LaunchContext& context) {
   const bool wide = op.columns % kWide == 0 && aligned(op.x, op.out);
-  with_type_and_width(op.x.type, wide, [&]<class T>(T, auto n) {
-    swiglu_kernel<T, n()><<<blocks_for(op.out.count, kThreads * n), kThreads, 0, context.stream>>>(
-        context.at<T>(op.x), context.at<T>(op.out), op.out.count, op.columns);
+  with_activation(op.function, [&]<class Function>(Function) {
+    with_type_and_width(op.x.type, wide, [&]<class T>(T, auto n) {
+      activate_kernel<T, n(), Function::value>
+          <<<blocks_for(op.out.count, kThreads * n), kThreads, 0, context.stream>>>(
+              context.at<T>(op.x), context.at<T>(op.out), op.out.count, op.columns, op.gated);
+    });
   });
 }
 
-void launch(const op::SwigluBackward& op, const LaunchContext& context) {
+void launch(const op::ActivateBackward& op, const LaunchContext& context) {
   const int64_t count = op.grad_out.count;
   const bool wide = op.columns % kWide == 0 && aligned(op.x, op.grad_out);
-  with_type_and_width(op.x.type, wide, [&]<class T>(T, auto n) {
-    swiglu_backward_kernel<T, n()>
-        <<<blocks_for(count, kThreads * n), kThreads, 0, context.stream>>>(
-            context.at<T>(op.grad_out), context.at<T>(op.x), count, op.columns);
-  });
-}
-
-void launch(const op::Rotary& op, const LaunchContext& context) {
-  const bool wide = op.shape.head_dim % (2 * kWide) == 0 && aligned(op.qkv, op.angles);
-  with_type_and_width(op.qkv.type, wide, [&]<class T>(T, auto n) {
-    rotary_kernel<T, n()><<<blocks_for(op.shape.rows(), 1), kThreads, 0, context.stream>>>(
-        context.at<float>(op.angles), context.at<T>(op.qkv), op.shape, op.inverse ? -1.0F : 1.0F);
+  with_activation(op.function, [&]<class Function>(Function) {
+    with_type_and_width(op.x.type, wide, [&]<class T>(T, auto n) {
+      activate_backward_kernel<T, n(), Function::value>
+          <<<blocks_for(count, kThreads * n), kThreads, 0, context.stream>>>(
+              context.at<T>(op.grad_out), context.at<T>(op.x), count, op.columns, op.gated);
+    });
   });
 }
 

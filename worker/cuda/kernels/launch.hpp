@@ -32,14 +32,18 @@ bool aligned(const Tensors&... tensors) {
 }
 
 void launch(const op::Add& op, const LaunchContext& context);
+void launch(const op::CopyMatrix& op, const LaunchContext& context);
 void launch(const op::ColumnSum& op, const LaunchContext& context);
 void launch(const op::Sum& op, const LaunchContext& context);
 void launch(const op::GeluBackward& op, const LaunchContext& context);
-void launch(const op::Swiglu& op, const LaunchContext& context);
-void launch(const op::SwigluBackward& op, const LaunchContext& context);
+void launch(const op::Activate& op, const LaunchContext& context);
+void launch(const op::ActivateBackward& op, const LaunchContext& context);
 void launch(const op::Norm& op, const LaunchContext& context);
 void launch(const op::NormBackward& op, const LaunchContext& context);
 void launch(const op::Rotary& op, const LaunchContext& context);
+void launch(const op::QueryKeyNorm& op, const LaunchContext& context);
+void launch(const op::QueryKeyNormBackward& op, const LaunchContext& context);
+void launch(const op::QueryKeySums& op, const LaunchContext& context);
 void launch(const op::Attention& op, const LaunchContext& context);
 void launch(const op::AttentionBackward& op, const LaunchContext& context);
 void launch(const op::Embed& op, const LaunchContext& context);
@@ -55,6 +59,11 @@ void launch(const op::ListColumns& op, const LaunchContext& context);
 void launch(const op::CountUpdates& op, const LaunchContext& context);
 void launch(const op::KeptAdamW& op, const LaunchContext& context);
 void launch(const op::Accumulate& op, const LaunchContext& context);
+
+/// Attention on the tensor cores, in bf16, for heads of a multiple of kFlashHeadMultiple elements.
+inline constexpr int kFlashHeadMultiple = 8;
+void launch_flash(const op::Attention& op, const LaunchContext& context);
+void launch_flash(const op::AttentionBackward& op, const LaunchContext& context);
 
 /// What is left of a matmul's epilogue when cuBLASLt does not do it: adds the optional bias to x
 /// in place, and writes GELU(x) to the optional `gelu`.

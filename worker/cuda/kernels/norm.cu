@@ -8,8 +8,9 @@ namespace {
 /// One block a row. The second and third reading of the row come from the cache.
 template <class T, int N>
 __global__ void norm_kernel(const T* __restrict__ x, const T* __restrict__ weight,
-                            const T* __restrict__ bias, T* __restrict__ out, float* stats,
-                            int columns, float eps) {
+                            const T* __restrict__ bias, const T* __restrict__ residual,
+                            T* __restrict__ out, float* stats, int columns, float eps,
+                            float weight_offset) {
   x += int64_t{blockIdx.x} * columns;
   out += int64_t{blockIdx.x} * columns;
   const auto mean_of = [&](auto term) {
@@ -33,8 +34,9 @@ __global__ void norm_kernel(const T* __restrict__ x, const T* __restrict__ weigh
     Floats<N> values = load<N>(x + i);
     const Floats<N> gain = load<N>(weight + i);
 #pragma unroll
-    for (int j = 0; j < N; ++j) values[j] = (values[j] - mean) * scale * gain[j];
+    for (int j = 0; j < N; ++j) values[j] = (values[j] - mean) * scale * (gain[j] + weight_offset);
     if (bias != nullptr) values += load<N>(bias + i);
+    if (residual != nullptr) values += load<N>(residual + int64_t{blockIdx.x} * columns + i);
     store(out + i, values);
   }
 }
@@ -48,6 +50,7 @@ struct BackwardOperands {
   int64_t rows;
   int columns, sums;
   bool rms;
+  float weight_offset;
 };
 
 /// With g = grad_out · weight and the normalised input h, the gradient is
@@ -145,8 +148,8 @@ __global__ void __launch_bounds__(kBackwardThreads)
       for (int j = 0; j < kWide; ++j) {
         const auto grad = own.grad_out[p][j];
         const float grad_h = grad * own.normalised(p, j);
-        sum_g += grad * weight[p][j];
-        sum_gh += grad_h * weight[p][j];
+        sum_g += grad * (weight[p][j] + in.weight_offset);
+        sum_gh += grad_h * (weight[p][j] + in.weight_offset);
         sums[0][p][j] += grad_h;
         sums[1][p][j] += grad;
       }
@@ -160,7 +163,7 @@ __global__ void __launch_bounds__(kBackwardThreads)
       sums[2][p] += grad_x;
 #pragma unroll
       for (int j = 0; j < kWide; ++j) {
-        const float g = own.grad_out[p][j] * weight[p][j];
+        const float g = own.grad_out[p][j] * (weight[p][j] + in.weight_offset);
         grad_x[j] += input_gradient(g, own.normalised(p, j), own.scale, total.x * per_column,
                                     total.y * per_column);
       }
@@ -194,7 +197,9 @@ __global__ void any_norm_backward_kernel(const BackwardOperands<T> in) {
       return (static_cast<float>(in.x[base + c]) - in.stats[2 * row]) * scale;
     };
     const auto grad = [&](int c) { return static_cast<float>(in.grad_out[base + c]); };
-    const auto g = [&](int c) { return grad(c) * static_cast<float>(in.weight[c]); };
+    const auto g = [&](int c) {
+      return grad(c) * (static_cast<float>(in.weight[c]) + in.weight_offset);
+    };
     float sum_g = 0;
     float sum_gh = 0;
     for (int c = threadIdx.x; c < in.columns; c += blockDim.x) {
@@ -225,12 +230,13 @@ void launch_backward(const BackwardOperands<T>& in, unsigned parts, cudaStream_t
 
 void launch(const op::Norm& op, const LaunchContext& context) {
   const auto columns = static_cast<int>(op.weight.count);
-  const bool wide = columns % kWide == 0 && aligned(op.x, op.weight, op.bias, op.out);
+  const bool wide = columns % kWide == 0 && aligned(op.x, op.weight, op.bias, op.residual, op.out);
   with_type_and_width(op.x.type, wide, [&]<class T>(T, auto n) {
     const auto threads = std::min<int64_t>(round_up(ceil_div(columns, 2 * n), kWarp), 1024);
     norm_kernel<T, n()><<<blocks_for(op.x.count, columns), threads, 0, context.stream>>>(
         context.at<T>(op.x), context.at<T>(op.weight), context.at<T>(op.bias),
-        context.at<T>(op.out), context.at<float>(op.stats), columns, op.eps);
+        context.at<T>(op.residual), context.at<T>(op.out), context.at<float>(op.stats), columns,
+        op.eps, op.weight_offset);
   });
 }
 
@@ -250,7 +256,8 @@ void launch(const op::NormBackward& op, const LaunchContext& context) {
                                  .rows = op.x.count / columns,
                                  .columns = columns,
                                  .sums = op.sums,
-                                 .rms = op.rms};
+                                 .rms = op.rms,
+                                 .weight_offset = op.weight_offset};
     if (wide && columns <= kBackwardThreads * kWide) {
       launch_backward<1>(in, parts, context.stream);
     } else if (wide && columns <= 2 * kBackwardThreads * kWide) {

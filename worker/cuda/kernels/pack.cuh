@@ -84,4 +84,10 @@ __device__ void operator+=(Floats<N>& sum, const Floats<N>& more) {
   for (int i = 0; i < N; ++i) sum[i] += more[i];
 }
 
+template <int N>
+__device__ void operator*=(Floats<N>& values, float factor) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) values[i] *= factor;
+}
+
 }  // namespace parorch::cuda

@@ -1,7 +1,7 @@
 // The embedding and the loss, on this rank's part of the vocabulary.
 #include <cfloat>
 
-#include "worker/cuda/kernels/device.cuh"
+#include "worker/cuda/kernels/activation.cuh"
 
 namespace parorch::cuda {
 namespace {
@@ -58,10 +58,12 @@ struct RowStats {
 
 /// The block's row, in one pass. A thread's sum is relative to the largest logit it has yet seen.
 template <int N, class T>
-__device__ RowStats row_stats(const T* logits, int64_t target, Range vocab) {
+__device__ RowStats row_stats(const T* logits, int64_t target, Range vocab, float cap) {
   const auto real = static_cast<int>(vocab.size());
   const float own_target =
-      vocab.contains(target) ? static_cast<float>(logits[target - vocab.begin]) : 0;
+      vocab.contains(target)
+          ? soft_capped<T>(static_cast<float>(logits[target - vocab.begin]), cap).value
+          : 0;
   float largest = -FLT_MAX;
   float sum = 0;
 #pragma unroll 4
@@ -70,7 +72,7 @@ __device__ RowStats row_stats(const T* logits, int64_t target, Range vocab) {
     const float before = largest;
 #pragma unroll
     for (int j = 0; j < N; ++j) {
-      if (i + j >= real) values[j] = -INFINITY;
+      values[j] = i + j < real ? soft_capped<T>(values[j], cap).value : -INFINITY;
       largest = fmaxf(largest, values[j]);
     }
     sum *= exp_for<T>(before - largest);
@@ -96,20 +98,23 @@ __device__ RowStats merged_stats(const RowStats* stats, int ranks) {
 template <class T, int N>
 __global__ void __launch_bounds__(kLossThreads)
     logit_stats_kernel(const T* logits, const int* targets, RowStats* stats, int columns,
-                       Range vocab) {
+                       Range vocab, float cap) {
   const RowStats own =
-      row_stats<N>(logits + int64_t{blockIdx.x} * columns, targets[blockIdx.x], vocab);
+      row_stats<N>(logits + int64_t{blockIdx.x} * columns, targets[blockIdx.x], vocab, cap);
   if (threadIdx.x == 0) stats[blockIdx.x] = own;
 }
 
 /// One block a row, so that the row is still in the cache when it is read again.
-template <class T, int N>
+template <class T, int N, bool Capped>
 __global__ void __launch_bounds__(kLossThreads)
     cross_entropy_kernel(T* logits, const int* targets, const RowStats* stats, int ranks,
-                         float* losses, int columns, Range vocab, float scale, const int* counted) {
+                         float* losses, int columns, Range vocab, float scale, const int* counted,
+                         float soft_cap) {
+  const float cap = Capped ? soft_cap : 0;
   logits += int64_t{blockIdx.x} * columns;
   const int64_t target = targets[blockIdx.x];
-  const RowStats all = ranks > 0 ? merged_stats(stats, ranks) : row_stats<N>(logits, target, vocab);
+  const RowStats all =
+      ranks > 0 ? merged_stats(stats, ranks) : row_stats<N>(logits, target, vocab, cap);
   const float weight = target < 0 ? 0 : counted != nullptr ? 1 / static_cast<float>(*counted) : 1;
   if (threadIdx.x == 0) losses[blockIdx.x] = weight * (logf(all.sum) + (all.largest - all.target));
   scale *= weight;
@@ -121,8 +126,9 @@ __global__ void __launch_bounds__(kLossThreads)
     Floats<N> values = load<N>(logits + i);
 #pragma unroll
     for (int j = 0; j < N; ++j) {
-      const float grad = exp_for<T>(values[j] - all.largest) * share - (i + j == hot ? scale : 0);
-      values[j] = i + j < real ? grad : 0;
+      const Curve logit = soft_capped<T>(values[j], cap);
+      const float grad = exp_for<T>(logit.value - all.largest) * share - (i + j == hot ? scale : 0);
+      values[j] = i + j < real ? grad * logit.slope : 0;
     }
     store(logits + i, values);
   }
@@ -161,7 +167,7 @@ void launch(const op::LogitStats& op, const LaunchContext& context) {
     logit_stats_kernel<T, n()>
         <<<blocks_for(op.targets.count, 1), kLossThreads, 0, context.stream>>>(
             context.at<T>(op.logits), context.at<int>(op.targets), context.at<RowStats>(op.stats),
-            columns, op.vocab);
+            columns, op.vocab, op.soft_cap);
   });
 }
 
@@ -170,11 +176,14 @@ void launch(const op::CrossEntropy& op, const LaunchContext& context) {
   const auto ranks = static_cast<int>(op.stats.count / (3 * op.targets.count));
   const bool wide = columns % kWide == 0 && aligned(op.logits);
   with_type_and_width(op.logits.type, wide, [&]<class T>(T, auto n) {
-    cross_entropy_kernel<T, n()>
-        <<<blocks_for(op.targets.count, 1), kLossThreads, 0, context.stream>>>(
-            context.at<T>(op.logits), context.at<int>(op.targets), context.at<RowStats>(op.stats),
-            ranks, context.at<float>(op.losses), columns, op.vocab, op.scale,
-            context.at<int>(op.counted));
+    (op.soft_cap != 0
+         ? cross_entropy_kernel<T, n(), true>
+         : cross_entropy_kernel<
+               T, n(),
+               false>)<<<blocks_for(op.targets.count, 1), kLossThreads, 0, context.stream>>>(
+        context.at<T>(op.logits), context.at<int>(op.targets), context.at<RowStats>(op.stats),
+        ranks, context.at<float>(op.losses), columns, op.vocab, op.scale,
+        context.at<int>(op.counted), op.soft_cap);
   });
 }
 

@@ -90,4 +90,9 @@ int driver_cuda() {
   return version;
 }
 
+bool switched_off(const char* variable) {
+  const char* setting = std::getenv(variable);
+  return setting != nullptr && std::string_view(setting) == "0";
+}
+
 }  // namespace parorch::cuda

@@ -48,4 +48,7 @@ std::string cuda_version(int number);
 /// The newest CUDA that the driver serves; 0 without a driver.
 int driver_cuda();
 
+/// Whether the environment variable is 0.
+bool switched_off(const char* variable);
+
 }  // namespace parorch::cuda

@@ -1,0 +1,126 @@
+// Attention, and what comes just before it, against their CPU twins.
+#include <doctest/doctest.h>
+
+#include "common/train/layers/rotary.hpp"
+#include "tests/cuda/twin.hpp"
+#include "worker/cuda/attention_kernels.hpp"
+
+namespace parorch::test {
+namespace {
+
+void write_qk_norm(Case& c, const op::AttentionShape& shape, bool per_head) {
+  const Tensor qkv = c.checked(c.input(shape.rows() * shape.qkv_columns(), 2));
+  const Tensor grad = c.checked(c.input(qkv.count), loose(c));
+  const Tensor input =
+      c.checked(c.scratch(shape.rows() * (shape.out_columns() + shape.key_columns())), loose(c));
+  const Tensor angles =
+      per_head ? c.constant(rotary_angles({}, shape.head_dim, shape.seq)) : Tensor{};
+  op::QueryKeyScaling norm{c.input(per_head ? shape.head_dim : shape.out_columns(), 0.2F),
+                           c.input(per_head ? shape.head_dim : shape.key_columns(), 0.2F),
+                           {},
+                           1e-6F,
+                           1,
+                           2};
+  const auto sums = [&](const Tensor& of, const Tensor& times) {
+    if (per_head) return Tensor{};
+    const Tensor out = c.output_fp32(2 * shape.rows());
+    c.emit(op::QueryKeySums{of, times, out, shape, norm});
+    return out;
+  };
+  norm.sums = sums(qkv, {});
+  c.emit(op::QueryKeyNorm{angles, qkv, input, shape, norm});
+  c.emit(op::QueryKeyNormBackward{angles, sums(grad, input), grad, input, shape, norm});
+}
+
+TEST_CASE("the norm of queries and keys, over each head and over all") {
+  check_twins([](Case& c) {
+    for (const op::AttentionShape shape : {op::AttentionShape{2, 150, 32, 8, 128},
+                                           {1, 33, 4, 1, 256},
+                                           {2, 9, 4, 2, 16},
+                                           {3, 7, 3, 1, 10}}) {
+      for (const bool per_head : {true, false}) write_qk_norm(c, shape, per_head);
+    }
+  });
+}
+
+TEST_CASE("rotary embedding") {
+  check_twins([](Case& c) {
+    for (const op::AttentionShape shape :
+         {op::AttentionShape{2, 300, 32, 8, 64}, {3, 7, 3, 1, 10}}) {
+      for (const bool inverse : {false, true}) {
+        const RotarySpec rotary{.unrotated = inverse ? shape.head_dim / 4 * 2 : 0};
+        const Tensor angles = c.constant(rotary_angles(rotary, shape.head_dim, shape.seq));
+        c.emit(op::Rotary{angles, c.checked(c.input(shape.rows() * shape.qkv_columns())), shape,
+                          inverse});
+      }
+    }
+  });
+}
+
+std::string check_attention(const op::AttentionShape& shape) {
+  INFO(shape.seq, " tokens, ", shape.heads, " heads of ", shape.head_dim, ", window ",
+       shape.window);
+  return check_twins([&](Case& c) {
+    // cuDNN rounds the probabilities to bf16 before it sums over them.
+    const double tolerance = 3 * loose(c);
+    const Tensor qkv = c.input(shape.rows() * shape.qkv_columns());
+    const Tensor out = c.checked(c.scratch(shape.rows() * shape.out_columns()), loose(c));
+    const Tensor log_sums = c.output_fp32(shape.rows() * shape.heads);
+    c.emit(op::Attention{qkv, out, log_sums, shape});
+    c.emit(op::AttentionBackward{qkv, out, log_sums, c.input(out.count),
+                                 c.checked(c.scratch(qkv.count), tolerance),
+                                 c.scratch_fp32(out.count + log_sums.count), shape});
+  });
+}
+
+TEST_CASE("attention at the presets' shapes, on cuDNN in bf16") {
+  for (const op::AttentionShape shape : {op::AttentionShape{2, 512, 12, 12, 64},
+                                         {1, 512, 4, 4, 128},
+                                         {1, 256, 8, 8, 80},
+                                         {2, 333, 8, 2, 64},
+                                         {3, 32, 8, 8, 8},
+                                         {2, 192, 4, 4, 128},
+                                         {2, 640, 4, 2, 128, 200, 0.05F},
+                                         {1, 333, 4, 4, 96, 10}}) {
+    const std::string ran = check_attention(shape);
+    if (ran.empty()) return;
+    CHECK(ran == (cuda::cudnn_version() ? "cudnn" : "flash"));
+  }
+}
+
+TEST_CASE("attention at odd head sizes") {
+  for (const op::AttentionShape shape :
+       {op::AttentionShape{3, 45, 6, 2, 10}, {1, 70, 2, 1, 250, 9, 0.1F, 2}}) {
+    const std::string ran = check_attention(shape);
+    if (ran.empty()) return;
+    CHECK(ran == "builtin");
+  }
+}
+
+TEST_CASE("our own fused attention, with windows, soft caps and heads of 256") {
+  setenv(cuda::AttentionKernels::kSwitch, "0", 1);
+  for (const op::AttentionShape shape : {op::AttentionShape{2, 512, 4, 4, 64},
+                                         {1, 333, 6, 2, 128},
+                                         {2, 300, 4, 2, 256},
+                                         {3, 5, 2, 1, 8},
+                                         {1, 700, 4, 1, 256, 130, 0.0625F, 2},
+                                         {2, 450, 4, 2, 128, 64, 0.1F, 50},
+                                         {1, 290, 2, 2, 96, 1},
+                                         {2, 257, 2, 1, 40, 200, 0, 1.5F}}) {
+    const std::string ran = check_attention(shape);
+    if (ran.empty()) break;
+    CHECK(ran == "flash");
+  }
+  unsetenv(cuda::AttentionKernels::kSwitch);
+}
+
+TEST_CASE("heads of 256 have fused attention on any card") {
+  for (const int window : {0, 100}) {
+    const std::string ran = check_attention({2, 384, 4, 2, 256, window});
+    if (ran.empty()) return;
+    CHECK(ran != "builtin");
+  }
+}
+
+}  // namespace
+}  // namespace parorch::test
