@@ -22,7 +22,7 @@ install(FILES scripts/completions/parorch.bash DESTINATION share/bash-completion
 install(FILES scripts/completions/_parorch DESTINATION share/zsh/site-functions)
 install(FILES scripts/completions/parorch.fish DESTINATION share/fish/vendor_completions.d)
 
-foreach(program parorch parorch-keeper parorch-worker-cpu parorch-worker-cuda)
+foreach(program parorch parorch-fetch parorch-keeper parorch-worker-cpu parorch-worker-cuda)
   if(NOT TARGET ${program})
     continue()
   endif()

@@ -11,7 +11,8 @@ parorch_embed_hardware(parorch_analysis)
 
 parorch_library(collective collective parorch_base)
 
-parorch_library(model model parorch_base)
+parorch_library(hub hub parorch_base)
+parorch_library(model model parorch_hub)
 parorch_add_families(parorch_model model/families)
 parorch_library(config config parorch_model)
 parorch_library(data data parorch_train)

@@ -84,9 +84,11 @@ need_essentials() {
   need_header zlib.h zlib1g-dev
 }
 
-# With the CPU worker's libraries.
+# With the libraries of parorch-fetch and of the CPU worker.
 need_build_tools() {
   need_essentials
+  compgen -G "/usr/include/*/curl/curl.h" >/dev/null || need_header curl/curl.h libcurl4-openssl-dev
+  need_header openssl/evp.h libssl-dev
   need_header gloo/context.h libgloo-dev
   compgen -G "/usr/include/*/openblas_config.h" >/dev/null || need_header openblas_config.h libopenblas-dev
 }
@@ -94,7 +96,6 @@ need_build_tools() {
 need_test_tools() {
   need_header doctest/doctest.h doctest-dev
   need_program python3
-  need_program curl
 }
 
 # NVIDIA ships cuDNN's C++ frontend, which is only headers, in a wheel.

@@ -90,7 +90,8 @@ use_conda() {
   triple=$arch-conda-linux-gnu
   # GCC 12 is the one that every nvcc from 12.0 on accepts.
   local packages=("gxx_linux-$conda_arch=12" "sysroot_linux-$conda_arch=2.28" cmake ninja python pip
-    cli11 doctest fmt libboost-devel libhwloc nlohmann_json openblas "spdlog>=1.15" yaml-cpp zlib)
+    cli11 doctest fmt libboost-devel libcurl libhwloc nlohmann_json openblas openssl "spdlog>=1.15"
+    yaml-cpp zlib)
   # The compiler adds this rpath too, but after CMake's padding, where `cmake --install` misses it.
   conda_options=("-DCMAKE_BUILD_RPATH=$CONDA_FOLDER/lib" "-DCMAKE_IGNORE_PREFIX_PATH=/;/usr;/usr/local"
     "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined")

@@ -13,6 +13,8 @@ import argparse
 import json
 import os
 import re
+import shutil
+import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -116,6 +118,22 @@ def parts_in(path: Path, template: str | None) -> Iterator[Part]:
         raise InputError(f"{path} is not UTF-8 text; convert it with iconv") from None
 
 
+def find_model(name: str) -> Path:
+    """A path, or else a Hub id's folder in the cache, to which parorch fetches the tokenizer."""
+    if Path(name).exists() or name.endswith(".json") or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
+        return Path(name)
+    # This script lies in a checkout's scripts/, or in PREFIX/share/parorch/scripts/.
+    here = Path(__file__).resolve().parent
+    folders = [str(here / "../build/bin"), str(here / "../../../bin"), *os.get_exec_path()]
+    parorch = shutil.which("parorch", path=os.pathsep.join(folders))
+    if parorch is None:
+        raise InputError(f"{name} is no path, and fetching it as an id needs parorch on the PATH")
+    done = subprocess.run([parorch, "fetch", name, "--only", "tokenizer"], stdout=subprocess.PIPE)
+    if done.returncode != 0:
+        sys.exit(2)
+    return Path(os.fsdecode(done.stdout.removesuffix(b"\n")))
+
+
 def load_tokenizer(model: Path) -> tuple[Tokenizer, int]:
     """The tokenizer, and the id that ends a document."""
     file = model / "tokenizer.json" if model.is_dir() else model
@@ -175,7 +193,7 @@ def convert(args: argparse.Namespace) -> str:
         raise InputError("--template needs {instruction} in it")
     if args.pack < 0:
         raise InputError("--pack is the --seq that you will train with")
-    tokenizer, end = load_tokenizer(args.model)
+    tokenizer, end = load_tokenizer(find_model(args.model))
     template = args.template and args.template.replace("\\n", "\n")
     parts = (part for path in args.files for part in parts_in(path, template))
     dtype = np.uint16 if max(end, *tokenizer.get_vocab().values()) < 1 << 16 else np.uint32
@@ -216,7 +234,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("model", type=Path, help="the model's folder, or its tokenizer.json")
+    add("model", help="the model's Hugging Face id, its folder, or its tokenizer.json")
     add("files", type=Path, nargs="+", help="text, .json or .jsonl")
     add("-o", "--output", type=Path, required=True, help="the .npy file to write")
     add("--mask-prompts", action="store_true", help="leave the prompts out of the loss")

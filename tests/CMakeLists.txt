@@ -44,6 +44,9 @@ parorch_tests(binding parorch_binding)
 add_test(NAME make-tokens COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/make-tokens/make_tokens_test.py)
 set_tests_properties(make-tokens PROPERTIES
   SKIP_RETURN_CODE 77 ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/.deps/python)
+add_test(NAME hub COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/hub/hub_test.py $<TARGET_FILE:parorch>)
+set_tests_properties(hub PROPERTIES
+  SKIP_RETURN_CODE 77 ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/.deps/python)
 parorch_tests(standin parorch_standin_answer parorch_analysis)
 foreach(name measure projection)
   add_test(NAME ${name}
@@ -73,6 +76,12 @@ add_test(NAME docs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/docs/docs_test.py $<TARGE
 # These judge by deadlines or by speed, which a busy neighbour would upset.
 set_tests_properties(comm compare group measure plan projection slurm soak sweep training-gpu
   PROPERTIES RUN_SERIAL ON)
+
+# A name such as a/b is a Hub id, and must reach neither the network nor the user's own cache.
+get_directory_property(offline TESTS)
+list(REMOVE_ITEM offline hub pretrained)
+set_property(TEST ${offline} APPEND PROPERTY
+  ENVIRONMENT HF_HUB_OFFLINE=1 HF_HUB_CACHE=${PROJECT_BINARY_DIR}/no-models)
 
 if(PARORCH_SANITIZE)
   # Many cases expect a process to fail, so reports go to a folder, which must stay empty.

@@ -152,7 +152,7 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
   return {
       {.name = "model",
        .codec = member(&C::model, "NAME|PATH", read_text),
-       .help = "A preset, or a Hugging Face folder or config.json",
+       .help = "A preset, or a Hugging Face id, folder or config.json",
        .alias = "model_size"},
       {.name = "command",
        .codec = optional(&C::command, "LIST", read_words),

@@ -9,6 +9,7 @@
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
 #include "common/base/values.hpp"
+#include "common/hub/cache.hpp"
 #include "common/model/inventory.hpp"
 #include "common/model/load.hpp"
 
@@ -34,6 +35,16 @@ bool counts_in_id(const Key& key, const Config& config, const Basis& basis) {
   return key.codec.write(usual) != key.codec.write(config);
 }
 
+ModelSpec known_by_name(const std::string& name) {
+  return {.name = name, .positions = std::numeric_limits<int>::max()};
+}
+
+/// An edited config.json is another model.
+std::string sizes_in_id(const ModelSpec& model) {
+  return fmt::format(" {} {} {} {}", model.layers, model.layer(0).attention.heads, model.width,
+                     parameter_count(model));
+}
+
 /// Hashes lines sorted by name, so that the order of declaration is free to change.
 std::string config_id(const Config& config, const Basis& basis) {
   std::map<std::string, std::string> parts;
@@ -43,10 +54,11 @@ std::string config_id(const Config& config, const Basis& basis) {
     parts[key.name] =
         value.is_number_float() ? fmt::format("{}", value.get<double>()) : plain_text(value);
   }
-  if (const ModelSpec& model = basis.model; !find_preset(config.model)) {
-    // An edited config.json is another model.
-    parts["model"] += fmt::format(" {} {} {} {}", model.layers, model.layer(0).attention.heads,
-                                  model.width, parameter_count(model));
+  if (is_hub_id(config.model)) {
+    // A command keeps its id whether or not the Hub could be reached.
+    parts["model"] += sizes_in_id(known_by_name(config.model));
+  } else if (!find_preset(config.model)) {
+    parts["model"] += sizes_in_id(basis.model);
   }
   std::string text;
   for (const auto& [name, value] : parts) text += fmt::format("{}={}\n", name, value);
@@ -82,7 +94,7 @@ void Resolver::find_model(Resolved& run) {
     run.model = models_.at(name);
   } catch (const InputError& error) {
     if (run.config.command.empty()) throw;
-    run.model = {.name = name, .positions = std::numeric_limits<int>::max()};
+    run.model = known_by_name(name);
     run.model_problem = error.what();
   }
 }
@@ -95,7 +107,8 @@ Resolved Resolver::resolve(Json keys, const Site& site) {
   from_json(run.given, config);
   find_model(run);
   const bool is_preset = find_preset(config.model) != nullptr;
-  if (!is_preset && run.model_problem.empty()) config.model = absolute_path(config.model);
+  if (!is_preset && run.model_problem.empty() && !is_hub_id(config.model))
+    config.model = absolute_path(config.model);
   if (!config.tokens.empty()) config.tokens = absolute_path(config.tokens);
 
   const Basis basis{run.given, run.model, site};

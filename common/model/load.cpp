@@ -9,8 +9,7 @@
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
 #include "common/base/spelling.hpp"
-#include "common/base/values.hpp"
-#include "common/base/words.hpp"
+#include "common/hub/cache.hpp"
 
 namespace parorch {
 namespace {
@@ -18,23 +17,19 @@ namespace {
 namespace fs = std::filesystem;
 
 std::vector<std::string> shard_files(const fs::path& index) {
-  const Json json = read_json_file(index);
-  if (!json.contains("weight_map") || json["weight_map"].empty()) {
-    throw InputError(fmt::format("{} has no weight_map", index.string()));
+  std::vector<std::string> files;
+  for (const std::string& name : shard_names(index)) {
+    files.push_back(index.parent_path() / name);
+    if (fs::exists(files.back())) continue;
+    throw InputError(fmt::format("{} is missing, though {} lists it; download it again",
+                                 files.back(), index.filename().string()));
   }
-  std::set<std::string> files;
-  for (const Json& name : json["weight_map"]) files.insert(index.parent_path() / plain_text(name));
-  for (const std::string& file : files) {
-    if (fs::exists(file)) continue;
-    throw InputError(fmt::format("{} is missing, though {} lists it; download it again", file,
-                                 index.filename().string()));
-  }
-  return {files.begin(), files.end()};
+  return files;
 }
 
 std::vector<std::string> weight_files(const fs::path& folder) {
-  if (const fs::path single = folder / "model.safetensors"; fs::exists(single)) return {single};
-  if (const fs::path index = folder / "model.safetensors.index.json"; fs::exists(index)) {
+  if (const fs::path single = folder / kWeightsFile; fs::exists(single)) return {single};
+  if (const fs::path index = folder / kWeightsIndexFile; fs::exists(index)) {
     return shard_files(index);
   }
   const std::set<std::string> formats = {".safetensors", ".pt", ".pth",    ".ckpt",
@@ -59,19 +54,29 @@ std::string folder_name(const fs::path& folder) {
   return folder.filename();
 }
 
+ModelSpec read_named_config(const fs::path& file, const std::string& name) {
+  const Json json = read_settings_file(file);
+  return at_place(name + ":", [&] { return read_config(json); });
+}
+
+ModelSpec load_cached(const std::string& id) {
+  const auto folder = CachedModel(id).find(HubFiles::config);
+  if (!folder) {
+    throw InputError(fmt::format(
+        "model \"{}\" is no preset, no path that exists, and not in the Hugging Face cache", id));
+  }
+  ModelSpec model = read_named_config(*folder / kConfigFile, id);
+  model.name = id;
+  return model;
+}
+
 ModelSpec load_hugging_face(const fs::path& path) {
   const fs::path file =
       fs::absolute(fs::is_directory(path) ? path / "config.json" : path).lexically_normal();
   if (file.extension() == ".safetensors") {
     throw InputError(fmt::format("{} holds only weights; name its folder", file.string()));
   }
-  const Json json = read_settings_file(file);
-  ModelSpec model;
-  try {
-    model = read_config(json);
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}", file.string(), error.what()));
-  }
+  ModelSpec model = read_named_config(file, file);
   const bool in_own_folder = file.filename() == "config.json";
   model.name = in_own_folder ? folder_name(file.parent_path()) : file.stem().string();
   if (in_own_folder) model.weight_files = weight_files(file.parent_path());
@@ -84,13 +89,13 @@ ModelSpec load_model(const std::string& name_or_path) {
   if (const ModelSpec* preset = find_preset(name_or_path)) return *preset;
   std::error_code ignored;
   if (fs::exists(name_or_path, ignored)) return load_hugging_face(name_or_path);
+  if (is_hub_id(name_or_path)) return load_cached(name_or_path);
   if (name_or_path.find('/') != std::string::npos) {
-    throw InputError(
-        fmt::format("model \"{}\" is no preset and no path that exists; a model on the Hugging "
-                    "Face Hub must be downloaded first (hf download NAME --local-dir DIR)",
-                    name_or_path));
+    throw InputError(fmt::format(
+        "model \"{}\" is no preset and no path that exists; a Hugging Face id is OWNER/NAME",
+        name_or_path));
   }
-  throw InputError(fmt::format("unknown model \"{}\"; {}, or a Hugging Face folder", name_or_path,
+  throw InputError(fmt::format("unknown model \"{}\"; {}, or a Hugging Face folder or id", name_or_path,
                                suggestion(name_or_path, preset_names())));
 }
 

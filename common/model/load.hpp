@@ -8,7 +8,8 @@
 namespace parorch {
 
 /// A preset, a folder or a JSON file; only a file named config.json takes the weights beside it.
-/// Throws InputError.
+/// Or a Hub id whose config is in the cache; it takes no weights, so that it is the same model
+/// whatever else is cached. Throws InputError.
 ModelSpec load_model(const std::string& name_or_path);
 
 }  // namespace parorch

@@ -5,6 +5,7 @@
 
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
+#include "orchestrator/cli/models.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/comm/dlcomm.hpp"
 #include "orchestrator/comm/like.hpp"
@@ -97,7 +98,9 @@ Tasks tasks_from_step(Session& session, const Arguments& arguments, Json& keys) 
     // Only the sizes are taken from it, so Gloo can send a GPU's step.
     if (element == Element::bfloat16) step["backend"] = "cuda";
   }
+  fetch_config(session, step);
   const Resolved run = resolve_config(step, session.host.site(keys));
+  announce_model(session, run);
   keys["ranks"] = run.config.ranks;
   return tasks_like(run);
 }

@@ -64,6 +64,7 @@ void print_result(const Arguments& arguments, const std::string& json, const std
 Command run_command();
 Command exec_command();
 Command finetune_command();
+Command fetch_command();
 Command sweep_command();
 Command submit_command();
 Command status_command();

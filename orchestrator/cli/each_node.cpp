@@ -8,6 +8,7 @@
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/accept/check.hpp"
+#include "orchestrator/cli/models.hpp"
 #include "orchestrator/cli/submission.hpp"
 #include "orchestrator/host/capture.hpp"
 #include "orchestrator/host/environment.hpp"
@@ -120,7 +121,7 @@ NodeJob training_job(Session& session, const Arguments& arguments, const NodeChe
 }
 
 /// What the command would refuse on every node is refused here.
-NodeJob built_in_job(const Arguments& arguments, NodeCheck check, const Submission& submission) {
+NodeJob built_in_job(Session& session, const Arguments& arguments, NodeCheck check, const Submission& submission) {
   constexpr double kLongestS = 1800;
   constexpr std::int64_t kLeastBytesPerRank = 4'000'000'000;
   Json keys = arguments.keys;
@@ -136,7 +137,8 @@ NodeJob built_in_job(const Arguments& arguments, NodeCheck check, const Submissi
     throw InputError(fmt::format("{} does not go with {}; leave it out", flags.front(), name));
   check.insert(check.end(), flags.begin(), flags.end());
   if (name == "probe") probe_keys(keys);
-  if (name == "verify") checks_for(keys, kComputeNode);
+  fetch_config(session, keys);
+  if (name == "verify") announce_model(session, checks_for(keys, kComputeNode).front().layout);
   if (name == "comm") {
     Words listing = {own_program(), "--list"};
     listing.insert(listing.begin() + 1, check.begin(), check.end());
@@ -230,7 +232,7 @@ int submit_each_node(Session& session, const Arguments& arguments) {
   Submission submission = submission_of(arguments, "accept-" + check.front(), store, words);
   NodeJob job = check.front() == "run" || check.front() == "sweep"
                     ? training_job(session, arguments, check, submission)
-                    : built_in_job(arguments, check, submission);
+                    : built_in_job(session, arguments, check, submission);
   refuse_misplaced(arguments, submission, job);
   const std::map<std::string, std::string> nodes = chosen_nodes(list, submission.options);
 

@@ -3,7 +3,9 @@
 
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
+#include "common/base/text.hpp"
 #include "common/base/words.hpp"
+#include "orchestrator/cli/models.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/finetune/folders.hpp"
 #include "orchestrator/finetune/progress.hpp"
@@ -64,6 +66,23 @@ int show_done(Session& session, const Arguments& arguments, const FinetuneJob& j
   return 0;
 }
 
+/// A Hub id is trained as its snapshot's folder is, but its record says nothing of the cache.
+FinetuneJob plan_with_weights(Session& session, FinetuneRequest request) {
+  const std::string id = text_field(request.keys, "model");
+  if (!is_hub_id(id)) return plan_finetune(session, request);
+  // A mistake in the other flags should not show only after gigabytes have come.
+  if (!CachedModel(id).find_weights()) plan_finetune(session, request);
+  const Resolved by_id = resolve_defaults(request.keys, session.host.site(request.keys));
+  const std::filesystem::path folder = fetch_files(session, id, HubFiles::weights);
+  request.keys["model"] = folder;
+  FinetuneJob job = plan_finetune(session, request);
+  job.task.model_folder = folder;
+  Resolved& run = job.task.run;
+  run.given["model"] = run.config.model = run.model.name = id;
+  run.id = hash_text(by_id.id + job.recipe.settings.dump());
+  return job;
+}
+
 int carry_out(Session& session, const Arguments& arguments, FinetuneRequest request) {
   const bool fresh = arguments.has("--fresh");
   const std::optional<History> earlier = fresh ? std::nullopt : earlier_history(request);
@@ -71,7 +90,8 @@ int carry_out(Session& session, const Arguments& arguments, FinetuneRequest requ
   const bool batch_given =
       arguments.keys.contains("global_batch") || (!resumes && arguments.keys.contains("batch"));
   if (earlier && !batch_given) keep_batch(session, request, *earlier);
-  FinetuneJob job = plan_finetune(session, request);
+  FinetuneJob job = plan_with_weights(session, request);
+  announce_model(session, job.task.run);
   if (earlier) require_same_settings(request, *earlier, job.recipe);
   const Store store(request.out, session.console.warnings());
   if (earlier && !resumes) return show_done(session, arguments, job, store);
@@ -101,6 +121,7 @@ int carry_out(Session& session, const Arguments& arguments, FinetuneRequest requ
 }
 
 int finetune(Session& session, const Arguments& arguments) {
+  fetch_config(session, arguments.keys);
   const FinetuneRequest request{.keys = keys_with_deepspeed(session, arguments),
                                 .options = static_cast<const Options&>(arguments),
                                 .out = results_folder(arguments, "finetune")};
@@ -143,7 +164,7 @@ Command finetune_command() {
       Rest::nothing,
       {.without = {kTimingKeys.begin(), kTimingKeys.end()},
        .defaults = {
-           {"model", "a folder must be given"}, {"tokens", "must be given"}, {"timeout", "0"}}}};
+           {"model", "a folder or id must be given"}, {"tokens", "must be given"}, {"timeout", "0"}}}};
 }
 
 }  // namespace parorch

@@ -26,6 +26,7 @@ int main(int argc, char** argv) {
             sweep_command(),
             exec_command(),
             finetune_command(),
+            fetch_command(),
             submit_command(),
             status_command(),
             merge_command(),

@@ -12,6 +12,7 @@
 #include "common/plan/fit.hpp"
 #include "common/plan/layouts.hpp"
 #include "orchestrator/cli/command.hpp"
+#include "orchestrator/cli/models.hpp"
 #include "orchestrator/plan/export.hpp"
 #include "orchestrator/record/files.hpp"
 
@@ -186,7 +187,9 @@ int plan(Session& session, const Arguments& arguments) {
   if (arguments.has("--host-memory"))
     hardware.host_bytes = arguments.read("--host-memory", "", read_bytes);
   Json keys = keys_on(hardware, arguments.keys);
+  fetch_config(session, keys);
   const Resolved run = resolve_defaults(keys);
+  announce_model(session, run);
   const Config& base = run.config;
   keys["model"] = base.model;
   if (!base.tokens.empty()) keys["tokens"] = base.tokens;

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "common/base/error.hpp"
+#include "orchestrator/cli/models.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/record_json.hpp"
@@ -58,8 +59,10 @@ std::filesystem::path trace_path(const Arguments& arguments, const Config& confi
 }
 
 int run_config(Session& session, const Arguments& arguments) {
+  fetch_config(session, arguments.keys);
   const Json asked = keys_with_deepspeed(session, arguments);
   RunTask task = resolve_task(session, asked);
+  announce_model(session, task.run);
   if (arguments.has("--dry-run")) {
     task = dry_run_task(task.run, asked, [&](const Json& keys) { return session.host.site(keys); });
     if (!task.problem.empty()) throw InputError(task.problem);
@@ -75,9 +78,11 @@ int exec(Session& session, const Arguments& arguments) {
   }
   Json keys = {{"timeout", 0}, {"command", arguments.rest}};
   overlay_keys(keys, arguments.keys);
+  fetch_config(session, keys);
   // The words are the user's own, so braces in them are not placeholders.
-  return run_one(session, arguments, literal_task(resolve_config(keys, session.host.site(keys))),
-                 "exec");
+  const RunTask task = literal_task(resolve_config(keys, session.host.site(keys)));
+  announce_model(session, task.run);
+  return run_one(session, arguments, task, "exec");
 }
 
 }  // namespace

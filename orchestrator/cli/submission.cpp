@@ -7,6 +7,7 @@
 #include "common/analysis/hardware.hpp"
 #include "common/base/error.hpp"
 #include "common/base/words.hpp"
+#include "orchestrator/cli/models.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/run/forecast.hpp"
 #include "orchestrator/slurm/client.hpp"
@@ -36,8 +37,10 @@ std::vector<RunTask> tasks_for_cluster(Session& session, const SweepFile& file,
                     "here; pass --ranks",
                     file.path.string()));
   }
+  fetch_configs(session, file, flags);
   std::vector<RunTask> tasks =
       expand_sweep(file, flags, [](const Json& /*keys*/) { return kComputeNode; });
+  announce_models(session, tasks);
   check_files(tasks);
   if (arguments.has("--hardware")) {
     attach_hardware(session, tasks, arguments.text("--hardware"), arguments.has("--project"));

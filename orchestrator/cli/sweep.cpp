@@ -5,6 +5,7 @@
 
 #include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
+#include "orchestrator/cli/models.hpp"
 #include "orchestrator/cli/report.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/record/record_json.hpp"
@@ -93,7 +94,9 @@ int sweep(Session& session, const Arguments& arguments) {
   SweepFile file = read_sweep_file(arguments.text("FILE"));
   const std::string name = file.name;
   const std::filesystem::path path = file.path;
+  fetch_configs(session, file, arguments.keys);
   std::vector<RunTask> all = expand_sweep(std::move(file), arguments.keys, site_of);
+  announce_models(session, all);
   if (dry_run) all = dry_run_tasks(all, arguments.keys, site_of);
   if (arguments.has("--list")) {
     list(arguments, shard_of(std::move(all), arguments.text("--shard", "0/1")));

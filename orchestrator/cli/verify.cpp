@@ -1,6 +1,7 @@
 // parorch verify: shows that layouts train the same model as one rank does.
 #include <fmt/format.h>
 
+#include "orchestrator/cli/models.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/verify/verifier.hpp"
@@ -19,7 +20,9 @@ std::string outcome_of(const Json& entry) {
 }
 
 int verify(Session& session, const Arguments& arguments) {
+  fetch_config(session, arguments.keys);
   const std::vector<Check> checks = checks_for(arguments.keys, session.host.site(arguments.keys));
+  announce_model(session, checks.front().layout);
   std::vector<RunTask> tasks;
   tasks.reserve(checks.size());
   for (const Check& check : checks) tasks.push_back(inspected_task(check.layout));

@@ -46,7 +46,7 @@ void read_checkpoint_period(const std::string& text, Recipe& recipe) {
 
 void check_keys(const Resolved& run) {
   if (find_preset(run.config.model)) {
-    throw InputError("finetune needs --model FOLDER, a Hugging Face " + family_titles() +
+    throw InputError("finetune needs --model FOLDER or ID, a Hugging Face " + family_titles() +
                      "; a preset has no weights");
   }
   if (run.config.tokens.empty()) {

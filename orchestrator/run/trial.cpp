@@ -54,6 +54,7 @@ GroupSpec group_spec(const RunTask& task, const Grant& grant, const std::filesys
                  .split = on_gpu || !task.command.empty()};
   }
   spec.job["config"] = task.run.config;
+  if (!task.model_folder.empty()) spec.job["config"]["model"] = task.model_folder;
   spec.job["model"] = task.run.model_problem.empty() ? Json(task.run.model) : Json();
   if (!task.trace.empty()) spec.job[protocol::kTimelineKey] = true;
   if (task.command.empty()) {

@@ -46,6 +46,7 @@ FILES = {
     ROOT / "sweeps": "sweeps",
     ROOT / "examples": "examples",
 }
+HUB_IDS = ["HuggingFaceTB/SmolLM2-135M", "Qwen/Qwen3-8B"]
 
 
 def blocks(page, language):
@@ -62,6 +63,12 @@ def furnish(folder):
         for name in names.split():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / name)
+    for name in HUB_IDS:
+        cached = folder / "hub" / f"models--{name.replace('/', '--')}"
+        shutil.copytree(DATA / "reference/llama-tiny", cached / "snapshots/0")
+        (cached / "snapshots/0/tokenizer.json").write_text("{}")
+        (cached / "refs").mkdir()
+        (cached / "refs/main").write_text("0")
     ids = (DATA / "reference/gpt2-tiny/tokens.bin").read_bytes()[:1600]
     ids = bytes(0 if i % 2 else byte % 64 for i, byte in enumerate(ids))
     header = f"{{'descr': '<u2', 'fortran_order': False, 'shape': ({len(ids) // 2},)}}".ljust(117)
@@ -82,6 +89,7 @@ class DocsTest(unittest.TestCase):
             furnish(folder)
             env = {k: v for k, v in os.environ.items() if not k.startswith("SLURM")}
             env |= {"PATH": str(folder / "bin"), "CUDA_VISIBLE_DEVICES": ""}
+            env |= {"HF_HUB_CACHE": str(folder / "hub"), "HF_HUB_OFFLINE": "1"}
             for command in commands:
                 for pattern, smaller in SMALLER:
                     command = re.sub(pattern, smaller, command)

@@ -32,7 +32,7 @@ def needs(*modules):
 
 
 class Case(unittest.TestCase):
-    env = {"CUDA_VISIBLE_DEVICES": ""}
+    env = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
 
     def setUp(self):
         folder = tempfile.TemporaryDirectory()

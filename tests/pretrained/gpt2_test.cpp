@@ -1,9 +1,8 @@
-// The published GPT-2 against transformers. Its 548 MB are fetched once, into the build folder;
-// HF_HUB_OFFLINE=1 forbids that, and HF_ENDPOINT names a mirror.
+// The published GPT-2 against transformers. Its 548 MB are fetched by id, once, into the build
+// folder; HF_HUB_OFFLINE=1 forbids that, and HF_ENDPOINT names a mirror.
 #include <doctest/doctest.h>
 
 #include <cmath>
-#include <cstdlib>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -12,33 +11,16 @@
 namespace parorch::test {
 namespace {
 
-namespace fs = std::filesystem;
-
-std::string setting(const char* name, const char* otherwise) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : otherwise;
-}
-
-bool fetch(const std::string& model, const fs::path& file) {
-  if (fs::exists(file)) return true;
-  if (setting("HF_HUB_OFFLINE", "0") != "0") return false;
-  const std::string url = setting("HF_ENDPOINT", "https://huggingface.co") + "/" + model +
-                          "/resolve/main/" + file.filename().string();
-  const std::string part = file.string() + ".part";
-  const Words curl = words_of("curl -fsSL --create-dirs --connect-timeout 10 --max-time 300 -o");
-  if (Child(curl + Words{part, url}).wait().exit_code != 0) return false;
-  fs::rename(part, file);
-  return true;
-}
-
 TEST_CASE("the real GPT-2 gives transformers' loss and gradient norm on real text") {
   const Json expected = Json::parse(read_text("tests/data/pretrained/expected.json"));
-  const fs::path folder = built("../models/gpt2");
-  for (const char* file : {"config.json", "model.safetensors"}) {
-    if (fetch(expected["model"], folder / file)) continue;
-    skip(std::string("cannot download GPT-2's ") + file);
-    return;
+  const Finished fetched =
+      parorch_cli({"fetch", expected["model"], "--json"}, {{"HF_HUB_CACHE", built("../models")}});
+  for (const char* excuse : {"cannot reach", "forbids a download", "(403", "(404", "(429",
+                             "try again later", "is not trusted", "parorch-fetch is not there"}) {
+    if (fetched.exit_code != 0 && says(fetched.err, excuse)) return skip(fetched.err);
   }
+  REQUIRE_MESSAGE(fetched.exit_code == 0, fetched.err);
+  const std::string folder = fetched.json()["folder"];
   const TempDir out;
   std::string bytes;
   for (const unsigned id : expected["ids"])
@@ -61,6 +43,15 @@ TEST_CASE("the real GPT-2 gives transformers' loss and gradient norm on real tex
     CHECK(std::abs(norm_ratio - 1) < 1e-3);
     CHECK(record["parameters"] == 124'439'808);
   }
+
+  // finetune takes the id's own weights.
+  const Finished tuned = parorch_cli(
+      words_of("finetune --json --dtype fp32 --ranks 1 --global-batch 1 --steps 1 --held-out 0") +
+          Words{"--model", expected["model"], "--tokens", out / "tokens.bin", "--out", out / "tuned",
+                "--seq", std::to_string(expected["ids"].size() - 1)},
+      {{"HF_HUB_CACHE", built("../models")}, {"HF_HUB_OFFLINE", "1"}});
+  REQUIRE_MESSAGE(tuned.exit_code == 0, tuned.err);
+  CHECK(std::abs(tuned.json()["loss"][0].get<double>() - expected["loss"].get<double>()) < 1e-3);
 }
 
 }  // namespace
