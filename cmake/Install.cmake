@@ -42,7 +42,8 @@ endforeach()
 option(PARORCH_BUNDLE "Install the libraries too, but for glibc's and NVIDIA's" ON)
 if(PARORCH_BUNDLE)
   install(RUNTIME_DEPENDENCY_SET libraries
-    PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|mvec|dl|rt|pthread|util|resolv)\\.so" "^lib(cu|nccl|nv)"
+    PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|mvec|dl|rt|pthread|util|resolv)\\.so"
+      "^lib(cu[^r]|curand|nccl|nv)"  # Not libcurl.
     # The system's own may be newer where the tree is put, and its drivers and plugins need that.
     POST_EXCLUDE_REGEXES "^/(usr/)?lib.*/lib(stdc\\+\\+|gcc_s)\\.so"
     DESTINATION lib/parorch)

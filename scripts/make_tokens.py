@@ -120,7 +120,11 @@ def parts_in(path: Path, template: str | None) -> Iterator[Part]:
 
 def find_model(name: str) -> Path:
     """A path, or else a Hub id's folder in the cache, to which parorch fetches the tokenizer."""
-    if Path(name).exists() or name.endswith(".json") or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
+    if (
+        Path(name).exists()
+        or name.endswith(".json")
+        or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)
+    ):
         return Path(name)
     # This script lies in a checkout's scripts/, or in PREFIX/share/parorch/scripts/.
     here = Path(__file__).resolve().parent

@@ -18,11 +18,16 @@ inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
 /// A model has some of these. The vocabularies are last, so that one of them shows that a download
 /// has been through the settings.
-inline constexpr std::array kTokenizerFiles = {
-    "generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
-    "added_tokens.json",      "chat_template.jinja",   "chat_template.json",
-    "merges.txt",             "tokenizer.json",        "tokenizer.model",
-    "vocab.json"};
+inline constexpr std::array kTokenizerFiles = {"generation_config.json",
+                                               "tokenizer_config.json",
+                                               "special_tokens_map.json",
+                                               "added_tokens.json",
+                                               "chat_template.jinja",
+                                               "chat_template.json",
+                                               "merges.txt",
+                                               "tokenizer.json",
+                                               "tokenizer.model",
+                                               "vocab.json"};
 
 /// How much of a model is wanted. Each includes those before it.
 enum class HubFiles : std::uint8_t { config, tokenizer, weights };

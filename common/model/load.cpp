@@ -95,8 +95,8 @@ ModelSpec load_model(const std::string& name_or_path) {
         "model \"{}\" is no preset and no path that exists; a Hugging Face id is OWNER/NAME",
         name_or_path));
   }
-  throw InputError(fmt::format("unknown model \"{}\"; {}, or a Hugging Face folder or id", name_or_path,
-                               suggestion(name_or_path, preset_names())));
+  throw InputError(fmt::format("unknown model \"{}\"; {}, or a Hugging Face folder or id",
+                               name_or_path, suggestion(name_or_path, preset_names())));
 }
 
 }  // namespace parorch

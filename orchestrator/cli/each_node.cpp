@@ -121,7 +121,8 @@ NodeJob training_job(Session& session, const Arguments& arguments, const NodeChe
 }
 
 /// What the command would refuse on every node is refused here.
-NodeJob built_in_job(Session& session, const Arguments& arguments, NodeCheck check, const Submission& submission) {
+NodeJob built_in_job(Session& session, const Arguments& arguments, NodeCheck check,
+                     const Submission& submission) {
   constexpr double kLongestS = 1800;
   constexpr std::int64_t kLeastBytesPerRank = 4'000'000'000;
   Json keys = arguments.keys;

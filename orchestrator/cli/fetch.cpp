@@ -31,13 +31,14 @@ int fetch(Session& session, const Arguments& arguments) {
 }  // namespace
 
 Command fetch_command() {
-  return {"fetch",
-          "Download a model into the Hugging Face cache, and print its folder",
-          "parorch fetch HuggingFaceTB/SmolLM2-135M",
-          {{"ID", "", "The model on the Hub, as OWNER/NAME"},
-           {"--only", "config|tokenizer", "The config, or that and the tokenizer [the weights too]"}},
-          false,
-          fetch};
+  return {
+      "fetch",
+      "Download a model into the Hugging Face cache, and print its folder",
+      "parorch fetch HuggingFaceTB/SmolLM2-135M",
+      {{"ID", "", "The model on the Hub, as OWNER/NAME"},
+       {"--only", "config|tokenizer", "The config, or that and the tokenizer [the weights too]"}},
+      false,
+      fetch};
 }
 
 }  // namespace parorch

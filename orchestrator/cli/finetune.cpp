@@ -163,8 +163,9 @@ Command finetune_command() {
       finetune,
       Rest::nothing,
       {.without = {kTimingKeys.begin(), kTimingKeys.end()},
-       .defaults = {
-           {"model", "a folder or id must be given"}, {"tokens", "must be given"}, {"timeout", "0"}}}};
+       .defaults = {{"model", "a folder or id must be given"},
+                    {"tokens", "must be given"},
+                    {"timeout", "0"}}}};
 }
 
 }  // namespace parorch

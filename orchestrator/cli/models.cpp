@@ -29,9 +29,10 @@ struct FetchFailure {
 std::optional<FetchFailure> run_fetcher(Console& console, const std::string& id, HubFiles files) {
   const fs::path program = own_program().replace_filename("parorch-fetch");
   if (!fs::exists(program)) {
-    return FetchFailure{fmt::format("{} is not there; build parorch again with libcurl and "
-                                    "OpenSSL, or run: hf download {}",
-                                    program.string(), id)};
+    return FetchFailure{
+        fmt::format("{} is not there; build parorch again with libcurl and "
+                    "OpenSSL, or run: hf download {}",
+                    program.string(), id)};
   }
   const Descriptor nothing(
       checked(open("/dev/null", O_RDONLY | O_CLOEXEC), "cannot open /dev/null"));
@@ -82,15 +83,16 @@ std::optional<FetchFailure> try_fetch(Console& console, const std::string& id, H
 std::string failure_text(const std::string& id, const FetchFailure& failure) {
   if (CachedModel(id).find(HubFiles::config))
     return fmt::format("cannot fetch {}: {}", id, failure.text);
-  std::string text = fmt::format(
-      "model \"{}\" is no preset and no path that exists, and cannot be fetched: {}", id,
-      failure.text);
+  std::string text =
+      fmt::format("model \"{}\" is no preset and no path that exists, and cannot be fetched: {}",
+                  id, failure.text);
   std::vector<std::string> neighbours;
   std::error_code no_folder;
   for (const auto& entry : fs::directory_iterator(fs::path(id).parent_path(), no_folder))
     neighbours.push_back(entry.path());
   std::ranges::sort(neighbours);
-  if (!neighbours.empty()) text += "\nIf it is a path, the nearest is " + nearest_word(id, neighbours);
+  if (!neighbours.empty())
+    text += "\nIf it is a path, the nearest is " + nearest_word(id, neighbours);
   return text;
 }
 
@@ -152,8 +154,8 @@ void announce_model(Session& session, const Resolved& run) {
   session.console.line(describe(run.model));
   for (const std::string& note : run.model.notes)
     session.console.warning(fmt::format("{}: {}", run.model.name, note));
-  if (is_hub_id(run.config.model) && run.model.weight_files.empty() &&
-      !run.config.tokens.empty() && run.config.command.empty()) {
+  if (is_hub_id(run.config.model) && run.model.weight_files.empty() && !run.config.tokens.empty() &&
+      run.config.command.empty()) {
     session.console.notice(
         fmt::format("an id has random weights here; for its own, pass the folder that `parorch "
                     "fetch {}` prints",

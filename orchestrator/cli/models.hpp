@@ -1,4 +1,5 @@
-// A command's models: fetched from the Hub before a config is resolved, and named to the user after.
+// A command's models: fetched from the Hub before a config is resolved, and named to the user
+// after.
 #pragma once
 
 #include "common/hub/cache.hpp"

@@ -39,11 +39,18 @@ Descriptor lock_blob(const fs::path& path, const RemoteFile& file, const Progres
 /// The part of a file that has come so far.
 class Draft {
  public:
-  explicit Draft(fs::path path)
-      : path_(std::move(path)),
+  /// Only the holder of the blob's lock may take the name that a later process resumes from.
+  Draft(const fs::path& blob, bool locked)
+      : path_(locked ? resumable_draft(blob) : private_draft(blob)),
+        resumable_(locked),
         file_(checked(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666),
                       path_.c_str())),
         size_(static_cast<std::int64_t>(fs::file_size(path_))) {}
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() {
+    if (std::error_code ignored; !resumable_) fs::remove(path_, ignored);
+  }
 
   [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] std::int64_t size() const { return size_; }
@@ -69,6 +76,7 @@ class Draft {
 
  private:
   fs::path path_;
+  bool resumable_;
   Descriptor file_;
   std::int64_t size_;
 };
@@ -77,17 +85,18 @@ class Draft {
 std::optional<std::string> receive_rest(HubClient& hub, const RemoteFile& file, Draft& draft,
                                         ProgressBar& bar) {
   bool first = true;
-  auto cut = hub.read(file, draft.size(), [&](const HttpResponse& response, std::string_view bytes) {
-    // A server that takes no ranges sends the whole file.
-    if (std::exchange(first, false) && response.status != 206) draft.clear();
-    if (file.size && draft.size() + std::ssize(bytes) > *file.size) {
-      fs::remove(draft.path());
-      throw HubError(fmt::format("{} is longer than the {} bytes announced; check HF_ENDPOINT",
-                                 file.name, *file.size));
-    }
-    draft.append(bytes);
-    bar.advance(draft.size(), std::ssize(bytes));
-  });
+  auto cut =
+      hub.read(file, draft.size(), [&](const HttpResponse& response, std::string_view bytes) {
+        // A server that takes no ranges sends the whole file.
+        if (std::exchange(first, false) && response.status != 206) draft.clear();
+        if (file.size && draft.size() + std::ssize(bytes) > *file.size) {
+          fs::remove(draft.path());
+          throw HubError(fmt::format("{} is longer than the {} bytes announced; check HF_ENDPOINT",
+                                     file.name, *file.size));
+        }
+        draft.append(bytes);
+        bar.advance(draft.size(), std::ssize(bytes));
+      });
   if (!file.size) return cut;
   if (draft.size() == *file.size) return std::nullopt;
   return cut.value_or("the answer was too short");
@@ -120,7 +129,7 @@ void download_blob(HubClient& hub, const CachedModel& cached, const RemoteFile& 
   const Descriptor lock = lock_blob(cached.lock(file.etag), file, bar);
   if (fs::exists(blob)) return;
   fs::create_directories(blob.parent_path());
-  Draft draft(lock ? resumable_draft(blob) : private_draft(blob));
+  Draft draft(blob, static_cast<bool>(lock));
   // What an earlier process has left may be the damaged part, and earns a second try.
   for (bool inherited = draft.size() > 0;; inherited = false) {
     receive(hub, file, draft, bar);

@@ -78,8 +78,8 @@ class Download {
     fetch_wanted();
     for (const std::string& name : shard_names(place_of(kWeightsIndexFile))) {
       if (want(name)) continue;
-      throw HubError(fmt::format("its index lists {}, which the Hub does not have; tell its owner",
-                                 name));
+      throw HubError(
+          fmt::format("its index lists {}, which the Hub does not have; tell its owner", name));
     }
   }
 
@@ -130,8 +130,9 @@ void download_model(const std::string& id, HubFiles files, const Say& say, const
   try {
     Download(id, say, show).run(files);
   } catch (const std::system_error& error) {
-    throw HubError(fmt::format("cannot write the cache in {} ({}); set HF_HOME to a folder with room",
-                               CachedModel(id).cache().string(), error.code().message()));
+    throw HubError(
+        fmt::format("cannot write the cache in {} ({}); set HF_HOME to a folder with room",
+                    CachedModel(id).cache().string(), error.code().message()));
   }
 }
 

@@ -150,8 +150,9 @@ std::string HubClient::access_advice(const HttpResponse& response) const {
   const std::string remedy =
       token_.empty() ? login : fmt::format("give the token in {} access", token_source_);
   if (response.status == 403) {
-    return fmt::format("access to {} is refused ({}); if it is gated, accept its terms there and {}",
-                       page, reason_in(response), remedy);
+    return fmt::format(
+        "access to {} is refused ({}); if it is gated, accept its terms there and {}", page,
+        reason_in(response), remedy);
   }
   // The Hub does not tell a private model from none.
   return fmt::format("{} was not found ({}); check the spelling, and if it is private or gated, {}",
@@ -204,15 +205,15 @@ RemoteFile HubClient::look_up(const std::string& revision, const std::string& na
   file.size = response.number("x-linked-size");
   if (!file.size && response.location.empty()) file.size = response.number("content-length");
   if (file.commit.empty() || file.etag.empty()) {
-    throw HubError(fmt::format(
-        "{} does not answer as a Hub does, with a commit and an ETag; check HF_ENDPOINT and the proxy",
-        origin_));
+    throw HubError(
+        fmt::format("{} does not answer as a Hub does, with a commit and an ETag; check "
+                    "HF_ENDPOINT and the proxy",
+                    origin_));
   }
   for (const std::string& part : {file.commit, file.etag}) {
     if (stays_inside(part) && part.find('/') == std::string::npos) continue;
-    throw HubError(
-        fmt::format("{} would put {} outside its folder in the cache; check HF_ENDPOINT", origin_,
-                    name));
+    throw HubError(fmt::format("{} would put {} outside its folder in the cache; check HF_ENDPOINT",
+                               origin_, name));
   }
   return file;
 }

@@ -39,8 +39,12 @@ int main(int argc, char** argv) {
   try {
     download_model(
         words[0], static_cast<HubFiles>(files - kHubFilesNames.begin()),
-        [](const std::string& text) { tell({{"line", text}}); },
-        [](const std::string& text) { tell({{"progress", text}}); });
+        [](const std::string& text) {
+          tell({{"line", text}});
+        },
+        [](const std::string& text) {
+          tell({{"progress", text}});
+        });
     return 0;
   } catch (const HubError& error) {
     return fail(error, error.unreachable);

@@ -34,10 +34,10 @@ class Follower {
 
 struct RunTask {
   Resolved run;
-  std::string problem;               ///< Why it cannot exist; it then gets an `invalid` record.
-  std::vector<std::string> command;  ///< As it is started; empty for the built-in worker.
-  Json job = Json::object();         ///< For the worker, beside "config" and "model".
-  std::filesystem::path trace;       ///< Where the ranks' timelines go, if anywhere.
+  std::string problem;                 ///< Why it cannot exist; it then gets an `invalid` record.
+  std::vector<std::string> command;    ///< As it is started; empty for the built-in worker.
+  Json job = Json::object();           ///< For the worker, beside "config" and "model".
+  std::filesystem::path trace;         ///< Where the ranks' timelines go, if anywhere.
   std::filesystem::path model_folder;  ///< If the worker needs the files of a Hub id: their place.
   std::shared_ptr<const Hardware> hardware;  ///< For its prediction; may be null.
   bool projected = false;  ///< One rank of each stage runs, in turn, and stands for the others.

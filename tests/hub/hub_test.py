@@ -291,6 +291,16 @@ class RefusalTest(Case):
 
 
 class CommandTest(Case):
+    def setUp(self):
+        super().setUp()
+        slurm = {"sbatch": "ls home/hub/*/snapshots/*/ >> queued; echo 1", "squeue": ""}
+        slurm |= {"sinfo": "echo n1 idle", "scontrol": "echo n1"}
+        (self.folder / "bin").mkdir()
+        for name, script in slurm.items():
+            (self.folder / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+            (self.folder / "bin" / name).chmod(0o755)
+        self.env["PATH"] = f"{self.folder}/bin:{self.env['PATH']}"
+
     def sweep_file(self, **sweep):
         (self.folder / "s.json").write_text(json.dumps(sweep))
 
@@ -335,7 +345,9 @@ class CommandTest(Case):
         by_id = json.loads(self.parorch(finetune(SHARDED, "b")).stdout)
         self.assertEqual(by_id["loss"], by_folder["loss"])
         self.assertEqual(by_id["config"]["model"], SHARDED)
-        self.assertEqual(json.loads((self.folder / "b/model/tokenizer.json").read_text()), TOKENIZER)
+        self.assertEqual(
+            json.loads((self.folder / "b/model/tokenizer.json").read_text()), TOKENIZER
+        )
         again = json.loads(self.parorch(finetune(SHARDED, "c"), HF_HOME="elsewhere").stdout)
         self.assertEqual(again["id"], by_id["id"])
         self.assertIn("already done", self.parorch(finetune(SHARDED, "b")).stderr)
@@ -358,13 +370,7 @@ class CommandTest(Case):
             self.assertEqual(without["id"], with_model["id"])
 
     def test_submit_fetches_before_it_queues(self):
-        sbatch = self.folder / "bin/sbatch"
-        sbatch.parent.mkdir()
-        sbatch.write_text("#!/bin/sh\nls home/hub/*/snapshots/*/ >> queued; echo 1\n")
-        sbatch.chmod(0o755)
-        for name in ("squeue", "scontrol"):
-            (sbatch.parent / name).symlink_to(shutil.which("true"))
-        self.env |= {"PATH": f"{sbatch.parent}:{self.env['PATH']}", "HF_TOKEN": TOKEN}
+        self.env["HF_TOKEN"] = TOKEN
         self.sweep_file(defaults={"ranks": 1, "backend": "cpu", "seq": 8, "steps": 1})
         self.refused("submit s.json --model acme/none", "was not found")
         self.assertFalse((self.folder / "queued").exists())

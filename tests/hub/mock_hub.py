@@ -51,6 +51,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_large(hub, path)
         if hub.refusals:
             return self.answer(*hub.refusals.pop(0))
+        if "/resolve/" not in path:
+            return self.answer(404)
         owner, name, _, revision, file = path.removeprefix("/moved").split("/", 5)[1:]
         model = f"{owner}/{name}"
         if model not in hub.models:

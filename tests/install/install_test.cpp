@@ -47,7 +47,7 @@ TEST_CASE("the tarball runs the quick sweep from anywhere, on its own libraries"
 
   const std::string libraries = shell(R"(ldd "$1"/bin/*)", {tree}).out;
   CHECK(libraries.find(build.string()) == std::string::npos);
-  for (const std::string name : {"libopenblas", "libgloo", "libgfortran", "libspdlog"}) {
+  for (const std::string name : {"libcurl", "libopenblas", "libgloo", "libgfortran", "libspdlog"}) {
     for (const std::string& line : lines_of(libraries)) {
       if (line.starts_with("\t" + name)) CHECK_MESSAGE(says(line, tree), line);
     }

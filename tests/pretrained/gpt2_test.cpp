@@ -47,8 +47,8 @@ TEST_CASE("the real GPT-2 gives transformers' loss and gradient norm on real tex
   // finetune takes the id's own weights.
   const Finished tuned = parorch_cli(
       words_of("finetune --json --dtype fp32 --ranks 1 --global-batch 1 --steps 1 --held-out 0") +
-          Words{"--model", expected["model"], "--tokens", out / "tokens.bin", "--out", out / "tuned",
-                "--seq", std::to_string(expected["ids"].size() - 1)},
+          Words{"--model", expected["model"], "--tokens", out / "tokens.bin", "--out",
+                out / "tuned", "--seq", std::to_string(expected["ids"].size() - 1)},
       {{"HF_HUB_CACHE", built("../models")}, {"HF_HUB_OFFLINE", "1"}});
   REQUIRE_MESSAGE(tuned.exit_code == 0, tuned.err);
   CHECK(std::abs(tuned.json()["loss"][0].get<double>() - expected["loss"].get<double>()) < 1e-3);
