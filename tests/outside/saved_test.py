@@ -108,7 +108,9 @@ class SavedTest(Case):
                 record = self.finetune(model, f"{flags} --pp 2")
                 self.assertEqual(record["finetune"]["resumed_from"], 4)
                 self.assert_saved(record)
-                self.assert_loss(record["finetune"]["saved"], alone["finetune"]["held_out"][-1])
+                # Another micro-batch alone moves this by 2e-5, as Adam magnifies rounding.
+                ends = [each["finetune"]["held_out"][-1]["loss"] for each in (alone, record)]
+                self.assertAlmostEqual(*ends, delta=2e-4)
 
     def test_other_adapters_do_not_resume(self):
         self.finetune("qwen2-tiny", "--lora-rank 4 --checkpoint-every 2 --fault kill@0:3", code=1)
