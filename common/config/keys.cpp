@@ -125,7 +125,8 @@ std::string read_cpus(const Json& value) {
 /// A list, or names between commas. They are sorted, so that their order changes no id.
 std::vector<std::string> read_targets(const Json& value) {
   std::set<std::string> names;
-  for (std::string word : read_words(value)) {
+  const bool is_list = !value.is_string() || plain_text(value).starts_with('[');
+  for (std::string word : is_list ? read_words(value) : std::vector{plain_text(value)}) {
     std::ranges::replace(word, ' ', ',');
     for (const std::string& name : split(word, ',')) names.insert(name);
   }

@@ -152,10 +152,4 @@ const ModelSpec* find_preset(const std::string& name) {
   return nullptr;
 }
 
-std::string family_titles() {
-  std::vector<std::string> titles;
-  for (const Family& family : all_families()) titles.push_back(family.title);
-  return joined(titles, " or ");
-}
-
 }  // namespace parorch

@@ -19,7 +19,4 @@ std::vector<std::string> preset_names();
 /// In any letter case; null if there is none.
 const ModelSpec* find_preset(const std::string& name);
 
-/// For a message: the families that can be read, joined by "or".
-std::string family_titles();
-
 }  // namespace parorch

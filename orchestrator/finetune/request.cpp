@@ -48,8 +48,8 @@ void read_checkpoint_period(const std::string& text, Recipe& recipe) {
 
 void check_keys(const Resolved& run) {
   if (find_preset(run.config.model)) {
-    throw InputError("finetune needs --model FOLDER or ID, a Hugging Face " + family_titles() +
-                     "; a preset has no weights");
+    throw InputError(
+        "finetune needs --model FOLDER or ID, of a Hugging Face model; a preset has no weights");
   }
   if (run.config.tokens.empty()) {
     throw InputError(

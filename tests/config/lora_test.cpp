@@ -37,7 +37,7 @@ TEST_CASE("LoRA adapts every linear layer of a block, unless targets are given")
   CHECK(run.config.lora_alpha == 32);
   CHECK(trainable_count(run.model) == 41'943'040);
   CHECK(parameter_count(run.model) == 8'030'261'248);
-  CHECK(targeted("llama3-8b", "v_proj,q_proj") == Words{"self_attn.q_proj", "self_attn.v_proj"});
+  CHECK(targeted("llama3-8b", "v_proj, q_proj") == Words{"self_attn.q_proj", "self_attn.v_proj"});
   CHECK(targeted("phi3-mini", "all-linear").size() == 4);
   CHECK(targeted("tiny", {"c_proj"}) == Words{"attn.c_proj", "mlp.c_proj"});
   CHECK(targeted("tiny", "mlp.c_proj") == Words{"mlp.c_proj"});

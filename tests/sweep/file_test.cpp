@@ -106,6 +106,16 @@ TEST_CASE("placeholders reach a command as single words, with no shell") {
         "a b; $(id) {tp}|--n=2.5|8|8|" + sweep.path().string() + "|{tp}|${HOME}|{'a': 1}|");
 }
 
+TEST_CASE("LoRA's keys stay valid in params, and win there") {
+  const SweepDir sweep(
+      R"({"defaults": {"params": {"lora_rank": 7, "adapter": "own"}, "lora_targets": ["q", "v"],
+      "command": ["printf", "%s|", "{lora_rank}", "{adapter}", "{lora_targets}"]}})");
+  const Json record = sweep.run().json().at(0);
+  CHECK(record["config"]["lora_rank"] == 0);
+  CHECK(read_text(sweep.out + "/" + record["logs"].get<std::string>() + "/rank0.log") ==
+        "7|own|q,v|");
+}
+
 TEST_CASE("a dry run's model grows to the layout") {
   const SweepDir sweep(
       R"({"include": [{"ranks": 3, "tp": 3, "sequence_parallel": true, "micro_batch": 1, "seq": 6},
