@@ -48,7 +48,7 @@ add_test(NAME hub COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/hub/hub_test.py $<TARGET_F
 set_tests_properties(hub PROPERTIES
   SKIP_RETURN_CODE 77 ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/.deps/python)
 parorch_tests(standin parorch_standin_answer parorch_analysis)
-foreach(name measure projection)
+foreach(name measure projection saved)
   add_test(NAME ${name}
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/outside/${name}_test.py $<TARGET_FILE:parorch>)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
