@@ -88,7 +88,7 @@ TEST_CASE("bad keys and impossible layouts name the nearest valid choice") {
       {R"({"fault": "segv@1:0"})", "ranks are 0 to 0"},
       {R"({"fault": "segv@0:25"})", "are 0 to 24"},
       {R"({"tp": 8})", "12 heads of 125M; the nearest valid choice is tp 6"},
-      {R"({"model": "llama3-8b", "tp": 16})", "8 key-value heads"},
+      {R"({"model": "phi3-medium", "tp": 4})", "10 key-value heads"},
       {R"({"pp": 13})", "is pp 12"},
       {R"({"pp": 4, "virtual_stages": 4})", "is virtual_stages 3"},
       {R"({"virtual_stages": 2})", "pp is 1"},

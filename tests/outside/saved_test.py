@@ -88,7 +88,9 @@ class SavedTest(Case):
 
     def test_a_saved_adapter_can_be_merged_later(self):
         record = self.finetune("qwen2-tiny", "--lora-rank 2")
-        self.assertIn("--steps 1 --lr 0", self.finetune("qwen2-tiny", "--lora-rank 2 --merge", code=2))
+        self.assertIn(
+            "--steps 1 --lr 0", self.finetune("qwen2-tiny", "--lora-rank 2 --merge", code=2)
+        )
         self.finetune("qwen2-tiny", "--adapter out/model --merge --steps 1 --lr 0", out="merged")
         self.assert_loss(self.folder / "merged/model", record["finetune"]["held_out"][-1])
 
