@@ -12,7 +12,7 @@
 namespace parorch {
 
 template <class Value, class Reader>
-Value ConfigJson::read(const char* name, Value usual, Reader reader) const {
+Value ConfigJson::read(const char* name, const Value& usual, Reader reader) const {
   try {
     return has(name) ? static_cast<Value>(reader(json_[name])) : usual;
   } catch (const InputError& error) {

@@ -34,7 +34,7 @@ class ConfigJson {
 
  private:
   template <class Value, class Reader>
-  [[nodiscard]] Value read(const char* name, Value usual, Reader reader) const;
+  [[nodiscard]] Value read(const char* name, const Value& usual, Reader reader) const;
 
   const Json& json_;
 };
