@@ -80,9 +80,9 @@ Resolved on_one_rank(const Config& config, DType dtype, const Site& site) {
                {"overlap", false},
                {"micro_batch", at_once ? config.global_batch : 1}};
   const Json all = config;
-  for (const char* name :
-       {"model", "backend", "global_batch", "seq", "warmup", "steps", "lr", "weight_decay", "clip",
-        "seed", "tokens", "timeout", "stall_timeout", "env"}) {
+  for (const char* name : {"model", "backend", "global_batch", "seq", "warmup", "steps", "lr",
+                           "weight_decay", "clip", "seed", "tokens", "timeout", "stall_timeout",
+                           "env", "lora_rank", "lora_alpha", "lora_targets", "adapter"}) {
     keys[name] = all.at(name);
   }
   // Plain offload must give what no offload does; ZenFlow can only be compared with itself.

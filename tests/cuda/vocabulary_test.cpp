@@ -39,7 +39,10 @@ TEST_CASE("cross-entropy on a whole vocabulary") {
 }
 
 TEST_CASE("cross-entropy on shards, one of them all padding") {
-  check_twins([](Case& c) {
+  float cap = 0;
+  SUBCASE("plain") {}
+  SUBCASE("with a soft cap") { cap = 6; }
+  check_twins([&](Case& c) {
     constexpr std::int64_t kRows = 33;
     constexpr std::int64_t kColumns = 25216;
     constexpr std::array<Range, 3> kShards = {{{0, kColumns}, {kColumns, 50257}, {50257, 50257}}};
@@ -47,11 +50,18 @@ TEST_CASE("cross-entropy on shards, one of them all padding") {
     const Tensor stats = c.output_fp32(kRows * 3 * 3);
     const Tensor logits = c.checked(c.input(3 * kRows * kColumns, 4));
     for (int rank = 0; rank < 3; ++rank) {
-      c.emit(op::LogitStats{logits.part(rank, 3), targets, stats.part(rank, 3), kShards.at(rank)});
+      c.emit(op::LogitStats{logits.part(rank, 3), targets, stats.part(rank, 3), kShards.at(rank),
+                            cap});
     }
     for (int rank = 0; rank < 3; ++rank) {
-      c.emit(op::CrossEntropy{logits.part(rank, 3), targets, stats, c.output_fp32(kRows),
-                              kShards.at(rank), 0.125F});
+      c.emit(op::CrossEntropy{logits.part(rank, 3),
+                              targets,
+                              stats,
+                              c.output_fp32(kRows),
+                              kShards.at(rank),
+                              0.125F,
+                              {},
+                              cap});
     }
   });
 }

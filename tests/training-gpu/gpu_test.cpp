@@ -56,6 +56,22 @@ TEST_CASE("references: Llama and the other kinds of layout") {
   run_cases(cases, "cuda", kAtOnce);
 }
 
+TEST_CASE("families: each on one rank, and in one of the layouts") {
+  if (!has_gpu()) return;
+  const Words layouts = {"--tp 2 --sequence-parallel --micro-batch 8", "--pp 2 --micro-batch 4",
+                         "--ranks 2 --strategy zero3", "--tp 4 --micro-batch 8"};
+  std::vector<Case> cases;
+  std::size_t turn = 0;
+  const auto add = [&](const std::string& model, const char* variant) {
+    cases.push_back(reference_case(model, variant, "--ranks 1", "fp32"));
+    cases.push_back(reference_case(model, variant, "--ranks 1 --recompute full", "bf16"));
+    cases.push_back(reference_case(model, variant, layouts[turn++ % layouts.size()], "bf16"));
+  };
+  for (const std::string& model : kFamilyReferences) add(model, "clipped");
+  for (const std::string& model : kLoraReferences) add(model, "lora");
+  run_cases(cases, "cuda", 2 * kAtOnce);
+}
+
 TEST_CASE("offload") {
   if (!has_gpu()) return;
   std::vector<Case> cases = offload_cases();

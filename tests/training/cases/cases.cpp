@@ -51,7 +51,9 @@ Case reference_case(const std::string& model, const std::string& variant, const 
                     const std::string& dtype) {
   const std::string folder = "tests/data/reference/" + model;
   const Json reference = Json::parse(read_text(folder + "/expected.json"));
-  const Json& expected = reference["cases"][variant];
+  Json expected = reference["cases"][variant];
+  if (expected["flags"].contains("adapter"))
+    expected["flags"]["adapter"] = folder + "/" + expected["flags"]["adapter"].get<std::string>();
   return {fmt::format("{} {} {} {}", model, variant, dtype, flags),
           Words{"--model", folder, "--tokens", folder + "/tokens.bin", "--dtype", dtype} +
               flags_of(reference["flags"]) + flags_of(expected["flags"]) + words_of(flags),

@@ -24,6 +24,14 @@ inline const Words kMainLayouts = {"--ranks 1", "--ranks 4 --strategy zero0",
 Case reference_case(const std::string& model, const std::string& variant, const std::string& flags,
                     const std::string& dtype = "fp32");
 
+/// The references beyond GPT-2's and Llama's own, and those of them that have a "lora" case.
+inline const Words kFamilyReferences = {
+    "qwen2-tiny",    "qwen2-sliding",   "qwen3-tiny",    "mistral-tiny",   "gemma2-tiny",
+    "gemma3-tiny",   "phi3-tiny",       "phi3-longrope", "olmo2-tiny",     "olmo3-yarn",
+    "gpt-neox-tiny", "gpt-neox-serial", "smollm3-tiny",  "granite-scaled", "llama-biases"};
+inline const Words kLoraReferences = {"qwen2-tiny",   "qwen3-tiny",      "gpt2-lora",
+                                      "llama-biases", "gpt-neox-serial", "phi3-longrope"};
+
 /// Plain offload and ZenFlow in fp32, on one rank and under each ZeRO stage on two.
 std::vector<Case> offload_cases();
 
