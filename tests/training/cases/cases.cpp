@@ -63,7 +63,9 @@ Case reference_case(const std::string& model, const std::string& variant, const 
             const double loss = largest_error(record["loss"], expected["loss"], false);
             const double norm = largest_error(record["grad_norm"], expected["grad_norm"], true);
             CHECK(loss < (dtype == "fp32" ? 2e-5 : 1e-2));
-            CHECK(norm < (dtype == "fp32" ? 1e-4 : 2e-2));
+            // Random adapters make these small models ill-conditioned: PyTorch in bf16 is off by up
+            // to 11%, and merely rounding the adapters moves one norm by 25%.
+            CHECK(norm < (dtype == "fp32" ? 1e-4 : variant == "lora" ? 0.3 : 2e-2));
             return fmt::format("loss {:.1e}, norm {:.1e}", loss, norm);
           }};
 }
