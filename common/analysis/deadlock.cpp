@@ -41,6 +41,9 @@ std::vector<Meeting> meetings_of(const Program& program) {
           } else if constexpr (requires { body.whole; }) {
             meetings.push_back(
                 {&instruction, body.group, {Body::kName, body.whole.type, body.whole.count}});
+          } else if constexpr (std::is_same_v<Body, op::AllToAll>) {
+            meetings.push_back(
+                {&instruction, body.group, {Body::kName, body.from.type, body.from.count}});
           } else if constexpr (op::Communication<Body>) {
             meetings.push_back(
                 {&instruction, body.group, {Body::kName, body.data.type, body.data.count}});

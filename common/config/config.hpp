@@ -15,6 +15,7 @@ namespace parorch {
 
 enum class Strategy : std::uint8_t { zero0, zero1, zero2, zero3, megatron };
 enum class Recompute : std::uint8_t { none, full };
+enum class Routing : std::uint8_t { learned, balanced };
 enum class Offload : std::uint8_t { none, optimizer, zenflow };
 enum class BackendKind : std::uint8_t { cpu, cuda };
 enum class Bind : std::uint8_t { none, automatic };
@@ -36,6 +37,10 @@ struct Config {
   Strategy strategy = Strategy::zero0;
   int tp = 1;
   int pp = 1;
+  int ep = 1;  ///< Its ranks are among the data-parallel ones.
+  Routing routing = Routing::learned;
+  double capacity_factor = 0;  ///< 0 to drop no token.
+  double router_loss = 0;
   int ranks = 1;
   int nodes = 1;
   int batch = 4;

@@ -234,6 +234,18 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        .codec = integer(&C::pp, 1, kMostRanks),
        .help = "Pipeline-parallel degree",
        .alias = "pp_size"},
+      {"ep", integer(&C::ep, 1, kMostRanks),
+       "Expert-parallel degree, taken from the data-parallel ranks"},
+      {"routing", choice(&C::routing, {"learned", "balanced"}),
+       "balanced gives every expert the same number of tokens",
+       [](C& c, const Basis& b) {
+         const bool untrained = b.model.has_experts() && b.model.weight_files.empty();
+         c.routing = untrained ? Routing::balanced : Routing::learned;
+       },
+       "learned where the model has weights, else balanced"},
+      {"capacity_factor", number(&C::capacity_factor),
+       "An expert takes at most this many times its even share of tokens; 0 for no limit"},
+      {"router_loss", number(&C::router_loss), "Weight of the experts' load-balancing loss"},
       {"strategy", choice(&C::strategy, {"zero0", "zero1", "zero2", "zero3", "megatron"}),
        "What is sharded over data-parallel ranks",
        [](C& c, const Basis&) {

@@ -43,6 +43,8 @@ Problem tensor_problem(int tp, const LayerSpec& layer) {
     return fmt::format("does not divide the {} key columns", attention.key_width());
   if (layer.feed_forward.width % tp != 0)
     return fmt::format("does not divide the {} MLP columns", layer.feed_forward.width);
+  if (layer.experts && layer.experts->width % tp != 0)
+    return fmt::format("does not divide the {} columns of an expert", layer.experts->width);
   return std::nullopt;
 }
 
@@ -92,6 +94,12 @@ Problem group_problem(const Config& config) {
         "ranks {} is no multiple of tp {} × pp {}; the nearest valid choice is ranks {}",
         config.ranks, config.tp, config.pp, nearest_multiple(replica, config.ranks));
   }
+  if (config.dp() % config.ep != 0) {
+    return fmt::format(
+        "ep {} is taken from the {} data-parallel ranks and does not divide them; the nearest "
+        "valid choice is ranks {}",
+        config.ep, config.dp(), nearest_multiple(std::int64_t{replica} * config.ep, config.ranks));
+  }
   if (config.ranks % config.nodes != 0) {
     return fmt::format(
         "{} ranks do not spread evenly over {} nodes; the nearest valid choice is nodes {}",
@@ -120,6 +128,33 @@ Problem group_problem(const Config& config) {
         "sequence_parallel needs micro_batch {} × seq {} to be a multiple of tp {}; the "
         "nearest valid choice is seq {}",
         config.micro_batch, config.seq, config.tp, std::max(unit, config.seq / unit * unit));
+  }
+  return std::nullopt;
+}
+
+Problem expert_problem(const Config& config, const ModelSpec& model) {
+  if (config.ep > 1 && !model.has_experts())
+    return fmt::format("ep {} shares out experts, and {} has none; use ep 1", config.ep,
+                       model.name);
+  for (const LayerSpec& layer : model.layer_pattern) {
+    if (!layer.experts) continue;
+    const int experts = layer.experts->count;
+    if (experts % config.ep != 0) {
+      return fmt::format(
+          "ep {} does not divide the {} experts of {}; the nearest valid choice is ep {}",
+          config.ep, experts, model.name,
+          nearest_divisor(std::gcd(experts, config.dp()), config.ep));
+    }
+    if (!config.command.empty()) continue;
+    if (config.offload == Offload::zenflow)
+      return "offload zenflow does not select columns of experts; use offload optimizer";
+    // Rows are numbered in 32 bits, and counted in fp32.
+    constexpr std::int64_t kMostTokens = 1 << 24;
+    if (std::int64_t{config.micro_batch} * config.seq * config.ep > kMostTokens)
+      return fmt::format(
+          "micro_batch × seq × ep is above {}, the most tokens that experts take at once; lower "
+          "micro_batch",
+          kMostTokens);
   }
   return std::nullopt;
 }
@@ -176,6 +211,7 @@ Problem size_problem(const Config& config, const ModelSpec& model) {
 Problem layout_problem(const Config& config, const ModelSpec& model) {
   if (Problem problem = model_problem(config, model)) return problem;
   if (Problem problem = group_problem(config)) return problem;
+  if (Problem problem = expert_problem(config, model)) return problem;
   if (Problem problem = size_problem(config, model)) return problem;
   if (Problem problem = offload_problem(config)) return problem;
   return worker_problem(config);

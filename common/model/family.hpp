@@ -28,6 +28,14 @@ struct ModuleNames {
   bool interleaved_qkv = false;
   std::string_view query_norm, key_norm;
   std::string_view attention_post_norm, mlp_post_norm;
+  /// Of latent attention, whose two norms are `query_norm` and `key_norm`.
+  std::string_view query_down, query_up, kv_down, kv_up;
+  std::string_view router, shared_gate, shared_expert_gate, shared_expert_up, shared_expert_down;
+  /// These are whole names of tensors. parorch holds all experts' matrices as [experts × 2 × width,
+  /// hidden], each expert's gate before its up projection, and as [experts × hidden, width],
+  /// whatever a checkpoint does.
+  std::string_view sinks, selection_bias, experts_in, experts_in_bias, experts_out,
+      experts_out_bias;
 };
 
 struct Preset {

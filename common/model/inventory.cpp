@@ -5,9 +5,9 @@
 #include <array>
 #include <cmath>
 #include <span>
-#include <utility>
 
 #include "common/model/family.hpp"
+#include "common/model/tensor_list.hpp"
 
 namespace parorch {
 namespace {
@@ -17,118 +17,28 @@ const ModuleNames& names_of(const ModelSpec& model) {
   return model.family == nullptr ? unnamed : model.family->names;
 }
 
-class TensorList {
- public:
-  TensorList(const ModelSpec& model, int layer) : model_(model), layer_(layer) {
-    tensors_.reserve(16);
-  }
+bool is_parameter(const TensorSpec& tensor) {
+  return tensor.adapter == Adapter::none && !tensor.is_buffer;
+}
 
-  void norm(Role role, std::string_view module, const NormSpec& spec) {
-    add({.role = role, .module = module, .rows = model_.width, .mean = unit_of(spec)});
-    if (spec.kind == NormKind::layer_norm) bias(role, module, model_.width, Split::none);
-  }
+template <class Count>
+std::int64_t sum_of(const std::vector<TensorSpec>& tensors, Count count) {
+  std::int64_t sum = 0;
+  for (const TensorSpec& tensor : tensors) sum += count(tensor);
+  return sum;
+}
 
-  void qk_norm(std::string_view module, std::int64_t rows, const NormSpec& spec) {
-    add({.role = Role::qk_norm,
-         .module = module,
-         .rows = rows,
-         .mean = unit_of(spec),
-         .partial_gradient = true});
-  }
+/// Of `count(tensor)` over the tensors of all layers.
+template <class Count>
+std::int64_t sum_in_layers(const ModelSpec& model, Count count) {
+  return model.sum_over_layers(
+      [&](int layer) { return sum_of(layer_tensors(model, layer), count); });
+}
 
-  void bias(Role role, std::string_view module, std::int64_t rows, Split split) {
-    add({.role = role, .module = module, .is_bias = true, .rows = rows, .split = split});
-  }
-
-  void matrix(Role role, std::string_view module, std::int64_t rows, std::int64_t columns,
-              Split split, float scale = 1) {
-    add({.role = role,
-         .module = module,
-         .is_matrix = true,
-         .rows = rows,
-         .columns = columns,
-         .split = split,
-         .deviation = static_cast<float>(model_.init_std) * scale});
-  }
-
-  /// Has the projections that share a stored tensor take turns in it, `rows` at a time.
-  void interleave(Role role, std::int64_t rows) {
-    for (TensorSpec& tensor : tensors_) {
-      if (tensor.role != role) continue;
-      tensor.first_stored_row = tensor.first_stored_row / tensor.rows * rows;
-      tensor.interleaved_rows = rows;
-    }
-  }
-
-  /// An A for each adapted module, and then a B for each of its projections. They start as PEFT's:
-  /// A with the deviation of PyTorch's linear layers, and B at zero.
-  void adapt(Role role, const LoraSpec& lora) {
-    std::vector<TensorSpec> as;
-    std::vector<TensorSpec> bs;
-    std::int64_t outputs = 0;
-    for (const TensorSpec& base : tensors_) {
-      if (base.role != role) continue;
-      const std::int64_t first_output = std::exchange(outputs, outputs + base.rows);
-      if (std::ranges::count(lora.modules, base.module) == 0) continue;
-      const bool by_inputs = base.split == Split::inputs;
-      if (as.empty() || as.back().module != base.module) {
-        as.push_back({.role = role,
-                      .layer = layer_,
-                      .module = base.module,
-                      .is_matrix = true,
-                      .rows = lora.rank,
-                      .columns = base.columns,
-                      .split = by_inputs ? Split::inputs : Split::none,
-                      .deviation = 1 / std::sqrt(3.F * static_cast<float>(base.columns)),
-                      .stored_rows = lora.rank,
-                      .adapter = Adapter::a,
-                      .partial_gradient = !by_inputs});
-      }
-      TensorSpec& b = bs.emplace_back(base);
-      b.columns = lora.rank;
-      b.split = by_inputs ? Split::none : Split::outputs;
-      b.deviation = 0;
-      b.adapter = Adapter::b;
-      b.frozen = false;
-      b.partial_gradient = by_inputs;
-      b.first_output = first_output;
-      b.first_a_row = (std::ssize(as) - 1) * lora.rank;
-    }
-    for (const auto* matrices : {&as, &bs})
-      tensors_.insert(tensors_.end(), matrices->begin(), matrices->end());
-  }
-
-  std::vector<TensorSpec> take() { return std::move(tensors_); }
-
- private:
-  static float unit_of(const NormSpec& spec) { return spec.zero_centered ? 0 : 1; }
-
-  void add(TensorSpec tensor) {
-    tensor.layer = layer_;
-    tensor.frozen = model_.lora.has_value();
-    tensor.stored_rows = tensor.rows;
-    for (TensorSpec& earlier : tensors_) {
-      if (earlier.role != tensor.role || earlier.is_bias != tensor.is_bias ||
-          earlier.module != tensor.module) {
-        continue;
-      }
-      tensor.first_stored_row += earlier.rows;
-      tensor.stored_rows = earlier.stored_rows += tensor.rows;
-    }
-    tensors_.push_back(tensor);
-  }
-
-  const ModelSpec& model_;
-  int layer_;
-  std::vector<TensorSpec> tensors_;
-};
-
-/// The elements of the tensors that are adapters, or of those that are not.
-std::int64_t count_of(const std::vector<TensorSpec>& tensors, bool adapters = false) {
-  std::int64_t count = 0;
-  for (const TensorSpec& tensor : tensors)
-    count += (tensor.adapter != Adapter::none) == adapters ? tensor.count() : 0;
-  return count;
+/// The part of a figure for all of a tensor's experts that one token has.
+std::int64_t routed_share(const ModelSpec& model, const TensorSpec& tensor, std::int64_t all) {
+  const std::optional<ExpertsSpec>& experts = model.layer(tensor.layer).experts;
+  return experts && tensor.experts > 0 ? all / tensor.experts * experts->top_k : all;
 }
 
 bool is_base_matrix(const TensorSpec& tensor) {
@@ -151,6 +61,50 @@ void list_vectors(TensorList& list, const LayerSpec& layer, std::int64_t width,
   if (layer.post_norm) list.norm(branch.post_norm, branch.post_norm_module, layer.norm);
 }
 
+void list_latent(TensorList& list, const ModelSpec& model, const AttentionSpec& attention,
+                 const LatentSpec& latent) {
+  const ModuleNames& names = names_of(model);
+  if (latent.query_rank > 0) {
+    list.matrix(Role::query_down, names.query_down, latent.query_rank, model.width, Split::none);
+    list.inner_norm(Role::query_norm, names.query_norm, latent.query_rank, {});
+    list.matrix(Role::query_up, names.query_up, attention.query_width(), latent.query_rank,
+                Split::outputs);
+  } else {
+    list.matrix(Role::query_up, names.query, attention.query_width(), model.width, Split::outputs);
+  }
+  list.matrix(Role::kv_down, names.kv_down, latent.kv_rank + latent.rope_dim, model.width,
+              Split::none);
+  list.inner_norm(Role::kv_norm, names.key_norm, latent.kv_rank, {});
+  const std::int64_t keys = std::int64_t{attention.heads} * (attention.head_dim - latent.rope_dim);
+  list.matrix(Role::kv_up, names.kv_up, keys + attention.out_width(), latent.kv_rank,
+              Split::outputs);
+}
+
+void list_experts(TensorList& list, const ModelSpec& model, const ExpertsSpec& experts) {
+  const ModuleNames& names = names_of(model);
+  list.matrix(Role::router, names.router, experts.count, model.width, Split::none);
+  if (experts.router_bias)
+    list.bias(Role::router_bias, names.router, experts.count).partial_gradient = true;
+  if (experts.selection_bias) {
+    TensorSpec& bias = list.bias(Role::selection_bias, names.selection_bias, experts.count);
+    bias.is_buffer = bias.frozen = bias.whole_name = true;
+  }
+  if (experts.shared_gate)
+    list.matrix(Role::shared_gate, names.shared_gate, 1, model.width, Split::none);
+  const auto of_all = [&](TensorSpec& tensor) {
+    tensor.experts = experts.count;
+    tensor.whole_name = true;
+    tensor.partial_gradient = tensor.split == Split::none;
+  };
+  const std::int64_t inner = std::int64_t{experts.count} * 2 * experts.width;
+  const std::int64_t outer = std::int64_t{experts.count} * model.width;
+  of_all(list.matrix(Role::experts_in, names.experts_in, inner, model.width, Split::outputs));
+  of_all(list.matrix(Role::experts_out, names.experts_out, outer, experts.width, Split::inputs));
+  if (!experts.bias) return;
+  of_all(list.bias(Role::experts_in_bias, names.experts_in_bias, inner, Split::outputs));
+  of_all(list.bias(Role::experts_out_bias, names.experts_out_bias, outer));
+}
+
 std::string in_short(std::int64_t count) {
   const auto value = static_cast<double>(count);
   if (value >= 999.5e6) return fmt::format("{:.2f}B", value / 1e9);
@@ -161,7 +115,7 @@ std::string in_short(std::int64_t count) {
 
 bool bias_follows_norm(const LayerSpec& layer) {
   return layer.norm.kind == NormKind::layer_norm && layer.pre_norm && !layer.post_norm &&
-         !layer.parallel_residual && layer.residual_scale == 1;
+         !layer.experts && !layer.parallel_residual && layer.residual_scale == 1;
 }
 
 std::vector<TensorSpec> layer_tensors(const ModelSpec& model, int layer) {
@@ -175,8 +129,9 @@ std::vector<TensorSpec> layer_tensors(const ModelSpec& model, int layer) {
   const std::array qkv = {std::pair(names.query, attention.query_width()),
                           std::pair(names.key, attention.key_width()),
                           std::pair(names.value, attention.key_width())};
-  const std::array ups = {names.gate, names.up};
-  const auto mlp_inputs = std::span(ups).last(mlp.gated ? 2 : 1);
+  const std::array ups = {spec.experts ? names.shared_expert_gate : names.gate,
+                          spec.experts ? names.shared_expert_up : names.up};
+  const auto mlp_inputs = std::span(ups).last(mlp.width == 0 ? 0 : mlp.gated ? 2 : 1);
 
   TensorList list(model, layer);
   list_vectors(
@@ -188,17 +143,26 @@ std::vector<TensorSpec> layer_tensors(const ModelSpec& model, int layer) {
                 names.mlp_post_norm, mlp.down_bias});
   if (attention.qk_norm != QkNorm::none) {
     const bool per_head = attention.qk_norm == QkNorm::per_head;
-    list.qk_norm(names.query_norm, per_head ? attention.head_dim : attention.query_width(),
-                 spec.norm);
-    list.qk_norm(names.key_norm, per_head ? attention.head_dim : attention.key_width(), spec.norm);
+    list.inner_norm(Role::qk_norm, names.query_norm,
+                    per_head ? attention.head_dim : attention.query_width(), spec.norm);
+    list.inner_norm(Role::qk_norm, names.key_norm,
+                    per_head ? attention.head_dim : attention.key_width(), spec.norm);
   }
-  for (const auto& [module, rows] : qkv)
-    list.matrix(Role::qkv, module, rows, width, Split::outputs);
-  list.matrix(Role::attention_out, names.attention_out, width, attention.query_width(),
-              Split::inputs, residual_scale);
+  for (const auto& [module, rows] : qkv) {
+    if (!attention.latent) list.matrix(Role::qkv, module, rows, width, Split::outputs);
+  }
+  if (attention.latent) list_latent(list, model, attention, *attention.latent);
+  if (attention.sinks)
+    list.vector(Role::sinks, names.sinks, attention.heads, Split::outputs).whole_name = true;
+  list.matrix(Role::attention_out, names.attention_out, width, attention.out_width(), Split::inputs,
+              residual_scale);
   for (const auto module : mlp_inputs)
     list.matrix(Role::mlp_in, module, mlp.width, width, Split::outputs);
-  list.matrix(Role::mlp_out, names.down, width, mlp.width, Split::inputs, residual_scale);
+  if (mlp.width > 0) {
+    list.matrix(Role::mlp_out, spec.experts ? names.shared_expert_down : names.down, width,
+                mlp.width, Split::inputs, residual_scale);
+  }
+  if (spec.experts) list_experts(list, model, *spec.experts);
   for (const auto& [module, rows] : qkv) {
     if (attention.qkv_bias) list.bias(Role::qkv_bias, module, rows, Split::outputs);
   }
@@ -208,7 +172,8 @@ std::vector<TensorSpec> layer_tensors(const ModelSpec& model, int layer) {
   for (const Role role : {Role::qkv, Role::qkv_bias}) {
     if (names.interleaved_qkv) list.interleave(role, attention.head_dim);
   }
-  for (const Role role : {Role::qkv, Role::attention_out, Role::mlp_in, Role::mlp_out}) {
+  for (const Role role : {Role::qkv, Role::query_down, Role::query_up, Role::kv_down, Role::kv_up,
+                          Role::attention_out, Role::mlp_in, Role::mlp_out}) {
     if (model.lora) list.adapt(role, *model.lora);
   }
   return list.take();
@@ -237,6 +202,7 @@ std::string name_of(const ModelSpec& model, const TensorSpec& tensor) {
   if (tensor.layer != kNoLayer)
     name.append(names_of(model).layers).append("." + std::to_string(tensor.layer) + ".");
   name.append(tensor.module);
+  if (tensor.whole_name) return name;
   if (tensor.adapter != Adapter::none)
     name.append(tensor.adapter == Adapter::a ? ".lora_A" : ".lora_B");
   return name.append(tensor.is_bias ? ".bias" : ".weight");
@@ -247,20 +213,40 @@ bool is_transposed(const ModelSpec& model, const TensorSpec& tensor) {
 }
 
 std::int64_t parameter_count(const ModelSpec& model) {
-  return count_of(embedding_tensors(model)) + count_of(head_tensors(model)) +
-         model.sum_over_layers([&](int layer) { return count_of(layer_tensors(model, layer)); });
+  const auto count = [](const TensorSpec& tensor) {
+    return is_parameter(tensor) ? tensor.count() : 0;
+  };
+  return sum_of(embedding_tensors(model), count) + sum_of(head_tensors(model), count) +
+         sum_in_layers(model, count);
+}
+
+std::int64_t active_count(const ModelSpec& model) {
+  return parameter_count(model) - sum_in_layers(model, [&](const TensorSpec& tensor) {
+           return tensor.count() - routed_share(model, tensor, tensor.count());
+         });
+}
+
+std::int64_t expert_count(const ModelSpec& model) {
+  if (!model.has_experts()) return 0;
+  return sum_in_layers(
+      model, [](const TensorSpec& tensor) { return tensor.experts > 0 ? tensor.count() : 0; });
 }
 
 std::int64_t trainable_count(const ModelSpec& model) {
   if (!model.lora) return parameter_count(model);
-  return model.sum_over_layers(
-      [&](int layer) { return count_of(layer_tensors(model, layer), true); });
+  return sum_in_layers(model,
+                       [](const TensorSpec& tensor) { return tensor.frozen ? 0 : tensor.count(); });
 }
 
 std::string describe(const ModelSpec& model) {
   std::string text =
       fmt::format("{}: {}, {} parameters, {} layers, width {}", model.name, model.family->title,
                   in_short(parameter_count(model)), model.layers, model.width);
+  if (const auto experts = std::ranges::max(model.layer_pattern, {}, [](const LayerSpec& l) {
+                             return l.experts.has_value();
+                           }).experts)
+    text += fmt::format("; {} of {} experts a token, {} active", experts->top_k, experts->count,
+                        in_short(active_count(model)));
   if (model.lora)
     text += fmt::format("; LoRA of rank {} trains {}", model.lora->rank,
                         in_short(trainable_count(model)));
@@ -268,22 +254,27 @@ std::string describe(const ModelSpec& model) {
 }
 
 std::int64_t matmul_weights(const ModelSpec& model, int layer) {
-  std::int64_t count = 0;
-  for (const TensorSpec& tensor : layer_tensors(model, layer))
-    count += is_base_matrix(tensor) ? tensor.count() : 0;
-  return count;
+  return sum_of(layer_tensors(model, layer), [&](const TensorSpec& tensor) {
+    return is_base_matrix(tensor) ? routed_share(model, tensor, tensor.count()) : 0;
+  });
 }
 
 // What comes out of a column-parallel projection, and what goes into a row-parallel one.
 std::int64_t inner_activations(const ModelSpec& model, int layer) {
-  const AttentionSpec& attention = model.layer(layer).attention;
-  std::int64_t count =
+  const LayerSpec& spec = model.layer(layer);
+  const AttentionSpec& attention = spec.attention;
+  const std::int64_t normed =
       attention.qk_norm == QkNorm::none ? 0 : attention.query_width() + attention.key_width();
-  for (const TensorSpec& tensor : layer_tensors(model, layer)) {
-    if (is_base_matrix(tensor))
-      count += tensor.split == Split::outputs ? tensor.rows : tensor.columns;
-  }
-  return count;
+  const std::int64_t permuted =
+      spec.experts ? std::int64_t{2} * spec.experts->top_k * model.width : 0;
+  return normed + permuted +
+         sum_of(layer_tensors(model, layer), [&](const TensorSpec& tensor) -> std::int64_t {
+           if (!is_base_matrix(tensor) || tensor.split == Split::none) return 0;
+           return routed_share(model, tensor,
+                               tensor.split == Split::outputs
+                                   ? tensor.rows
+                                   : tensor.columns * std::max(tensor.experts, 1));
+         });
 }
 
 double flops_per_token(const ModelSpec& model, int seq) {
@@ -292,11 +283,11 @@ double flops_per_token(const ModelSpec& model, int seq) {
   }) + std::int64_t{model.width} * model.vocab;
   const std::int64_t scores = model.sum_over_layers([&](int layer) {
     const AttentionSpec& attention = model.layer(layer).attention;
-    return attention.query_width() * attention.keys_seen(seq);
+    return (attention.query_width() + attention.out_width()) * attention.keys_seen(seq);
   });
   // A frozen weight has no gradient.
   const std::int64_t matmuls = model.lora ? 4 * weights + 6 * trainable_count(model) : 6 * weights;
-  return static_cast<double>(matmuls) + 12.0 * static_cast<double>(scores);
+  return static_cast<double>(matmuls) + 6.0 * static_cast<double>(scores);
 }
 
 }  // namespace parorch

@@ -19,6 +19,13 @@ enum class Role : std::uint8_t {
   qkv,
   qkv_bias,
   qk_norm,
+  query_down,
+  query_norm,
+  query_up,
+  kv_down,
+  kv_norm,
+  kv_up,
+  sinks,
   attention_out,
   attention_out_bias,
   attention_post_norm,
@@ -28,6 +35,14 @@ enum class Role : std::uint8_t {
   mlp_out,
   mlp_out_bias,
   mlp_post_norm,
+  router,
+  router_bias,
+  selection_bias,
+  shared_gate,
+  experts_in,
+  experts_in_bias,
+  experts_out,
+  experts_out_bias,
   final_norm,
   positions,
   table,
@@ -65,6 +80,11 @@ struct TensorSpec {
   /// Of LoRA's B: the first of the role's outputs that it adds to, and the first row of the role's
   /// A matrices that it reads.
   std::int64_t first_output = 0, first_a_row = 0;
+  /// Its rows are so many experts', which expert-parallel ranks share out. Where those are split by
+  /// outputs, each has a gate and an up projection.
+  int experts = 0;
+  bool is_buffer = false;   ///< No parameter: it is frozen, and stays in fp32.
+  bool whole_name = false;  ///< `module` needs no ".weight" or ".bias".
 
   [[nodiscard]] std::int64_t count() const { return rows * columns; }
 };
@@ -86,13 +106,17 @@ bool is_transposed(const ModelSpec& model, const TensorSpec& tensor);
 
 /// Of the whole model, without padding, tied weights once, and without adapters.
 std::int64_t parameter_count(const ModelSpec& model);
+/// Those that one token passes: all but the experts that it is not routed to.
+std::int64_t active_count(const ModelSpec& model);
+/// Those of the routed experts.
+std::int64_t expert_count(const ModelSpec& model);
 /// The adapters' if it has any, else all.
 std::int64_t trainable_count(const ModelSpec& model);
 
 /// For a person, in one line: family, parameters, layers, width and adapters.
 std::string describe(const ModelSpec& model);
 
-/// The weights of a layer's matrix multiplications, which are also its multiply-adds a token.
+/// The weights of a layer's matrix multiplications that a token passes, and so its multiply-adds.
 std::int64_t matmul_weights(const ModelSpec& model, int layer);
 
 /// The elements a token that a layer keeps for its backward pass, beside the residual stream's.

@@ -21,12 +21,17 @@ auto members_of(Spec& s) {
     return std::tie(s.theta, s.scaling, s.unrotated);
   } else if constexpr (std::is_same_v<Type, AttentionSpec>) {
     return std::tie(s.heads, s.kv_heads, s.head_dim, s.qkv_bias, s.out_bias, s.rotary, s.window,
-                    s.scale, s.soft_cap, s.qk_norm);
+                    s.scale, s.soft_cap, s.qk_norm, s.sinks, s.latent, s.value_dim);
+  } else if constexpr (std::is_same_v<Type, LatentSpec>) {
+    return std::tie(s.query_rank, s.kv_rank, s.rope_dim, s.interleaved, s.norm_eps);
+  } else if constexpr (std::is_same_v<Type, ExpertsSpec>) {
+    return std::tie(s.count, s.top_k, s.width, s.activation, s.bias, s.router_bias, s.sigmoid,
+                    s.selection_bias, s.groups, s.top_groups, s.normalize, s.scale, s.shared_gate);
   } else if constexpr (std::is_same_v<Type, FeedForwardSpec>) {
     return std::tie(s.width, s.activation, s.gated, s.up_bias, s.down_bias);
   } else if constexpr (std::is_same_v<Type, LayerSpec>) {
     return std::tie(s.norm, s.attention, s.feed_forward, s.pre_norm, s.post_norm,
-                    s.parallel_residual, s.residual_scale);
+                    s.parallel_residual, s.residual_scale, s.experts);
   } else if constexpr (std::is_same_v<Type, LoraSpec>) {
     return std::tie(s.rank, s.alpha, s.rslora, s.modules, s.weight_file);
   } else {

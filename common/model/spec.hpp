@@ -58,6 +58,19 @@ struct RotarySpec {
 /// each head, with one weight for all heads, or over all heads at once.
 enum class QkNorm : std::uint8_t { none, per_head, all_heads };
 
+/// Multi-head latent attention: queries, keys and values come from low-rank projections with an
+/// RMSNorm between. Only the last `rope_dim` elements of a head are rotated, and all heads share
+/// that part of the key. The layer's RotarySpec has the others as `unrotated`.
+struct LatentSpec {
+  int query_rank = 0;  ///< 0 where the queries are projected directly.
+  int kv_rank = 0;
+  int rope_dim = 0;
+  bool interleaved = true;  ///< Neighbours are rotated together, not the two halves.
+  double norm_eps = 1e-6;
+
+  bool operator==(const LatentSpec&) const = default;
+};
+
 struct AttentionSpec {
   int heads = 0;
   int kv_heads = 0;
@@ -69,7 +82,12 @@ struct AttentionSpec {
   double scale = 0;     ///< Of the scores; 0 for 1 / √head_dim.
   double soft_cap = 0;  ///< A scaled score s becomes soft_cap × tanh(s / soft_cap); 0 for none.
   QkNorm qk_norm = QkNorm::none;
+  bool sinks = false;  ///< Each head has a learned score that joins the softmax and has no value.
+  std::optional<LatentSpec> latent;
+  int value_dim = 0;  ///< Only with `latent`; 0 for head_dim.
 
+  [[nodiscard]] int value_size() const { return value_dim > 0 ? value_dim : head_dim; }
+  [[nodiscard]] std::int64_t out_width() const { return std::int64_t{heads} * value_size(); }
   [[nodiscard]] std::int64_t query_width() const { return std::int64_t{heads} * head_dim; }
   [[nodiscard]] std::int64_t key_width() const { return std::int64_t{kv_heads} * head_dim; }
   /// The most keys that a query sees.
@@ -88,6 +106,27 @@ struct FeedForwardSpec {
   bool operator==(const FeedForwardSpec&) const = default;
 };
 
+/// A mixture of experts: each token goes through `top_k` of `count` gated feed-forward networks.
+struct ExpertsSpec {
+  int count = 0;
+  int top_k = 0;
+  int width = 0;
+  Activation activation = Activation::silu;
+  bool bias = false;         ///< On the experts' projections.
+  bool router_bias = false;  ///< On the router's logits.
+  bool sigmoid = false;      ///< A score is its logit's sigmoid, not the logits' softmax.
+  /// Is added to the scores only to choose. It is a buffer: no parameter, and it does not train.
+  bool selection_bias = false;
+  /// Only experts of the `top_groups` groups whose two best scores sum highest are chosen.
+  int groups = 1;
+  int top_groups = 1;
+  bool normalize = false;    ///< The chosen scores are divided by their sum.
+  double scale = 1;          ///< And then multiplied by this, to weigh the experts' outputs.
+  bool shared_gate = false;  ///< A sigmoid of the token weighs the shared expert's output.
+
+  bool operator==(const ExpertsSpec&) const = default;
+};
+
 /// Two branches, attention and then the feed-forward network. Each gives
 /// x + residual_scale × post_norm(branch(pre_norm(x))).
 struct LayerSpec {
@@ -98,6 +137,9 @@ struct LayerSpec {
   bool post_norm = false;
   bool parallel_residual = false;  ///< Both branches read the layer's input.
   double residual_scale = 1;
+  /// With them, `feed_forward` is the shared expert, gated and without biases, or has width 0. The
+  /// layer then has a norm before each branch and none after, and no `residual_scale`.
+  std::optional<ExpertsSpec> experts;
 
   bool operator==(const LayerSpec&) const = default;
 };
@@ -139,6 +181,11 @@ struct ModelSpec {
 
   [[nodiscard]] const LayerSpec& layer(int index) const {
     return layer_pattern[static_cast<std::size_t>(index) % layer_pattern.size()];
+  }
+
+  [[nodiscard]] bool has_experts() const {
+    return std::ranges::any_of(layer_pattern,
+                               [](const LayerSpec& l) { return l.experts.has_value(); });
   }
 
   /// Of `count(index)` over all layers; it is called once for each entry of the pattern.

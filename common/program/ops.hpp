@@ -7,6 +7,7 @@
 
 #include "common/program/ops/attention.hpp"
 #include "common/program/ops/communication.hpp"
+#include "common/program/ops/experts.hpp"
 #include "common/program/ops/layers.hpp"
 #include "common/program/ops/optimizer.hpp"
 
@@ -17,9 +18,11 @@ using Op = std::variant<
     op::ActivateBackward, op::CopyMatrix, op::Norm, op::NormBackward, op::Rotary, op::QueryKeyNorm,
     op::QueryKeyNormBackward, op::QueryKeySums, op::Attention, op::AttentionBackward, op::Embed,
     op::EmbedBackward, op::LogitStats, op::CrossEntropy, op::Initialize, op::SumSquares, op::AdamW,
-    op::AllReduce, op::AllGather, op::ReduceScatter, op::Send, op::Receive, op::ScoreColumns,
-    op::SelectColumns, op::ListColumns, op::CountUpdates, op::KeptAdamW, op::Accumulate, op::Copy,
-    op::HostInitialize, op::HostAdamW, op::AwaitHost, op::MoveKept>;
+    op::Route, op::RouteBackward, op::SortTokens, op::Permute, op::Unpermute, op::GroupedMatmul,
+    op::GroupedColumnSum, op::LatentQkv, op::AttentionSinks, op::AttentionSinksBackward,
+    op::AllToAll, op::AllReduce, op::AllGather, op::ReduceScatter, op::Send, op::Receive,
+    op::ScoreColumns, op::SelectColumns, op::ListColumns, op::CountUpdates, op::KeptAdamW,
+    op::Accumulate, op::Copy, op::HostInitialize, op::HostAdamW, op::AwaitHost, op::MoveKept>;
 
 /// Calls `visit(tensor, written)` for each operand that is present.
 template <class Visit>

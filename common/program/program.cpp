@@ -34,7 +34,8 @@ std::string_view name_of(const Op& operation) {
 }
 
 std::string_view name_of(Group group) {
-  return pick_name<Group, kGroups>(group, {"data", "tensor", "pipeline", "embedding"});
+  return pick_name<Group, kGroups>(
+      group, {"data", "tensor", "pipeline", "embedding", "expert", "expert-data"});
 }
 
 std::string_view name_of(Stream stream) {

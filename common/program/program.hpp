@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -93,6 +94,9 @@ struct Program {
   Tensor tokens;    ///< In, int32 [2, samples, seq]: the inputs, then the targets.
   Tensor schedule;  ///< In: an op::Schedule.
   Tensor totals;  ///< Out, fp32 [2], alike on all ranks: the mean loss, the squared gradient norm.
+  /// Out, by layer, fp32 [2, experts], summed over all steps so far: the tokens of this rank's
+  /// samples that chose each expert, and those that it dropped. Only on the first tensor rank.
+  std::map<int, Tensor> expert_counts;
 
   [[nodiscard]] const std::vector<int>& members(Group group) const {
     return groups.at(static_cast<std::size_t>(group));

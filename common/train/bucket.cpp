@@ -1,7 +1,9 @@
 #include "common/train/bucket.hpp"
 
 #include <algorithm>
+#include <array>
 #include <functional>
+#include <map>
 #include <utility>
 
 #include "common/base/error.hpp"
@@ -22,6 +24,25 @@ Bucket lay_out(std::vector<Parameter> parameters, int dp) {
     bucket.entries.push_back({std::move(parameter), offset});
   }
   bucket.count = round_up(bucket.count, kParameterAlignment * dp);
+  return bucket;
+}
+
+/// Of parameters that are alike in whether they train, and in who holds them.
+Bucket make_bucket(std::vector<Parameter> parameters, const Config& config, const Mesh& mesh) {
+  const bool is_buffer = parameters.front().is_buffer;
+  const bool frozen = parameters.front().frozen;
+  const Group group = parameters.front().of_experts ? Group::expert_data : Group::data;
+  const int holders =
+      group == Group::data ? mesh.data().size : mesh.along(MeshAxis::expert_data).size;
+  Bucket bucket = lay_out(std::move(parameters), holders);
+  bucket.frozen = frozen;
+  bucket.type = is_buffer ? DType::fp32 : config.dtype;
+  if (holders == 1 || is_buffer) return bucket;
+  if (zero_stage(config) >= (frozen ? 3 : 1)) {
+    bucket.shard_group = group;
+  } else if (!frozen) {
+    bucket.replica_group = group;
+  }
   return bucket;
 }
 
@@ -59,24 +80,17 @@ Range Bucket::regions(Region first, Region last) const {
 std::vector<Bucket> make_buckets(const Config& config, const ModelSpec& model, const Mesh& mesh,
                                  const std::vector<Chunk>& chunks) {
   std::vector<Bucket> buckets;
-  std::vector<Bucket> frozen;
+  int units = 0;
   const auto close = [&](std::vector<Parameter> parameters) {
-    const auto fixed = std::ranges::stable_partition(parameters, std::not_fn(&Parameter::frozen));
-    const bool trains = fixed.size() < parameters.size();
-    if (!fixed.empty()) {
-      Bucket& bucket = frozen.emplace_back(lay_out({fixed.begin(), fixed.end()}, mesh.data().size));
-      bucket.frozen = true;
-      if (trains) bucket.adapters = static_cast<int>(buckets.size());
-      if (zero_stage(config) == 3) bucket.shard_group = Group::data;
-      parameters.erase(fixed.begin(), fixed.end());
-    }
-    if (!trains) return;
-    Bucket& bucket = buckets.emplace_back(lay_out(std::move(parameters), mesh.data().size));
-    if (mesh.data().size > 1)
-      (zero_stage(config) > 0 ? bucket.shard_group : bucket.replica_group) = Group::data;
+    std::map<std::array<bool, 3>, std::vector<Parameter>> kinds;
+    for (Parameter& each : parameters)
+      kinds[{each.frozen, each.of_experts, each.is_buffer}].push_back(std::move(each));
+    for (auto& [kind, alike] : kinds)
+      buckets.emplace_back(make_bucket(std::move(alike), config, mesh)).unit = units;
+    ++units;
   };
   const auto own = [&](const std::vector<TensorSpec>& tensors) {
-    return shard_tensors(model, tensors, mesh.tensor());
+    return shard_tensors(model, tensors, mesh.tensor(), mesh.expert());
   };
 
   if (!model.tied) {
@@ -87,7 +101,7 @@ std::vector<Bucket> make_buckets(const Config& config, const ModelSpec& model, c
     extend(tied, own(head_tensors(model)));
     close(std::move(tied));
     // Two stages need no further communicator for it.
-    if (const int stages = mesh.pipeline().size; stages > 1 && frozen.empty())
+    if (const int stages = mesh.pipeline().size; stages > 1 && !buckets.back().frozen)
       buckets.back().tied_group = stages == 2 ? Group::pipeline : Group::embedding;
   }
 
@@ -105,7 +119,7 @@ std::vector<Bucket> make_buckets(const Config& config, const ModelSpec& model, c
       }
     }
   }
-  std::ranges::move(frozen, std::back_inserter(buckets));
+  std::ranges::stable_partition(buckets, std::not_fn(&Bucket::frozen));
   return buckets;
 }
 

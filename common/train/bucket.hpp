@@ -26,7 +26,10 @@ struct Bucket {
   std::optional<Group> tied_group;     ///< The first and the last stage both hold it.
   /// It has no gradient or optimizer state, and only ZeRO-3 shards it.
   bool frozen = false;
-  int adapters = -1;  ///< Of a frozen one: the bucket of its layers' adapters, if they have any.
+  DType type = DType::fp32;  ///< Of its weights.
+  /// The buckets of a unit have the same layers, and so are gathered and reduced together: what
+  /// trains and what is frozen, and the experts apart from the rest.
+  int unit = 0;
 
   /// The ranks that hold it and take other samples.
   [[nodiscard]] std::optional<Group> data_group() const {

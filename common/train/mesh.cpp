@@ -11,8 +11,10 @@ int size_along(MeshAxis axis, const Config& config) {
   switch (axis) {
     case MeshAxis::tensor:
       return config.tp;
-    case MeshAxis::data:
-      return config.dp();
+    case MeshAxis::expert:
+      return config.ep;
+    case MeshAxis::expert_data:
+      return config.dp() / config.ep;
     case MeshAxis::pipeline:
       return config.pp;
   }
@@ -22,7 +24,11 @@ int size_along(MeshAxis axis, const Config& config) {
 std::vector<MeshAxis> axes_of(Group group) {
   switch (group) {
     case Group::data:
-      return {MeshAxis::data};
+      return {MeshAxis::expert, MeshAxis::expert_data};
+    case Group::expert:
+      return {MeshAxis::expert};
+    case Group::expert_data:
+      return {MeshAxis::expert_data};
     case Group::tensor:
       return {MeshAxis::tensor};
     case Group::pipeline:

@@ -13,9 +13,10 @@
 namespace parorch {
 
 /// In the order in which ranks are numbered. Tensor-parallel ranks are neighbours, since they talk
-/// most; pipeline stages are farthest apart, since they talk least.
-enum class MeshAxis : std::uint8_t { tensor, data, pipeline };
-inline constexpr std::size_t kMeshAxes = 3;
+/// most; pipeline stages are farthest apart, since they talk least. The two between make up the
+/// data-parallel ranks.
+enum class MeshAxis : std::uint8_t { tensor, expert, expert_data, pipeline };
+inline constexpr std::size_t kMeshAxes = 4;
 
 /// A rank's place along an axis, or in a group.
 struct Axis {
@@ -29,7 +30,11 @@ class Mesh {
 
   [[nodiscard]] Axis along(MeshAxis axis) const { return axes_.at(static_cast<std::size_t>(axis)); }
   [[nodiscard]] Axis tensor() const { return along(MeshAxis::tensor); }
-  [[nodiscard]] Axis data() const { return along(MeshAxis::data); }
+  [[nodiscard]] Axis expert() const { return along(MeshAxis::expert); }
+  [[nodiscard]] Axis data() const {
+    const Axis outer = along(MeshAxis::expert_data);
+    return {outer.index * expert().size + expert().index, outer.size * expert().size};
+  }
   [[nodiscard]] Axis pipeline() const { return along(MeshAxis::pipeline); }
   [[nodiscard]] bool first_stage() const { return pipeline().index == 0; }
   [[nodiscard]] bool last_stage() const { return pipeline().index == pipeline().size - 1; }

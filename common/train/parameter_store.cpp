@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 namespace parorch {
 namespace {
@@ -14,11 +15,7 @@ Tensor cut_out(const Tensor& whole, const Bucket::Entry& entry) {
 
 ParameterStore::ParameterStore(Builder& builder, const Config& config, const Mesh& mesh,
                                std::vector<Bucket> buckets)
-    : builder_(builder),
-      config_(config),
-      mesh_(mesh),
-      stage_(zero_stage(config)),
-      optimizer_(builder, config, mesh) {
+    : builder_(builder), config_(config), mesh_(mesh), optimizer_(builder, config, mesh) {
   for (Bucket& bucket : buckets) allocate(std::move(bucket));
 }
 
@@ -27,9 +24,13 @@ void ParameterStore::allocate(Bucket bucket) {
     const Parameter& parameter = bucket.entries[entry].parameter;
     places_[{parameter.layer, parameter.role, parameter.adapter}] = {states_.size(), entry};
   }
+  units_.resize(std::max<std::size_t>(units_.size(), bucket.unit + 1));
+  units_[bucket.unit].push_back(static_cast<int>(states_.size()));
   const Axis owners = mesh_.place_in(bucket.shard_group);
   const std::int64_t share = bucket.count / owners.size;
-  State state{.gathered = !bucket.shard_group, .written = std::vector<bool>(bucket.entries.size())};
+  State state{.stage = bucket.shard_group ? zero_stage(config_) : 0,
+              .gathered = !bucket.shard_group,
+              .written = std::vector<bool>(bucket.entries.size())};
   state.shard.window = {owners.index * share, (owners.index + 1) * share};
   // Returns the shard, which is part of `whole` unless the stage keeps only the shard.
   const auto keep = [&](MemoryKind kind, DType type, bool only_shard, Tensor& whole) {
@@ -41,34 +42,35 @@ void ParameterStore::allocate(Bucket bucket) {
     whole = kept;
     return cut_out(whole, state.shard.window);
   };
-  state.shard.weight = keep(MemoryKind::weights, config_.dtype, stage_ >= 3, state.weights);
+  state.shard.weight = keep(MemoryKind::weights, bucket.type, state.stage >= 3, state.weights);
   if (!bucket.frozen)
-    state.shard.grad = keep(MemoryKind::gradients, config_.grad_dtype, stage_ >= 2, state.grads);
+    state.shard.grad =
+        keep(MemoryKind::gradients, config_.grad_dtype, state.stage >= 2, state.grads);
   optimizer_.add(bucket, state.shard);
   state.bucket = std::move(bucket);
   states_.push_back(std::move(state));
 }
 
-int ParameterStore::bucket_of(Role role, int layer) const {
-  return places_.at({layer, role, Adapter::none}).first;
+int ParameterStore::unit_of(Role role, int layer) const {
+  return states_[places_.at({layer, role, Adapter::none}).first].bucket.unit;
 }
 
-void ParameterStore::expect(int bucket) {
-  if (uses_.empty() || uses_.back() != bucket) uses_.push_back(bucket);
+void ParameterStore::expect(int unit) {
+  if (uses_.empty() || uses_.back() != unit) uses_.push_back(unit);
 }
 
-void ParameterStore::acquire(int bucket) {
+void ParameterStore::acquire(int unit) {
   const int previous = next_use_ > 0 ? uses_[next_use_ - 1] : -1;
-  if (bucket == previous) return;
-  if (uses_.at(next_use_++) != bucket) throw std::logic_error("a bucket is used out of turn");
+  if (unit == previous) return;
+  if (uses_.at(next_use_++) != unit) throw std::logic_error("a bucket is used out of turn");
   const int next = next_use_ < uses_.size() ? uses_[next_use_] : -1;
-  if (stage_ == 3 && previous >= 0 && previous != next) release(previous);
-  gather(bucket);
+  if (previous >= 0 && previous != next) release(previous);
+  gather(unit);
   if (next >= 0) gather(next);
 }
 
-void ParameterStore::gather(int bucket) {
-  for (; bucket >= 0; bucket = states_[bucket].bucket.adapters) {
+void ParameterStore::gather(int unit) {
+  for (const int bucket : units_[unit]) {
     State& state = states_[bucket];
     if (state.gathered) continue;
     if (!state.weights)
@@ -79,8 +81,9 @@ void ParameterStore::gather(int bucket) {
   }
 }
 
-void ParameterStore::release(int bucket) {
-  for (; bucket >= 0; bucket = states_[bucket].bucket.adapters) {
+void ParameterStore::release(int unit) {
+  for (const int bucket : units_[unit]) {
+    if (states_[bucket].stage < 3) continue;
     states_[bucket].weights = {};
     states_[bucket].gathered = false;
   }
@@ -119,10 +122,11 @@ void ParameterStore::multiply_into_gradient(op::Matmul matmul, Role role, int la
   const Gradient target = gradient(role, layer, adapter);
   matmul.out = target.tensor;
   if (target.accumulate) matmul.addend = target.tensor;
-  const int bucket = bucket_of(role, layer);
+  const auto [bucket, entry] = places_.at({layer, role, adapter});
+  const Region region = states_[bucket].bucket.entries[entry].parameter.region;
   // Outside the blocks, a gradient has several contributions a microbatch.
   const bool final = layer != kNoLayer && adapter == Adapter::none &&
-                     !states_[bucket].bucket.data_group() &&
+                     region == Region::split_matrices && !states_[bucket].bucket.data_group() &&
                      states_[bucket].microbatches + 1 == config_.microbatches();
   if (!final || config_.clip > 0 || config_.offload != Offload::none) {
     builder_.emit(matmul, Stream::gradient);
@@ -161,16 +165,21 @@ void ParameterStore::complete_gradients(State& state) {
     builder_.emit(op::AllReduce{Group::tensor, cut_out(state.grads, partial)});
 }
 
-void ParameterStore::gradients_ready(int bucket) {
-  if (states_[bucket].bucket.frozen) bucket = states_[bucket].bucket.adapters;
-  if (bucket < 0) return;
-  State& state = states_[bucket];
-  if (++state.microbatches < config_.microbatches() && stage_ < 2) return;
-  complete_gradients(state);
-  const Reduction reduction = reduce(bucket);
+void ParameterStore::gradients_ready(int unit) {
+  std::vector<Reduction> started;
+  bool communicates = false;
+  for (const int bucket : units_[unit]) {
+    State& state = states_[bucket];
+    if (state.bucket.frozen) continue;
+    if (++state.microbatches < config_.microbatches() && state.stage < 2) continue;
+    complete_gradients(state);
+    started.push_back(reduce(bucket));
+    communicates = communicates || state.bucket.data_group();
+  }
+  if (started.empty()) return;
   settle();
-  in_flight_ = reduction;
-  if (!state.bucket.data_group()) settle();
+  in_flight_ = std::move(started);
+  if (!communicates) settle();
 }
 
 ParameterStore::Reduction ParameterStore::reduce(int bucket) {
@@ -180,7 +189,7 @@ ParameterStore::Reduction ParameterStore::reduce(int bucket) {
     builder_.emit(op::AllReduce{*replicas, state.grads}, Stream::data);
   if (!state.bucket.shard_group) return reduction;
   const Group shards = *state.bucket.shard_group;
-  if (stage_ == 1) {
+  if (state.stage == 1) {
     builder_.emit(op::ReduceScatter{shards, state.grads, state.shard.grad}, Stream::data);
   } else {
     if (state.microbatches > 1) reduction.addend = cut_out(state.grads, state.shard.window);
@@ -193,15 +202,14 @@ ParameterStore::Reduction ParameterStore::reduce(int bucket) {
 }
 
 void ParameterStore::settle() {
-  if (!in_flight_) return;
-  const Reduction reduction = *in_flight_;
-  in_flight_.reset();
-  const State& state = states_[reduction.bucket];
-  builder_.join(reduction.instruction);
-  if (reduction.addend) {
-    builder_.emit(op::Add{.a = state.shard.grad, .b = reduction.addend, .out = state.shard.grad});
+  for (const Reduction& reduction : std::exchange(in_flight_, {})) {
+    const State& state = states_[reduction.bucket];
+    builder_.join(reduction.instruction);
+    if (reduction.addend) {
+      builder_.emit(op::Add{.a = state.shard.grad, .b = reduction.addend, .out = state.shard.grad});
+    }
+    if (reduction.last && !state.bucket.tied_group) optimizer_.gradient_final(reduction.bucket);
   }
-  if (reduction.last && !state.bucket.tied_group) optimizer_.gradient_final(reduction.bucket);
 }
 
 void ParameterStore::finish() {

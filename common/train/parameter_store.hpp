@@ -8,7 +8,7 @@
 //
 // Gathers run one bucket ahead of the computation, and reductions one bucket behind it. With
 // offload, a gradient is on the device only from its first contribution until the optimizer has
-// taken it. A frozen bucket has only weights, and its adapters' bucket comes and goes with it.
+// taken it. A frozen bucket has only weights.
 #pragma once
 
 #include <map>
@@ -33,12 +33,12 @@ class ParameterStore {
   ParameterStore(Builder& builder, const Config& config, const Mesh& mesh,
                  std::vector<Bucket> buckets);
 
-  [[nodiscard]] int bucket_of(Role role, int layer) const;
+  [[nodiscard]] int unit_of(Role role, int layer) const;
 
-  /// Announces, before the first `acquire`, the buckets that the step will acquire, in order.
-  void expect(int bucket);
-  /// Makes the bucket's weights available until the next one is acquired.
-  void acquire(int bucket);
+  /// Announces, before the first `acquire`, the units that the step will acquire, in order.
+  void expect(int unit);
+  /// Makes the unit's weights available until the next one is acquired.
+  void acquire(int unit);
 
   /// Null if the model has none.
   [[nodiscard]] const Parameter* parameter(Role role, int layer,
@@ -52,8 +52,8 @@ class ParameterStore {
   /// gradient first, the matrix's update is paired with it.
   void multiply_into_gradient(op::Matmul matmul, Role role, int layer, Adapter adapter);
 
-  /// This rank has added one microbatch to all the bucket's gradients.
-  void gradients_ready(int bucket);
+  /// This rank has added one microbatch to all the unit's gradients.
+  void gradients_ready(int unit);
 
   /// Ends the reductions and updates every weight.
   void finish();
@@ -63,6 +63,7 @@ class ParameterStore {
     Bucket bucket;
     Shard shard;
     Tensor weights, grads;  ///< Of the whole bucket, while it is here.
+    int stage = 0;          ///< ZeRO's, or 0 if no other rank has the bucket.
     bool gathered = false;
     std::vector<bool> written;  ///< By entry, since `grads` was last reduced.
     int microbatches = 0;
@@ -75,8 +76,8 @@ class ParameterStore {
   };
 
   void allocate(Bucket bucket);
-  void gather(int bucket);
-  void release(int bucket);
+  void gather(int unit);
+  void release(int unit);
   void open_gradients(State& state);
   void complete_gradients(State& state);
   Reduction reduce(int bucket);
@@ -85,13 +86,13 @@ class ParameterStore {
   Builder& builder_;
   const Config& config_;
   const Mesh& mesh_;
-  int stage_;
   Optimizer optimizer_;
   std::vector<State> states_;
   std::map<std::tuple<int, Role, Adapter>, std::pair<int, int>> places_;  ///< To bucket and entry.
+  std::vector<std::vector<int>> units_;                                   ///< Their buckets.
   std::vector<int> uses_;
   std::size_t next_use_ = 0;
-  std::optional<Reduction> in_flight_;
+  std::vector<Reduction> in_flight_;
 };
 
 }  // namespace parorch

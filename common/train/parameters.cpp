@@ -47,6 +47,16 @@ Placement placement_of(const TensorSpec& spec, Range rows, Range columns) {
           .run_stride = turns * spec.interleaved_rows};
 }
 
+/// Narrows `all` to this rank's experts, of whose every projection it has a part.
+Placement experts_placement(const TensorSpec& spec, Placement all, Axis tensor, Axis expert) {
+  all.row = expert.index * (spec.rows / expert.size);
+  if (spec.split != Split::outputs || tensor.size == 1) return all;
+  all.run_stride = spec.rows / spec.experts / 2;
+  all.run_rows = all.run_stride / tensor.size;
+  all.row += tensor.index * all.run_rows;
+  return all;
+}
+
 }  // namespace
 
 VocabShard vocab_shard(const ModelSpec& model, Axis tensor) {
@@ -56,18 +66,23 @@ VocabShard vocab_shard(const ModelSpec& model, Axis tensor) {
 }
 
 std::vector<Parameter> shard_tensors(const ModelSpec& model, const std::vector<TensorSpec>& specs,
-                                     Axis tensor) {
+                                     Axis tensor, Axis expert) {
   std::vector<Parameter> parameters;
   for (const TensorSpec& spec : specs) {
     if (parameters.empty() || parameters.back().role != spec.role ||
         parameters.back().adapter != spec.adapter)
-      parameters.push_back({spec.role, spec.layer, region_of(spec), spec.adapter, spec.frozen});
+      parameters.push_back({spec.role, spec.layer, region_of(spec), spec.adapter, spec.frozen,
+                            spec.experts > 0 && expert.size > 1, spec.is_buffer});
     Parameter& parameter = parameters.back();
-    const auto [rows, columns] = block_of(model, spec, tensor);
+    auto [rows, columns] = block_of(model, spec, tensor);
+    Placement placement = placement_of(spec, rows, columns);
+    if (spec.experts > 0) {
+      rows = {0, rows.size() / expert.size};
+      placement = experts_placement(spec, placement, tensor, expert);
+    }
     parameter.shards.push_back({name_of(model, spec), spec.stored_rows, is_transposed(model, spec),
-                                placement_of(spec, rows, columns), rows.size() * columns.size(),
-                                spec.mean, spec.deviation, spec.first_output / tensor.size,
-                                spec.first_a_row});
+                                placement, rows.size() * columns.size(), spec.mean, spec.deviation,
+                                spec.first_output / tensor.size, spec.first_a_row});
     const bool padded = spec.split == Split::vocabulary;
     parameter.count += (padded ? vocab_shard(model, tensor).rows : rows.size()) * columns.size();
   }

@@ -1,4 +1,4 @@
-// The model's inventory of parameters, cut into the shares of one tensor-parallel rank.
+// The model's inventory of parameters, cut into the shares of one tensor- and expert-parallel rank.
 #pragma once
 
 #include <cstdint>
@@ -40,6 +40,8 @@ struct Parameter {
   Region region = Region::split_matrices;
   Adapter adapter = Adapter::none;
   bool frozen = false;
+  bool of_experts = false;  ///< Other expert-parallel ranks hold others.
+  bool is_buffer = false;
   std::vector<TensorShard> shards;
   std::int64_t count = 0;
 };
@@ -53,6 +55,6 @@ struct VocabShard {
 VocabShard vocab_shard(const ModelSpec& model, Axis tensor);
 
 std::vector<Parameter> shard_tensors(const ModelSpec& model, const std::vector<TensorSpec>& specs,
-                                     Axis tensor);
+                                     Axis tensor, Axis expert = {});
 
 }  // namespace parorch

@@ -39,9 +39,11 @@ class StepWriter {
 
  private:
   [[nodiscard]] bool is_last(int chunk) const { return chunk + 1 == std::ssize(chunks_); }
-  [[nodiscard]] int block_bucket(int layer) const { return store_.bucket_of(Role::qkv, layer); }
-  [[nodiscard]] int table_bucket() const { return store_.bucket_of(Role::table, kNoLayer); }
-  [[nodiscard]] int head_bucket() const { return store_.bucket_of(Role::final_norm, kNoLayer); }
+  [[nodiscard]] int block_unit(int layer) const {
+    return store_.unit_of(Role::attention_out, layer);
+  }
+  [[nodiscard]] int table_unit() const { return store_.unit_of(Role::table, kNoLayer); }
+  [[nodiscard]] int head_unit() const { return store_.unit_of(Role::final_norm, kNoLayer); }
 
   /// The layers of a task, in the order that it passes them.
   [[nodiscard]] std::vector<int> layers_of(const Task& task) const {
@@ -54,9 +56,9 @@ class StepWriter {
   }
 
   void announce(const Task& task) {
-    if (!task.backward && task.chunk == 0) store_.expect(table_bucket());
-    if (task.backward && is_last(task.chunk)) store_.expect(head_bucket());
-    for (const int layer : layers_of(task)) store_.expect(block_bucket(layer));
+    if (!task.backward && task.chunk == 0) store_.expect(table_unit());
+    if (task.backward && is_last(task.chunk)) store_.expect(head_unit());
+    for (const int layer : layers_of(task)) store_.expect(block_unit(layer));
   }
 
   void act(const Action& action) {
@@ -82,12 +84,12 @@ class StepWriter {
 
   Tensor forward(const Task& task, Tensor x) {
     if (task.chunk == 0) {
-      store_.acquire(table_bucket());
+      store_.acquire(table_unit());
       x = embedding_.forward(batch_.inputs(task.microbatch));
     }
     for (const int layer : layers_of(task)) {
       builder_.label.layer = layer;
-      store_.acquire(block_bucket(layer));
+      store_.acquire(block_unit(layer));
       x = Block(context_, rotary_, layer).forward(x, saved_[{task.microbatch, layer}]);
     }
     return x;
@@ -96,15 +98,15 @@ class StepWriter {
   /// The last chunk takes its own forward output in place of a gradient.
   Tensor backward(const Task& task, Tensor grad) {
     if (is_last(task.chunk)) {
-      store_.acquire(head_bucket());
+      store_.acquire(head_unit());
       grad = head_.forward_backward(grad, task.microbatch);
       const bool embedding_follows = context_.model.tied && config_.pp == 1;
-      if (!embedding_follows) store_.gradients_ready(head_bucket());
+      if (!embedding_follows) store_.gradients_ready(head_unit());
       bound_gradient_stream();
     }
     const int first_layer = chunks_[task.chunk].first_layer;
     for (const int layer : layers_of(task)) {
-      store_.acquire(block_bucket(layer));
+      store_.acquire(block_unit(layer));
       const Block block(context_, rotary_, layer);
       Block::Saved saved = saved_.extract({task.microbatch, layer}).mapped();
       if (config_.recompute == Recompute::full) {
@@ -113,15 +115,15 @@ class StepWriter {
       }
       builder_.label = {Phase::backward, task.microbatch, layer};
       grad = block.backward(saved, grad);
-      if (layer == first_layer || block_bucket(layer - 1) != block_bucket(layer)) {
-        store_.gradients_ready(block_bucket(layer));
+      if (layer == first_layer || block_unit(layer - 1) != block_unit(layer)) {
+        store_.gradients_ready(block_unit(layer));
       }
       bound_gradient_stream();
     }
     builder_.label.layer = kNoLayer;
     if (task.chunk == 0) {
       embedding_.backward(batch_.inputs(task.microbatch), grad);
-      store_.gradients_ready(table_bucket());
+      store_.gradients_ready(table_unit());
     }
     return grad;
   }

@@ -49,6 +49,12 @@ class GroupCall {
              [&](int rank) { return whole.subspan(rank * part.size(), part.size()); });
   }
 
+  void all_to_all(Floats from, Floats to) const {
+    const std::size_t each = from.size() / group_->size;
+    exchange([&](int rank) { return from.subspan(rank * each, each); },
+             [&](int rank) { return to.subspan(rank * each, each); });
+  }
+
   void reduce_scatter(Floats whole, Floats part) const {
     for (std::size_t at = 0; at < part.size(); at += room_) {
       const std::size_t count = std::min(room_, part.size() - at);
@@ -147,6 +153,8 @@ void Communicator::run(const Instruction& instruction, std::uint32_t turn, const
       collective.all_gather(floats(gather->part), floats(gather->whole));
     } else if (const auto* scatter = std::get_if<op::ReduceScatter>(&operation)) {
       collective.reduce_scatter(floats(scatter->whole), floats(scatter->part));
+    } else if (const auto* trade = std::get_if<op::AllToAll>(&operation)) {
+      collective.all_to_all(floats(trade->from), floats(trade->to));
     } else if (const auto* send = std::get_if<op::Send>(&operation)) {
       pass_message(group, floats(send->data), send->peer, send->tag, true);
     } else {

@@ -8,13 +8,14 @@
 
 namespace parorch::op {
 
-/// A row of qkv[batch · seq, (heads + 2 · kv_heads) · head_dim] is all queries, keys, then values.
+/// A row of qkv[batch · seq, qkv_columns] is all queries, keys, then values.
 /// Query head h uses key-value head h / (heads / kv_heads).
 struct AttentionShape {
   int batch = 0, seq = 0, heads = 0, kv_heads = 0, head_dim = 0;
   int window = 0;      ///< A query sees so many keys, its own among them; 0 for all before it.
   float scale = 0;     ///< Of the scores; 0 for 1 / sqrt(head_dim).
   float soft_cap = 0;  ///< A scaled score s becomes soft_cap · tanh(s / soft_cap); 0 for none.
+  int value_dim = 0;   ///< 0 for head_dim.
   auto operator<=>(const AttentionShape&) const = default;
   [[nodiscard]] PARORCH_PORTABLE float score_scale() const {
     return scale != 0 ? scale : 1 / sqrtf(static_cast<float>(head_dim));
@@ -30,11 +31,24 @@ struct AttentionShape {
     return std::int64_t{kv_heads} * head_dim;
   }
   [[nodiscard]] PARORCH_PORTABLE std::int64_t rows() const { return std::int64_t{batch} * seq; }
-  [[nodiscard]] PARORCH_PORTABLE std::int64_t out_columns() const {
+  /// From an index into [rows, heads] to one into log_sums[batch, heads, seq].
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t log_sum_of(std::int64_t i) const {
+    return (i / heads / seq * heads + i % heads) * seq + i / heads % seq;
+  }
+  [[nodiscard]] PARORCH_PORTABLE int value_size() const {
+    return value_dim > 0 ? value_dim : head_dim;
+  }
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t query_columns() const {
     return std::int64_t{heads} * head_dim;
   }
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t out_columns() const {
+    return std::int64_t{heads} * value_size();
+  }
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t first_value() const {
+    return query_columns() + key_columns();
+  }
   [[nodiscard]] PARORCH_PORTABLE std::int64_t qkv_columns() const {
-    return std::int64_t{heads + 2 * kv_heads} * head_dim;
+    return first_value() + std::int64_t{kv_heads} * value_size();
   }
 };
 
@@ -94,6 +108,47 @@ struct QueryKeySums {
   void operands(auto read, auto write) const {
     read(qkv, input, norm.query_weight, norm.key_weight), write(out);
   }
+};
+
+/// Lays out latent attention's qkv from queries[rows, heads, head_dim], from key_values[rows,
+/// heads, head_dim - rope_dim + value_dim], and from the last rope_dim columns of `latent`, which
+/// end every head's key. It rotates the last rope_dim elements of each query and key. With
+/// `backward`, the same tensors are gradients, and it goes the other way.
+struct LatentQkv {
+  static constexpr std::string_view kName = "latent-qkv";
+  Tensor angles, queries, key_values, latent, qkv;
+  AttentionShape shape;
+  int rope_dim = 0;
+  bool interleaved = false, backward = false;
+  void operands(auto read, auto write) const {
+    if (backward) {
+      read(angles, qkv), write(queries, key_values, latent);
+    } else {
+      read(angles, queries, key_values, latent), write(qkv);
+    }
+  }
+};
+
+/// log(eᵃ + eᵇ)
+PARORCH_PORTABLE float log_add(float a, float b) {
+  return fmaxf(a, b) + log1pf(expf(-fabsf(a - b)));
+}
+
+/// Corrects an Attention's results for one more score in each softmax, sinks[head], which has no
+/// value. AttentionBackward then needs no change.
+struct AttentionSinks {
+  static constexpr std::string_view kName = "attention-sinks";
+  Tensor sinks, out, log_sums;
+  AttentionShape shape;
+  void operands(auto read, auto write) const { read(sinks), write(out, log_sums); }
+};
+
+/// The columns of the fp32 terms[rows, heads] sum to the sinks' gradient.
+struct AttentionSinksBackward {
+  static constexpr std::string_view kName = "attention-sinks-backward";
+  Tensor sinks, out, log_sums, grad_out, terms;
+  AttentionShape shape;
+  void operands(auto read, auto write) const { read(sinks, out, log_sums, grad_out), write(terms); }
 };
 
 /// Causal. The fp32 log_sums[batch, heads, seq] get the logarithm of

@@ -8,9 +8,10 @@
 
 namespace parorch {
 
-/// The ranks that a collective spans. `embedding` is the first and last pipeline stage.
-enum class Group : std::uint8_t { data, tensor, pipeline, embedding };
-inline constexpr int kGroups = 4;
+/// The ranks that a collective spans. `embedding` is the first and last pipeline stage. `data` has
+/// two factors: `expert` shares the experts out, and `expert_data` holds the same ones.
+enum class Group : std::uint8_t { data, tensor, pipeline, embedding, expert, expert_data };
+inline constexpr int kGroups = 6;
 
 namespace op {
 
@@ -37,6 +38,14 @@ struct ReduceScatter {
   Group group = Group::data;
   Tensor whole, part;
   void operands(auto read, auto write) const { read(whole), write(part); }
+};
+
+/// Part i of `from` goes to rank i, and part i of `to` comes from it. The two do not overlap.
+struct AllToAll {
+  static constexpr std::string_view kName = "all-to-all";
+  Group group = Group::expert;
+  Tensor from, to;
+  void operands(auto read, auto write) const { read(from), write(to); }
 };
 
 /// May block until the peer reaches its Receive. `tag` names the message for the deadlock check.

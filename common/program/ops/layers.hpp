@@ -31,7 +31,7 @@ struct Add {
 };
 
 /// to[rows, columns] = scale · from, added to `to` if `accumulate`. The rows of each start a stride
-/// apart. The two may differ in type, or be the same tensor.
+/// apart. The two may differ in type, or be the same tensor. A plain copy keeps an int32's bits.
 struct CopyMatrix {
   static constexpr std::string_view kName = "copy-matrix";
   Tensor from, to;
@@ -74,6 +74,19 @@ struct GeluBackward {
   void operands(auto read, auto write) const { read(x), write(grad, partial); }
 };
 
+/// Rows sorted by expert. Expert e has those from the int32 offsets[e] to offsets[e + 1], a
+/// multiple of kExpertRowMultiple of which the last may be padding. Operations leave later rows
+/// alone.
+struct ExpertRows {
+  Tensor offsets;
+  std::int64_t expected =
+      0;  ///< How many there are if the experts' loads are even; for the planner.
+  [[nodiscard]] PARORCH_PORTABLE int experts() const { return static_cast<int>(offsets.count - 1); }
+  /// The one element that says how many rows there are; absent if `offsets` is.
+  [[nodiscard]] Tensor end() const { return offsets.slice(offsets.count - 1, 1); }
+};
+inline constexpr int kExpertRowMultiple = 64;
+
 /// out[rows, columns] = function(x), or if `gated` function(gate) · up, where a row of
 /// x[rows, 2 · columns] is gate then up.
 struct Activate {
@@ -82,7 +95,8 @@ struct Activate {
   std::int64_t columns = 0;
   Activation function = Activation::silu;
   bool gated = true;
-  void operands(auto read, auto write) const { read(x), write(out); }
+  ExpertRows rows;  ///< Optional.
+  void operands(auto read, auto write) const { read(x, rows.offsets), write(out); }
   [[nodiscard]] std::string_view name() const {
     return gated && function == Activation::silu ? "swiglu" : kName;
   }
@@ -95,7 +109,8 @@ struct ActivateBackward {
   std::int64_t columns = 0;
   Activation function = Activation::silu;
   bool gated = true;
-  void operands(auto read, auto write) const { read(grad_out), write(x); }
+  ExpertRows rows;  ///< Optional.
+  void operands(auto read, auto write) const { read(grad_out, rows.offsets), write(x); }
   [[nodiscard]] std::string_view name() const {
     return gated && function == Activation::silu ? "swiglu-backward" : kName;
   }

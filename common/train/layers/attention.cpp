@@ -8,7 +8,7 @@ namespace {
 std::int64_t attention_scratch_count(const op::AttentionShape& shape) {
   const std::int64_t copies = shape.heads == shape.kv_heads ? 1 : 2;
   const std::int64_t rows = std::int64_t{shape.batch} * shape.heads * round_up(shape.seq, 128);
-  return rows * (copies * round_up(shape.head_dim, 32) + 4) + 1024;
+  return rows * (copies * round_up(std::max(shape.head_dim, shape.value_dim), 32) + 4) + 1024;
 }
 
 }  // namespace
@@ -23,22 +23,32 @@ Attention::Attention(const LayerContext& context, const RotaryTables& tables, in
              .head_dim = spec_.head_dim,
              .window = spec_.window < context.config.seq ? spec_.window : 0,
              .scale = static_cast<float>(spec_.scale),
-             .soft_cap = static_cast<float>(spec_.soft_cap)},
+             .soft_cap = static_cast<float>(spec_.soft_cap),
+             .value_dim = spec_.value_dim},
+      layer_(layer),
       branch_(context, {Role::attention_norm, Role::attention_out_bias, Role::attention_post_norm},
               layer),
       replication_(context, spec_),
       query_key_(context, shape_, tables.of(spec_), layer),
       qkv_(context, Role::qkv, Role::qkv_bias, layer),
-      out_(context, Role::attention_out, layer, spec_.query_width()) {}
+      out_(context, Role::attention_out, layer, spec_.out_width()) {
+  if (spec_.latent) latent_.emplace(context, *spec_.latent, shape_, tables.of(spec_), layer);
+}
 
 Attention::Saved Attention::activations(const Tensor& x) const {
   Builder& builder = context_.builder;
   Saved saved{branch_.open(x)};
-  saved.qkv = replication_.forward(qkv_.forward(saved.branch.pre.output));
-  saved.query_key = query_key_.forward(saved.qkv);
+  if (latent_) {
+    saved.qkv = latent_->forward(saved.branch.pre.output, saved.latent);
+  } else {
+    saved.qkv = replication_.forward(qkv_.forward(saved.branch.pre.output));
+    saved.query_key = query_key_.forward(saved.qkv);
+  }
   saved.attended = context_.activation(shape_.rows() * shape_.out_columns());
   saved.log_sums = builder.temporary(DType::fp32, shape_.rows() * shape_.heads);
   builder.emit(op::Attention{saved.qkv, saved.attended, saved.log_sums, shape_});
+  if (const Tensor sinks = context_.store.weight(Role::sinks, layer_))
+    builder.emit(op::AttentionSinks{sinks, saved.attended, saved.log_sums, shape_});
   return saved;
 }
 
@@ -51,12 +61,21 @@ Tensor Attention::backward(const Saved& saved, const Tensor& grad,
   Builder& builder = context_.builder;
   const Tensor grad_attended = context_.activation(saved.attended.count);
   out_.backward(saved.attended, branch_.close_backward(saved.branch, grad), grad_attended);
+  if (context_.store.trains(Role::sinks, layer_)) {
+    const Tensor terms = builder.temporary(DType::fp32, saved.log_sums.count);
+    builder.emit(op::AttentionSinksBackward{context_.store.weight(Role::sinks, layer_),
+                                            saved.attended, saved.log_sums, grad_attended, terms,
+                                            shape_});
+    context_.sum_into_gradient(terms, Role::sinks, layer_);
+  }
   const Tensor grad_qkv = context_.activation(saved.qkv.count);
   const Tensor scratch = builder.temporary(DType::fp32, attention_scratch_count(shape_));
   builder.emit(op::AttentionBackward{saved.qkv, saved.attended, saved.log_sums, grad_attended,
                                      grad_qkv, scratch, shape_});
-  query_key_.backward(saved.query_key, grad_qkv);
-  const Tensor grad_input = qkv_.backward(saved.branch.pre.output, replication_.backward(grad_qkv));
+  const Tensor& input = saved.branch.pre.output;
+  if (!latent_) query_key_.backward(saved.query_key, grad_qkv);
+  const Tensor grad_input = latent_ ? latent_->backward(input, saved.latent, grad_qkv)
+                                    : qkv_.backward(input, replication_.backward(grad_qkv));
   return branch_.open_backward(saved.branch, grad_input, grad_residual);
 }
 

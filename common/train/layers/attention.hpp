@@ -3,6 +3,7 @@
 
 #include "common/train/layers/branch.hpp"
 #include "common/train/layers/kv_replication.hpp"
+#include "common/train/layers/latent_attention.hpp"
 #include "common/train/layers/query_key.hpp"
 #include "common/train/layers/rotary.hpp"
 
@@ -13,6 +14,7 @@ class Attention {
   struct Saved {
     Branch::Saved branch;
     QueryKey::Saved query_key;
+    LatentProjections::Saved latent;
     Tensor qkv;       ///< [tokens, (heads + 2 × kv_heads) / tp, head_dim], rotated.
     Tensor attended;  ///< [tokens, heads / tp, head_dim]
     Tensor log_sums;  ///< [batch, heads / tp, seq]
@@ -31,11 +33,13 @@ class Attention {
   const LayerContext& context_;
   const AttentionSpec& spec_;
   op::AttentionShape shape_;
+  int layer_;
   Branch branch_;
   KvReplication replication_;
   QueryKey query_key_;
   ColumnParallelLinear qkv_;
   RowParallelLinear out_;
+  std::optional<LatentProjections> latent_;  ///< In place of `qkv_` and the two before it.
 };
 
 }  // namespace parorch

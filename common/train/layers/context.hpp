@@ -44,6 +44,10 @@ struct LayerContext {
   [[nodiscard]] std::int64_t tokens() const {
     return std::int64_t{config.micro_batch} * config.seq;
   }
+  /// Of the microbatch that is being recorded, within the global batch.
+  [[nodiscard]] std::int64_t first_token() const {
+    return builder.program().samples.begin * config.seq + builder.label.microbatch * tokens();
+  }
   /// Elements of the residual stream: [tokens, width], or under sequence parallelism
   /// [tokens / tp, width].
   [[nodiscard]] std::int64_t residual_count() const;

@@ -8,13 +8,14 @@ Tensor Linear::forward(const Tensor& x, const Epilogue& epilogue) const {
   const Tensor weight = context_.store.weight(role_, layer_);
   const std::int64_t tokens = x.count / inputs_;
   const std::int64_t outputs = weight.count / inputs_;
-  op::Matmul matmul{.a = x,
-                    .b = weight,
-                    .out = context_.activation(tokens * outputs),
-                    .m = tokens,
-                    .n = outputs,
-                    .k = inputs_,
-                    .transpose_b = true};
+  op::Matmul matmul{
+      .a = x,
+      .b = weight,
+      .out = context_.builder.temporary(epilogue.in_fp32 ? DType::fp32 : x.type, tokens * outputs),
+      .m = tokens,
+      .n = outputs,
+      .k = inputs_,
+      .transpose_b = true};
   matmul.bias = epilogue.bias;
   matmul.addend = epilogue.residual;
   // Adapters come first, so that the large matmul hides the reading of their term.
@@ -35,13 +36,27 @@ bool Linear::needs_input() const {
 
 void Linear::backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
                       const std::optional<Op>& then) const {
+  gradients(x, grad_out, grad_x, {}, then);
+}
+
+void Linear::add_backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x) const {
+  gradients(x, grad_out, grad_x, grad_x, {});
+}
+
+void Linear::gradients(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
+                       const Tensor& addend, const std::optional<Op>& then) const {
   const Tensor weight = context_.store.weight(role_, layer_);
   const std::int64_t tokens = grad_x.count / inputs_;
   const std::int64_t outputs = weight.count / inputs_;
-  op::Matmul input_gradient{
-      .a = grad_out, .b = weight, .out = grad_x, .m = tokens, .n = inputs_, .k = outputs};
+  op::Matmul input_gradient{.a = grad_out,
+                            .b = weight,
+                            .addend = addend,
+                            .out = grad_x,
+                            .m = tokens,
+                            .n = inputs_,
+                            .k = outputs};
   if (const Lora lora(context_, role_, layer_, inputs_, outputs); lora) {
-    lora.backward(x, grad_out, grad_x);
+    lora.backward(x, grad_out, addend, grad_x);
     input_gradient.addend = grad_x;
   }
   if (then) {

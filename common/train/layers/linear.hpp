@@ -16,6 +16,7 @@ class Linear {
     Tensor bias;
     Tensor residual;
     Tensor* gelu = nullptr;  ///< Is set to a further output, the result's GELU.
+    bool in_fp32 = false;    ///< Only for a layer without adapters.
   };
 
   Linear(const LayerContext& context, Role role, int layer, std::int64_t inputs)
@@ -26,10 +27,15 @@ class Linear {
   /// weight's gradient to the schedule. It reads x only if `needs_input`.
   void backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
                 const std::optional<Op>& then = {}) const;
+  /// The same, but adds to `grad_x`.
+  void add_backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x) const;
   /// Whether its weight trains, or an adapter of it.
   [[nodiscard]] bool needs_input() const;
 
  private:
+  void gradients(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
+                 const Tensor& addend, const std::optional<Op>& then) const;
+
   const LayerContext& context_;
   Role role_;
   int layer_;

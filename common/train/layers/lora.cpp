@@ -61,7 +61,8 @@ void Lora::forward(const Tensor& x, const Tensor& addend, const Tensor& out) con
                                    .transpose_b = true});
 }
 
-void Lora::backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x) const {
+void Lora::backward(const Tensor& x, const Tensor& grad_out, const Tensor& addend,
+                    const Tensor& grad_x) const {
   Builder& builder = context_.builder;
   const std::int64_t tokens = x.count / inputs_;
   const Tensor grad_down = context_.activation(tokens * ranks_);
@@ -71,8 +72,13 @@ void Lora::backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_
                           .m = tokens,
                           .n = ranks_,
                           .k = outputs_});
-  builder.emit(
-      op::Matmul{.a = grad_down, .b = a_, .out = grad_x, .m = tokens, .n = inputs_, .k = ranks_});
+  builder.emit(op::Matmul{.a = grad_down,
+                          .b = a_,
+                          .addend = addend,
+                          .out = grad_x,
+                          .m = tokens,
+                          .n = inputs_,
+                          .k = ranks_});
   context_.schedule(
       {{.a = grad_down, .b = x, .m = ranks_, .n = inputs_, .k = tokens, .transpose_a = true},
        role_,

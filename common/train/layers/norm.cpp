@@ -10,12 +10,11 @@ constexpr std::int64_t kNormParts = 128;
 
 Tensor Norm::vector(int index) const {
   const Tensor vectors = context_.store.weight(role_, layer_);
-  const std::int64_t width = context_.model.width;
-  return vectors.count > index * width ? vectors.slice(index * width, width) : Tensor{};
+  return vectors.count > index * columns_ ? vectors.slice(index * columns_, columns_) : Tensor{};
 }
 
 Norm::Saved Norm::forward(const Tensor& x, const Tensor& residual) const {
-  const Saved saved{x, context_.builder.temporary(DType::fp32, 2 * x.count / context_.model.width),
+  const Saved saved{x, context_.builder.temporary(DType::fp32, 2 * x.count / columns_),
                     context_.activation(x.count)};
   context_.builder.emit(op::Norm{.x = x,
                                  .weight = vector(0),
@@ -39,7 +38,7 @@ Tensor Norm::backward(const Saved& saved, const Tensor& grad_out,
                                   .grad_residual = grad_residual,
                                   .grad_x = context_.activation(saved.input.count),
                                   .partial = context_.builder.temporary(DType::fp32, parts * count),
-                                  .sums = static_cast<int>(count / context_.model.width),
+                                  .sums = static_cast<int>(count / columns_),
                                   .rms = spec_.kind == NormKind::rms_norm,
                                   .weight_offset = spec_.zero_centered ? 1.F : 0.F};
   context_.builder.emit(backward);

@@ -1,4 +1,4 @@
-// LayerNorm and RMSNorm over the residual stream.
+// LayerNorm and RMSNorm over the residual stream, or over rows of so many `columns`.
 #pragma once
 
 #include "common/train/layers/context.hpp"
@@ -11,8 +11,13 @@ class Norm {
     Tensor input, stats, output;
   };
 
-  Norm(const LayerContext& context, const NormSpec& spec, Role role, int layer = kNoLayer)
-      : context_(context), spec_(spec), role_(role), layer_(layer) {}
+  Norm(const LayerContext& context, const NormSpec& spec, Role role, int layer = kNoLayer,
+       int columns = 0)
+      : context_(context),
+        spec_(spec),
+        role_(role),
+        layer_(layer),
+        columns_(columns > 0 ? columns : context.model.width) {}
 
   /// Its output also has the optional `residual`.
   [[nodiscard]] Saved forward(const Tensor& x, const Tensor& residual = {}) const;
@@ -31,6 +36,7 @@ class Norm {
   NormSpec spec_;
   Role role_;
   int layer_;
+  std::int64_t columns_;
 };
 
 }  // namespace parorch

@@ -15,7 +15,7 @@ std::pair<Tensor, Tensor> QueryKey::own_parts(const Tensor& vectors) const {
   if (attention.qk_norm == QkNorm::per_head) return {vectors.part(0, 2), vectors.part(1, 2)};
   const Axis tensor = context_.mesh.tensor();
   const std::int64_t first_kv_head = std::int64_t{tensor.index} * attention.kv_heads / tensor.size;
-  return {vectors.slice(tensor.index * shape_.out_columns(), shape_.out_columns()),
+  return {vectors.slice(tensor.index * shape_.query_columns(), shape_.query_columns()),
           vectors.slice(attention.query_width() + first_kv_head * shape_.head_dim,
                         shape_.key_columns())};
 }
@@ -41,7 +41,7 @@ Tensor QueryKey::sums_over_ranks(const Tensor& qkv, const Tensor& input) const {
 QueryKey::Saved QueryKey::forward(const Tensor& qkv) const {
   Saved saved;
   if (spec_.attention.qk_norm != QkNorm::none) {
-    saved = {context_.activation(shape_.rows() * (shape_.out_columns() + shape_.key_columns())),
+    saved = {context_.activation(shape_.rows() * (shape_.query_columns() + shape_.key_columns())),
              sums_over_ranks(qkv, {})};
     context_.builder.emit(
         op::QueryKeyNorm{fused_angles_, qkv, saved.input, shape_, scaling(saved.sums)});
@@ -67,7 +67,7 @@ void QueryKey::weight_gradient(const Tensor& terms) const {
   // Other ranks' heads get nothing from this one.
   if (!gradient.accumulate) builder.emit(op::Zero{gradient.tensor}, Stream::gradient);
   const auto [query, key] = own_parts(gradient.tensor);
-  const std::int64_t queries = shape_.out_columns();
+  const std::int64_t queries = shape_.query_columns();
   builder.emit(op::ColumnSum{columns.slice(0, queries), query, true}, Stream::gradient);
   builder.emit(op::ColumnSum{columns.slice(queries, shape_.key_columns()), key, true},
                Stream::gradient);

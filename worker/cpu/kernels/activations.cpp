@@ -13,10 +13,6 @@ constexpr float kCubic = kLinear * 0.044715F;
 
 [[gnu::always_inline]] inline float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
 
-struct Curve {
-  float value, slope;
-};
-
 template <Activation Function>
 [[gnu::always_inline]] inline Curve curve_at(float x) {
   if constexpr (Function == Activation::gelu_tanh) {
@@ -30,6 +26,10 @@ template <Activation Function>
   } else if constexpr (Function == Activation::silu) {
     const float gate = sigmoid(x);
     return {x * gate, gate * (1 + x * (1 - gate))};
+  } else if constexpr (Function == Activation::clamped_swiglu) {
+    const float g = x > kClampLimit ? kClampLimit : x;
+    const float gate = sigmoid(kClampedSlope * g);
+    return {g * gate, x > kClampLimit ? 0 : gate * (1 + kClampedSlope * g * (1 - gate))};
   } else {
     return {x < 0 ? 0 : x, x > 0 ? 1.F : 0.F};
   }
@@ -51,7 +51,7 @@ PARORCH_VECTORISED void activate(const float* x, bool gated, float* out, std::in
   for (std::int64_t i = 0; i < count; ++i) out[i] = curve_at<Function>(x[i]).value;
   if (!gated) return;
 #pragma omp simd
-  for (std::int64_t i = 0; i < count; ++i) out[i] *= x[count + i];
+  for (std::int64_t i = 0; i < count; ++i) out[i] *= up_curve<Function>(x[count + i]).value;
 }
 
 template <Activation Function>
@@ -65,8 +65,9 @@ PARORCH_VECTORISED void activate_backward(const float* grad, bool gated, float* 
 #pragma omp simd
   for (std::int64_t i = 0; i < count; ++i) {
     const Curve gate = curve_at<Function>(x[i]);
-    x[i] = grad[i] * x[count + i] * gate.slope;
-    x[count + i] = grad[i] * gate.value;
+    const Curve up = up_curve<Function>(x[count + i]);
+    x[i] = grad[i] * up.value * gate.slope;
+    x[count + i] = grad[i] * gate.value * up.slope;
   }
 }
 
@@ -95,10 +96,11 @@ void run(const op::Activate& op, const Host& host) {
   const float* x = host.floats(op.x);
   float* out = host.floats(op.out);
   with_activation(op.function, [&](auto function) {
-    host.in_chunks(op.out.count, op.columns, op.x.count, [&](Range row) {
-      activate<function()>(x + (op.gated ? 2 : 1) * row.begin, op.gated, out + row.begin,
-                           op.columns);
-    });
+    host.in_chunks(host.in_use(op.out, op.rows, op.columns), op.columns, op.x.count,
+                   [&](Range row) {
+                     activate<function()>(x + (op.gated ? 2 : 1) * row.begin, op.gated,
+                                          out + row.begin, op.columns);
+                   });
   });
 }
 
@@ -106,10 +108,11 @@ void run(const op::ActivateBackward& op, const Host& host) {
   const float* grad = host.floats(op.grad_out);
   float* x = host.floats(op.x);
   with_activation(op.function, [&](auto function) {
-    host.in_chunks(op.grad_out.count, op.columns, op.x.count, [&](Range row) {
-      activate_backward<function()>(grad + row.begin, op.gated, x + (op.gated ? 2 : 1) * row.begin,
-                                    op.columns);
-    });
+    host.in_chunks(host.in_use(op.grad_out, op.rows, op.columns), op.columns, op.x.count,
+                   [&](Range row) {
+                     activate_backward<function()>(grad + row.begin, op.gated,
+                                                   x + (op.gated ? 2 : 1) * row.begin, op.columns);
+                   });
   });
 }
 

@@ -20,18 +20,21 @@ using PerQuery = std::array<float, kQueries>;
 struct Head {
   Head(const op::AttentionShape& shape, std::int64_t sample, std::int64_t head)
       : dim(shape.head_dim),
+        value_dim(shape.value_size()),
         stride(shape.qkv_columns()),
         out_stride(shape.out_columns()),
         window(shape.keys_seen()),
         scale(shape.score_scale()),
         cap(shape.soft_cap),
         query(sample * shape.seq * stride + head * dim),
-        key(sample * shape.seq * stride + out_stride + head / (shape.heads / shape.kv_heads) * dim),
-        value(key + shape.kv_heads * dim),
-        out(sample * shape.seq * out_stride + head * dim),
+        key(sample * shape.seq * stride + shape.query_columns() +
+            head / (shape.heads / shape.kv_heads) * dim),
+        value(sample * shape.seq * stride + shape.first_value() +
+              head / (shape.heads / shape.kv_heads) * value_dim),
+        out(sample * shape.seq * out_stride + head * value_dim),
         log_sums((sample * shape.heads + head) * shape.seq) {}
 
-  std::int64_t dim, stride, out_stride, window;
+  std::int64_t dim, value_dim, stride, out_stride, window;
   float scale, cap;
   std::int64_t query, key, value, out, log_sums;
 
@@ -78,14 +81,14 @@ void attend(const Head& head, Range queries, const float* qkv, float* out, float
       const float kept = exponential(largest[i] - top);
       sums[i] = sums[i] * kept + exponentiate(row + seen.begin, top, 1, seen.size());
       largest[i] = top;
-      if (first > start) multiply(rows + i * head.out_stride, kept, head.dim);
+      if (first > start) multiply(rows + i * head.out_stride, kept, head.value_dim);
     }
-    gemm(queries.size(), head.dim, keys.size(), 1, {scores.data(), kKeys},
+    gemm(queries.size(), head.value_dim, keys.size(), 1, {scores.data(), kKeys},
          {qkv + head.value + first * head.stride, head.stride}, first > start ? 1 : 0, rows,
          head.out_stride);
   }
   for (std::int64_t i = 0; i < queries.size(); ++i) {
-    multiply(rows + i * head.out_stride, 1 / sums[i], head.dim);
+    multiply(rows + i * head.out_stride, 1 / sums[i], head.value_dim);
     log_sums[head.log_sums + queries.begin + i] = largest[i] + std::log(sums[i]);
   }
 }
@@ -119,8 +122,8 @@ void attend_backward(const Head& head, Range queries, const Backward& data) {
     const std::int64_t key_at = head.key + first * head.stride;
     const std::int64_t value_at = head.value + first * head.stride;
     head.score(data.qkv, queries, keys, probabilities);
-    gemm(count, keys.size(), head.dim, 1, grad_out, {data.qkv + value_at, head.stride, true}, 0,
-         grad.data(), kKeys);
+    gemm(count, keys.size(), head.value_dim, 1, grad_out, {data.qkv + value_at, head.stride, true},
+         0, grad.data(), kKeys);
     for (std::int64_t i = 0; i < count; ++i) {
       float* row = &probabilities[i * kKeys];
       const std::int64_t query = queries.begin + i;
@@ -129,11 +132,11 @@ void attend_backward(const Head& head, Range queries, const Backward& data) {
       if (head.cap != 0) std::copy_n(row, keys.size(), capped.begin());
       const Range seen = head.mask(row, query, keys);
       exponentiate(row + seen.begin, data.log_sums[head.log_sums + query], 1, seen.size());
-      softmax_backward(row, dot(data.grad_out + at, data.out + at, head.dim), &grad[i * kKeys],
-                       keys.size());
+      softmax_backward(row, dot(data.grad_out + at, data.out + at, head.value_dim),
+                       &grad[i * kKeys], keys.size());
       soft_cap_backward(capped.data(), head.cap, &grad[i * kKeys], keys.size());
     }
-    gemm(keys.size(), head.dim, count, 1, {probabilities.data(), kKeys, true}, grad_out, 1,
+    gemm(keys.size(), head.value_dim, count, 1, {probabilities.data(), kKeys, true}, grad_out, 1,
          data.grad_qkv + value_at, head.stride);
     gemm(keys.size(), head.dim, count, head.scale, {grad.data(), kKeys, true},
          {data.qkv + query_at, head.stride}, 1, data.grad_qkv + key_at, head.stride);
@@ -169,12 +172,39 @@ void run(const op::AttentionBackward& op, const Host& host) {
       const Head head(shape, task / shape.kv_heads, h);
       for (std::int64_t t = 0; h == heads.begin && t < shape.seq; ++t) {
         std::fill_n(data.grad_qkv + head.key + t * head.stride, head.dim, 0.F);
-        std::fill_n(data.grad_qkv + head.value + t * head.stride, head.dim, 0.F);
+        std::fill_n(data.grad_qkv + head.value + t * head.stride, head.value_dim, 0.F);
       }
       for (std::int64_t first = 0; first < shape.seq; first += kQueries) {
         attend_backward(head, {first, std::min<std::int64_t>(first + kQueries, shape.seq)}, data);
       }
     }
+  });
+}
+
+void run(const op::AttentionSinks& op, const Host& host) {
+  const float* sinks = host.floats(op.sinks);
+  float* out = host.floats(op.out);
+  float* log_sums = host.floats(op.log_sums);
+  const op::AttentionShape& shape = op.shape;
+  host.parallel(op.log_sums.count, op.out.count, [&](std::int64_t i) {
+    float& log_sum = log_sums[shape.log_sum_of(i)];
+    const float with_sink = op::log_add(log_sum, sinks[i % shape.heads]);
+    multiply(out + i * shape.value_size(), std::exp(log_sum - with_sink), shape.value_size());
+    log_sum = with_sink;
+  });
+}
+
+void run(const op::AttentionSinksBackward& op, const Host& host) {
+  const float* sinks = host.floats(op.sinks);
+  const float* out = host.floats(op.out);
+  const float* grad_out = host.floats(op.grad_out);
+  const float* log_sums = host.floats(op.log_sums);
+  float* terms = host.floats(op.terms);
+  const op::AttentionShape& shape = op.shape;
+  const int dim = shape.value_size();
+  host.parallel(op.terms.count, op.out.count, [&](std::int64_t i) {
+    terms[i] = -std::exp(sinks[i % shape.heads] - log_sums[shape.log_sum_of(i)]) *
+               dot(out + i * dim, grad_out + i * dim, dim);
   });
 }
 

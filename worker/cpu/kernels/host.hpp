@@ -16,8 +16,13 @@ struct Host {
   [[nodiscard]] float* floats(const Tensor& tensor) const {
     return tensor ? static_cast<float*>(address(tensor)) : nullptr;
   }
-  [[nodiscard]] const std::int32_t* ids(const Tensor& tensor) const {
-    return tensor ? static_cast<const std::int32_t*>(address(tensor)) : nullptr;
+  [[nodiscard]] std::int32_t* ids(const Tensor& tensor) const {
+    return tensor ? static_cast<std::int32_t*>(address(tensor)) : nullptr;
+  }
+  /// The elements of `tensor` that are in use.
+  [[nodiscard]] std::int64_t in_use(const Tensor& tensor, const op::ExpertRows& rows,
+                                    std::int64_t columns) const {
+    return rows.offsets ? *ids(rows.end()) * columns : tensor.count;
   }
 
   /// Calls `task(i)` for each i below `tasks`, which together touch about `elements` numbers.
@@ -72,6 +77,16 @@ void run(const op::QueryKeyNormBackward& op, const Host& host);
 void run(const op::QueryKeySums& op, const Host& host);
 void run(const op::Attention& op, const Host& host);
 void run(const op::AttentionBackward& op, const Host& host);
+void run(const op::Route& op, const Host& host);
+void run(const op::RouteBackward& op, const Host& host);
+void run(const op::SortTokens& op, const Host& host);
+void run(const op::Permute& op, const Host& host);
+void run(const op::Unpermute& op, const Host& host);
+void run(const op::GroupedMatmul& op, const Host& host);
+void run(const op::GroupedColumnSum& op, const Host& host);
+void run(const op::LatentQkv& op, const Host& host);
+void run(const op::AttentionSinks& op, const Host& host);
+void run(const op::AttentionSinksBackward& op, const Host& host);
 void run(const op::Embed& op, const Host& host);
 void run(const op::EmbedBackward& op, const Host& host);
 void run(const op::LogitStats& op, const Host& host);

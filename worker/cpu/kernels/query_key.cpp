@@ -37,14 +37,14 @@ void for_each_head(const op::AttentionShape& shape, const op::QueryKeyScaling& n
   float* all_values = host.floats(qkv);
   float* all_inputs = host.floats(input);
   const std::array weights = {host.floats(norm.query_weight), host.floats(norm.key_weight)};
-  const std::int64_t columns = shape.out_columns() + shape.key_columns();
+  const std::int64_t columns = shape.query_columns() + shape.key_columns();
   host.parallel(shape.rows(), qkv.count, [&](std::int64_t r) {
     for (std::int64_t at = 0; at < columns; at += shape.head_dim) {
-      const int side = at < shape.out_columns() ? 0 : 1;
+      const int side = at < shape.query_columns() ? 0 : 1;
       const std::int64_t count = (side == 0 ? norm.query_weight : norm.key_weight).count;
       visit(NormedHead{all_values + r * shape.qkv_columns() + at,
                        advanced(all_inputs, r * columns + at),
-                       weights.at(side) + (at - side * shape.out_columns()) % count, r,
+                       weights.at(side) + (at - side * shape.query_columns()) % count, r,
                        2 * r + side, static_cast<float>(norm.sums ? count * norm.ranks : count)});
     }
   });
@@ -106,6 +106,51 @@ void run(const op::QueryKeyNormBackward& op, const Host& host) {
       head.values[i] =
           scale * (grad * (head.weight[i] + offset) - normalised * scale * product / head.normed);
       head.input[i] = grad * normalised;
+    }
+  });
+}
+
+void run(const op::LatentQkv& op, const Host& host) {
+  const op::AttentionShape& shape = op.shape;
+  const std::int64_t plain = shape.head_dim - op.rope_dim;
+  const std::int64_t values = shape.value_size();
+  const std::int64_t latent_columns = op.latent.count / shape.rows();
+  const auto copy = [&](float* source, float* packed, std::int64_t count) {
+    std::copy_n(op.backward ? packed : source, count, op.backward ? source : packed);
+  };
+  host.parallel(shape.rows(), op.qkv.count, [&](std::int64_t r) {
+    const float* angles = host.floats(op.angles) + r % shape.seq * op.rope_dim;
+    // In qkv a rotated part has its halves apart, whatever it had before. Backwards, this adds.
+    const auto rotate = [&](float* source, float* packed) {
+      const std::int64_t pairs = op.rope_dim / 2;
+      for (std::int64_t i = 0; i < pairs; ++i) {
+        float& low = source[op.interleaved ? 2 * i : i];
+        float& high = source[op.interleaved ? 2 * i + 1 : i + pairs];
+        const float cosine = angles[2 * i];
+        const float sine = angles[2 * i + 1];
+        if (op.backward) {
+          low += packed[i] * cosine + packed[i + pairs] * sine;
+          high += packed[i + pairs] * cosine - packed[i] * sine;
+        } else {
+          packed[i] = low * cosine - high * sine;
+          packed[i + pairs] = high * cosine + low * sine;
+        }
+      }
+    };
+    float* row = host.floats(op.qkv) + r * shape.qkv_columns();
+    float* shared_key = host.floats(op.latent) + (r + 1) * latent_columns - op.rope_dim;
+    if (op.backward) std::fill_n(shared_key, op.rope_dim, 0.F);
+    for (std::int64_t h = 0; h < shape.heads; ++h) {
+      float* query = host.floats(op.queries) + (r * shape.heads + h) * shape.head_dim;
+      float* key_value = host.floats(op.key_values) + (r * shape.heads + h) * (plain + values);
+      float* packed_query = row + h * shape.head_dim;
+      float* packed_key = packed_query + shape.query_columns();
+      if (op.backward) std::fill_n(query + plain, op.rope_dim, 0.F);
+      copy(query, packed_query, plain);
+      rotate(query + plain, packed_query + plain);
+      copy(key_value, packed_key, plain);
+      rotate(shared_key, packed_key + plain);
+      copy(key_value + plain, row + shape.first_value() + h * values, values);
     }
   });
 }

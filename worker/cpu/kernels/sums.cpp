@@ -32,6 +32,7 @@ void run(const op::CopyMatrix& op, const Host& host) {
   host.parallel(op.rows, op.rows * op.columns, [&](std::int64_t r) {
     const float* source = from + r * op.from_stride;
     float* target = to + r * op.to_stride;
+    if (op.scale == 1 && !op.accumulate) return add(source, nullptr, target, op.columns);
     for (std::int64_t i = 0; i < op.columns; ++i)
       target[i] = op.scale * source[i] + (op.accumulate ? target[i] : 0);
   });

@@ -39,11 +39,6 @@ __device__ float sigmoid(float x) {
   return 0.5F + 0.5F * tanh_for<T>(0.5F * x);
 }
 
-/// A function's value and derivative at one point.
-struct Curve {
-  float value, slope;
-};
-
 template <class T, Activation Function>
 __device__ Curve curve_at(float x) {
   if constexpr (Function == Activation::gelu_tanh) {

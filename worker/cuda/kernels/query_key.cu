@@ -124,7 +124,7 @@ struct NormedHead {
   template <class Share>
   __device__ float mean(const float* sums, Share share) const {
     if (in.per_head) return warp_reduce<kHeadLanes>(share()) / in.shape.head_dim;
-    const int64_t columns = side == 0 ? in.shape.out_columns() : in.shape.key_columns();
+    const int64_t columns = side == 0 ? in.shape.query_columns() : in.shape.key_columns();
     return sums[2 * int64_t{blockIdx.x} + side] / (columns * in.ranks);
   }
 };

@@ -1,0 +1,214 @@
+#include "common/train/layers/experts.hpp"
+
+namespace parorch {
+
+using Pass = op::GroupedMatmul::Pass;
+
+Experts::Experts(const LayerContext& context, const ExpertsSpec& spec, int layer)
+    : context_(context),
+      spec_(spec),
+      shared_spec_(context.model.layer(layer).feed_forward),
+      layer_(layer),
+      width_(context.model.width),
+      columns_(spec.width / context.config.tp),
+      shared_columns_(shared_spec_.width / context.config.tp),
+      in_{Role::experts_in, Role::experts_in_bias, 2 * columns_, width_},
+      out_{Role::experts_out, Role::experts_out_bias, width_, columns_},
+      branch_(context, {Role::mlp_norm, Role::mlp_out_bias, Role::mlp_post_norm}, layer),
+      dispatcher_(context, spec),
+      shared_in_(context, Role::mlp_in, layer, width_),
+      shared_out_(context, Role::mlp_out, layer, shared_columns_) {}
+
+op::Route Experts::route(const Tensor& input, Role role, op::Route settings) const {
+  const std::int64_t choices = context_.tokens() * settings.rule.top_k;
+  settings.logits = Linear(context_, role, layer_, width_).forward(input, {.in_fp32 = true});
+  settings.choices = context_.builder.temporary(DType::int32, choices);
+  settings.gates = context_.builder.temporary(DType::fp32, choices);
+  context_.builder.emit(settings);
+  return settings;
+}
+
+void Experts::route_backward(const Tensor& input, Role role, op::RouteBackward backward,
+                             const Tensor& grad_input) const {
+  backward.grad_logits = context_.activation(backward.logits.count);
+  context_.builder.emit(backward);
+  if (role == Role::router)
+    context_.sum_into_gradient(backward.grad_logits, Role::router_bias, layer_);
+  Linear(context_, role, layer_, width_).add_backward(input, backward.grad_logits, grad_input);
+}
+
+bool Experts::adds_bias(const Projection& projection) const {
+  return spec_.bias && (projection.bias == in_.bias || context_.mesh.tensor().index == 0);
+}
+
+Tensor Experts::project(const Projection& projection, const Tensor& x,
+                        const op::ExpertRows& rows) const {
+  const Tensor out = context_.activation(x.count / projection.inputs * projection.outputs);
+  context_.builder.emit(op::GroupedMatmul{
+      Pass::forward, x, context_.store.weight(projection.weight, layer_), out, rows,
+      projection.outputs, projection.inputs,
+      adds_bias(projection) ? context_.store.weight(projection.bias, layer_) : Tensor{}});
+  return out;
+}
+
+Tensor Experts::project_backward(const Projection& projection, const Tensor& x, const Tensor& grad,
+                                 const op::ExpertRows& rows) const {
+  Builder& builder = context_.builder;
+  ParameterStore& store = context_.store;
+  const Tensor grad_x = context_.activation(x.count);
+  builder.emit(op::GroupedMatmul{Pass::input_gradient, grad,
+                                 store.weight(projection.weight, layer_), grad_x, rows,
+                                 projection.outputs, projection.inputs});
+  if (!store.trains(projection.weight, layer_)) return grad_x;
+  const Gradient weight = store.gradient(projection.weight, layer_);
+  builder.emit(op::GroupedMatmul{Pass::weight_gradient,
+                                 grad,
+                                 x,
+                                 weight.tensor,
+                                 rows,
+                                 projection.outputs,
+                                 projection.inputs,
+                                 {},
+                                 weight.accumulate},
+               Stream::gradient);
+  if (adds_bias(projection)) {
+    const Gradient bias = store.gradient(projection.bias, layer_);
+    builder.emit(op::GroupedColumnSum{grad, bias.tensor, rows, bias.accumulate}, Stream::gradient);
+  }
+  return grad_x;
+}
+
+void Experts::shared_forward(const Tensor& input, Saved& saved) const {
+  Network& shared = saved.shared;
+  shared.projected = shared_in_.forward(input, {});
+  shared.activated = context_.activation(shared.projected.count / 2);
+  context_.builder.emit(
+      op::Activate{shared.projected, shared.activated, shared_columns_, shared_spec_.activation});
+  if (!spec_.shared_gate) return;
+  shared.output = shared_out_.forward(shared.activated, {});
+  saved.shared_gate =
+      route(input, Role::shared_gate, {.rule = {.experts = 1, .top_k = 1, .sigmoid = true}});
+}
+
+Experts::Saved Experts::activations(const Tensor& x) const {
+  Saved saved{branch_.open(x)};
+  const Tensor input = context_.gather(saved.branch.pre.output);
+  const bool balanced = context_.config.routing == Routing::balanced;
+  saved.route = route(
+      input, Role::router,
+      {.bias = context_.store.weight(Role::router_bias, layer_),
+       .selection_bias = context_.store.weight(Role::selection_bias, layer_),
+       .rule = {spec_.count, spec_.top_k, spec_.groups, spec_.top_groups, spec_.sigmoid,
+                spec_.normalize, static_cast<float>(spec_.scale)},
+       .first_choice =
+           balanced ? static_cast<int>(context_.first_token() * spec_.top_k % spec_.count) : -1});
+  saved.plan = dispatcher_.plan(saved.route.choices);
+  const op::ExpertRows& rows = saved.plan.rows;
+  Network& routed = saved.routed;
+  routed.input = dispatcher_.dispatch(saved.plan, {.x = input});
+  routed.projected = project(in_, routed.input, rows);
+  routed.activated = context_.activation(routed.projected.count / 2);
+  context_.builder.emit(
+      op::Activate{routed.projected, routed.activated, columns_, spec_.activation, true, rows});
+  routed.output = dispatcher_.bring_back(saved.plan, project(out_, routed.activated, rows));
+  if (shared_columns_ > 0) shared_forward(input, saved);
+  return saved;
+}
+
+Tensor Experts::output(const Saved& saved, const Tensor& residual) const {
+  const bool whole = context_.config.tp == 1;
+  Tensor sum = whole ? residual : Tensor{};
+  const auto add = [&](const Tensor& rows, const Tensor& slots, const Tensor& gates) {
+    const Tensor more = context_.activation(context_.tokens() * width_);
+    context_.builder.emit(op::Unpermute{rows, slots, gates, sum, more, width_});
+    sum = more;
+  };
+  if (spec_.shared_gate) {
+    add(saved.shared.output, {}, saved.shared_gate.gates);
+  } else if (shared_columns_ > 0) {
+    sum = shared_out_.forward(saved.shared.activated, {.residual = sum});
+  }
+  add(saved.routed.output, saved.plan.own().slots, saved.route.gates);
+  if (whole) return sum;
+  sum = context_.reduce(sum);
+  context_.builder.emit(op::Add{sum, residual, {}, sum});
+  return sum;
+}
+
+void Experts::shared_backward(const Saved& saved, const Tensor& input, Tensor grad,
+                              const Tensor& grad_input) const {
+  const Network& shared = saved.shared;
+  if (spec_.shared_gate) {
+    const op::Route& gate = saved.shared_gate;
+    const op::Permute weighed{
+        .x = grad,
+        .gates = gate.gates,
+        .out = context_.activation(grad.count),
+        .columns = width_,
+        .outputs = shared.output,
+        .grad_gates = context_.builder.temporary(DType::fp32, gate.gates.count)};
+    context_.builder.emit(weighed);
+    route_backward(input, Role::shared_gate,
+                   {.logits = gate.logits,
+                    .choices = gate.choices,
+                    .grad_gates = weighed.grad_gates,
+                    .rule = gate.rule},
+                   grad_input);
+    grad = weighed.out;
+  }
+  const Tensor grad_activated = context_.activation(shared.activated.count);
+  shared_out_.backward(shared.activated, grad, grad_activated);
+  context_.builder.emit(op::ActivateBackward{grad_activated, shared.projected, shared_columns_,
+                                             shared_spec_.activation});
+  shared_in_.add_backward(input, shared.projected, grad_input);
+}
+
+void Experts::count_tokens(const Tensor& counts) const {
+  if (context_.mesh.tensor().index != 0) return;
+  Tensor& total = context_.builder.program().expert_counts[layer_];
+  if (!total) total = context_.builder.persistent(MemoryKind::buffers, DType::fp32, counts.count);
+  context_.builder.emit(op::Add{total, counts, {}, total}, Stream::gradient);
+}
+
+Tensor Experts::backward(const Saved& saved, const Tensor& grad) const {
+  const Config& config = context_.config;
+  const Network& routed = saved.routed;
+  const op::Route& route = saved.route;
+  const op::ExpertRows& rows = saved.plan.rows;
+  const Tensor grad_sum = context_.gather(grad);
+  const Tensor grad_gates = context_.builder.temporary(DType::fp32, route.gates.count);
+  const Tensor grad_outputs = dispatcher_.dispatch(
+      saved.plan,
+      {.x = grad_sum, .gates = route.gates, .outputs = routed.output, .grad_gates = grad_gates});
+  const Tensor grad_activated = project_backward(out_, routed.activated, grad_outputs, rows);
+  // It turns `projected` into its own gradient.
+  context_.builder.emit(op::ActivateBackward{grad_activated, routed.projected, columns_,
+                                             spec_.activation, true, rows});
+  const Tensor grad_rows = dispatcher_.bring_back(
+      saved.plan, project_backward(in_, routed.input, routed.projected, rows));
+  const Tensor grad_input = context_.activation(grad_sum.count);
+  context_.builder.emit(op::Unpermute{
+      .rows = grad_rows, .slots = saved.plan.own().slots, .out = grad_input, .columns = width_});
+
+  const Tensor input = context_.gather(saved.branch.pre.output);
+  const Tensor counts = saved.plan.own().counts;
+  // Megatron's: experts × the sum of each one's share of the choices times its mean score. It is
+  // averaged over the batch's microbatches, and each tensor-parallel rank adds its part.
+  const auto tokens = static_cast<double>(context_.tokens());
+  const double balance = config.router_loss * spec_.count / (spec_.top_k * tokens * tokens) /
+                         (config.microbatches() * config.dp() * config.tp);
+  route_backward(input, Role::router,
+                 {route.logits,
+                  route.choices,
+                  grad_gates,
+                  balance > 0 ? counts.part(0, 2) : Tensor{},
+                  {},
+                  route.rule,
+                  static_cast<float>(balance)},
+                 grad_input);
+  if (shared_columns_ > 0) shared_backward(saved, input, grad_sum, grad_input);
+  count_tokens(counts);
+  return branch_.open_backward(saved.branch, context_.reduce(grad_input), grad);
+}
+
+}  // namespace parorch
