@@ -11,11 +11,10 @@ namespace {
 void write_qk_norm(Case& c, const op::AttentionShape& shape, bool per_head) {
   const Tensor qkv = c.checked(c.input(shape.rows() * shape.qkv_columns(), 2));
   const Tensor grad = c.checked(c.input(qkv.count), loose(c));
-  const Tensor input =
-      c.checked(c.scratch(shape.rows() * (shape.out_columns() + shape.key_columns())), loose(c));
+  const Tensor input = c.checked(c.scratch(shape.rows() * (shape.first_value())), loose(c));
   const Tensor angles =
       per_head ? c.constant(rotary_angles({}, shape.head_dim, shape.seq)) : Tensor{};
-  op::QueryKeyScaling norm{c.input(per_head ? shape.head_dim : shape.out_columns(), 0.2F),
+  op::QueryKeyScaling norm{c.input(per_head ? shape.head_dim : shape.query_columns(), 0.2F),
                            c.input(per_head ? shape.head_dim : shape.key_columns(), 0.2F),
                            {},
                            1e-6F,
@@ -89,8 +88,9 @@ TEST_CASE("attention at the presets' shapes, on cuDNN in bf16") {
 }
 
 TEST_CASE("attention at odd head sizes") {
-  for (const op::AttentionShape shape :
-       {op::AttentionShape{3, 45, 6, 2, 10}, {1, 70, 2, 1, 250, 9, 0.1F, 2}}) {
+  for (const op::AttentionShape shape : {op::AttentionShape{3, 45, 6, 2, 10},
+                                         {2, 33, 4, 4, 12, 0, 0, 0, 8},
+                                         {1, 70, 2, 1, 250, 9, 0.1F, 2}}) {
     const std::string ran = check_attention(shape);
     if (ran.empty()) return;
     CHECK(ran == "builtin");
@@ -106,6 +106,7 @@ TEST_CASE("our own fused attention, with windows, soft caps and heads of 256") {
                                          {1, 700, 4, 1, 256, 130, 0.0625F, 2},
                                          {2, 450, 4, 2, 128, 64, 0.1F, 50},
                                          {1, 290, 2, 2, 96, 1},
+                                         {1, 200, 2, 2, 192, 0, 0, 0, 128},
                                          {2, 257, 2, 1, 40, 200, 0, 1.5F}}) {
     const std::string ran = check_attention(shape);
     if (ran.empty()) break;
@@ -114,12 +115,40 @@ TEST_CASE("our own fused attention, with windows, soft caps and heads of 256") {
   unsetenv(cuda::AttentionKernels::kSwitch);
 }
 
-TEST_CASE("heads of 256 have fused attention on any card") {
-  for (const int window : {0, 100}) {
-    const std::string ran = check_attention({2, 384, 4, 2, 256, window});
+TEST_CASE("heads of 256, and latent attention's, have fused attention on any card") {
+  for (const op::AttentionShape shape : {op::AttentionShape{2, 384, 4, 2, 256},
+                                         {2, 384, 4, 2, 256, 100},
+                                         {2, 384, 4, 4, 192, 0, 0, 0, 128}}) {
+    const std::string ran = check_attention(shape);
     if (ran.empty()) return;
     CHECK(ran != "builtin");
   }
+}
+
+TEST_CASE("latent attention's layout, and attention sinks") {
+  check_twins([](Case& c) {
+    for (const op::AttentionShape shape :
+         {op::AttentionShape{2, 40, 16, 16, 192, 0, 0, 0, 128}, {3, 7, 3, 3, 12, 0, 0, 0, 5}}) {
+      const int rope_dim = shape.head_dim / 3;
+      const Tensor angles = c.constant(rotary_angles({}, rope_dim, shape.seq));
+      const auto rows_of = [&](std::int64_t columns) {
+        return c.checked(c.input(shape.rows() * columns));
+      };
+      for (const int kind : {0, 1, 2, 3}) {
+        c.emit(
+            op::LatentQkv{angles, rows_of(shape.query_columns()),
+                          rows_of(std::int64_t{2} * shape.heads * rope_dim + shape.out_columns()),
+                          rows_of(16 + rope_dim), rows_of(shape.qkv_columns()), shape, rope_dim,
+                          kind % 2 == 1, kind > 1});
+      }
+      const Tensor sinks = c.input(shape.heads);
+      const Tensor log_sums = c.checked(c.input_fp32(shape.rows() * shape.heads));
+      c.emit(op::AttentionSinks{sinks, rows_of(shape.out_columns()), log_sums, shape});
+      c.emit(op::AttentionSinksBackward{sinks, rows_of(shape.out_columns()), log_sums,
+                                        rows_of(shape.out_columns()), c.output_fp32(log_sums.count),
+                                        shape});
+    }
+  });
 }
 
 }  // namespace

@@ -91,12 +91,12 @@ TEST_CASE("GELU's gradient") {
 }
 
 TEST_CASE("activations, plain and gated") {
-  for (const Activation function :
-       {Activation::gelu_tanh, Activation::gelu, Activation::silu, Activation::relu}) {
+  for (const Activation function : {Activation::gelu_tanh, Activation::gelu, Activation::silu,
+                                    Activation::relu, Activation::clamped_swiglu}) {
     CAPTURE(function);
     for_each_size([&](Case& c, Size size) {
       for (const bool gated : {false, true}) {
-        const Tensor x = c.checked(c.input((gated ? 2 : 1) * size.count(), 2));
+        const Tensor x = c.checked(c.input((gated ? 2 : 1) * size.count(), 3));
         c.emit(op::Activate{x, c.output(size.count()), size.columns, function, gated});
         c.emit(op::ActivateBackward{c.input(size.count()), x, size.columns, function, gated});
       }

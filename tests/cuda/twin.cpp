@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <thread>
@@ -108,7 +109,12 @@ std::string check_type(const BackendFactory& factory, DType type, bool tune,
     if (operand.tolerance == 0) continue;
     INFO(std::string(type == DType::bf16 ? "bf16" : "fp32"), ", tensor ", i);
     const std::vector<float>& expected = host.at(on_cpu.operands[i].place.weight.buffer);
-    CHECK(worst_error(download(*gpu, operand.place), expected) <= operand.tolerance);
+    const std::vector<float> actual = download(*gpu, operand.place);
+    if (operand.place.weight.type == DType::int32) {
+      CHECK(std::memcmp(actual.data(), expected.data(), operand.place.weight.bytes()) == 0);
+    } else {
+      CHECK(worst_error(actual, expected) <= operand.tolerance);
+    }
   }
   Json figures;
   gpu->report(figures);
@@ -168,6 +174,8 @@ Case::Master Case::master(std::int64_t count) {
 Tensor Case::scratch(std::int64_t count) { return add(type_, count, {}); }
 
 Tensor Case::scratch_fp32(std::int64_t count) { return add(DType::fp32, count, {}); }
+
+Tensor Case::output_ids(std::int64_t count) { return checked(add(DType::int32, count, {})); }
 
 Tensor Case::checked(const Tensor& tensor, double tolerance) {
   if (tolerance == 0) tolerance = tensor.type == DType::bf16 ? kBf16Tolerance : kFp32Tolerance;

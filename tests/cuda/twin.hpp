@@ -34,6 +34,8 @@ class Case {
   Master master(std::int64_t count);
   Tensor scratch(std::int64_t count);
   Tensor scratch_fp32(std::int64_t count);
+  /// Compared exactly.
+  Tensor output_ids(std::int64_t count);
 
   /// Has the tensor compared. Each element may be off by `tolerance` times its own size plus the
   /// tensor's root mean square; by default, by what the tensor's type allows.

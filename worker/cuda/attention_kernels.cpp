@@ -16,11 +16,11 @@ void AttentionKernels::start(std::span<const Instruction> instructions) {
     if (op == nullptr || kernels_.contains(op->shape)) continue;
     Kernel& kernel = kernels_[op->shape];
     if (op->qkv.type != DType::bf16) continue;
-    kernel.flash = op->shape.head_dim % kFlashHeadMultiple == 0;
+    kernel.flash = (op->shape.head_dim | op->shape.value_dim) % kFlashHeadMultiple == 0;
     if (!kernel.flash) {
-      kernel.note =
-          fmt::format("attention runs on a slow fallback, since head_dim {} is no multiple of {}",
-                      op->shape.head_dim, kFlashHeadMultiple);
+      kernel.note = fmt::format(
+          "attention runs on a slow fallback, since the heads' size is no multiple of {}",
+          kFlashHeadMultiple);
     } else if (op->shape.soft_cap == 0 && !switched_off(kSwitch)) {
       kernel.compiling = std::async(std::launch::async, [op, device] {
         check(cudaSetDevice(device), "preparing attention");

@@ -24,6 +24,22 @@ int loaded_version() {
   return version;
 }
 
+/// From sends and receives, since NCCL has had a call for it only from 2.28 on.
+void all_to_all(const GroupMember& member, const std::byte* from, std::byte* to,
+                std::size_t bytes_each, cudaStream_t stream) {
+  constexpr std::string_view kDoing = op::AllToAll::kName;
+  check_nccl(ncclGroupStart(), kDoing);
+  for (int peer = 0; peer < member.size; ++peer) {
+    check_nccl(ncclSend(from + peer * bytes_each, bytes_each, ncclUint8, peer, member.communicator,
+                        stream),
+               kDoing);
+    check_nccl(
+        ncclRecv(to + peer * bytes_each, bytes_each, ncclUint8, peer, member.communicator, stream),
+        kDoing);
+  }
+  check_nccl(ncclGroupEnd(), kDoing);
+}
+
 /// The user's own settings win.
 void default_settings(const Program& program) {
   setenv("NCCL_DEBUG", "WARN", 0);  // A failure's cause goes to the rank's log.
@@ -95,6 +111,9 @@ void Communicators::exercise(std::byte* scratch, cudaStream_t stream) const {
       check_nccl(ncclAllReduce(scratch, scratch, count, ncclFloat32, ncclSum, communicator, stream),
                  kDoing);
     }
+    if (communicator == of(Group::expert))
+      all_to_all(member, scratch, scratch + kExerciseBytes / 2, kExerciseBytes / 2 / member.size,
+                 stream);
     if (communicator != of(Group::pipeline)) continue;
     check_nccl(ncclGroupStart(), kDoing);
     for (const int hop : {1, member.size - 1}) {
@@ -125,6 +144,12 @@ void Communicators::run(const op::ReduceScatter& op, const LaunchContext& contex
   check_nccl(ncclReduceScatter(context.at(op.whole), context.at(op.part), op.part.count,
                                nccl_type(op.part), ncclSum, of(op.group), context.stream),
              op::ReduceScatter::kName);
+}
+
+void Communicators::run(const op::AllToAll& op, const LaunchContext& context) const {
+  const GroupMember& member = members_.at(static_cast<std::size_t>(op.group));
+  all_to_all(member, context.at<std::byte>(op.from), context.at<std::byte>(op.to),
+             op.from.bytes() / member.size, context.stream);
 }
 
 void Communicators::run(const op::Send& op, const LaunchContext& context) const {

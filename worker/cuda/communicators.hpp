@@ -41,6 +41,7 @@ class Communicators {
   void run(const op::AllReduce& op, const LaunchContext& context) const;
   void run(const op::AllGather& op, const LaunchContext& context) const;
   void run(const op::ReduceScatter& op, const LaunchContext& context) const;
+  void run(const op::AllToAll& op, const LaunchContext& context) const;
   void run(const op::Send& op, const LaunchContext& context) const;
   void run(const op::Receive& op, const LaunchContext& context) const;
 

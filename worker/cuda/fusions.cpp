@@ -60,4 +60,8 @@ bool Fusions::run(Fusible work, const LaunchContext& context) const {
   return static_cast<bool>(together);
 }
 
+void Fusions::run(const op::GroupedMatmul& op, const LaunchContext& context) const {
+  enabled_&& hopper::supports(op) ? hopper::launch(op, context) : launch(op, context);
+}
+
 }  // namespace parorch::cuda

@@ -33,6 +33,9 @@ class Fusions {
   /// Queues the work and returns true, or leaves it to the caller.
   bool run(Fusible work, const LaunchContext& context) const;
 
+  /// On Hopper's kernel where that can be.
+  void run(const op::GroupedMatmul& op, const LaunchContext& context) const;
+
  private:
   /// Empty if no kernel does this work on this device.
   [[nodiscard]] Work kernel_for(Fusible work, const LaunchContext& context) const;

@@ -91,7 +91,9 @@ struct Matmuls::State {
 
   Choice choose(const op::Matmul& op, const LaunchContext& context, void* workspace) const {
     const double flops = 2.0 * static_cast<double>(op.m * op.n) * static_cast<double>(op.k);
-    const bool large = op.a.type == DType::bf16 && flops >= kFlopsWorthTuning;
+    // A router's logits are not tuned, so that all tensor-parallel ranks round them alike.
+    const bool routes = op.transpose_b && op.out.type != op.a.type;
+    const bool large = !routes && op.a.type == DType::bf16 && flops >= kFlopsWorthTuning;
     if (auto known = large ? recall(op) : std::nullopt) return *known;
     const bool timed = tune && large;
     std::vector<Choice> all;

@@ -57,6 +57,8 @@ void Operations::issue_alone(const Instruction& instruction, const LaunchContext
           offloading_->issue(instruction.op, context);
         } else if constexpr (std::is_same_v<Body, op::Matmul>) {
           matmuls_.run(op, context, workspace(instruction.stream));
+        } else if constexpr (std::is_same_v<Body, op::GroupedMatmul>) {
+          fusions_.run(op, context);
         } else if constexpr (std::is_same_v<Body, op::Zero>) {
           check(cudaMemsetAsync(context.at(op.out), 0, op.out.bytes(), context.stream),
                 Body::kName);

@@ -51,9 +51,10 @@ GraphTensor& lay_out(GraphTensor& tensor, Operand operand, const op::AttentionSh
   const bool output = operand == kOut || operand == kGradOut;
   const bool per_query = output || operand == kQ || operand == kGradQ;
   const std::int64_t row = output ? shape.out_columns() : shape.qkv_columns();
-  return tensor
-      .set_dim({shape.batch, per_query ? shape.heads : shape.kv_heads, seq, shape.head_dim})
-      .set_stride({seq * row, shape.head_dim, row, 1});
+  const int dim =
+      output || operand == kV || operand == kGradV ? shape.value_size() : shape.head_dim;
+  return tensor.set_dim({shape.batch, per_query ? shape.heads : shape.kv_heads, seq, dim})
+      .set_stride({seq * row, dim, row, 1});
 }
 
 void describe_pass(Graph& graph, const op::AttentionShape& shape, bool backward) {
@@ -107,9 +108,9 @@ class Pass {
                                       device_properties().name, driver_cuda(), cudnnGetVersion(),
                                       cudnnGetCudartVersion(), CUDNN_FRONTEND_VERSION));
     const std::string key =
-        fmt::format("attention {} {}x{} heads {} {} of {} window {} scale {}",
+        fmt::format("attention {} {}x{} heads {} {} of {} {} window {} scale {}",
                     backward ? "backward" : "forward", shape.batch, shape.seq, shape.heads,
-                    shape.kv_heads, shape.head_dim, shape.window, shape.scale);
+                    shape.kv_heads, shape.head_dim, shape.value_dim, shape.window, shape.scale);
     if (const auto stored = cache.find(key)) {
       if (graph_->deserialize(handle, {stored->begin(), stored->end()}).is_good()) return;
       graph_ = std::make_unique<Graph>();
@@ -141,11 +142,9 @@ class Pass {
 /// Adds the addresses of packed queries, keys and values, as `first` and the two after it.
 void add_packed(Addresses& addresses, Operand first, const Tensor& packed,
                 const op::AttentionShape& shape, const LaunchContext& context) {
-  const std::int64_t keys = shape.out_columns();
-  const std::int64_t values = keys + std::int64_t{shape.kv_heads} * shape.head_dim;
   addresses[first] = context.at(packed);
-  addresses[first + 1] = context.at(packed.slice(keys, 0));
-  addresses[first + 2] = context.at(packed.slice(values, 0));
+  addresses[first + 1] = context.at(packed.slice(shape.query_columns(), 0));
+  addresses[first + 2] = context.at(packed.slice(shape.first_value(), 0));
 }
 
 class Frontend final : public CudnnAttention {

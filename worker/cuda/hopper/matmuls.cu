@@ -1,7 +1,3 @@
-#include <dlfcn.h>
-
-#include <stdexcept>
-
 #include "worker/cuda/hopper/matmuls.hpp"
 #include "worker/cuda/hopper/pipeline.cuh"
 #include "worker/cuda/kernels/activation.cuh"
@@ -11,6 +7,32 @@ namespace parorch::cuda::hopper {
 namespace {
 
 __device__ int lane() { return static_cast<int>(threadIdx.x % kWarp); }
+
+struct Problem {
+  CUtensorMap a, b;
+  int m, n, k;
+
+  /// Tiles go down bands of eight columns, so that those in progress share their operands in the L2
+  /// cache.
+  template <class Visit>
+  __device__ void for_each_tile(Visit visit) const {
+    constexpr int kBand = 8;
+    const int down = m / (kCluster * kTileRows);
+    const int across = n / kTileColumns;
+    int turn = 0;
+    for (int i = blockIdx.x / kCluster; i < down * across; i += gridDim.x / kCluster) {
+      const int band = i / (down * kBand) * kBand;
+      const int width = min(kBand, across - band);
+      const int within = i - band * down;
+      const int row =
+          static_cast<int>(within / width * kCluster + blockIdx.x % kCluster) * kTileRows;
+      __builtin_assume(k > 0);
+      visit(turn++, Tile{{0, row, kTileRows, {row, 0}, {0, 0}, k},
+                         (band + within % width) * kTileColumns,
+                         true});
+    }
+  }
+};
 
 /// Asks the L2 cache for kRowsInFlight of the strip's rows, if it has them.
 template <class... T>
@@ -154,33 +176,6 @@ struct AdamWEpilogue {
   }
 };
 
-/// A row-major matrix, to be copied in boxes.
-CUtensorMap map_of(void* matrix, int64_t rows, int64_t columns) {
-  // From the driver at run time, so that the worker still starts on a machine without one.
-  static const auto encode = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(
-      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuTensorMapEncodeTiled"));
-  const cuuint64_t size[] = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows)};
-  const cuuint64_t row_bytes[] = {sizeof(Bf16) * columns};
-  const cuuint32_t box[] = {kBox, kBox};
-  const cuuint32_t steps[] = {1, 1};
-  CUtensorMap map{};
-  if (encode == nullptr || encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, matrix, size,
-                                  row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                  CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
-    throw std::runtime_error("the driver refused to describe a matrix to the copy engine");
-  }
-  return map;
-}
-
-int device_attribute(cudaDeviceAttr attribute) {
-  int device = 0;
-  int value = 0;
-  cudaGetDevice(&device);
-  cudaDeviceGetAttribute(&value, attribute, device);
-  return value;
-}
-
 bool fits(const op::Matmul& matmul, bool transpose_a, bool transpose_b) {
   return matmul.a.type == DType::bf16 && matmul.out.type == DType::bf16 &&
          matmul.transpose_a == transpose_a && matmul.transpose_b == transpose_b &&
@@ -200,10 +195,8 @@ void launch_matmul(const op::Matmul& op, const Epilogue& epilogue, const LaunchC
   const int64_t pairs = op.m / (kCluster * kTileRows) * (op.n / kTileColumns);
   const int64_t rounds =
       ceil_div(pairs, device_attribute(cudaDevAttrMultiProcessorCount) / kCluster);
-  const auto kernel = matmul_kernel<TransposeA, !TransposeB, Epilogue>;
-  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes);
-  kernel<<<kCluster * blocks_for(pairs, rounds), kBlockThreads, kSharedBytes, context.stream>>>(
-      problem, epilogue);
+  launch_clusters<TransposeA, !TransposeB>(problem, epilogue, blocks_for(pairs, rounds),
+                                           context.stream);
 }
 
 bool all_or_none(Range range, int64_t count) { return range.size() == 0 || range.size() == count; }

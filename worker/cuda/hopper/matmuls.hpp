@@ -11,7 +11,9 @@ namespace parorch::cuda::hopper {
 bool supports(const op::Matmul& with_gelu);
 bool supports(const op::Matmul& matmul, const op::GeluBackward& then);
 bool supports(const op::Matmul& matmul, const op::AdamW& then);
+bool supports(const op::GroupedMatmul& op);
 
+void launch(const op::GroupedMatmul& op, const LaunchContext& context);
 void launch(const op::Matmul& with_gelu, const LaunchContext& context);
 void launch(const op::Matmul& matmul, const op::GeluBackward& then, const LaunchContext& context);
 /// `then.squares` has the right total, but is split by tiles.

@@ -7,8 +7,12 @@
 // blocks form a cluster with tiles one above the other, and each loads half of their common b.
 #pragma once
 
+#include <dlfcn.h>
+
+#include <stdexcept>
+
 #include "worker/cuda/hopper/instructions.cuh"
-#include "worker/cuda/kernels/device.cuh"
+#include "worker/cuda/kernels/grouped.cuh"
 
 namespace parorch::cuda::hopper {
 
@@ -24,9 +28,13 @@ inline constexpr int kStrips = 3;
 inline constexpr int kStripRows = 44;
 inline constexpr int kRowsInFlight = 4;
 
-struct Problem {
-  CUtensorMap a, b;
-  int m, n, k;
+/// A block's share of a turn. A problem has the tensor maps `a` and `b`, and
+/// `for_each_tile(visit)`, which calls `visit(turn, tile)`. The tiles of a cluster have the same
+/// depth.
+struct Tile {
+  RowTile down;
+  int column;     ///< In the result, and after `down.b`.
+  bool shares_b;  ///< With the cluster's other tile.
 };
 
 using TileRow = Bf16[kTileColumns + 8];  // The padding spreads the multipliers' stores over banks.
@@ -37,6 +45,7 @@ struct TileSlice {
   int row, column, rows;
   int number;  ///< Within the tile.
   int n;
+  const Tile& tile;
 
   __device__ int64_t index(int r, int c) const { return int64_t{row + r} * n + column + c; }
 };
@@ -55,23 +64,6 @@ struct Shared {
 inline constexpr unsigned kBoxAlignment = 1024;
 inline constexpr int kSharedBytes = sizeof(Shared) + kBoxAlignment;
 
-/// Calls `visit(turn, row, column)` for each tile of this block. Tiles go down bands of eight
-/// columns, so that those in progress share their operands in the L2 cache.
-template <class Visit>
-__device__ void for_each_tile(const Problem& problem, Visit visit) {
-  constexpr int kBand = 8;
-  const int down = problem.m / (kCluster * kTileRows);
-  const int across = problem.n / kTileColumns;
-  int turn = 0;
-  for (int i = blockIdx.x / kCluster; i < down * across; i += gridDim.x / kCluster) {
-    const int band = i / (down * kBand) * kBand;
-    const int width = min(kBand, across - band);
-    const int within = i - band * down;
-    visit(turn++, static_cast<int>(within / width * kCluster + blockIdx.x % kCluster) * kTileRows,
-          (band + within % width) * kTileColumns);
-  }
-}
-
 /// Walks the ring of stages.
 struct Ring {
   int stage = 0;
@@ -84,30 +76,37 @@ struct Ring {
   }
 };
 
-template <bool AcrossA, bool AcrossB>
+template <bool AcrossA, bool AcrossB, class Problem>
 __device__ void load_tiles(const Problem& problem, Shared& shared) {
-  const auto place = [](bool across, int outer, int k) {
-    return across ? int2{outer, k} : int2{k, outer};
+  const auto place = [](bool across, int2 from, int outer, int k) {
+    return across ? int2{from.x + outer, from.y + k} : int2{from.y + k, from.x + outer};
   };
   Ring ring;
-  for_each_tile(problem, [&](int /*turn*/, int row, int column) {
-    for (int k = 0; k < problem.k; k += kBox, ring.advance()) {
+  problem.for_each_tile([&](int /*turn*/, const Tile& tile) {
+    for (int k = 0; k < tile.down.depth; k += kBox, ring.advance()) {
       Shared::Stage& stage = shared.stages[ring.stage];
       Barrier& loaded = shared.loaded[ring.stage];
       shared.consumed[ring.stage].wait(ring.lap - 1);
       loaded.arrive_expecting(sizeof stage);
+      const auto b_at = [&](int box) {
+        return place(AcrossB, tile.down.b, tile.column + box * kBox, k);
+      };
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         const int own = 2 * static_cast<int>(blockIdx.x % kCluster) + i;
-        copy_box(stage.a[i], problem.a, place(AcrossA, row + i * kBox, k), loaded);
-        copy_box_to_both(stage.b[own], problem.b, place(AcrossB, column + own * kBox, k), loaded);
+        copy_box(stage.a[i], problem.a, place(AcrossA, tile.down.a, i * kBox, k), loaded);
+        if (tile.shares_b) {
+          copy_box_to_both(stage.b[own], problem.b, b_at(own), loaded);
+        } else {
+          for (const int box : {i, i + 2}) copy_box(stage.b[box], problem.b, b_at(box), loaded);
+        }
       }
     }
   });
 }
 
 /// `half` is the warpgroup's upper or lower 64 rows.
-template <bool AcrossA, bool AcrossB>
+template <bool AcrossA, bool AcrossB, class Problem>
 __device__ void multiply_tiles(const Problem& problem, Shared& shared, int half) {
   const unsigned thread = threadIdx.x % kWarpgroup;
   // Both blocks' loaders write to a stage, so both hear that it is free.
@@ -116,9 +115,21 @@ __device__ void multiply_tiles(const Problem& problem, Shared& shared, int half)
   };
   Accumulators sums = {};
   Ring ring;
-  for_each_tile(problem, [&](int turn, int /*row*/, int /*column*/) {
+  problem.for_each_tile([&](int turn, const Tile& tile) {
+    const int depth = tile.down.depth;
+    // With nothing to multiply, it only keeps its turns at the barriers.
+    if (depth == 0 || half * kBox >= tile.down.rows) {
+      for (int k = 0; k < depth; k += kBox, ring.advance()) {
+        shared.loaded[ring.stage].wait(ring.lap);
+        sync_warpgroup(half);
+        release(ring.stage);
+      }
+      shared.drained.wait(turn - 1);
+      shared.finished.arrive();
+      return;
+    }
     int previous = 0;
-    for (int k = 0; k < problem.k; k += kBox, previous = ring.stage, ring.advance()) {
+    for (int k = 0; k < depth; k += kBox, previous = ring.stage, ring.advance()) {
       const unsigned a = shared_address(shared.stages[ring.stage].a[half]);
       const unsigned b = shared_address(shared.stages[ring.stage].b);
       shared.loaded[ring.stage].wait(ring.lap);
@@ -148,13 +159,14 @@ __device__ void multiply_tiles(const Problem& problem, Shared& shared, int half)
   });
 }
 
-template <class Epilogue>
+template <class Problem, class Epilogue>
 __device__ void finish_tiles(const Problem& problem, Shared& shared, const Epilogue& epilogue,
                              int number) {
   const int first = number * kStripRows;
   const int rows = min(kStripRows, kTileRows - first);
-  for_each_tile(problem, [&](int turn, int row, int column) {
-    const TileSlice strip{shared.tile + first, row + first, column, rows, number, problem.n};
+  problem.for_each_tile([&](int turn, const Tile& tile) {
+    const TileSlice strip{
+        shared.tile + first, tile.down.row + first, tile.column, rows, number, problem.n, tile};
     epilogue.prefetch(strip);
     shared.finished.wait(turn);
     epilogue.finish(strip);
@@ -163,7 +175,7 @@ __device__ void finish_tiles(const Problem& problem, Shared& shared, const Epilo
 }
 
 /// An epilogue has `prefetch(strip)`, called before the values exist, and `finish(strip)`.
-template <bool AcrossA, bool AcrossB, class Epilogue>
+template <bool AcrossA, bool AcrossB, class Problem, class Epilogue>
 __global__ void __cluster_dims__(kCluster, 1, 1) __launch_bounds__(kBlockThreads, 1)
     matmul_kernel(const __grid_constant__ Problem problem, const Epilogue epilogue) {
   extern __shared__ char block_memory[];
@@ -190,6 +202,41 @@ __global__ void __cluster_dims__(kCluster, 1, 1) __launch_bounds__(kBlockThreads
     multiply_tiles<AcrossA, AcrossB>(problem, shared, warp * kWarp / kWarpgroup - 1);
   }
   sync_cluster();  // The other block may still be arriving at this one's barriers.
+}
+
+/// A row-major matrix, to be copied in boxes.
+inline CUtensorMap map_of(void* matrix, int64_t rows, int64_t columns) {
+  // From the driver at run time, so that the worker still starts on a machine without one.
+  static const auto encode = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuTensorMapEncodeTiled"));
+  const cuuint64_t size[] = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows)};
+  const cuuint64_t row_bytes[] = {sizeof(Bf16) * columns};
+  const cuuint32_t box[] = {kBox, kBox};
+  const cuuint32_t steps[] = {1, 1};
+  CUtensorMap map{};
+  if (encode == nullptr || encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, matrix, size,
+                                  row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                  CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
+    throw std::runtime_error("the driver refused to describe a matrix to the copy engine");
+  }
+  return map;
+}
+
+inline int device_attribute(cudaDeviceAttr attribute) {
+  int device = 0;
+  int value = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&value, attribute, device);
+  return value;
+}
+
+template <bool AcrossA, bool AcrossB, class Problem, class Epilogue>
+void launch_clusters(const Problem& problem, const Epilogue& epilogue, unsigned clusters,
+                     cudaStream_t stream) {
+  const auto kernel = matmul_kernel<AcrossA, AcrossB, Problem, Epilogue>;
+  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes);
+  kernel<<<kCluster * clusters, kBlockThreads, kSharedBytes, stream>>>(problem, epilogue);
 }
 
 }  // namespace parorch::cuda::hopper

@@ -50,6 +50,10 @@ __device__ Curve curve_at(float x) {
   } else if constexpr (Function == Activation::silu) {
     const float gate = sigmoid<T>(x);
     return {x * gate, gate + x * gate * (1 - gate)};
+  } else if constexpr (Function == Activation::clamped_swiglu) {
+    const float g = x > kClampLimit ? kClampLimit : x;
+    const float gate = sigmoid<T>(kClampedSlope * g);
+    return {g * gate, x > kClampLimit ? 0 : gate * (1 + kClampedSlope * g * (1 - gate))};
   } else {
     return {x < 0 ? 0 : x, x > 0 ? 1.F : 0.F};
   }

@@ -114,14 +114,20 @@ struct Operands {
   T *qkv, *out, *grad_out, *grad_qkv;
   float *log_sums, *deltas;
 
-  __device__ Head<T> head(T* base, int64_t columns, int index) const {
-    return {base + int64_t{blockIdx.z} * shape.seq * columns + index * shape.head_dim, columns,
-            shape.seq, shape.head_dim};
+  __device__ Head<T> head(T* base, int64_t columns, int index, int dim) const {
+    return {base + int64_t{blockIdx.z} * shape.seq * columns + index * dim, columns, shape.seq,
+            dim};
   }
-  __device__ Head<T> query(T* base, int h) const { return head(base, shape.qkv_columns(), h); }
+  __device__ Head<T> query(T* base, int h) const {
+    return head(base, shape.qkv_columns(), h, shape.head_dim);
+  }
   __device__ Head<T> key(T* base, int kv) const { return query(base, shape.heads + kv); }
-  __device__ Head<T> value(T* base, int kv) const { return key(base, shape.kv_heads + kv); }
-  __device__ Head<T> result(T* base, int h) const { return head(base, shape.out_columns(), h); }
+  __device__ Head<T> value(T* base, int kv) const {
+    return head(base + shape.first_value(), shape.qkv_columns(), kv, shape.value_size());
+  }
+  __device__ Head<T> result(T* base, int h) const {
+    return head(base, shape.out_columns(), h, shape.value_size());
+  }
   __device__ int group() const { return shape.heads / shape.kv_heads; }
   /// From q · k to what the softmax takes.
   __device__ Curve score(float dot) const {
@@ -283,16 +289,15 @@ void launch_tiles(void (*kernel)(Operands<T>), const Operands<T>& in, int heads,
 
 /// Calls `call(T{}, dim)` with the padded head size as a constant.
 template <class Call>
-void with_type_and_dim(DType type, int head_dim, Call call) {
-  with_type(type, [&](auto element) {
-    with_padded_head(head_dim, [&](auto dim) { call(element, dim); });
-  });
+void with_type_and_dim(DType type, const op::AttentionShape& shape, Call call) {
+  with_type(type,
+            [&](auto element) { with_padded_head(shape, [&](auto dim) { call(element, dim); }); });
 }
 
 }  // namespace
 
 void launch(const op::Attention& op, const LaunchContext& context) {
-  with_type_and_dim(op.qkv.type, op.shape.head_dim, [&]<class T>(T, auto dim) {
+  with_type_and_dim(op.qkv.type, op.shape, [&]<class T>(T, auto dim) {
     const Operands<T> in{op.shape,
                          context.at<T>(op.qkv),
                          context.at<T>(op.out),
@@ -305,7 +310,7 @@ void launch(const op::Attention& op, const LaunchContext& context) {
 }
 
 void launch(const op::AttentionBackward& op, const LaunchContext& context) {
-  with_type_and_dim(op.qkv.type, op.shape.head_dim, [&]<class T>(T, auto dim) {
+  with_type_and_dim(op.qkv.type, op.shape, [&]<class T>(T, auto dim) {
     const Operands<T> in{op.shape,
                          context.at<T>(op.qkv),
                          context.at<T>(op.out),

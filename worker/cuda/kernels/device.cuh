@@ -37,6 +37,9 @@ __device__ float warp_reduce(float value, Combine combine = {}) {
   return value;
 }
 
+/// The calling warp's number in a one-dimensional grid.
+__device__ inline int64_t warp_index() { return first_element<1>() / kWarp; }
+
 /// Over a one-dimensional block of whole warps; all threads get the result.
 template <class Combine = Plus>
 __device__ float block_reduce(float value, Combine combine = {}, float identity = 0) {
@@ -94,7 +97,8 @@ void with_type_and_width(DType type, bool wide, Call call) {
 
 /// Calls `call(dim)` with the constant size to which attention's kernels pad a head.
 template <class Call>
-void with_padded_head(int head_dim, Call call) {
+void with_padded_head(const op::AttentionShape& shape, Call call) {
+  const int head_dim = std::max(shape.head_dim, shape.value_dim);
   if (head_dim <= 64) {
     call(std::integral_constant<int, 64>{});
   } else if (head_dim <= 128) {

@@ -22,7 +22,7 @@ __global__ void copy_matrix_kernel(const In* from, Out* to, op::CopyMatrix op) {
   const int64_t column = first_element<N>() % op.columns;
   if (row >= op.rows) return;
   Floats<N> values = load<N>(from + row * op.from_stride + column);
-  values *= op.scale;
+  if (op.scale != 1) values *= op.scale;
   to += row * op.to_stride + column;
   if (op.accumulate) values += load<N>(to);
   store(to, values);
@@ -76,23 +76,25 @@ __global__ void gelu_backward_kernel(const T* __restrict__ x, T* __restrict__ gr
 }
 
 template <class T, int N, Activation Function>
-__global__ void activate_kernel(const T* x, T* out, int64_t count, int64_t columns, bool gated) {
+__global__ void activate_kernel(const T* x, T* out, int64_t count, int64_t columns, bool gated,
+                                const int* rows) {
   const int64_t i = first_element<N>();
-  if (i >= count) return;
+  if (i >= (rows != nullptr ? *rows * columns : count)) return;
   x += gated ? i + i / columns * columns : i;
   Floats<N> values = load<N>(x);
   const Floats<N> up = gated ? load<N>(x + columns) : values;
 #pragma unroll
   for (int j = 0; j < N; ++j)
-    values[j] = curve_at<T, Function>(values[j]).value * (gated ? up[j] : 1);
+    values[j] =
+        curve_at<T, Function>(values[j]).value * (gated ? up_curve<Function>(up[j]).value : 1);
   store(out + i, values);
 }
 
 template <class T, int N, Activation Function>
 __global__ void activate_backward_kernel(const T* grad_out, T* x, int64_t count, int64_t columns,
-                                         bool gated) {
+                                         bool gated, const int* rows) {
   const int64_t i = first_element<N>();
-  if (i >= count) return;
+  if (i >= (rows != nullptr ? *rows * columns : count)) return;
   x += gated ? i + i / columns * columns : i;
   Floats<N> gate = load<N>(x);
   Floats<N> up = gated ? load<N>(x + columns) : gate;
@@ -100,8 +102,9 @@ __global__ void activate_backward_kernel(const T* grad_out, T* x, int64_t count,
 #pragma unroll
   for (int j = 0; j < N; ++j) {
     const Curve curve = curve_at<T, Function>(gate[j]);
-    gate[j] = grad[j] * (gated ? up[j] : 1) * curve.slope;
-    up[j] = grad[j] * curve.value;
+    const Curve factor = gated ? up_curve<Function>(up[j]) : Curve{1, 0};
+    gate[j] = grad[j] * factor.value * curve.slope;
+    up[j] = grad[j] * curve.value * factor.slope;
   }
   store(x, gate);
   if (gated) store(x + columns, up);
@@ -159,7 +162,8 @@ void launch(const op::Activate& op, const LaunchContext& context) {
     with_type_and_width(op.x.type, wide, [&]<class T>(T, auto n) {
       activate_kernel<T, n(), Function::value>
           <<<blocks_for(op.out.count, kThreads * n), kThreads, 0, context.stream>>>(
-              context.at<T>(op.x), context.at<T>(op.out), op.out.count, op.columns, op.gated);
+              context.at<T>(op.x), context.at<T>(op.out), op.out.count, op.columns, op.gated,
+              context.at<int>(op.rows.end()));
     });
   });
 }
@@ -171,7 +175,8 @@ void launch(const op::ActivateBackward& op, const LaunchContext& context) {
     with_type_and_width(op.x.type, wide, [&]<class T>(T, auto n) {
       activate_backward_kernel<T, n(), Function::value>
           <<<blocks_for(count, kThreads * n), kThreads, 0, context.stream>>>(
-              context.at<T>(op.grad_out), context.at<T>(op.x), count, op.columns, op.gated);
+              context.at<T>(op.grad_out), context.at<T>(op.x), count, op.columns, op.gated,
+              context.at<int>(op.rows.end()));
     });
   });
 }

@@ -35,15 +35,6 @@ struct Flash {
   static constexpr int kBackwardBytes = kTileBytes + 2 * kBackward * sizeof(float);
 };
 
-__device__ char* flash_memory() {
-  extern __shared__ float4 flash_tiles[];
-  return reinterpret_cast<char*>(flash_tiles);
-}
-
-__device__ unsigned shared_address(int bytes) {
-  return static_cast<unsigned>(__cvta_generic_to_shared(flash_memory())) + bytes;
-}
-
 /// One head of one sample: a vector for each position.
 struct Vectors {
   Bf16* first;
@@ -73,16 +64,18 @@ struct FlashOperands {
   Bf16 *qkv, *out, *grad_out, *grad_qkv;
   float *log_sums, *deltas;
 
-  /// `head` counts on through the keys and the values.
+  /// `head` counts on through the keys.
   __device__ Vectors packed(Bf16* base, int sample, int head) const {
-    return vectors(base, shape.qkv_columns(), sample, head);
+    return vectors(base, shape.qkv_columns(), sample, head, shape.head_dim);
+  }
+  __device__ Vectors value(Bf16* base, int sample, int kv) const {
+    return vectors(base + shape.first_value(), shape.qkv_columns(), sample, kv, shape.value_size());
   }
   __device__ Vectors result(Bf16* base, int sample, int head) const {
-    return vectors(base, shape.out_columns(), sample, head);
+    return vectors(base, shape.out_columns(), sample, head, shape.value_size());
   }
-  __device__ Vectors vectors(Bf16* base, int64_t columns, int sample, int head) const {
-    return {base + int64_t{sample} * shape.seq * columns + head * shape.head_dim, columns,
-            shape.seq, shape.head_dim};
+  __device__ Vectors vectors(Bf16* base, int64_t columns, int sample, int head, int dim) const {
+    return {base + int64_t{sample} * shape.seq * columns + head * dim, columns, shape.seq, dim};
   }
   __device__ int group() const { return shape.heads / shape.kv_heads; }
 
@@ -112,7 +105,7 @@ struct QueryBlock {
         own(first + threadIdx.x / kWarp * 16),
         end(min(in.shape.seq, first + Flash<Dim>::kOwn)),
         keys(in.packed(in.qkv, sample, in.shape.heads + head / in.group())),
-        values(in.packed(in.qkv, sample, in.shape.heads + in.shape.kv_heads + head / in.group())) {}
+        values(in.value(in.qkv, sample, head / in.group())) {}
 
   /// Into log_sums and deltas.
   __device__ int64_t per_query(int query) const { return int64_t{blockIdx.x} * keys.seq + query; }
@@ -171,12 +164,9 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
 /// out · grad_out of one query, which four lanes share.
 __device__ float delta_of(const Vectors& out, const Vectors& grad_out, int query) {
   float sum = 0;
-  for (int i = threadIdx.x % 4 * kWide; query < out.seq && i < out.dim; i += 4 * kWide) {
-    const auto a = load_raw<kWide>(out.first + query * out.stride + i);
-    const auto b = load_raw<kWide>(grad_out.first + query * out.stride + i);
-#pragma unroll
-    for (int j = 0; j < kWide; ++j) sum += a[j] * b[j];
-  }
+  for (int i = threadIdx.x % 4 * kWide; query < out.seq && i < out.dim; i += 4 * kWide)
+    sum += dot(load<kWide>(out.first + query * out.stride + i),
+               load<kWide>(grad_out.first + query * out.stride + i));
   return warp_reduce<4>(sum);
 }
 
@@ -243,7 +233,7 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
   const typename F::Own v{k.start + k.kBytes};
   const typename F::Backward q{v.start + k.kBytes};
   const typename F::Backward grad_out{q.start + q.kBytes};
-  const auto* log_sums = reinterpret_cast<const float*>(flash_memory() + F::kTileBytes);
+  const auto* log_sums = reinterpret_cast<const float*>(tile_memory() + F::kTileBytes);
   const float* deltas = log_sums + F::kBackward;
 
   // The turns go through the tiles of queries that see these keys, for one head after another.
@@ -261,7 +251,7 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
                   query < shape.seq);
   };
   in.packed(in.qkv, sample, shape.heads + kv).fetch(k, first);
-  if (OfKeys) in.packed(in.qkv, sample, shape.heads + shape.kv_heads + kv).fetch(v, first);
+  if (OfKeys) in.value(in.qkv, sample, kv).fetch(v, first);
   fetch_queries(0);
   WarpMatrix<Dim> grad_k;
   WarpMatrix<Dim> grad_v;
@@ -289,8 +279,7 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
   }
   if (OfKeys)
     in.packed(in.grad_qkv, sample, shape.heads + kv).write(own, grad_k, shape.scale, shape.scale);
-  if (OfValues)
-    in.packed(in.grad_qkv, sample, shape.heads + shape.kv_heads + kv).write(own, grad_v, 1, 1);
+  if (OfValues) in.value(in.grad_qkv, sample, kv).write(own, grad_v, 1, 1);
 }
 
 template <int Dim>
@@ -305,7 +294,7 @@ void launch_blocks(void (*kernel)(FlashOperands), int bytes, FlashOperands in, i
 /// Calls `call(dim, capped)` with the padded head size and the presence of a soft cap as constants.
 template <class Call>
 void with_dim_and_cap(const op::AttentionShape& shape, Call call) {
-  with_padded_head(shape.head_dim, [&](auto dim) {
+  with_padded_head(shape, [&](auto dim) {
     if (shape.soft_cap != 0) {
       call(dim, std::true_type{});
     } else {

@@ -46,6 +46,16 @@ void launch(const op::QueryKeyNormBackward& op, const LaunchContext& context);
 void launch(const op::QueryKeySums& op, const LaunchContext& context);
 void launch(const op::Attention& op, const LaunchContext& context);
 void launch(const op::AttentionBackward& op, const LaunchContext& context);
+void launch(const op::LatentQkv& op, const LaunchContext& context);
+void launch(const op::AttentionSinks& op, const LaunchContext& context);
+void launch(const op::AttentionSinksBackward& op, const LaunchContext& context);
+void launch(const op::Route& op, const LaunchContext& context);
+void launch(const op::RouteBackward& op, const LaunchContext& context);
+void launch(const op::SortTokens& op, const LaunchContext& context);
+void launch(const op::Permute& op, const LaunchContext& context);
+void launch(const op::Unpermute& op, const LaunchContext& context);
+void launch(const op::GroupedMatmul& op, const LaunchContext& context);
+void launch(const op::GroupedColumnSum& op, const LaunchContext& context);
 void launch(const op::Embed& op, const LaunchContext& context);
 void launch(const op::EmbedBackward& op, const LaunchContext& context);
 void launch(const op::LogitStats& op, const LaunchContext& context);
@@ -59,6 +69,12 @@ void launch(const op::ListColumns& op, const LaunchContext& context);
 void launch(const op::CountUpdates& op, const LaunchContext& context);
 void launch(const op::KeptAdamW& op, const LaunchContext& context);
 void launch(const op::Accumulate& op, const LaunchContext& context);
+
+/// Whether its type, sizes and addresses suit the tensor cores. Other grouped matmuls are slow.
+inline bool suits_tensor_cores(const op::GroupedMatmul& op) {
+  return op.a.type == DType::bf16 && op.outputs % 8 == 0 && op.inputs % 8 == 0 &&
+         aligned(op.a, op.b, op.out, op.bias);
+}
 
 /// Attention on the tensor cores, in bf16, for heads of a multiple of kFlashHeadMultiple elements.
 inline constexpr int kFlashHeadMultiple = 8;

@@ -26,6 +26,16 @@ struct WarpMatrix {
   }
 };
 
+/// The block's dynamic shared memory, and a place in it.
+__device__ inline char* tile_memory() {
+  extern __shared__ float4 mma_tiles[];
+  return reinterpret_cast<char*>(mma_tiles);
+}
+
+__device__ inline unsigned shared_address(int bytes) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(tile_memory())) + bytes;
+}
+
 /// Starts a copy of 4 or 16 bytes to shared memory; where not `present`, of zeros.
 template <int Bytes>
 __device__ void copy_async(unsigned to, const void* from, bool present) {

@@ -90,4 +90,12 @@ __device__ void operator*=(Floats<N>& values, float factor) {
   for (int i = 0; i < N; ++i) values[i] *= factor;
 }
 
+template <int N>
+__device__ float dot(const Floats<N>& a, const Floats<N>& b) {
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < N; ++i) sum += a[i] * b[i];
+  return sum;
+}
+
 }  // namespace parorch::cuda
