@@ -41,7 +41,7 @@ int Builder::emit(const Op& operation, Stream stream, StepKinds when) {
   return index;
 }
 
-void Builder::emit_pair(const op::Matmul& matmul, const Op& then, Stream stream) {
+void Builder::emit_pair(const Op& matmul, const Op& then, Stream stream) {
   if (!overlap_) stream = Stream::main;
   if (std::vector<int> after = conflicts(then, stream); !after.empty()) {
     append({op::Join{}, stream, label, std::move(after)});

@@ -22,8 +22,9 @@ class Builder {
   /// Returns the instruction's index.
   int emit(const Op& operation, Stream stream = Stream::main, StepKinds when = 0);
 
-  /// A matmul and what works on its result, as paired instructions.
-  void emit_pair(const op::Matmul& matmul, const Op& then, Stream stream = Stream::main);
+  /// A matmul and what works on its result, as paired instructions. Nothing else may read a grouped
+  /// matmul's result that `then` only reads as a gradient.
+  void emit_pair(const Op& matmul, const Op& then, Stream stream = Stream::main);
 
   /// Makes the main stream wait for an instruction (-1: none). A side stream's temporaries are
   /// free only from then on, so this also bounds memory.

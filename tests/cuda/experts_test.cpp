@@ -90,8 +90,18 @@ void write_experts(Case& c, const ExpertSizes& size) {
                            {},
                            true});
   c.emit(op::GroupedColumnSum{grad, result(bias.count), rows, true});
-  c.emit(op::Activate{c.input(2 * x.count), result(x.count), size.inputs, Activation::silu, true,
-                      rows});
+  if (size.outputs % 2 == 0) {
+    const Tensor projected = result(grad.count);
+    c.emit_pair(
+        op::GroupedMatmul{Pass::forward, x, weights, projected, rows, size.outputs, size.inputs},
+        op::Activate{projected, result(grad.count / 2), size.outputs / 2, Activation::silu, true,
+                     rows});
+  }
+  const Tensor unstored = c.scratch(x.count);
+  c.emit_pair(op::GroupedMatmul{Pass::input_gradient, grad, weights, unstored, rows, size.outputs,
+                                size.inputs},
+              op::ActivateBackward{unstored, result(2 * x.count), size.inputs, Activation::silu,
+                                   true, rows});
   c.emit(op::Unpermute{out, sort.slots, gates, c.input(size.tokens * size.outputs),
                        result(size.tokens * size.outputs), size.outputs});
 }
@@ -99,7 +109,7 @@ void write_experts(Case& c, const ExpertSizes& size) {
 TEST_CASE("permuting tokens and the grouped matmuls, on each of their kernels") {
   for (const bool hopper : {false, true}) {
     for (const ExpertSizes size : {ExpertSizes{1500, 4, 24, 1536, 512},
-                                   {700, 2, 7, 328, 360},
+                                   {700, 2, 7, 336, 360},
                                    {33, 2, 5, 24, 32},
                                    {50, 3, 6, 21, 12}}) {
       INFO(size.outputs, " x ", size.inputs, hopper ? " with" : " without", " Hopper's kernel");

@@ -54,7 +54,7 @@ TEST_CASE("matmuls fused with GELU and with its gradient") {
           x, weight, c.input(n), {}, result(m * n), result(m * n), m, n, k, false, true});
       const op::GeluBackward backward{c.input(m * n, 2), result(m * n), c.scratch_fp32(m / 32 * n),
                                       n};
-      c.emit_pair({x, weight, {}, {}, backward.grad, {}, m, n, k}, backward);
+      c.emit_pair(op::Matmul{x, weight, {}, {}, backward.grad, {}, m, n, k}, backward);
       c.emit(op::ColumnSum{backward.partial, result(n)});
     }
   };

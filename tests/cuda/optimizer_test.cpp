@@ -76,16 +76,16 @@ TEST_CASE("AdamW paired with the weight gradient's matmul is as exact") {
         update.schedule = schedule_at(c, step);
         update.squares = c.scratch_fp32(ceil_div(m * n, op::kSquaresChunk));
         const Tensor addend = step > 1 ? update.grad : Tensor{};
-        c.emit_pair({exact_input(c, k * m),
-                     exact_input(c, k * n),
-                     {},
-                     addend,
-                     update.grad,
-                     {},
-                     m,
-                     n,
-                     k,
-                     true},
+        c.emit_pair(op::Matmul{exact_input(c, k * m),
+                               exact_input(c, k * n),
+                               {},
+                               addend,
+                               update.grad,
+                               {},
+                               m,
+                               n,
+                               k,
+                               true},
                     update);
         c.emit(op::Sum{update.squares, c.output_fp32(1)});
       }

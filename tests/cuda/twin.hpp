@@ -44,7 +44,7 @@ class Case {
   Tensor output_fp32(std::int64_t count) { return checked(scratch_fp32(count)); }
 
   void emit(const Op& operation) { builder_.emit(operation); }
-  void emit_pair(const op::Matmul& matmul, const Op& then) { builder_.emit_pair(matmul, then); }
+  void emit_pair(const Op& matmul, const Op& then) { builder_.emit_pair(matmul, then); }
 
   /// The type under test, for both writings.
   [[nodiscard]] DType type() const { return type_; }

@@ -60,8 +60,16 @@ bool Fusions::run(Fusible work, const LaunchContext& context) const {
   return static_cast<bool>(together);
 }
 
-void Fusions::run(const op::GroupedMatmul& op, const LaunchContext& context) const {
+bool Fusions::run(const op::GroupedMatmul& op, const Op* then, const LaunchContext& context) const {
+  const auto fuse = [&](const auto* activation) {
+    const bool can = enabled_ && activation != nullptr && hopper::supports(op, *activation);
+    if (can) hopper::launch(op, *activation, context);
+    return can;
+  };
+  if (fuse(std::get_if<op::Activate>(then)) || fuse(std::get_if<op::ActivateBackward>(then)))
+    return true;
   enabled_&& hopper::supports(op) ? hopper::launch(op, context) : launch(op, context);
+  return false;
 }
 
 }  // namespace parorch::cuda

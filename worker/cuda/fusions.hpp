@@ -33,8 +33,9 @@ class Fusions {
   /// Queues the work and returns true, or leaves it to the caller.
   bool run(Fusible work, const LaunchContext& context) const;
 
-  /// On Hopper's kernel where that can be.
-  void run(const op::GroupedMatmul& op, const LaunchContext& context) const;
+  /// Queues it, on Hopper's kernel where that can be, which is always the faster. Returns whether
+  /// that has also done the optional `then`.
+  bool run(const op::GroupedMatmul& op, const Op* then, const LaunchContext& context) const;
 
  private:
   /// Empty if no kernel does this work on this device.

@@ -5,12 +5,16 @@
 namespace parorch::cuda {
 namespace {
 
+/// Null unless the first instruction is paired.
+const Op* paired_with(std::span<const Instruction> instructions) {
+  return instructions[0].paired && instructions.size() > 1 ? &instructions[1].op : nullptr;
+}
+
 /// Nothing unless the instructions start with a matmul.
 std::optional<Fusible> fusible_in(std::span<const Instruction> instructions) {
   const auto* matmul = std::get_if<op::Matmul>(&instructions[0].op);
   if (matmul == nullptr) return std::nullopt;
-  const bool paired = instructions[0].paired && instructions.size() > 1;
-  return Fusible{*matmul, paired ? &instructions[1].op : nullptr};
+  return Fusible{*matmul, paired_with(instructions)};
 }
 
 }  // namespace
@@ -40,12 +44,18 @@ void Operations::prepare(std::span<const Instruction> instructions, const Launch
 
 int Operations::issue(std::span<const Instruction> instructions, const LaunchContext& context) {
   const std::optional<Fusible> work = fusible_in(instructions);
-  const bool fused = work && fusions_.run(*work, context);
-  if (!fused) issue_alone(instructions[0], context);
+  bool both = false;
+  if (const auto* grouped = std::get_if<op::GroupedMatmul>(&instructions[0].op)) {
+    both = fusions_.run(*grouped, paired_with(instructions), context);
+  } else if (work && fusions_.run(*work, context)) {
+    both = work->then != nullptr;
+  } else {
+    issue_alone(instructions[0], context);
+  }
   if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
     check(error, "starting " + describe(instructions[0]));
   }
-  return fused && work->then != nullptr ? 2 : 1;
+  return both ? 2 : 1;
 }
 
 void Operations::issue_alone(const Instruction& instruction, const LaunchContext& context) {
@@ -57,8 +67,6 @@ void Operations::issue_alone(const Instruction& instruction, const LaunchContext
           offloading_->issue(instruction.op, context);
         } else if constexpr (std::is_same_v<Body, op::Matmul>) {
           matmuls_.run(op, context, workspace(instruction.stream));
-        } else if constexpr (std::is_same_v<Body, op::GroupedMatmul>) {
-          fusions_.run(op, context);
         } else if constexpr (std::is_same_v<Body, op::Zero>) {
           check(cudaMemsetAsync(context.at(op.out), 0, op.out.bytes(), context.stream),
                 Body::kName);

@@ -41,25 +41,35 @@ bool Experts::adds_bias(const Projection& projection) const {
   return spec_.bias && (projection.bias == in_.bias || context_.mesh.tensor().index == 0);
 }
 
-Tensor Experts::project(const Projection& projection, const Tensor& x,
-                        const op::ExpertRows& rows) const {
-  const Tensor out = context_.activation(x.count / projection.inputs * projection.outputs);
-  context_.builder.emit(op::GroupedMatmul{
-      Pass::forward, x, context_.store.weight(projection.weight, layer_), out, rows,
-      projection.outputs, projection.inputs,
-      adds_bias(projection) ? context_.store.weight(projection.bias, layer_) : Tensor{}});
-  return out;
+op::GroupedMatmul Experts::project(const Projection& projection, const Tensor& x,
+                                   const op::ExpertRows& rows) const {
+  return {
+      .pass = Pass::forward,
+      .a = x,
+      .b = context_.store.weight(projection.weight, layer_),
+      .out = context_.activation(x.count / projection.inputs * projection.outputs),
+      .rows = rows,
+      .outputs = projection.outputs,
+      .inputs = projection.inputs,
+      .bias = adds_bias(projection) ? context_.store.weight(projection.bias, layer_) : Tensor{}};
 }
 
-Tensor Experts::project_backward(const Projection& projection, const Tensor& x, const Tensor& grad,
-                                 const op::ExpertRows& rows) const {
+op::GroupedMatmul Experts::input_gradient(const Projection& projection, const Tensor& grad,
+                                          const op::ExpertRows& rows) const {
+  return {.pass = Pass::input_gradient,
+          .a = grad,
+          .b = context_.store.weight(projection.weight, layer_),
+          .out = context_.activation(grad.count / projection.outputs * projection.inputs),
+          .rows = rows,
+          .outputs = projection.outputs,
+          .inputs = projection.inputs};
+}
+
+void Experts::weight_gradient(const Projection& projection, const Tensor& x, const Tensor& grad,
+                              const op::ExpertRows& rows) const {
   Builder& builder = context_.builder;
   ParameterStore& store = context_.store;
-  const Tensor grad_x = context_.activation(x.count);
-  builder.emit(op::GroupedMatmul{Pass::input_gradient, grad,
-                                 store.weight(projection.weight, layer_), grad_x, rows,
-                                 projection.outputs, projection.inputs});
-  if (!store.trains(projection.weight, layer_)) return grad_x;
+  if (!store.trains(projection.weight, layer_)) return;
   const Gradient weight = store.gradient(projection.weight, layer_);
   builder.emit(op::GroupedMatmul{Pass::weight_gradient,
                                  grad,
@@ -75,7 +85,6 @@ Tensor Experts::project_backward(const Projection& projection, const Tensor& x, 
     const Gradient bias = store.gradient(projection.bias, layer_);
     builder.emit(op::GroupedColumnSum{grad, bias.tensor, rows, bias.accumulate}, Stream::gradient);
   }
-  return grad_x;
 }
 
 void Experts::shared_forward(const Tensor& input, Saved& saved) const {
@@ -106,11 +115,14 @@ Experts::Saved Experts::activations(const Tensor& x) const {
   const op::ExpertRows& rows = saved.plan.rows;
   Network& routed = saved.routed;
   routed.input = dispatcher_.dispatch(saved.plan, {.x = input});
-  routed.projected = project(in_, routed.input, rows);
+  const op::GroupedMatmul up = project(in_, routed.input, rows);
+  routed.projected = up.out;
   routed.activated = context_.activation(routed.projected.count / 2);
-  context_.builder.emit(
-      op::Activate{routed.projected, routed.activated, columns_, spec_.activation, true, rows});
-  routed.output = dispatcher_.bring_back(saved.plan, project(out_, routed.activated, rows));
+  context_.builder.emit_pair(
+      up, op::Activate{routed.projected, routed.activated, columns_, spec_.activation, true, rows});
+  const op::GroupedMatmul down = project(out_, routed.activated, rows);
+  context_.builder.emit(down);
+  routed.output = dispatcher_.bring_back(saved.plan, down.out);
   if (shared_columns_ > 0) shared_forward(input, saved);
   return saved;
 }
@@ -180,12 +192,15 @@ Tensor Experts::backward(const Saved& saved, const Tensor& grad) const {
   const Tensor grad_outputs = dispatcher_.dispatch(
       saved.plan,
       {.x = grad_sum, .gates = route.gates, .outputs = routed.output, .grad_gates = grad_gates});
-  const Tensor grad_activated = project_backward(out_, routed.activated, grad_outputs, rows);
+  const op::GroupedMatmul down = input_gradient(out_, grad_outputs, rows);
   // It turns `projected` into its own gradient.
-  context_.builder.emit(op::ActivateBackward{grad_activated, routed.projected, columns_,
-                                             spec_.activation, true, rows});
-  const Tensor grad_rows = dispatcher_.bring_back(
-      saved.plan, project_backward(in_, routed.input, routed.projected, rows));
+  context_.builder.emit_pair(down, op::ActivateBackward{down.out, routed.projected, columns_,
+                                                        spec_.activation, true, rows});
+  weight_gradient(out_, routed.activated, grad_outputs, rows);
+  const op::GroupedMatmul up = input_gradient(in_, routed.projected, rows);
+  context_.builder.emit(up);
+  weight_gradient(in_, routed.input, routed.projected, rows);
+  const Tensor grad_rows = dispatcher_.bring_back(saved.plan, up.out);
   const Tensor grad_input = context_.activation(grad_sum.count);
   context_.builder.emit(op::Unpermute{
       .rows = grad_rows, .slots = saved.plan.own().slots, .out = grad_input, .columns = width_});

@@ -44,10 +44,13 @@ class Experts {
                       const Tensor& grad_input) const;
   /// Whether this rank adds the projection's bias, which is whole only after the ranks' sum.
   [[nodiscard]] bool adds_bias(const Projection& projection) const;
-  [[nodiscard]] Tensor project(const Projection& projection, const Tensor& x,
-                               const op::ExpertRows& rows) const;
-  [[nodiscard]] Tensor project_backward(const Projection& projection, const Tensor& x,
-                                        const Tensor& grad, const op::ExpertRows& rows) const;
+  /// These two return the matmul for the caller to emit, with a new tensor as its result.
+  [[nodiscard]] op::GroupedMatmul project(const Projection& projection, const Tensor& x,
+                                          const op::ExpertRows& rows) const;
+  [[nodiscard]] op::GroupedMatmul input_gradient(const Projection& projection, const Tensor& grad,
+                                                 const op::ExpertRows& rows) const;
+  void weight_gradient(const Projection& projection, const Tensor& x, const Tensor& grad,
+                       const op::ExpertRows& rows) const;
   void shared_forward(const Tensor& input, Saved& saved) const;
   void shared_backward(const Saved& saved, const Tensor& input, Tensor grad,
                        const Tensor& grad_input) const;

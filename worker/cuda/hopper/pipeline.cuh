@@ -35,6 +35,7 @@ struct Tile {
   RowTile down;
   int column;     ///< In the result, and after `down.b`.
   bool shares_b;  ///< With the cluster's other tile.
+  int gap = 0;    ///< The right half of its columns lies so much further on.
 };
 
 using TileRow = Bf16[kTileColumns + 8];  // The padding spreads the multipliers' stores over banks.
@@ -89,7 +90,7 @@ __device__ void load_tiles(const Problem& problem, Shared& shared) {
       shared.consumed[ring.stage].wait(ring.lap - 1);
       loaded.arrive_expecting(sizeof stage);
       const auto b_at = [&](int box) {
-        return place(AcrossB, tile.down.b, tile.column + box * kBox, k);
+        return place(AcrossB, tile.down.b, tile.column + box * kBox + box / 2 * tile.gap, k);
       };
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
