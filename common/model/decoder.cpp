@@ -20,11 +20,9 @@ Json rope_section(const ConfigJson& config, const char* name, double theta) {
   return section;
 }
 
-/// transformers 4 has `rope_theta` and `rope_scaling`; 5 has both in `rope_parameters`.
 RotarySpec read_common_rotary(const ConfigJson& config, const RopeContext& context) {
   const double theta = config.number("rope_theta", RotarySpec().theta);
-  const bool is_old = config.has("rope_scaling") && !config.json()["rope_scaling"].empty();
-  const char* name = is_old ? "rope_scaling" : "rope_parameters";
+  const char* name = rope_section_name(config);
   Json section = rope_section(config, name, theta);
   if (config.has("partial_rotary_factor"))
     section.emplace("partial_rotary_factor", Json(config.json()["partial_rotary_factor"]));
@@ -78,6 +76,11 @@ ModelSpec read_decoder(const ConfigJson& config, const DecoderOptions& options) 
   return model;
 }
 
+const char* rope_section_name(const ConfigJson& config) {
+  const bool is_old = config.has("rope_scaling") && !config.json()["rope_scaling"].empty();
+  return is_old ? "rope_scaling" : "rope_parameters";
+}
+
 void read_attention_bias(const ConfigJson& config, ModelSpec& model) {
   AttentionSpec& attention = model.layer_pattern.front().attention;
   attention.qkv_bias = attention.out_bias = config.flag("attention_bias", false);
@@ -115,14 +118,18 @@ void read_windows(const ConfigJson& config, ModelSpec& model,
   });
 }
 
+void refuse_unused_windows(const ConfigJson& config, const ModelSpec& model) {
+  for (const LayerSpec& layer : model.layer_pattern) {
+    if (layer.attention.window > 0 && !config.flag("use_sliding_window", false))
+      throw InputError("layer_types has sliding layers, and use_sliding_window is false");
+  }
+}
+
 void read_last_layers_windows(const ConfigJson& config, ModelSpec& model) {
   const bool used = config.flag("use_sliding_window", false) && config.has("sliding_window");
   const int first = used ? config.count("max_window_layers", 28, 0) : model.layers;
   read_windows(config, model, [first](int layer) { return layer >= first; });
-  for (const LayerSpec& layer : model.layer_pattern) {
-    if (layer.attention.window > 0 && !used)
-      throw InputError("layer_types has sliding layers, and use_sliding_window is false");
-  }
+  refuse_unused_windows(config, model);
 }
 
 void read_rotary_by_kind(const ConfigJson& config, ModelSpec& model, double sliding_theta) {

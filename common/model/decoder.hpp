@@ -36,6 +36,9 @@ struct DecoderOptions {
 /// Layers that are all alike, with RMSNorm, rotary embeddings, a gated MLP and no biases.
 ModelSpec read_decoder(const ConfigJson& config, const DecoderOptions& options = {});
 
+/// transformers 4 has `rope_theta` and `rope_scaling`; 5 has both in `rope_parameters`.
+const char* rope_section_name(const ConfigJson& config);
+
 /// These two change the first layer, so they come before the layers differ.
 void read_attention_bias(const ConfigJson& config, ModelSpec& model);
 void read_mlp_bias(const ConfigJson& config, ModelSpec& model);
@@ -46,6 +49,9 @@ void change_layers(ModelSpec& model, const std::function<void(int, LayerSpec&)>&
 /// Gives `sliding_window` to the layers that `layer_types` names, or else to those that `slide`.
 void read_windows(const ConfigJson& config, ModelSpec& model,
                   const std::function<bool(int)>& slides);
+
+/// Refuses sliding layers unless `use_sliding_window` is on.
+void refuse_unused_windows(const ConfigJson& config, const ModelSpec& model);
 
 /// With `use_sliding_window`, the layers from `max_window_layers` on slide.
 void read_last_layers_windows(const ConfigJson& config, ModelSpec& model);

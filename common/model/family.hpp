@@ -36,6 +36,11 @@ struct ModuleNames {
   /// whatever a checkpoint does.
   std::string_view sinks, selection_bias, experts_in, experts_in_bias, experts_out,
       experts_out_bias;
+  /// Where a checkpoint may have each expert apart: its projections, as "EXPERTS.7.NAME".
+  std::string_view expert_gate, expert_up, expert_down;
+  std::string_view stored_mlp;  ///< What checkpoints call the module "mlp", if not that.
+  /// Checkpoints have [experts, inputs, outputs], and gate and up outputs take turns.
+  bool interleaved_experts = false;
 };
 
 struct Preset {

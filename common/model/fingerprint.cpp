@@ -24,6 +24,12 @@ class SettingList {
                              rope.beta_slow, rope.truncate, rope.short_factor, rope.long_factor}));
   }
 
+  void add_experts(const ExpertsSpec& e) {
+    add("experts", Json::array({e.count, e.top_k, e.width, e.activation, e.bias, e.router_bias,
+                                e.sigmoid, e.selection_bias, e.groups, e.top_groups, e.normalize,
+                                e.scale, e.shared_gate}));
+  }
+
   void add_layer(const LayerSpec& layer, const LayerSpec& first, bool learned_positions) {
     const AttentionSpec& attention = layer.attention;
     const FeedForwardSpec& mlp = layer.feed_forward;
@@ -42,6 +48,13 @@ class SettingList {
     add("scale", attention.scale);
     add("soft_cap", attention.soft_cap);
     add("qk_norm", attention.qk_norm);
+    add("sinks", attention.sinks);
+    add("value_dim", attention.value_dim);
+    if (const auto& latent = attention.latent) {
+      add("latent", Json::array({latent->query_rank, latent->kv_rank, latent->rope_dim,
+                                 latent->interleaved, latent->norm_eps}));
+    }
+    if (layer.experts) add_experts(*layer.experts);
     add("mlp_width", mlp.width, first.feed_forward.width);
     add("activation", mlp.activation, learned_positions ? Activation::gelu_tanh : Activation::silu);
     add("gated", mlp.gated, !learned_positions);

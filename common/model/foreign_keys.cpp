@@ -21,6 +21,9 @@ constexpr std::array kSizeNames = {
     "intermediate_size n_inner ffn_dim ffn_hidden_size d_ff hidden_dim mlp_dim mlp_hidden_size "
     "mlp_width ffn_dim_multiplier",
     "vocab_size n_vocab n_words padded_vocab_size vocab",
+    "num_experts num_local_experts n_routed_experts n_experts moe_num_experts",
+    "num_experts_per_tok experts_per_token num_experts_per_token n_activated_experts moe_top_k",
+    "moe_intermediate_size moe_inter_dim moe_ffn_hidden_size",
 };
 
 bool is_experts_key(const std::string& key) {
@@ -36,10 +39,16 @@ void refuse_experts(const Family& family, const ConfigJson& config) {
   std::vector<std::string> found;
   for (const auto& [key, value] : config.json().items()) {
     const bool is_off = value.empty() || value == false || value == 0 || value == 1;
-    if (!is_off && is_experts_key(key) && !family.defaults.contains(key))
-      found.push_back(key + " " + value.dump());
+    const bool is_known = family.defaults.contains(key) || family.aliases.contains(key) ||
+                          key.ends_with("experts_implementation");
+    if (!is_off && !is_known && is_experts_key(key)) found.push_back(key + " " + value.dump());
   }
   if (found.empty()) return;
+  if (!family.names.router.empty()) {
+    throw InputError(fmt::format(
+        "it has {}, which model_type \"{}\" ignores; correct the model_type, or the experts' keys",
+        joined(found), family.model_type));
+  }
   throw InputError(
       fmt::format("it has {}, but model_type \"{}\" has no experts; correct the model_type, or "
                   "remove the experts' keys",

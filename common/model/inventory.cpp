@@ -172,8 +172,7 @@ std::vector<TensorSpec> layer_tensors(const ModelSpec& model, int layer) {
   for (const Role role : {Role::qkv, Role::qkv_bias}) {
     if (names.interleaved_qkv) list.interleave(role, attention.head_dim);
   }
-  for (const Role role : {Role::qkv, Role::query_down, Role::query_up, Role::kv_down, Role::kv_up,
-                          Role::attention_out, Role::mlp_in, Role::mlp_out}) {
+  for (const Role role : kAdaptedRoles) {
     if (model.lora) list.adapt(role, *model.lora);
   }
   return list.take();

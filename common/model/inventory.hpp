@@ -2,6 +2,7 @@
 // and saving all follow from this list.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -48,6 +49,11 @@ enum class Role : std::uint8_t {
   table,
   head,
 };
+
+/// The linear layers that LoRA can adapt.
+inline constexpr std::array kAdaptedRoles = {Role::qkv,     Role::query_down, Role::query_up,
+                                             Role::kv_down, Role::kv_up,      Role::attention_out,
+                                             Role::mlp_in,  Role::mlp_out};
 
 /// A role's own weights, or one of the two matrices of their LoRA adapters.
 enum class Adapter : std::uint8_t { none, a, b };

@@ -79,7 +79,7 @@ ModelSpec load_hugging_face(const fs::path& path) {
   ModelSpec model = read_named_config(file, file);
   const bool in_own_folder = file.filename() == "config.json";
   model.name = in_own_folder ? folder_name(file.parent_path()) : file.stem().string();
-  if (in_own_folder) model.weight_files = weight_files(file.parent_path());
+  if (in_own_folder && !model.quantized) model.weight_files = weight_files(file.parent_path());
   return model;
 }
 

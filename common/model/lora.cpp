@@ -11,6 +11,7 @@
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/model/family.hpp"
+#include "common/model/inventory.hpp"
 
 namespace parorch {
 namespace {
@@ -18,12 +19,48 @@ namespace {
 using Names = std::vector<std::string>;
 using Matcher = std::function<bool(const std::string&)>;
 
-Names linear_modules(const ModelSpec& model) {
-  const ModuleNames& names = model.family->names;
+Names linear_modules(const ModelSpec& model, int layer) {
   Names modules;
-  for (const std::string_view name : {names.query, names.key, names.value, names.attention_out,
-                                      names.gate, names.up, names.down}) {
-    if (!name.empty() && std::ranges::count(modules, name) == 0) modules.emplace_back(name);
+  for (const TensorSpec& tensor : layer_tensors(model, layer)) {
+    if (std::ranges::count(kAdaptedRoles, tensor.role) > 0 &&
+        std::ranges::count(modules, tensor.module) == 0)
+      modules.emplace_back(tensor.module);
+  }
+  return modules;
+}
+
+/// Each module, and the entries of the layer pattern that have it.
+using ModuleUses = std::vector<std::pair<std::string, std::set<int>>>;
+
+ModuleUses module_uses(const ModelSpec& model) {
+  ModuleUses uses;
+  for (int entry = 0; entry < std::ssize(model.layer_pattern); ++entry) {
+    for (const std::string& module : linear_modules(model, entry)) {
+      auto use = std::ranges::find(uses, module, &ModuleUses::value_type::first);
+      if (use == uses.end()) use = uses.insert(use, {module, {}});
+      use->second.insert(entry);
+    }
+  }
+  return uses;
+}
+
+Names linear_modules(const ModelSpec& model) {
+  Names modules;
+  for (const auto& use : module_uses(model)) modules.push_back(use.first);
+  return modules;
+}
+
+/// The routed experts and what weighs them, under all their names in transformers 4 and 5.
+Names routed_modules(const ModelSpec& model) {
+  if (!model.has_experts()) return {};
+  const ModuleNames& names = model.family->names;
+  const std::string experts(names.experts_in.substr(0, names.experts_in.rfind('.')));
+  Names modules = {experts};
+  for (const auto name : {names.router, names.shared_gate, names.experts_in, names.experts_out}) {
+    if (!name.empty()) modules.emplace_back(name);
+  }
+  for (const auto name : {names.expert_gate, names.expert_up, names.expert_down}) {
+    if (!name.empty()) modules.push_back(fmt::format("{}.0.{}", experts, name));
   }
   return modules;
 }
@@ -54,7 +91,7 @@ Matcher matcher_of(const Json& patterns) {
   };
 }
 
-/// Of a block's linear layers. LoraSpec has no others, and the same ones in every block.
+/// Of a block's linear layers. LoraSpec has no others, and each in every block that has it.
 Names matching_modules(const ModelSpec& model, const Matcher& matches) {
   const ModuleNames& names = model.family->names;
   const Names prefixes = module_prefixes(model);
@@ -73,14 +110,32 @@ Names matching_modules(const ModelSpec& model, const Matcher& matches) {
     if (matches(std::string(name))) throw outside(name);
   }
   Names modules;
-  for (const std::string& module : linear_modules(model)) {
+  for (const auto& [module, entries] : module_uses(model)) {
     int count = 0;
-    for (int layer = 0; layer < model.layers; ++layer)
+    int present = 0;
+    for (int layer = 0; layer < model.layers; ++layer) {
+      if (!entries.contains(layer % static_cast<int>(model.layer_pattern.size()))) continue;
+      ++present;
       count += is_target(fmt::format("{}.{}.{}", names.layers, layer, module)) ? 1 : 0;
-    if (count == model.layers) modules.push_back(module);
-    if (count == 0 || count == model.layers) continue;
-    throw InputError(fmt::format("{} in only {} of {} layers is not supported; adapt all or none",
-                                 module, count, model.layers));
+    }
+    if (count == 0) continue;
+    if (count < present) {
+      throw InputError(fmt::format("{} in only {} of {} layers is not supported; adapt all or none",
+                                   module, count, present));
+    }
+    modules.push_back(module);
+  }
+  for (const std::string& module : routed_modules(model)) {
+    // A name such as up_proj means the dense layers and shared experts, where there are any.
+    const auto is_namesake = [&](const auto& other) {
+      return last_part(other) == last_part(module);
+    };
+    if (std::ranges::any_of(modules, is_namesake) ||
+        !is_target(fmt::format("{}.{}.{}", names.layers, model.layers - 1, module)))
+      continue;
+    throw InputError(fmt::format(
+        "{} is not supported; parorch adapts neither routed experts nor routers and gates, only {}",
+        module, joined(linear_modules(model))));
   }
   return modules;
 }

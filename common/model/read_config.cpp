@@ -19,8 +19,14 @@ namespace {
 void check_computable(const LayerSpec& layer) {
   constexpr int kMostHeadDim = 256;
   if (layer.attention.head_dim > kMostHeadDim) {
-    throw InputError(fmt::format("head_dim {} is not supported; the most is {}",
-                                 layer.attention.head_dim, kMostHeadDim));
+    throw InputError(
+        fmt::format("{} {} is not supported; the most is {}",
+                    layer.attention.latent ? "qk_nope_head_dim + qk_rope_head_dim" : "head_dim",
+                    layer.attention.head_dim, kMostHeadDim));
+  }
+  if (layer.attention.value_dim > kMostHeadDim) {
+    throw InputError(fmt::format("v_head_dim {} is not supported; the most is {}",
+                                 layer.attention.value_dim, kMostHeadDim));
   }
 }
 
@@ -33,9 +39,9 @@ Json with_own_keys(const Family& family, Json json) {
 
 Json with_defaults(const Family& family, Json json) {
   // Elsewhere, null means the same as absent.
-  const std::set<std::string> null_is_none = {"num_key_value_heads", "pad_token_id",
-                                              "sliding_window", "attn_logit_softcapping",
-                                              "final_logit_softcapping"};
+  const std::set<std::string> null_is_none = {
+      "num_key_value_heads",     "pad_token_id", "sliding_window", "attn_logit_softcapping",
+      "final_logit_softcapping", "q_lora_rank",  "norm_topk_prob", "rope_interleave"};
   const bool has_own_pad = json.contains("pad_token_id");
   for (const auto& [key, value] : family.defaults.items()) {
     if (!json.contains(key) || (json[key].is_null() && !null_is_none.contains(key)))
@@ -69,7 +75,6 @@ const Family& family_of(const ConfigJson& config) {
 }
 
 void refuse_variants(const ConfigJson& config) {
-  config.require("quantization_config", {});
   config.require("pruned_heads", {Json::object()});
   config.require("per_layer_config", {Json::object()});
   config.require("is_causal", {true});
@@ -88,6 +93,10 @@ ModelSpec read_language_model(const Json& json) {
   if (!defaulted.empty()) {
     model.notes.push_back("the config leaves sizes to transformers' defaults: " +
                           joined(defaulted));
+  }
+  if (model.has_experts() && config.flag("output_router_logits", false)) {
+    model.notes.emplace_back(
+        "output_router_logits adds no load-balancing loss here; router_loss does");
   }
   return model;
 }
@@ -123,7 +132,16 @@ ModelSpec read_multimodal(const ConfigJson& whole) {
 
 ModelSpec read_config(const Json& json) {
   const ConfigJson config(json);
-  return config.has("text_config") ? read_multimodal(config) : read_language_model(json);
+  const bool multimodal = config.has("text_config");
+  ModelSpec model = multimodal ? read_multimodal(config) : read_language_model(json);
+  model.quantized = config.has("quantization_config") ||
+                    (multimodal && ConfigJson(json["text_config"]).has("quantization_config"));
+  if (model.quantized) {
+    model.notes.emplace_back(
+        "it has a quantization_config, so only its shape is used: it trains unquantised (in bf16 "
+        "on a GPU), from random weights");
+  }
+  return model;
 }
 
 const std::vector<ModelSpec>& presets() {

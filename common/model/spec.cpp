@@ -38,7 +38,7 @@ auto members_of(Spec& s) {
     return std::tie(s.name, s.family, s.layers, s.layer_pattern, s.final_norm, s.width, s.vocab,
                     s.positions, s.learned_positions, s.pad_id, s.tied, s.init_std,
                     s.scaled_residual_init, s.weight_files, s.embedding_scale, s.logit_scale,
-                    s.logit_soft_cap, s.lora, s.multimodal);
+                    s.logit_soft_cap, s.lora, s.multimodal, s.quantized, s.prediction_layers);
   }
 }
 

@@ -144,7 +144,7 @@ struct LayerSpec {
   bool operator==(const LayerSpec&) const = default;
 };
 
-/// Only low-rank adapters train: each of `modules` gains scale() × B · A, in every layer.
+/// Only low-rank adapters train: each of `modules` gains scale() × B · A wherever it is.
 struct LoraSpec {
   int rank = 0;
   double alpha = 0;
@@ -176,7 +176,9 @@ struct ModelSpec {
   double logit_scale = 1;
   double logit_soft_cap = 0;  ///< As attention's, after `logit_scale`.
   std::optional<LoraSpec> lora;
-  bool multimodal = false;  ///< It is the language model of a larger one, whose files it reads.
+  bool multimodal = false;    ///< It is the language model of a larger one, whose files it reads.
+  bool quantized = false;     ///< So its weights are not read, and `weight_files` is empty.
+  int prediction_layers = 0;  ///< For multi-token prediction, after the last; they are not read.
   std::vector<std::string> notes;  ///< What a user should know about how the config was read.
 
   [[nodiscard]] const LayerSpec& layer(int index) const {

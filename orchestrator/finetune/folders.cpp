@@ -86,7 +86,8 @@ void require_same_settings(const FinetuneRequest& request, const History& earlie
   for (const auto& item : recipe.settings.items()) {
     const Json then = earlier.settings.value(item.key(), item.value());
     if (then == item.value()) continue;
-    const bool hashed = item.key() != "schedule" && (then.is_string() || item.value().is_string());
+    const bool is_word = item.key() == "schedule" || item.key() == "routing";
+    const bool hashed = !is_word && (then.is_string() || item.value().is_string());
     differences.push_back(hashed ? "other contents of " + item.key()
                                  : fmt::format("{} {} (now {})", item.key(), plain_text(then),
                                                plain_text(item.value())));

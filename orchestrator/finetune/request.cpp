@@ -51,6 +51,12 @@ void check_keys(const Resolved& run) {
     throw InputError(
         "finetune needs --model FOLDER or ID, of a Hugging Face model; a preset has no weights");
   }
+  if (run.model.quantized) {
+    throw InputError(fmt::format(
+        "{} has a quantization_config, and finetune cannot read quantised weights; give a copy of "
+        "the model in bf16",
+        run.model.name));
+  }
   if (run.config.tokens.empty()) {
     throw InputError(
         fmt::format("finetune needs --tokens FILE; make one with: {} MODEL TEXT -o FILE",
@@ -171,6 +177,9 @@ Json settings_of(const Resolved& run, const Recipe& recipe, const Samples& train
   for (const char* key : kZenFlowKeys) {
     if (zenflow) settings[key] = config[key];
   }
+  for (const char* key : {"routing", "capacity_factor", "router_loss"}) {
+    if (run.model.has_experts()) settings[key] = config[key];
+  }
   if (const auto& lora = run.model.lora) {
     settings["lora_rank"] = lora->rank;
     settings["lora_alpha"] = lora->alpha;
@@ -205,8 +214,13 @@ FinetuneJob plan_finetune(Session& session, const FinetuneRequest& request) {
   const Options& options = request.options;
   Json keys = {{"timeout", 0}};
   overlay_keys(keys, request.keys);
-  const Resolved first = resolve_defaults(keys, session.host.site(keys));
+  Resolved first = resolve_defaults(keys, session.host.site(keys));
   check_keys(first);
+  // Balanced routing, the default for random weights, is for timing: it learns nothing useful.
+  if (first.config.routing == Routing::balanced && !first.given.contains("routing")) {
+    keys["routing"] = "learned";
+    first.config.routing = Routing::learned;
+  }
   const Config& config = first.config;
 
   FinetuneJob job;
