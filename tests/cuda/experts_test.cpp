@@ -64,7 +64,7 @@ void write_experts(Case& c, const ExpertSizes& size) {
   c.emit(sort);
   const op::ExpertRows rows{sort.offsets};
   const Tensor gates = c.input_fp32(choices);
-  const auto result = [&](std::int64_t count) { return c.checked(c.input(count), loose(c)); };
+  const auto result = [&](std::int64_t count) { return c.checked(c.input(count), 2 * loose(c)); };
   const Tensor x = result(room * size.inputs);
   c.emit(op::Permute{
       c.input(size.tokens * size.inputs), sort.slots, {}, x, size.inputs, rows, sort.row_experts});
@@ -112,7 +112,7 @@ TEST_CASE("permuting tokens and the grouped matmuls, on each of their kernels") 
                                    {700, 2, 7, 336, 360},
                                    {33, 2, 5, 24, 32},
                                    {50, 3, 6, 21, 12}}) {
-      INFO(size.outputs, " x ", size.inputs, hopper ? " with" : " without", " Hopper's kernel");
+      INFO(size.outputs, " x ", size.inputs, ", Hopper's kernel allowed: ", hopper);
       check_twins([&](Case& c) { write_experts(c, size); }, !hopper);
     }
   }

@@ -9,8 +9,8 @@ namespace {
 TEST_CASE("embedding, with repeated ids and other ranks' ids") {
   check_twins([](Case& c) {
     constexpr int kSeq = 111;
-    constexpr std::int64_t kRows = std::int64_t{3} * kSeq;
-    for (const std::int64_t width : {2048, 66}) {
+    constexpr std::int64_t kRows = std::int64_t{90} * kSeq;
+    for (const std::int64_t width : {2056, 66}) {
       for (const Range vocab : {Range{0, 509}, Range{256, 509}, Range{509, 509}}) {
         const Tensor ids = c.ids(kRows, 509);
         const Tensor positions = vocab.begin == 0 ? c.input(kSeq * width) : Tensor{};
@@ -27,7 +27,8 @@ TEST_CASE("embedding, with repeated ids and other ranks' ids") {
 TEST_CASE("cross-entropy on a whole vocabulary") {
   check_twins([](Case& c) {
     constexpr std::int64_t kRows = 67;
-    for (const auto& [vocab, padded] : {std::pair{50257, 50304}, {509, 512}, {50, 51}}) {
+    for (const auto& [vocab, padded] :
+         {std::pair{50257, 50304}, {151936, 151936}, {509, 512}, {50, 51}}) {
       c.emit(op::CrossEntropy{c.checked(c.input(kRows * padded, 4)),
                               c.ids(kRows, vocab),
                               {},

@@ -7,7 +7,7 @@
 namespace parorch::cuda::hopper {
 namespace {
 
-template <GroupedPass Pass>
+template <op::GroupedMatmul::Pass Pass>
 struct GroupedProblem {
   CUtensorMap a, b;
   Grouped<Pass> in;
@@ -135,7 +135,7 @@ struct SwigluBackwardEpilogue {
   }
 };
 
-template <GroupedPass Pass, class Epilogue>
+template <op::GroupedMatmul::Pass Pass, class Epilogue>
 void launch_grouped(const op::GroupedMatmul& op, const Epilogue& epilogue,
                     const LaunchContext& context) {
   const Grouped<Pass> in(op, context);
@@ -148,7 +148,7 @@ void launch_grouped(const op::GroupedMatmul& op, const Epilogue& epilogue,
       context.stream);
 }
 
-template <class Out, GroupedPass Pass>
+template <class Out, op::GroupedMatmul::Pass Pass>
 void launch_plain(const Grouped<Pass>& in, const op::GroupedMatmul& op,
                   const LaunchContext& context) {
   launch_grouped<Pass>(op, StoreEpilogue<Out>{GroupedResult<Bf16, Out>(op, in.columns(), context)},
@@ -172,7 +172,7 @@ bool supports(const op::GroupedMatmul& op, const op::Activate& then) {
 }
 
 void launch(const op::GroupedMatmul& op, const op::Activate& then, const LaunchContext& context) {
-  launch_grouped<GroupedPass::forward>(
+  launch_grouped<op::GroupedMatmul::Pass::forward>(
       op, SwigluEpilogue{context.at<Bf16>(op.out), context.at<Bf16>(then.out)}, context);
 }
 
@@ -183,8 +183,8 @@ bool supports(const op::GroupedMatmul& op, const op::ActivateBackward& then) {
 
 void launch(const op::GroupedMatmul& op, const op::ActivateBackward& then,
             const LaunchContext& context) {
-  launch_grouped<GroupedPass::input_gradient>(op, SwigluBackwardEpilogue{context.at<Bf16>(then.x)},
-                                              context);
+  launch_grouped<op::GroupedMatmul::Pass::input_gradient>(
+      op, SwigluBackwardEpilogue{context.at<Bf16>(then.x)}, context);
 }
 
 }  // namespace parorch::cuda::hopper

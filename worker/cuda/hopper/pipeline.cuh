@@ -224,14 +224,6 @@ inline CUtensorMap map_of(void* matrix, int64_t rows, int64_t columns) {
   return map;
 }
 
-inline int device_attribute(cudaDeviceAttr attribute) {
-  int device = 0;
-  int value = 0;
-  cudaGetDevice(&device);
-  cudaDeviceGetAttribute(&value, attribute, device);
-  return value;
-}
-
 template <bool AcrossA, bool AcrossB, class Problem, class Epilogue>
 void launch_clusters(const Problem& problem, const Epilogue& epilogue, unsigned clusters,
                      cudaStream_t stream) {

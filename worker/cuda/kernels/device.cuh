@@ -69,6 +69,14 @@ __device__ Floats<N> column_reduce(Floats<N> sum) {
 
 inline std::size_t column_bytes(dim3 block, int n) { return sizeof(float) * block.x * block.y * n; }
 
+inline int device_attribute(cudaDeviceAttr attribute) {
+  int device = 0;
+  int value = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&value, attribute, device);
+  return value;
+}
+
 inline unsigned blocks_for(int64_t count, int64_t per_block) {
   return static_cast<unsigned>(ceil_div(count, per_block));
 }

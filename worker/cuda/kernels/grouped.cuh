@@ -7,8 +7,6 @@
 
 namespace parorch::cuda {
 
-using GroupedPass = op::GroupedMatmul::Pass;
-
 /// Some rows of the result. `a` and `b` say where its operands start: x across k, and y along it.
 struct RowTile {
   int expert = 0;
@@ -19,11 +17,11 @@ struct RowTile {
   int depth = 0;
 };
 
-template <GroupedPass Pass>
+template <op::GroupedMatmul::Pass Pass>
 struct Grouped {
   /// Whether an operand's rows in memory run across k, and not along it.
-  static constexpr bool kAcrossA = Pass == GroupedPass::weight_gradient;
-  static constexpr bool kAcrossB = Pass != GroupedPass::forward;
+  static constexpr bool kAcrossA = Pass == op::GroupedMatmul::Pass::weight_gradient;
+  static constexpr bool kAcrossB = Pass != op::GroupedMatmul::Pass::forward;
 
   const int* offsets;
   int experts, outputs, inputs;
@@ -36,10 +34,10 @@ struct Grouped {
 
   /// Of the result, of a, and of b.
   __host__ __device__ int columns() const {
-    return Pass == GroupedPass::forward ? outputs : inputs;
+    return Pass == op::GroupedMatmul::Pass::forward ? outputs : inputs;
   }
   __host__ __device__ int a_columns() const {
-    return Pass == GroupedPass::forward ? inputs : outputs;
+    return Pass == op::GroupedMatmul::Pass::forward ? inputs : outputs;
   }
   __host__ __device__ int b_columns() const { return inputs; }
 
@@ -111,13 +109,13 @@ struct GroupedResult {
 template <class In, class Call>
 void with_pass(const op::GroupedMatmul& op, const LaunchContext& context, Call call) {
   switch (op.pass) {
-    case GroupedPass::forward:
-      return call(Grouped<GroupedPass::forward>(op, context), In{});
-    case GroupedPass::input_gradient:
-      return call(Grouped<GroupedPass::input_gradient>(op, context), In{});
-    case GroupedPass::weight_gradient:
+    case op::GroupedMatmul::Pass::forward:
+      return call(Grouped<op::GroupedMatmul::Pass::forward>(op, context), In{});
+    case op::GroupedMatmul::Pass::input_gradient:
+      return call(Grouped<op::GroupedMatmul::Pass::input_gradient>(op, context), In{});
+    case op::GroupedMatmul::Pass::weight_gradient:
       return with_type(op.out.type, [&](auto out) {
-        call(Grouped<GroupedPass::weight_gradient>(op, context), out);
+        call(Grouped<op::GroupedMatmul::Pass::weight_gradient>(op, context), out);
       });
   }
 }

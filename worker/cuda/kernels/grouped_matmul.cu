@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kPlainSide = 16;
 
-template <GroupedPass Pass, class In, class Out>
+template <op::GroupedMatmul::Pass Pass, class In, class Out>
 __global__ void plain_grouped_kernel(const Grouped<Pass> in, const In* a, const In* b,
                                      const GroupedResult<In, Out> result) {
   __shared__ float left[kPlainSide][kPlainSide + 1], right[kPlainSide][kPlainSide + 1];
@@ -67,7 +67,7 @@ struct Operand {
   }
 };
 
-template <GroupedPass Pass, class Out>
+template <op::GroupedMatmul::Pass Pass, class Out>
 __global__ void __launch_bounds__(kThreads)
     mma_grouped_kernel(const Grouped<Pass> in, const Bf16* a, const Bf16* b,
                        const GroupedResult<Bf16, Out> result) {
@@ -119,7 +119,7 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-template <class Out, GroupedPass Pass>
+template <class Out, op::GroupedMatmul::Pass Pass>
 void launch_mma(const Grouped<Pass>& in, const op::GroupedMatmul& op,
                 const LaunchContext& context) {
   const auto kernel = mma_grouped_kernel<Pass, Out>;
@@ -131,7 +131,7 @@ void launch_mma(const Grouped<Pass>& in, const op::GroupedMatmul& op,
                                                                 context.at<Bf16>(op.b), result);
 }
 
-template <class In, class Out, GroupedPass Pass>
+template <class In, class Out, op::GroupedMatmul::Pass Pass>
 void launch_plain(const Grouped<Pass>& in, const op::GroupedMatmul& op,
                   const LaunchContext& context) {
   const dim3 grid(static_cast<unsigned>(in.most_tiles(op.a, kPlainSide)),

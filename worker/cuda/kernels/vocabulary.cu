@@ -19,24 +19,45 @@ __global__ void embed_kernel(const int* ids, const T* table, const T* positions,
   store(out + i, sum);
 }
 
-/// A warp has one token and a strip of columns. Only an id's first token goes on, and sums the
+/// Calls `visit(i)` for each set bit, from the lowest on, while it returns true.
+template <class Visit>
+__device__ bool for_each_bit(unsigned bits, Visit visit) {
+  for (; bits != 0; bits &= bits - 1) {
+    if (!visit(__ffs(static_cast<int>(bits)) - 1)) return false;
+  }
+  return true;
+}
+
+/// A block has one token and a strip of columns. Only an id's first token goes on, and sums the
 /// rows of all its repeats in order: no atomics, and one rounding.
 template <class In, class Out, int N>
 __global__ void embed_backward_kernel(const int* ids, const In* grad_out, Out* grad_table, int rows,
                                       int64_t columns, Range vocab) {
-  const int row = blockIdx.x * blockDim.y + threadIdx.y;
-  if (row >= rows || !vocab.contains(ids[row])) return;
+  __shared__ unsigned repeats[kThreads];  // A bit for each token of a stretch.
+  const int row = blockIdx.x;
   const int id = ids[row];
-  const int64_t column = (int64_t{blockIdx.y} * kWarp + threadIdx.x) * N;
+  if (!vocab.contains(id)) return;
+  const int lane = threadIdx.x % kWarp;
+  const int64_t column = (int64_t{blockIdx.y} * kThreads + threadIdx.x) * N;
   Floats<N> sum{};
-#pragma unroll 4
-  for (int first = 0; first < rows; first += kWarp) {
-    const int own = first + static_cast<int>(threadIdx.x);
-    unsigned repeats = __ballot_sync(kAllLanes, own < rows && ids[own] == id);
-    for (; repeats != 0; repeats &= repeats - 1) {
-      const int other = first + __ffs(static_cast<int>(repeats)) - 1;
-      if (other < row) return;
-      if (column < columns) sum += load<N>(grad_out + other * columns + column);
+  for (int first = 0; first < rows; first += kThreads * kWarp) {
+    __syncthreads();
+#pragma unroll 16
+    for (int word = threadIdx.x / kWarp; word < kThreads; word += kThreads / kWarp) {
+      const int own = first + word * kWarp + lane;
+      const unsigned found = __ballot_sync(kAllLanes, ids[min(own, rows - 1)] == id && own < rows);
+      if (lane == 0) repeats[word] = found;
+    }
+    __syncthreads();
+    for (int words = 0; words < kThreads; words += kWarp) {
+      const auto add_word = [&](int word) {
+        return for_each_bit(repeats[words + word], [&](int bit) {
+          const int other = first + (words + word) * kWarp + bit;
+          if (other >= row && column < columns) sum += load<N>(grad_out + other * columns + column);
+          return other >= row;
+        });
+      };
+      if (!for_each_bit(__ballot_sync(kAllLanes, repeats[words + lane] != 0), add_word)) return;
     }
   }
   if (column >= columns) return;
@@ -56,9 +77,17 @@ struct RowStats {
   float largest, sum, target;
 };
 
-/// The block's row, in one pass. A thread's sum is relative to the largest logit it has yet seen.
+template <class T>
+__device__ T* row_cache() {
+  extern __shared__ float4 cached_logits[];
+  return reinterpret_cast<T*>(cached_logits);
+}
+
+/// The block's row, in one pass, of which it leaves the first `cached` logits in `row_cache`. A
+/// thread's sum is relative to the largest logit it has yet seen.
 template <int N, class T>
-__device__ RowStats row_stats(const T* logits, int64_t target, Range vocab, float cap) {
+__device__ RowStats row_stats(const T* logits, int64_t target, Range vocab, float cap,
+                              int cached = 0) {
   const auto real = static_cast<int>(vocab.size());
   const float own_target =
       vocab.contains(target)
@@ -68,7 +97,9 @@ __device__ RowStats row_stats(const T* logits, int64_t target, Range vocab, floa
   float sum = 0;
 #pragma unroll 4
   for (int i = threadIdx.x * N; i < real; i += kLossThreads * N) {
-    Floats<N> values = load<N>(logits + i);
+    const Pack<T, N> stored = load_raw<N>(logits + i);
+    if (i < cached) store_raw(row_cache<T>() + i, stored);
+    Floats<N> values = widen(stored);
     const float before = largest;
 #pragma unroll
     for (int j = 0; j < N; ++j) {
@@ -104,17 +135,17 @@ __global__ void __launch_bounds__(kLossThreads)
   if (threadIdx.x == 0) stats[blockIdx.x] = own;
 }
 
-/// One block a row, so that the row is still in the cache when it is read again.
+/// One block a row. What of it shared memory cannot hold is still in L2 when it is read again.
 template <class T, int N, bool Capped>
 __global__ void __launch_bounds__(kLossThreads)
     cross_entropy_kernel(T* logits, const int* targets, const RowStats* stats, int ranks,
                          float* losses, int columns, Range vocab, float scale, const int* counted,
-                         float soft_cap) {
+                         float soft_cap, int cached) {
   const float cap = Capped ? soft_cap : 0;
   logits += int64_t{blockIdx.x} * columns;
   const int64_t target = targets[blockIdx.x];
   const RowStats all =
-      ranks > 0 ? merged_stats(stats, ranks) : row_stats<N>(logits, target, vocab, cap);
+      ranks > 0 ? merged_stats(stats, ranks) : row_stats<N>(logits, target, vocab, cap, cached);
   const float weight = target < 0 ? 0 : counted != nullptr ? 1 / static_cast<float>(*counted) : 1;
   if (threadIdx.x == 0) losses[blockIdx.x] = weight * (logf(all.sum) + (all.largest - all.target));
   scale *= weight;
@@ -123,7 +154,7 @@ __global__ void __launch_bounds__(kLossThreads)
   const float share = scale / all.sum;
 #pragma unroll 4
   for (int i = threadIdx.x * N; i < columns; i += kLossThreads * N) {
-    Floats<N> values = load<N>(logits + i);
+    Floats<N> values = load<N>(i < cached ? row_cache<T>() + i : logits + i);
 #pragma unroll
     for (int j = 0; j < N; ++j) {
       const Curve logit = soft_capped<T>(values[j], cap);
@@ -151,9 +182,8 @@ void launch(const op::EmbedBackward& op, const LaunchContext& context) {
   const bool wide = columns % kWide == 0 && aligned(op.grad_out, op.grad_table);
   with_type(op.grad_table.type, [&]<class Out>(Out) {
     with_type_and_width(op.grad_out.type, wide, [&]<class In>(In, auto n) {
-      const dim3 block(kWarp, kThreads / kWarp);
-      const dim3 grid(blocks_for(op.ids.count, block.y), blocks_for(columns, kWarp * n));
-      embed_backward_kernel<In, Out, n()><<<grid, block, 0, context.stream>>>(
+      const dim3 grid(blocks_for(op.ids.count, 1), blocks_for(columns, kThreads * n));
+      embed_backward_kernel<In, Out, n()><<<grid, kThreads, 0, context.stream>>>(
           context.at<int>(op.ids), context.at<In>(op.grad_out), context.at<Out>(op.grad_table),
           static_cast<int>(op.ids.count), columns, op.vocab);
     });
@@ -176,14 +206,17 @@ void launch(const op::CrossEntropy& op, const LaunchContext& context) {
   const auto ranks = static_cast<int>(op.stats.count / (3 * op.targets.count));
   const bool wide = columns % kWide == 0 && aligned(op.logits);
   with_type_and_width(op.logits.type, wide, [&]<class T>(T, auto n) {
-    (op.soft_cap != 0
-         ? cross_entropy_kernel<T, n(), true>
-         : cross_entropy_kernel<
-               T, n(),
-               false>)<<<blocks_for(op.targets.count, 1), kLossThreads, 0, context.stream>>>(
+    const auto kernel =
+        op.soft_cap != 0 ? cross_entropy_kernel<T, n(), true> : cross_entropy_kernel<T, n(), false>;
+    constexpr int kOwnBytes = 1024;
+    const int room =
+        (device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - kOwnBytes) / sizeof(T);
+    const int cached = ranks > 0 ? 0 : std::min<int>(op.vocab.size(), room) / kWide * kWide;
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room * sizeof(T));
+    kernel<<<blocks_for(op.targets.count, 1), kLossThreads, cached * sizeof(T), context.stream>>>(
         context.at<T>(op.logits), context.at<int>(op.targets), context.at<RowStats>(op.stats),
         ranks, context.at<float>(op.losses), columns, op.vocab, op.scale,
-        context.at<int>(op.counted), op.soft_cap);
+        context.at<int>(op.counted), op.soft_cap, cached);
   });
 }
 
