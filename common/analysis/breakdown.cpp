@@ -26,7 +26,7 @@ Claim claim_of(const Op& operation) {
     return is_one_of<op::Copy>(operation) ? Claim::transfer : Claim::host;
   const std::optional<Group> group = group_of(operation);
   if (!group) return Claim::computation;
-  return group == Group::data || group == Group::tensor ? Claim::collective : Claim::bubble;
+  return group == Group::pipeline || group == Group::embedding ? Claim::bubble : Claim::collective;
 }
 
 /// The time that counts for each instruction.
@@ -59,8 +59,10 @@ double to_microsecond(double ms) { return std::round(ms * 1e3) / 1e3; }
 
 Category category_of(const Op& operation) {
   if (group_of(operation)) return Category::communication;
-  if (is_one_of<op::Matmul>(operation)) return Category::matmul;
-  if (is_one_of<op::Attention, op::AttentionBackward>(operation)) return Category::attention;
+  if (is_one_of<op::Matmul, op::GroupedMatmul>(operation)) return Category::matmul;
+  if (is_one_of<op::Attention, op::AttentionBackward, op::AttentionSinks,
+                op::AttentionSinksBackward>(operation))
+    return Category::attention;
   if (is_one_of<op::Zero, op::Copy, op::CopyMatrix>(operation)) return Category::copy;
   const bool updates =
       is_offloaded(operation) ||

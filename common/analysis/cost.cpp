@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -14,6 +15,41 @@ double operand_bytes(const Op& operation) {
   double bytes = 0;
   for_each_operand(operation, [&](const Tensor& tensor, bool) { bytes += real(tensor.bytes()); });
   return bytes;
+}
+
+/// The rows of the grouped matmul before an Unpermute, which does not itself know how many it gets.
+std::int64_t expected_rows_before(const std::vector<Instruction>& step, std::size_t index) {
+  while (index > 0) {
+    if (const auto* matmul = std::get_if<op::GroupedMatmul>(&step[--index].op))
+      return matmul->rows.expected;
+  }
+  return std::numeric_limits<std::int64_t>::max();
+}
+
+/// Experts' buffers are sized for the worst routing, and their kernels pass only the rows in use.
+std::optional<double> routed_bytes(const std::vector<Instruction>& step, std::size_t index) {
+  const Op& operation = step[index].op;
+  const auto used = [](const Tensor& tensor, std::int64_t rows, std::int64_t columns) {
+    return real(std::min(tensor.count, rows * columns) * size_of(tensor.type));
+  };
+  if (const auto* o = std::get_if<op::Activate>(&operation); o != nullptr && o->rows.offsets)
+    return 3 * used(o->out, o->rows.expected, o->columns);
+  if (const auto* o = std::get_if<op::ActivateBackward>(&operation);
+      o != nullptr && o->rows.offsets)
+    return 5 * used(o->grad_out, o->rows.expected, o->columns);
+  if (const auto* o = std::get_if<op::GroupedColumnSum>(&operation))
+    return used(o->x, o->rows.expected, o->out.count / o->rows.experts()) + real(o->out.bytes());
+  if (const auto* o = std::get_if<op::Permute>(&operation); o != nullptr && o->slots) {
+    const std::int64_t rows = o->rows.offsets ? o->rows.expected : o->slots.count;
+    return used(o->x, rows, o->columns) + used(o->out, rows, o->columns) +
+           used(o->outputs, rows, o->columns) + real(o->slots.bytes());
+  }
+  if (const auto* o = std::get_if<op::Unpermute>(&operation); o != nullptr && o->slots) {
+    const std::int64_t rows = std::min(o->slots.count, expected_rows_before(step, index));
+    return used(o->rows, rows, o->columns) +
+           real(o->out.bytes() + o->addend.bytes() + o->slots.bytes());
+  }
+  return std::nullopt;
 }
 
 /// Operands that are read and written count twice, and tables only for the rows that are used.
@@ -36,6 +72,7 @@ double traffic_bytes(const Op& operation) {
   if (const auto* o = std::get_if<op::GeluBackward>(&operation)) again(o->grad);
   if (const auto* o = std::get_if<op::ActivateBackward>(&operation)) again(o->x);
   if (const auto* o = std::get_if<op::Rotary>(&operation)) again(o->qkv);
+  if (const auto* o = std::get_if<op::AttentionSinks>(&operation)) again(o->out);
   if (const auto* o = std::get_if<op::CrossEntropy>(&operation)) again(o->logits);
   return bytes;
 }
@@ -54,14 +91,43 @@ Computation matmul_of(const op::Matmul& matmul, const Op* then) {
   return {matmul.transpose_b ? "matmul-nt" : "matmul-nn", work};
 }
 
-/// The causal half, or the window, of so many `matmuls`, which reach about two thirds of a plain
-/// one's rate because of the softmax between them.
-Workload attention_of(const op::AttentionShape& shape, int matmuls, double bytes) {
+/// As one plain matmul of all the rows, which also passes the weights of every local expert.
+Computation grouped_matmul_of(const op::GroupedMatmul& matmul) {
+  using Pass = op::GroupedMatmul::Pass;
+  const std::int64_t rows = matmul.rows.expected;
+  const double flops = 2 * real(rows) * matmul.outputs * matmul.inputs;
+  if (matmul.pass == Pass::weight_gradient) {
+    const std::int64_t experts = matmul.rows.experts();
+    return {"matmul-tn",
+            {{experts * matmul.outputs, matmul.inputs, ceil_div(rows, experts)},
+             flops,
+             (matmul.accumulate ? 2 : 1) * real(matmul.out.bytes())}};
+  }
+  const double bytes = real(matmul.b.bytes());
+  if (matmul.pass == Pass::forward)
+    return {"matmul-nt", {{rows, matmul.outputs, matmul.inputs}, flops, bytes}};
+  return {"matmul-nn", {{rows, matmul.inputs, matmul.outputs}, flops, bytes}};
+}
+
+/// cuDNN has no soft cap, so our own kernel runs. These ratios were measured on an H100, for heads
+/// of 128 and 256.
+double soft_cap_slowdown(const op::AttentionShape& shape, bool backward) {
+  if (shape.soft_cap == 0) return 1;
+  if (!backward) return 1.9;
+  return shape.head_dim > 128 ? 3 : 1.6;
+}
+
+/// The causal half, or the window, of its matmuls, which reach about two thirds of a plain one's
+/// rate because of the softmax between them.
+Computation attention_of(const op::AttentionShape& shape, bool backward, double bytes) {
   constexpr double kSoftmaxCost = 1.5;
+  const int depth =
+      backward ? 3 * shape.head_dim + 2 * shape.value_size() : shape.head_dim + shape.value_size();
   const std::int64_t heads = std::int64_t{shape.batch} * shape.heads;
   const double area = real(heads) * shape.keys_seen() * (2.0 * shape.seq - shape.keys_seen());
-  return {
-      {heads, shape.seq, shape.head_dim}, kSoftmaxCost * matmuls * area * shape.head_dim, bytes};
+  return {backward ? op::AttentionBackward::kName : op::Attention::kName,
+          {{heads, shape.seq, shape.head_dim}, kSoftmaxCost * area * depth, bytes},
+          soft_cap_slowdown(shape, backward)};
 }
 
 std::vector<double> lengths_ms(const Json& timeline) {
@@ -88,12 +154,14 @@ std::optional<Computation> computation_at(const std::vector<Instruction>& step, 
   }
   if (const auto* matmul = std::get_if<op::Matmul>(&operation))
     return matmul_of(*matmul, step[index].paired ? &step[index + 1].op : nullptr);
-  const double bytes = traffic_bytes(operation);
+  if (const auto* matmul = std::get_if<op::GroupedMatmul>(&operation))
+    return grouped_matmul_of(*matmul);
+  const double bytes = routed_bytes(step, index).value_or(traffic_bytes(operation));
   Workload work{{std::max<std::int64_t>(1, std::llround(bytes)), 1, 1}, 0, bytes};
   if (const auto* o = std::get_if<op::Attention>(&operation))
-    work = attention_of(o->shape, 2, bytes);
+    return attention_of(o->shape, false, bytes);
   if (const auto* o = std::get_if<op::AttentionBackward>(&operation))
-    work = attention_of(o->shape, 5, bytes);
+    return attention_of(o->shape, true, bytes);
   if (const auto* o = std::get_if<op::NormBackward>(&operation)) work.shape[1] = o->weight.count;
   if (const auto* o = std::get_if<op::Norm>(&operation)) work.shape[1] = o->weight.count;
   if (const auto* o = std::get_if<op::ColumnSum>(&operation)) work.shape[1] = o->out.count;
@@ -109,6 +177,7 @@ Transfer transfer_of(const Program& program, const Op& operation) {
   if (std::holds_alternative<op::AllGather>(operation)) transfer.exchange = Exchange::all_gather;
   if (std::holds_alternative<op::ReduceScatter>(operation))
     transfer.exchange = Exchange::reduce_scatter;
+  if (std::holds_alternative<op::AllToAll>(operation)) transfer.exchange = Exchange::all_to_all;
   if (const auto group = group_of(operation); group && transfer.exchange != Exchange::message)
     transfer.ranks = static_cast<int>(program.members(*group).size());
   return transfer;
@@ -122,7 +191,9 @@ double CostModel::nominal_ms(const Workload& workload) const {
 
 double CostModel::computation_ms(const Computation& computation) {
   const Workload& work = computation.workload;
-  if (hardware_.timings.empty() || dtype_ != hardware_.timed_dtype) return nominal_ms(work);
+  const double ms =
+      nominal_ms(work) * (hardware_.gpu && dtype_ == DType::bf16 ? computation.gpu_slowdown : 1);
+  if (hardware_.timings.empty() || dtype_ != hardware_.timed_dtype) return ms;
   const auto [known, is_new] = scales_.try_emplace({work.shape, computation.kind}, 1);
   if (const auto timed =
           is_new ? hardware_.timings.find(computation.kind) : hardware_.timings.end();
@@ -138,7 +209,7 @@ double CostModel::computation_ms(const Computation& computation) {
     }
     known->second = std::exp(logarithms / weights);
   }
-  return known->second * nominal_ms(work);
+  return known->second * ms;
 }
 
 double CostModel::transfer_ms(const Transfer& transfer, int on_node) const {

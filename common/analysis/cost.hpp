@@ -11,6 +11,7 @@ namespace parorch {
 struct Computation {
   std::string_view kind;  ///< "norm", "matmul-nt", "matmul+adamw".
   Workload workload;
+  double gpu_slowdown = 1;  ///< In bf16, where another kernel runs than the one that profiles time.
 };
 
 /// Paired instructions are one computation, which counts for the first. Nothing for the second, for

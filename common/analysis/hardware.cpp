@@ -25,6 +25,16 @@ constexpr std::array kBuiltIn = {
 #include "built_in_hardware.inc"
 };
 
+bool is_all_to_all(const std::string& place) {
+  return place.find("/all-to-all/") != std::string::npos;
+}
+
+/// Where a profile has no figure for all-to-all it has that of messages, of which NCCL makes one.
+std::string message_place(std::string place) {
+  const std::string_view name = "all-to-all";
+  return place.replace(place.find(name), name.size(), "message");
+}
+
 /// Calls `figure(pointer, member, least)` for each number, which serves both directions.
 template <class Profile, class Figure>
 void each_figure(Profile& hardware, Figure figure) {
@@ -81,7 +91,9 @@ Hardware read_hardware(const Json& json) {
                     .gpu = json.at("backend") != "cpu"};
   each_figure(hardware, [&](const std::string& place, auto& member, double least) {
     if (place.starts_with("/host/") && !json.contains("host")) return;
-    const Json value = json.value(Json::json_pointer(place), Json());
+    Json value = json.value(Json::json_pointer(place), Json());
+    if (value.is_null() && is_all_to_all(place))
+      value = json.at(Json::json_pointer(message_place(place)));
     const double most = sizeof member == sizeof(int) ? 1e6 : 1e15;
     if (!value.is_number() || value < least || value > most) {
       throw InputError(fmt::format("{} must be a number from {} to {}, not {}", place.substr(1),
@@ -152,6 +164,10 @@ std::string hardware_text(const Hardware& hardware) {
   each_figure(hardware, [&](const std::string& place, const auto& member, double /*least*/) {
     json[Json::json_pointer(place)] = member;
   });
+  // A projected record's id has this text, which must stay as it was before all-to-all.
+  for (const char* fabric : {"inside_node", "between_nodes"}) {
+    if (json[fabric]["all-to-all"] == json[fabric]["message"]) json[fabric].erase("all-to-all");
+  }
   json["timed_dtype"] = hardware.timed_dtype == DType::fp32 ? "fp32" : "bf16";
   std::vector<std::string> lines;
   for (const auto& item : json.items()) {

@@ -1,6 +1,6 @@
 // Plays a step on a clock. The ranks of a pipeline stage do the same work at the same time, so one
-// stands for all: its data and tensor collectives start as soon as it reaches them, and the stages
-// meet in their messages and in the collectives between them.
+// stands for all: its data, tensor and expert collectives start as soon as it reaches them, and the
+// stages meet in their messages and in the collectives between them.
 #pragma once
 
 #include <span>

@@ -17,6 +17,10 @@ Op stand_in(const Op& operation, bool after_logit_stats) {
     if (after_logit_stats) return op::Initialize{.weight = gather->whole, .mean = kLogitStat};
     return random_values(gather->whole);
   }
+  // Each peer returns what it is sent, so that the expert ids agree with the rows.
+  if (const auto* exchange = std::get_if<op::AllToAll>(&operation))
+    return op::CopyMatrix{
+        .from = exchange->from, .to = exchange->to, .rows = 1, .columns = exchange->to.count};
   if (const auto* receive = std::get_if<op::Receive>(&operation))
     return random_values(receive->data);
   if (const auto* scatter = std::get_if<op::ReduceScatter>(&operation);

@@ -103,8 +103,10 @@ void overlay_keys(Json& base, const Json& keys) {
 
 std::string strategy_label(const Config& config) {
   std::string name = known_key("strategy").codec.write(config);
-  if (config.strategy != Strategy::megatron && config.tp * config.pp == 1) return name;
-  return fmt::format("{}_tp{}_pp{}", name, config.tp, config.pp);
+  if (config.strategy == Strategy::megatron || config.tp * config.pp > 1)
+    name += fmt::format("_tp{}_pp{}", config.tp, config.pp);
+  if (config.ep > 1) name += fmt::format("_ep{}", config.ep);
+  return name;
 }
 
 std::string chosen_layout(const Config& config, const std::function<bool(const char*)>& uses) {
@@ -112,6 +114,7 @@ std::string chosen_layout(const Config& config, const std::function<bool(const c
   std::vector<std::string> parts;
   if (uses("tp")) parts.push_back(fmt::format("tp{}", config.tp));
   if (uses("pp")) parts.push_back(fmt::format("pp{}", config.pp));
+  if (config.ep > 1) parts.push_back(fmt::format("ep{}", config.ep));
   return joined(parts, "_");
 }
 

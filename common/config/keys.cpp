@@ -162,7 +162,11 @@ int share(const Config& config) { return config.dp() > 0 ? config.replica_batch(
 
 void default_ranks(Config& config, const Basis& basis) {
   const int devices = config.backend == BackendKind::cuda ? std::max(basis.site.gpus, 1) : 1;
-  config.ranks = config.tp * config.pp > 1 ? config.tp * config.pp : devices * config.nodes;
+  const std::int64_t fewest = std::int64_t{config.tp} * config.pp * config.ep;
+  if (fewest > kMostCount) throw InputError("tp × pp × ep must be at most 1,000,000,000");
+  const int copies =
+      config.tp * config.pp > 1 ? 1 : std::max(1, devices * config.nodes / config.ep);
+  config.ranks = static_cast<int>(fewest) * copies;
 }
 
 void default_global_batch(Config& config, const Basis& /*basis*/) {
@@ -254,7 +258,8 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        "megatron if tp × pp > 1, else zero0"},
       {"nodes", integer(&C::nodes, 1, kMostRanks), "Nodes of the Slurm allocation to spread over"},
       {"ranks", integer(&C::ranks, 1, kMostRanks), "Processes in all", default_ranks,
-       "tp × pp if above 1, else every visible GPU, else 1", InId::always, "nproc_per_node"},
+       "tp × pp × ep if tp × pp > 1, else every visible GPU, in a multiple of ep", InId::always,
+       "nproc_per_node"},
       {.name = "batch",
        .codec = integer(&C::batch, 1, kMostCount),
        .help = "Samples per rank per step",

@@ -58,14 +58,19 @@ struct Key {
 inline constexpr std::array kZenFlowKeys = {"topk_ratio", "update_interval", "select_interval",
                                             "full_warm_up_rounds", "overlap_step"};
 
-/// They do nothing without a `command`. They are newer than `params`, which may have their names.
+/// They do nothing without a `command`.
 inline constexpr std::array kCommandKeys = {"launcher", "measure", "step_pattern"};
-
-/// They too are newer than `params`.
-inline constexpr std::array kLoraKeys = {"lora_rank", "lora_alpha", "lora_targets", "adapter"};
 
 /// They do nothing unless `lora_rank` is above 0.
 inline constexpr std::array kLoraOptionKeys = {"lora_alpha", "lora_targets"};
+
+/// They do nothing unless the model has experts.
+inline constexpr std::array kRoutingKeys = {"routing", "capacity_factor", "router_loss"};
+
+/// Sweeps from before these keys may have their names in `params`, where they stay valid.
+inline constexpr std::array kKeysNewerThanParams = {
+    "launcher", "measure", "step_pattern", "lora_rank",       "lora_alpha", "lora_targets",
+    "adapter",  "ep",      "routing",      "capacity_factor", "router_loss"};
 
 /// In the order of resolution.
 const std::vector<Key>& config_keys();

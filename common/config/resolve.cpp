@@ -32,6 +32,8 @@ bool counts_in_id(const Key& key, const Config& config, const Basis& basis) {
     return false;
   if (config.command.empty() && std::ranges::count(kCommandKeys, key.name) > 0) return false;
   if (config.lora_rank == 0 && std::ranges::count(kLoraOptionKeys, key.name) > 0) return false;
+  const bool may_route = basis.model.has_experts() || !config.command.empty();
+  if (!may_route && std::ranges::count(kRoutingKeys, key.name) > 0) return false;
   Config usual = key.set_default == nullptr ? Config() : config;
   if (key.set_default != nullptr) key.set_default(usual, basis);
   return key.codec.write(usual) != key.codec.write(config);

@@ -8,6 +8,7 @@
 #include "common/base/text.hpp"
 #include "common/base/words.hpp"
 #include "common/plan/layouts.hpp"
+#include "common/plan/rough_model.hpp"
 
 namespace parorch {
 namespace {
@@ -18,10 +19,11 @@ Json changes(const Config& from, const Config& to) {
   const Json before = from;
   const Json after = to;
   Json keys = Json::object();
-  for (const char* name : {"ranks", "global_batch", "strategy", "tp", "pp", "micro_batch",
+  for (const char* name : {"ranks", "global_batch", "strategy", "tp", "pp", "ep", "micro_batch",
                            "recompute", "sequence_parallel", "virtual_stages", "offload"}) {
     if (after[name] != before[name]) keys[name] = after[name];
   }
+  if (from.ep != to.ep) keys["ranks"] = to.ranks;
   if (from.dp() != to.dp()) {
     keys["ranks"] = to.ranks;
     keys["strategy"] = after["strategy"];
@@ -33,7 +35,7 @@ Json changes(const Config& from, const Config& to) {
 /// How many keys differ; then how finely the work is split or repeated, which costs time.
 std::pair<int, int> distance(const Config& from, const Config& to) {
   const auto count = [](auto... differs) { return (static_cast<int>(differs) + ...); };
-  return {count(from.strategy != to.strategy, from.tp != to.tp, from.pp != to.pp,
+  return {count(from.strategy != to.strategy, from.tp != to.tp, from.pp != to.pp, from.ep != to.ep,
                 from.micro_batch != to.micro_batch, from.recompute != to.recompute,
                 from.sequence_parallel != to.sequence_parallel,
                 from.virtual_stages != to.virtual_stages),
@@ -54,7 +56,8 @@ Config with_few_microbatches(Config config) {
 std::vector<Fit> nearest_fits(std::vector<Config> layouts, const Config& from,
                               const ModelSpec& model, const Room& room, std::size_t most) {
   constexpr std::int64_t kMostInstructions = 1'000'000;
-  std::erase_if(layouts, [&](const Config& c) { return rough_arena_bytes(c, model) > room(c, 0); });
+  const RoughModel rough(model);
+  std::erase_if(layouts, [&](const Config& c) { return rough.arena_bytes(c) > room(c, 0); });
   std::vector<Fit> fits;
   const auto try_in_order = [&] {
     std::int64_t instructions = 0;
@@ -66,11 +69,12 @@ std::vector<Fit> nearest_fits(std::vector<Config> layouts, const Config& from,
         Config other = fit.config;
         other.micro_batch = layout.micro_batch;
         other.strategy = layout.strategy;
+        if (other.ep != from.ep && layout.ep != from.ep) other.ep = layout.ep;
         return distance(other, layout).first == 0;
       };
       if (std::ranges::any_of(fits, same_remedy)) continue;
       const Config brief = with_few_microbatches(layout);
-      instructions += rough_instructions(brief, model);
+      instructions += rough.instructions(brief);
       StageMemory memory = fullest_memory(brief, model);
       memory.arena_bytes +=
           kBytesAToken * (layout.replica_batch() - brief.replica_batch()) * layout.seq;
@@ -79,13 +83,12 @@ std::vector<Fit> nearest_fits(std::vector<Config> layouts, const Config& from,
     }
   };
   std::ranges::stable_sort(layouts, {}, [&](const Config& c) {
-    return std::pair(distance(from, c), rough_arena_bytes(c, model));
+    return std::pair(distance(from, c), rough.arena_bytes(c));
   });
   try_in_order();
   if (!fits.empty()) return fits;
   most = 1;
-  std::ranges::stable_sort(layouts, {},
-                           [&](const Config& c) { return rough_arena_bytes(c, model); });
+  std::ranges::stable_sort(layouts, {}, [&](const Config& c) { return rough.arena_bytes(c); });
   try_in_order();
   return fits;
 }

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <future>
 
-#include "common/plan/layouts.hpp"
+#include "common/plan/rough_model.hpp"
 
 namespace parorch {
 namespace {
@@ -14,13 +14,13 @@ std::pair<bool, double> merit(bool fits, double step_ms, std::int64_t bytes) {
   return {!fits, fits ? step_ms : static_cast<double>(bytes)};
 }
 
-std::vector<const Config*> by_promise(const std::vector<Config>& layouts, const ModelSpec& model,
+std::vector<const Config*> by_promise(const std::vector<Config>& layouts, const RoughModel& rough,
                                       const Hardware& hardware) {
   std::vector<std::pair<std::pair<bool, double>, const Config*>> scored;
   for (const Config& layout : layouts) {
-    const std::int64_t bytes = rough_arena_bytes(layout, model);
+    const std::int64_t bytes = rough.arena_bytes(layout);
     const bool may_fit = bytes <= room_bytes(layout, hardware, 0);
-    scored.emplace_back(merit(may_fit, rough_step_ms(layout, model, hardware), bytes), &layout);
+    scored.emplace_back(merit(may_fit, rough.step_ms(layout, hardware), bytes), &layout);
   }
   std::ranges::sort(scored);
   std::vector<const Config*> order;
@@ -50,12 +50,13 @@ std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, cons
                                         const Hardware& hardware, std::int64_t most_instructions,
                                         int threads) {
   std::vector<PlannedLayout> planned;
-  std::vector<const Config*> left = by_promise(layouts, model, hardware);
+  const RoughModel rough(model);
+  std::vector<const Config*> left = by_promise(layouts, rough, hardware);
   const auto take = [&](std::int64_t instructions) {
     const std::size_t first = planned.size();
     std::vector<const Config*> passed;
     for (const Config* layout : left) {
-      const std::int64_t cost = rough_instructions(*layout, model);
+      const std::int64_t cost = rough.instructions(*layout);
       if (instructions <= 0 || (cost > most_instructions && !planned.empty())) {
         passed.push_back(layout);
         continue;
@@ -68,12 +69,11 @@ std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, cons
   };
   // A whole list is worth a little more time.
   std::int64_t all_instructions = 0;
-  for (const Config& layout : layouts) all_instructions += rough_instructions(layout, model);
+  for (const Config& layout : layouts) all_instructions += rough.instructions(layout);
   take(all_instructions * 2 / 3 <= most_instructions ? all_instructions : most_instructions);
   if (std::ranges::none_of(planned, [](const PlannedLayout& p) { return p.prediction.fits; })) {
     // Memory is tight, so it is the leanest that may still fit.
-    std::ranges::stable_sort(left, {},
-                             [&](const Config* c) { return rough_arena_bytes(*c, model); });
+    std::ranges::stable_sort(left, {}, [&](const Config* c) { return rough.arena_bytes(*c); });
     take(most_instructions / 4);
   }
   std::ranges::stable_sort(planned, {}, [](const PlannedLayout& layout) {

@@ -128,6 +128,28 @@ std::string host_advice(const Plan& plan, const Hardware& hardware) {
       format_bytes(*least_bytes), format_bytes(hardware.host_bytes));
 }
 
+void explain_routing(Session& session, const Resolved& run) {
+  const Config& config = run.config;
+  if (!run.model.has_experts()) {
+    for (const char* key : kRoutingKeys) {
+      if (run.given.contains(key))
+        session.console.notice(fmt::format("{} does nothing in a model without experts", key));
+    }
+  } else if (config.routing == Routing::balanced) {
+    if (run.given.contains("routing")) return;
+    session.console.notice(
+        "the model has no weights, so every expert gets the same number of tokens; to plan a real "
+        "training, pass --routing learned");
+  } else if (config.capacity_factor == 0 &&
+             (run.given.contains("ep") ? config.ep : config.ranks) > 1) {
+    session.console.notice(
+        "with learned routing, messages between expert-parallel ranks are sized for the worst "
+        "case, "
+        "which drops no token but costs memory and time; --capacity-factor 1.25 bounds them, and "
+        "drops what exceeds it");
+  }
+}
+
 bool any_fits(const Plan& plan) { return plan.front().prediction.fits; }
 
 /// Returns what to say of a file that was in the way.
@@ -145,16 +167,17 @@ std::string write_files(const Arguments& arguments, const Json& keys,
   constexpr int kUsualEmitted = 5;
   std::string text;
   if (const std::string path = arguments.text("--emit-deepspeed"); !path.empty()) {
-    const auto best = std::ranges::find_if(
-        fitting, [](const PlannedLayout& p) { return p.config.tp * p.config.pp == 1; });
+    const auto best = std::ranges::find_if(fitting, [](const PlannedLayout& p) {
+      return p.config.tp * p.config.pp * p.config.ep == 1;
+    });
     if (best == fitting.end()) {
       throw InputError(
-          "a DeepSpeed config cannot split a model by tp or pp, and no layout without them was "
-          "found to fit; plan with --tp 1 --pp 1 to see how many ranks would do");
+          "a DeepSpeed config cannot split a model by tp, pp or ep, and no layout without them was "
+          "found to fit; plan with --tp 1 --pp 1 --ep 1 to see how many ranks would do");
     }
     text += write_json(path, deepspeed_config(best->config));
     text += fmt::format(
-        "DeepSpeed config of the best layout without tp or pp ({}): {}{}\n",
+        "DeepSpeed config of the best layout without tp, pp or ep ({}): {}{}\n",
         flags_of(layout_keys(best->config)), path,
         best->config.recompute == Recompute::full ? "; turn on checkpointing in the model" : "");
   }
@@ -195,6 +218,8 @@ int plan(Session& session, const Arguments& arguments) {
   const Config& base = run.config;
   keys["model"] = base.model;
   if (!base.tokens.empty()) keys["tokens"] = base.tokens;
+  if (!base.adapter.empty()) keys["adapter"] = base.adapter;
+  explain_routing(session, run);
   std::vector<Config> layouts = legal_layouts(base, run.model, keys);
   if (layouts.empty()) {
     throw InputError("no layout has these keys: " +
@@ -267,7 +292,7 @@ Command plan_command() {
            {"--all", "", "Simulate and list every layout, however long it takes"},
            {"--emit", "FILE", "Write a sweep file of the best layouts"},
            {"--emit-deepspeed,--deepspeed", "FILE",
-            "Write the best layout without tp or pp as a DeepSpeed config"}},
+            "Write the best layout without tp, pp or ep as a DeepSpeed config"}},
           true,
           plan,
           Rest::nothing,
@@ -278,6 +303,7 @@ Command plan_command() {
                         {"strategy", "each"},
                         {"tp", "each"},
                         {"pp", "each"},
+                        {"ep", "each"},
                         {"micro_batch", "each"},
                         {"recompute", "each"},
                         {"sequence_parallel", "each"},

@@ -52,21 +52,21 @@ int verify(Session& session, const Arguments& arguments) {
 }  // namespace
 
 Command verify_command() {
-  return {
-      "verify",
-      "Show that a layout, or one of every kind, trains the same model as one rank",
-      "parorch verify --ranks 4",
-      {{"--out", "DIR", "The folder for the ranks' logs [a new one under results/]"}},
-      true,
-      verify,
-      Rest::nothing,
-      {.without = {"command", "params", "launcher", "measure", "step_pattern"},
-       .defaults = {
-           {"model", "tiny"},
-           {"warmup", "0"},
-           {"steps", "4"},
-           {"strategy", "with no key of a layout, one layout of every kind"},
-           {"ranks", "tp × pp if above 1, else every visible GPU if there are several, else 4"}}}};
+  return {"verify",
+          "Show that a layout, or one of every kind, trains the same model as one rank",
+          "parorch verify --ranks 4",
+          {{"--out", "DIR", "The folder for the ranks' logs [a new one under results/]"}},
+          true,
+          verify,
+          Rest::nothing,
+          {.without = {"command", "params", "launcher", "measure", "step_pattern"},
+           .defaults = {{"model", "tiny"},
+                        {"warmup", "0"},
+                        {"steps", "4"},
+                        {"strategy", "with no key of a layout, one layout of every kind"},
+                        {"ranks",
+                         "as for run if tp × pp × ep > 1, else every visible GPU if there are "
+                         "several, else 4"}}}};
 }
 
 }  // namespace parorch

@@ -24,9 +24,16 @@ std::optional<Message> message_of(const Op& operation) {
     return of(Collective::allgather, gather->part);
   if (const auto* scatter = std::get_if<op::ReduceScatter>(&operation))
     return of(Collective::reducescatter, scatter->whole);
+  if (const auto* exchange = std::get_if<op::AllToAll>(&operation))
+    return of(Collective::alltoallsingle, exchange->from);
   if (const auto* send = std::get_if<op::Send>(&operation))
     return of(Collective::sendrecv, send->data);
   return std::nullopt;
+}
+
+Element element_of(DType type) {
+  if (type == DType::int32) return Element::int32;
+  return type == DType::bf16 ? Element::bfloat16 : Element::float32;
 }
 
 /// Of the pipeline stage that sends each message most often.
@@ -58,11 +65,10 @@ std::vector<Task> tasks_like(const Resolved& run) {
     }
     for (const auto& [message, count] : calls) {
       const auto [collective, type, elements] = message;
-      task.benchmark.cases.push_back(
-          {.collective = collective,
-           .element = type == DType::bf16 ? Element::bfloat16 : Element::float32,
-           .count = elements,
-           .calls_per_step = count});
+      task.benchmark.cases.push_back({.collective = collective,
+                                      .element = element_of(type),
+                                      .count = elements,
+                                      .calls_per_step = count});
     }
   }
   if (tasks.empty())

@@ -46,9 +46,9 @@ std::vector<Trait> config_traits() {
       trait_of(&TrainingRecord::model_size), trait_of(&TrainingRecord::strategy),
       trait_of(&TrainingRecord::num_gpus), trait_of(&TrainingRecord::seq_len),
       trait_of(&TrainingRecord::batch_size)};
-  for (const char* key :
-       {"recompute", "offload", "micro_batch", "sequence_parallel", "virtual_stages", "params",
-        "copies", "bucket_mb", "overlap", "graph", "seed", "dtype", "threads", "env"}) {
+  for (const char* key : {"recompute", "offload", "micro_batch", "sequence_parallel",
+                          "virtual_stages", "params", "copies", "bucket_mb", "overlap", "graph",
+                          "seed", "dtype", "threads", "env", "routing", "capacity_factor"}) {
     traits.emplace_back(
         [key](const TrainingRecord& record) { return text_field(record.config, key); });
   }

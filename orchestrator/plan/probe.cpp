@@ -23,6 +23,7 @@ struct Shape {
   Activation activation;  ///< The rest of the architecture is GPT-2's with GELU, else Llama's.
   int width, head_dim, layers, vocab;
   int micro_batch, seq, microbatches;
+  int experts = 0;
 };
 
 constexpr Activation kGelu = Activation::gelu_tanh;
@@ -65,6 +66,10 @@ constexpr Shape kGpuMessageShape = {kGelu, 2048, 128, 2, 256, 16, 512, 4};
 constexpr Shape kCpuWireShape = {kGelu, 64, 16, 8, 60000, 1, 4, 1};
 constexpr Shape kCpuMessageShape = {kGelu, 64, 64, 2, 64, 256, 8, 8};
 
+/// With an expert for each rank. Its ids and its rows give the all-to-all two sizes.
+constexpr Shape kGpuExpertShape = {kGated, 2048, 128, 2, 256, 16, 512, 2};
+constexpr Shape kCpuExpertShape = {kGated, 64, 16, 2, 64, 256, 8, 2};
+
 /// Their state is several times any cache, and most of it in one bucket.
 constexpr Shape kGpuHostShape = {kGelu, 1024, 64, 2, 128000, 1, 64, 1};
 constexpr Shape kCpuHostShape = {kGelu, 128, 64, 1, 100000, 1, 4, 1};
@@ -83,6 +88,9 @@ ModelSpec model_of(const Shape& shape) {
     attention.kv_heads = gated ? attention.heads / 4 : attention.heads;
     attention.head_dim = shape.head_dim;
     layer.feed_forward.width = (gated ? 3 : 4) * shape.width;
+    if (shape.experts == 0) continue;
+    layer.experts = {.count = shape.experts, .top_k = 2, .width = shape.width / 8};
+    layer.feed_forward.width = 0;
   }
   return model;
 }
@@ -264,11 +272,16 @@ class Probe {
         run_wires(shape, {{"ranks", ranks}, {"nodes", nodes}, {"strategy", "zero3"}});
     const Run staged = run_wires(hardware_.gpu ? kGpuMessageShape : kCpuMessageShape,
                                  {{"ranks", 2}, {"nodes", std::min(nodes, 2)}, {"pp", 2}});
+    Shape with_experts = hardware_.gpu ? kGpuExpertShape : kCpuExpertShape;
+    with_experts.experts = ranks;
+    const Run routed = run_wires(
+        with_experts, {{"ranks", ranks}, {"nodes", nodes}, {"ep", ranks}, {"routing", "balanced"}});
     grouped_bytes_ = std::max(grouped_bytes_, sharded.library_bytes);
     const Wire all_reduce = fit_wire(whole.ranks, Exchange::all_reduce, 0);
     return {all_reduce, fit_wire(sharded.ranks, Exchange::all_gather, 0),
             fit_wire(sharded.ranks, Exchange::reduce_scatter, 0),
-            fit_wire(staged.ranks, Exchange::message, all_reduce.latency_us / 2)};
+            fit_wire(staged.ranks, Exchange::message, all_reduce.latency_us / 2),
+            fit_wire(routed.ranks, Exchange::all_to_all, 0)};
   }
 
   Session& session_;

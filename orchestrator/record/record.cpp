@@ -12,6 +12,8 @@
 #include "common/model/fingerprint.hpp"
 #include "common/model/inventory.hpp"
 #include "common/model/load.hpp"
+#include "common/protocol/expert_counts.hpp"
+#include "orchestrator/record/expert_load.hpp"
 #include "orchestrator/record/fields.hpp"
 #include "orchestrator/record/mfu.hpp"
 #include "orchestrator/record/windows.hpp"
@@ -113,6 +115,10 @@ void add_figures(TrainingRecord& record, const GroupOutcome& group, bool outside
     placed.insert(name);
     if (const Json& value = first_figure(group, name); value.is_number_unsigned())
       *member = Count::from(value);
+  }
+  if (!outside) {
+    placed.insert(protocol::kExpertCountsKey);
+    add_expert_load(record, by_rank(group, protocol::kExpertCountsKey));
   }
   if (outside && !first_figure(group, "peak_bytes").is_null())
     record.figures["peak_bytes"] = by_rank(group, "peak_bytes");
@@ -219,7 +225,10 @@ TrainingRecord blank_record(const Resolved& run, const Json& machine,
   record.tp_size = config.tp;
   record.pp_size = config.pp;
   if (run.uses("model")) record.model_size = run.model.name;
-  if (run.knows_model()) record.parameters = parameter_count(run.model);
+  if (run.knows_model()) {
+    record.parameters = parameter_count(run.model);
+    record.active_parameters = active_count(run.model);
+  }
   // A command may freeze whatever it likes.
   if (config.command.empty() || run.model.lora)
     record.trainable_parameters = trainable_count(run.model);

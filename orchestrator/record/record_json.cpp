@@ -116,7 +116,10 @@ void each_field(MaybeConst<TrainingRecord> auto& record, auto visit) {
   visit("loss", record.loss);
   visit("grad_norm", record.grad_norm);
   visit("parameters", record.parameters);
+  visit("active_parameters", record.active_parameters);
   visit("trainable_parameters", record.trainable_parameters);
+  visit("dropped_tokens", record.dropped_tokens);
+  visit("max_expert_load", record.max_expert_load);
   visit("attention", record.attention);
   visit("breakdown", record.breakdown);
   visit("telemetry", record.telemetry);

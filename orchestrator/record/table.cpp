@@ -95,8 +95,10 @@ std::string layout_name(const TrainingRecord& record) {
   const auto degree = [](const Count& size) {
     return static_cast<int>(std::clamp(size.number().value_or(1), 1.0, 1e9));
   };
-  const std::string layout =
-      chosen_layout({.tp = degree(record.tp_size), .pp = degree(record.pp_size)}, chosen);
+  const std::string layout = chosen_layout({.tp = degree(record.tp_size),
+                                            .pp = degree(record.pp_size),
+                                            .ep = degree(Count::from(field(record.config, "ep")))},
+                                           chosen);
   Row words;
   for (const Json& word : field(record.config, "command")) words.push_back(plain_text(word));
   return layout.empty() ? command_name(words) : layout;
@@ -117,9 +119,9 @@ std::string format_gigabytes(const std::optional<double>& gigabytes) {
 }
 
 Row distinguishing_keys(const Records& configs) {
-  const std::set<std::string> shown = {"model",   "strategy",      "tp",
-                                       "pp",      "global_batch",  "command",
-                                       "timeout", "stall_timeout", "share_gpus"};
+  const std::set<std::string> shown = {
+      "model",   "strategy",      "tp",        "pp", "ep", "global_batch", "command",
+      "timeout", "stall_timeout", "share_gpus"};
   std::vector<Row> parts(configs.size());
   for (const Key& key : config_keys()) {
     const bool follows_ranks = key.name == "batch" && !varies(configs, "global_batch");
@@ -177,6 +179,8 @@ std::string outcome_line(const TrainingRecord& record) {
     parts.back() += " (" + timing + ")";
   if (const auto mfu = record.mfu.number()) parts.push_back("MFU " + format_percent(mfu));
   if (const auto peak = record.peak_gpu_mem_gb.number()) parts.push_back(format_gigabytes(peak));
+  if (const double dropped = record.dropped_tokens.number().value_or(0); dropped > 0)
+    parts.push_back(fmt::format("{:.0f} tokens dropped", dropped));
   return parts.empty() ? status : status + "  " + joined(parts);
 }
 
@@ -192,6 +196,9 @@ std::string format_record(const TrainingRecord& record) {
     text += fmt::format("    loss {:.4f} to {:.4f} in {} steps\n", *losses.front(), *losses.back(),
                         losses.size());
   }
+  if (const auto load = record.max_expert_load.number();
+      load && field(record.config, "routing") == "learned")
+    text += fmt::format("    the busiest expert had {:.2f} times the mean load\n", *load);
   if (const auto error = record.prediction->step_error.number()) {
     text += fmt::format("    predicted for {}: {} ms a step ({:+.1f}%)\n",
                         record.prediction->hardware.text(),

@@ -136,7 +136,10 @@ struct TrainingRecord {
   List<double> loss;
   List<double> grad_norm;
   Count parameters;
+  Count active_parameters;
   Count trainable_parameters;
+  Count dropped_tokens;
+  Number max_expert_load;
   Text attention;
   OpenList breakdown;
   OpenList telemetry;

@@ -103,6 +103,13 @@ void notice_idle_keys(Session& session, const std::vector<RunTask>& tasks) {
         !any([](const RunTask& task) { return task.run.config.lora_rank > 0; }))
       session.console.notice(fmt::format("{} does nothing without --lora-rank", key));
   }
+  const auto may_route = [](const RunTask& task) {
+    return task.run.model.has_experts() || !task.run.config.command.empty();
+  };
+  for (const char* key : kRoutingKeys) {
+    if (any([&](const RunTask& task) { return task.run.given.contains(key); }) && !any(may_route))
+      session.console.notice(fmt::format("{} does nothing in a model without experts", key));
+  }
   if (any([](const RunTask& task) { return task.run.config.offload == Offload::zenflow; })) return;
   for (const char* key : kZenFlowKeys) {
     if (any([&](const RunTask& task) { return task.run.given.contains(key); }))

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <charconv>
+#include <limits>
 #include <unordered_set>
 
 #include "common/base/error.hpp"
+#include "common/base/text.hpp"
 #include "common/model/load.hpp"
 #include "orchestrator/record/fields.hpp"
 
@@ -40,18 +42,18 @@ bool is_excluded(const SweepFile& sweep, const Resolved& run) {
   });
 }
 
-int count_of(const Json& keys, const char* name) {
-  return static_cast<int>(number_field(keys, name).value_or(1));
+std::int64_t count_of(const Json& keys, const char* name) {
+  return static_cast<std::int64_t>(number_field(keys, name).value_or(1));
 }
 
 /// One value for the whole sweep, so that its layouts do equal work.
 int default_ranks(const std::vector<Json>& entries, const SiteOf& site_of) {
-  int ranks = 1;
+  std::int64_t ranks = 1;
   for (const Json& keys : entries) {
-    ranks = std::max({ranks, count_of(keys, "tp") * count_of(keys, "pp"),
+    ranks = std::max({ranks, count_of(keys, "tp") * count_of(keys, "pp") * count_of(keys, "ep"),
                       std::max(site_of(keys).gpus, 1) * count_of(keys, "nodes")});
   }
-  return ranks;
+  return static_cast<int>(std::min<std::int64_t>(ranks, std::numeric_limits<int>::max()));
 }
 
 std::vector<RunTask> each_once(std::vector<RunTask> tasks) {
@@ -102,6 +104,20 @@ Json dry_run_keys(const Resolved& run, const Json& flags) {
   return keys;
 }
 
+/// The tiny model's feed-forward network becomes the shared expert.
+void add_small_experts(Resolved& small, Routing routing) {
+  Config& config = small.config;
+  LayerSpec& layer = small.model.layer_pattern.front();
+  layer.feed_forward = {
+      .width = layer.feed_forward.width, .activation = Activation::silu, .gated = true};
+  layer.experts = {
+      .count = static_cast<int>(round_up(4, config.ep)), .top_k = 2, .width = small.model.width};
+  config.routing = routing;
+  // The id so far is a dense model's, in which these keys do not count.
+  for (const char* key : kRoutingKeys)
+    small.id = hash_text(small.id + find_key(key)->codec.write(config).dump());
+}
+
 }  // namespace
 
 std::vector<RunTask> expand_sweep(SweepFile sweep, const Json& flags, const SiteOf& site_of) {
@@ -120,6 +136,8 @@ RunTask dry_run_task(const Resolved& run, const Json& flags, const SiteOf& site_
   attention.heads = attention.kv_heads = static_cast<int>(round_up(attention.heads, config.tp));
   model.width = attention.heads * attention.head_dim;
   feed_forward.width = widening * model.width;
+  if (config.ep > 1 || (config.command.empty() && run.model.has_experts()))
+    add_small_experts(small, run.config.routing);
   return make_task(std::move(small));
 }
 

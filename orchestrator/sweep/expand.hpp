@@ -15,8 +15,8 @@ using SiteOf = std::function<Site(const Json& keys)>;
 std::vector<RunTask> expand_sweep(SweepFile sweep, const Json& flags, const SiteOf& site_of);
 
 /// The same layout for a few steps of the `tiny` model, on whatever back end is here. The model
-/// grows where the layout needs more heads or layers. Those of `flags` that bear on the back end
-/// and the length of the run still hold.
+/// grows where the layout needs more heads, layers or experts. Those of `flags` that bear on the
+/// back end and the length of the run still hold.
 RunTask dry_run_task(const Resolved& run, const Json& flags, const SiteOf& site_of);
 
 /// Each distinct layout of the tasks as a dry run. Those that cannot exist stay as they are.

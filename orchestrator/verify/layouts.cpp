@@ -22,8 +22,28 @@ Json filled(Json base, const Json& more) {
   return base;
 }
 
+/// Expert parallelism at its widest, alone and beside each other axis; then with experts that
+/// several ranks hold, and so shard.
+void add_expert_kinds(std::vector<std::vector<Json>>& kinds, const std::vector<int>& divisors) {
+  const auto add = [&](const char* beside, int least_holders, const Json& more) {
+    std::vector<Json>& kind = kinds.emplace_back();
+    for (const int ep : divisors) {
+      for (const int degree : beside != nullptr ? divisors : std::vector{1}) {
+        if (ep > divisors.front() / degree / least_holders) continue;
+        kind.push_back(filled({{"ep", ep}}, more));
+        if (beside != nullptr) kind.back()[beside] = degree;
+      }
+    }
+  };
+  add(nullptr, 1, Json::object());
+  add("tp", 1, {{"sequence_parallel", true}});
+  add("pp", 1, {{"strategy", "zero2"}});
+  add(nullptr, 2, {{"strategy", "zero1"}, {"clip", 0.5}});
+  add(nullptr, 2, {{"strategy", "zero3"}, {"recompute", "full"}});
+}
+
 /// Kinds of layout. Of each, the first that is legal is taken, so the widest comes first.
-std::vector<std::vector<Json>> kinds_of_layout(const Config& config) {
+std::vector<std::vector<Json>> kinds_of_layout(const Config& config, const ModelSpec& model) {
   const int ranks = config.ranks;
   const int half_batch = config.batch % 2 == 0 ? config.batch / 2 : 1;
   std::vector<std::vector<Json>> kinds = {
@@ -53,13 +73,14 @@ std::vector<std::vector<Json>> kinds_of_layout(const Config& config) {
   add(true, false, {{"strategy", "zero3"}, {"sequence_parallel", true}});
   add(false, true, {{"strategy", "zero1"}});
   add(true, true, {{"strategy", "zero2"}, {"clip", 0.5}});
+  if (model.has_experts()) add_expert_kinds(kinds, divisors);
   return kinds;
 }
 
 std::vector<Json> covering_set(const Json& keys, const Site& site) {
   std::vector<Json> layouts;
   const Resolved plain = resolve_defaults(keys, site);
-  for (const std::vector<Json>& kind : kinds_of_layout(plain.config)) {
+  for (const std::vector<Json>& kind : kinds_of_layout(plain.config, plain.model)) {
     const auto legal = std::ranges::find_if(kind, [&](const Json& layout) {
       const Resolved run = resolve_defaults(filled(keys, layout), site);
       return !layout_problem(run.config, run.model);
@@ -85,6 +106,10 @@ Resolved on_one_rank(const Config& config, DType dtype, const Site& site) {
                            "env", "lora_rank", "lora_alpha", "lora_targets", "adapter"}) {
     keys[name] = all.at(name);
   }
+  for (const char* name : kRoutingKeys) keys[name] = all.at(name);
+  // Both are worked out for each microbatch.
+  if (config.capacity_factor > 0 || config.router_loss > 0)
+    keys["micro_batch"] = config.micro_batch;
   // Plain offload must give what no offload does; ZenFlow can only be compared with itself.
   if (config.offload == Offload::zenflow) {
     for (const char* name : {"offload", "topk_ratio", "update_interval", "select_interval",
@@ -113,7 +138,7 @@ std::vector<Check> checks_for(const Json& keys, const Site& site) {
   }
   // The two middle steps run as in training, one queued behind the other.
   const Json base = filled(keys, {{"model", "tiny"}, {"warmup", 0}, {"steps", 4}});
-  constexpr std::array kLayoutKeys = {"strategy", "tp", "pp", "sequence_parallel",
+  constexpr std::array kLayoutKeys = {"strategy",      "tp", "pp", "ep", "sequence_parallel",
                                       "virtual_stages"};
   const bool chosen = std::ranges::any_of(kLayoutKeys, [&](auto key) { return gives(keys, key); });
   // One rank would only be compared with itself.

@@ -108,6 +108,17 @@ TEST_CASE("a slowed rank is named, and a healthy group gets no alarm") {
   }
 }
 
+TEST_CASE("--like has the experts' all-to-alls, of ids and of rows") {
+  std::set<std::string> types;
+  for (const Json& record :
+       comm("--backend cpu --like tests/data/reference/mixtral-tiny --ep 2 --iterations 1")) {
+    if (record["collective"] != "alltoallsingle") continue;
+    CHECK(record["group"] == "expert");
+    types.insert(record["dtype"].get<std::string>());
+  }
+  CHECK(types == std::set<std::string>{"float32", "int32"});
+}
+
 TEST_CASE("--like measures what a step sends, in the step's groups") {
   const Json zero3 = comm("--backend cpu --like tiny --strategy zero3 --ranks 2 --iterations 1");
   const Json names = column(zero3, "collective");

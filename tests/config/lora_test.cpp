@@ -72,7 +72,8 @@ TEST_CASE("an adapter sets the other keys, which may repeat it but not differ") 
   CHECK(run.config.lora_alpha == 6);
   CHECK(run.config.lora_targets == Words{"q_proj", "v_proj"});
   Json again = {{"model", kAdapted}};
-  for (const char* key : kLoraKeys) again[key] = Json(run.config)[key];
+  for (const char* key : {"lora_rank", "lora_alpha", "lora_targets", "adapter"})
+    again[key] = Json(run.config)[key];
   CHECK(resolve_config(again).id == run.id);
   CHECK_THROWS_WITH(with_adapter(dir, "{}", {{"lora_rank", 8}}),
                     doctest::Contains("sets lora_rank to 4"));

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "common/analysis/hardware.hpp"
+#include "common/plan/layouts.hpp"
 #include "tests/support/sweeps.hpp"
 
 namespace parorch::test {
@@ -240,6 +241,84 @@ TEST_CASE("projected records neither replace measured ones nor are ranked with t
   CHECK(oom[0]["timing"] == "projected");
 }
 
+constexpr const char* kSparse = "--model tests/data/reference/mixtral-tiny --seq 16 ";
+
+TEST_CASE("plan searches ep, with the arenas that the ranks allocate") {
+  const CpuProfile profile;
+  const std::string keys =
+      kSparse + std::string("--ranks 4 --batch 2 --micro-batch 2 --recompute none");
+  const Finished plan = cli("plan --json --all " + keys + profile.flag);
+  CHECK(says(plan.err, "--capacity-factor"));
+  CHECK(!says(cli("plan --capacity-factor 2 " + keys + profile.flag).err, "worst case"));
+  std::set<std::string> left = {"zero0", "zero0_ep4", "zero3_ep2", "zero1_tp2_pp1_ep2",
+                                "zero2_tp1_pp2_ep2"};
+  for (const Json& entry : plan.json()) {
+    if (left.erase(entry["strategy"].get<std::string>()) == 0) continue;
+    Json layout;
+    for (const char* key : {"strategy", "tp", "pp", "ep", "sequence_parallel", "virtual_stages"})
+      layout[key] = entry["config"][key];
+    const Json record = run(words_of(keys + " --backend cpu " + flags_of(layout)));
+    CHECK(record["strategy"] == entry["strategy"]);
+    CHECK(record["arena_bytes"] == entry["arena_bytes"]);
+  }
+  CHECK(left.empty());
+}
+
+TEST_CASE("a record counts dropped tokens and the experts' loads alike in any layout") {
+  const std::string keys = kSparse + std::string("--backend cpu --global-batch 4 --micro-batch 2 ");
+  const Json even = run(words_of(keys + "--routing balanced --ep 2"));
+  CHECK(even["num_gpus"] == 2);
+  CHECK(even["dropped_tokens"] == 0);
+  CHECK(even["max_expert_load"] == 1);
+  CHECK(even["active_parameters"] < even["parameters"]);
+  CHECK(even["figures"].is_null());
+  CHECK(even["breakdown"][0]["bubble_ms"] == 0);
+
+  const Json alone = run(words_of(keys + "--capacity-factor 0.5"));
+  CHECK(alone["dropped_tokens"] > 0);
+  CHECK(alone["max_expert_load"] > 1);
+  for (const char* layout : {"--ep 2 --tp 2", "--ranks 4 --pp 2"}) {
+    const Json record = run(words_of(keys + "--capacity-factor 0.5 " + layout));
+    for (const char* name : {"dropped_tokens", "max_expert_load"})
+      CHECK(record[name] == alone[name]);
+  }
+  const TempDir dir;
+  CHECK(
+      says(cli("run " + keys + "--capacity-factor 0.5 --out " + dir / "a").out, "tokens dropped"));
+  const Finished dense =
+      cli("run --json --model tiny --steps 1 --router-loss 1 --out " + dir / "b");
+  CHECK(says(dense.err, "router_loss does nothing"));
+  CHECK(dense.json()["max_expert_load"].is_null());
+}
+
+TEST_CASE("expert layouts can be dry-run, projected and verified") {
+  const CpuProfile profile;
+  const TempDir dir;
+  const std::string keys = kSparse + std::string("--backend cpu ");
+  const Json dry = run(words_of(keys + "--ep 2 --tp 2 --dry-run"));
+  CHECK(dry["strategy"] == "megatron_tp2_pp1_ep2");
+  CHECK(dry["max_expert_load"] >= 1);
+
+  const Json projected =
+      run(words_of(keys + "--ranks 16 --ep 4 --strategy zero3 --project" + profile.flag));
+  CHECK(projected["status"] == "ok");
+  CHECK(projected["max_expert_load"].is_null());
+
+  const Json verified =
+      cli("verify --json --capacity-factor 1 --router-loss 0.1 --ranks 4 --ep 2 --strategy zero1 " +
+          keys + "--out " + dir / "v")
+          .json();
+  CHECK(verified["ok"] == true);
+}
+
+TEST_CASE("an OOM of experts names ep") {
+  const Words flags =
+      words_of(kSparse + std::string("--backend cpu --ranks 4 --batch 1 --routing balanced"));
+  const std::int64_t bytes = run(flags)["arena_bytes"][0];
+  const Json record = run(flags + Words{"--memory-limit", std::to_string(bytes - 1)});
+  CHECK(says(record["failure"]["hint"], "--ep "));
+}
+
 TEST_CASE("probe writes a profile that plan and run can use") {
   const TempDir dir;
   const Finished probe = cli("probe --backend cpu --seconds 0 --json --out " + dir / "out");
@@ -249,6 +328,7 @@ TEST_CASE("probe writes a profile that plan and run can use") {
   const Hardware hardware = load_hardware(file);
   CHECK(hardware.timings.at("matmul-nt").size() >= 8);
   CHECK(hardware.sources.at("computation") == "probed on 2 model shapes");
+  if (hardware.devices_per_node > 1) CHECK(probe.json()["inside_node"].contains("all-to-all"));
   const Json record = run(words_of("--model tiny --backend cpu --hardware " + file));
   CHECK(record["prediction"]["step_error"].get<double>() ==
         doctest::Approx(record["prediction"]["step_ms"].get<double>() /

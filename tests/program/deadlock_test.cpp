@@ -41,6 +41,46 @@ TEST_CASE("no layout of up to 64 ranks can deadlock") {
   }
 }
 
+Layout with_experts(Layout layout, int ep) {
+  layout.config.ep = ep;
+  LayerSpec& layer = layout.model.layer_pattern.front();
+  layer.feed_forward = {};
+  layer.experts = {.count = 2 * ep, .top_k = 2, .width = layout.model.width, .bias = true};
+  return layout;
+}
+
+void check_expert_variants(int ep, int holders, int tp, int pp) {
+  for (const Strategy strategy :
+       {Strategy::zero0, Strategy::zero1, Strategy::zero2, Strategy::zero3}) {
+    // The switches take turns, since all their combinations would take minutes.
+    const int turn = ep + holders + static_cast<int>(strategy);
+    Layout layout = with_experts(
+        small_layout(strategy, ep * holders, tp, pp, 2, pp > 1 ? 1 + turn % 2 : 1), ep);
+    layout.config.sequence_parallel = tp > 1 && turn % 4 < 2;
+    layout.config.recompute = turn % 3 == 0 ? Recompute::full : Recompute::none;
+    INFO("ep ", ep);
+    check_no_deadlock(layout);
+  }
+}
+
+TEST_CASE("no layout of experts on up to 64 ranks can deadlock") {
+  for (int ep = 1; ep <= 64; ++ep) {
+    for (const int holders : {1, 2, 3}) {
+      for (const int tp : {1, 2, 4}) {
+        for (int pp = 1; pp <= 4 && ep * holders * tp * pp <= 64; ++pp)
+          check_expert_variants(ep, holders, tp, pp);
+      }
+    }
+  }
+}
+
+TEST_CASE("the check catches a rank that skips an all-to-all") {
+  std::vector<Program> programs =
+      with_experts(small_layout(Strategy::zero0, 2, 1, 1, 1), 2).programs();
+  first_of<op::AllToAll>(programs[0].step)->op = op::Join{};
+  CHECK(find_deadlock(programs).value_or("").find("all-to-all (expert)") != std::string::npos);
+}
+
 TEST_CASE("no count of microbatches can deadlock a pipeline") {
   for (const int pp : {2, 3, 4, 5, 8}) {
     for (int virtual_stages = 1; virtual_stages <= 3; ++virtual_stages) {

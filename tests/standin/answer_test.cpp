@@ -44,6 +44,16 @@ TEST_CASE_FIXTURE(Job,
     CHECK(ms(Kind::all_gather) == simulated(Exchange::all_gather, shape.size));
     CHECK(ms(Kind::reduce_scatter) == simulated(Exchange::reduce_scatter, shape.size));
   }
+  for (const Shape shape : {Shape{8, 1, 8}, {32, 1, 8}, {4, 8, 1}}) {
+    std::vector<Call> calls;
+    for (int peer = 0; peer < shape.size; ++peer) {
+      for (const Kind kind : {Kind::send, Kind::receive})
+        calls.push_back({.kind = kind, .count = kCount, .peer = peer});
+    }
+    const Transfer transfer{Exchange::all_to_all, shape.size, 4.0 * kCount * shape.size};
+    CHECK(play(calls, group_of(shape.size, shape.stride)).ms ==
+          doctest::Approx(simulator.transfer_ms(transfer, shape.on_node)));
+  }
   const Answer alone =
       play({{.count = kCount, .reduction = {Reduction::Kind::sum}}}, group_of(1, 1));
   CHECK((alone.ms == 0 && alone.writes.empty()));

@@ -116,6 +116,15 @@ TEST_CASE("LoRA's keys stay valid in params, and win there") {
         "7|own|q,v|");
 }
 
+TEST_CASE("so do the experts' keys") {
+  const SweepDir sweep(R"({"defaults": {"params": {"ep": 8, "routing": "sinkhorn"},
+      "command": ["printf", "%s|", "{ep}", "{routing}", "{capacity_factor}", "{label}"]}})");
+  const Json record = sweep.run().json().at(0);
+  CHECK(record["config"]["ep"] == 1);
+  CHECK(read_text(sweep.out + "/" + record["logs"].get<std::string>() + "/rank0.log") ==
+        "8|sinkhorn|0.0|zero0|");
+}
+
 TEST_CASE("a dry run's model grows to the layout") {
   const SweepDir sweep(
       R"({"include": [{"ranks": 3, "tp": 3, "sequence_parallel": true, "micro_batch": 1, "seq": 6},

@@ -37,6 +37,7 @@ class Finetune {
     load();
     if (!history_.finished) {
       train();
+      report_expert_counts(rank_);
       finish();
     }
     if (rank_.seat.rank != 0) return;

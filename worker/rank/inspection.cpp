@@ -62,12 +62,13 @@ void digest_slice(Rank& rank, const ParameterSlice& slice, protocol::Digest& dig
 /// ZeRO-1 and ZeRO-2 keep copies of the other ranks' weights, which a step gathers before it
 /// updates any. So a rank's own share before the step is what the others must have after it.
 void digest_gathered(Rank& rank, bool own_share, protocol::Digest& digest) {
-  const std::vector<int>& owners = rank.program.members(Group::data);
   int bucket = 0;
   for (const Instruction& instruction : rank.program.step) {
     const auto* gather = std::get_if<op::AllGather>(&instruction.op);
-    if (gather == nullptr || gather->group != Group::data) continue;
+    if (gather == nullptr || (gather->group != Group::data && gather->group != Group::expert_data))
+      continue;
     if (!rank.program.buffers[gather->whole.buffer].persistent) continue;
+    const std::vector<int>& owners = rank.program.members(gather->group);
     for (std::int64_t i = 0; i < std::ssize(owners); ++i) {
       if ((owners[i] == rank.seat.rank) != own_share) continue;
       digest.fingerprints.push_back(

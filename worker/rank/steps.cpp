@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "common/analysis/breakdown.hpp"
 #include "common/data/tokens.hpp"
+#include "common/protocol/expert_counts.hpp"
+#include "common/train/mesh.hpp"
 #include "common/train/step_kinds.hpp"
 #include "worker/rank/binding.hpp"
 #include "worker/rank/fault.hpp"
@@ -66,6 +69,25 @@ void report_step(Rank& rank, int step, const StepResult& result) {
        .shared = true});
 }
 
+void report_expert_counts(Rank& rank) {
+  const Program& program = rank.program;
+  // Tensor-parallel ranks have the same tokens, and a projected rank routes made-up values.
+  if (program.expert_counts.empty() || Mesh(rank.config, program.rank).tensor().index != 0 ||
+      rank.job.contains(protocol::kProjectedRankKey)) {
+    return;
+  }
+  Json layers = Json::array();
+  for (const auto& [layer, tensor] : program.expert_counts) {
+    std::vector<float> counts(tensor.count);
+    rank.backend->read(tensor, counts.data());
+    const auto dropped = counts.begin() + tensor.count / 2;
+    layers.push_back({{"layer", layer},
+                      {"chosen", std::vector<std::int64_t>(counts.begin(), dropped)},
+                      {"dropped", std::llround(std::accumulate(dropped, counts.end(), 0.0))}});
+  }
+  rank.link.send(protocol::Report{{{protocol::kExpertCountsKey, layers}}});
+}
+
 void run_steps(Rank& rank) {
   const LaunchingThread narrowed;
   const Config& config = rank.config;
@@ -104,6 +126,7 @@ void run_steps(Rank& rank) {
     if (by_clock && step + 1 == steps)
       steps += further_steps(rank, steps - config.warmup, timed_ms);
   }
+  report_expert_counts(rank);
   if (verifying) {
     rank.link.send(protocol::Report{{{protocol::kDigestsKey, digests}}});
   } else if (!config.fault) {

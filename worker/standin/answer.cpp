@@ -80,6 +80,12 @@ double play_collectives(std::span<const Call> calls, const Group& group,
   return latency_ms + moving_ms;
 }
 
+/// A rank's message to itself gives it away.
+bool is_all_to_all(std::span<const Call> calls, const Group& group) {
+  return std::ranges::any_of(
+      calls, [&](const Call& call) { return call.kind == Kind::send && call.peer == group.index; });
+}
+
 /// Both directions, and the links inside and between nodes, work at once.
 double messages_ms(std::span<const Call> calls, const Group& group,
                    const StandInSettings& settings) {
@@ -90,20 +96,26 @@ double messages_ms(std::span<const Call> calls, const Group& group,
         group.ranks.at(call.peer) / settings.node_size == settings.rank / settings.node_size;
     bytes[{near, call.kind}] += static_cast<double>(bytes_of(call));
   }
+  if (is_all_to_all(calls, group)) {
+    const auto most = [&](bool near) {
+      return std::max(bytes[{near, Kind::send}], bytes[{near, Kind::receive}]);
+    };
+    return settings.links.all_to_all_ms(most(true), most(false));
+  }
   double ms = 0;
   for (const auto& [way, total] : bytes)
     ms = std::max(ms, settings.links.transfer_ms({.bytes = total}, way.first ? 2 : 1));
   return ms;
 }
 
-/// In an all-to-all, which a rank's message to itself gives away, each peer returns what it is
-/// sent: counts that are exchanged first then agree with the data that follows.
+/// In an all-to-all each peer returns what it is sent: counts or expert ids that are exchanged
+/// first then agree with the data that follows.
 void play_receives(std::span<const Call> calls, const Group& group, Answer& result) {
   std::multimap<int, const Call*> sends;
   for (const Call& call : calls) {
     if (call.kind == Kind::send) sends.emplace(call.peer, &call);
   }
-  const bool all_to_all = sends.contains(group.index);
+  const bool all_to_all = is_all_to_all(calls, group);
   for (const Call& call : calls) {
     if (call.kind != Kind::receive) continue;
     std::size_t returned = 0;

@@ -1,0 +1,99 @@
+// What experts, all-to-alls and the variants of attention cost.
+#include <doctest/doctest.h>
+
+#include "common/analysis/breakdown.hpp"
+#include "common/analysis/cost.hpp"
+#include "common/config/resolve.hpp"
+#include "common/plan/layouts.hpp"
+#include "common/plan/predict.hpp"
+#include "common/plan/rough_model.hpp"
+#include "common/train/step.hpp"
+
+namespace parorch::test {
+namespace {
+
+Resolved small_mixtral(const Json& keys) {
+  Json all = {{"model", "mixtral-8x7b"}, {"backend", "cuda"}, {"ranks", 8}, {"seq", 2048}};
+  all.update(keys);
+  Resolved run = resolve_config(all);
+  run.model.layers = 2;
+  return run;
+}
+
+/// Of the operations with that name, on the first rank.
+double time_of(const Resolved& run, std::string_view name) {
+  const Hardware hardware = load_hardware("H100");
+  const Program program = build_step(run.config, run.model, 0);
+  const std::vector<double> ms = CostModel(hardware, DType::bf16, 8).step_ms(program);
+  double sum = 0;
+  for (std::size_t i = 0; i < ms.size(); ++i)
+    sum += name_of(program.step[i].op) == name ? ms[i] : 0;
+  return sum;
+}
+
+TEST_CASE("an all-to-all that spans nodes sends most of its bytes through each rank's adapter") {
+  const Links links = load_hardware("H100").links();
+  CHECK(links.transfer_ms({Exchange::all_to_all, 8, 8e9}, 8) == doctest::Approx(0.008 + 7e3 / 360));
+  CHECK(links.transfer_ms({Exchange::all_to_all, 64, 64e9}, 8) ==
+        doctest::Approx(0.015 + 56e3 / 40));
+  CHECK(links.transfer_ms({Exchange::all_to_all, 1, 1e9}, 1) == 0);
+}
+
+TEST_CASE("a profile has its messages' figures for all-to-all, unless it has others") {
+  Hardware hardware = load_hardware("H100");
+  CHECK(hardware_text(hardware).find("all-to-all") == std::string::npos);
+  hardware.between_nodes.back().gb_per_s = 7;
+  const Hardware again = hardware_from(Json::parse(hardware_text(hardware)), "");
+  CHECK(again.between_nodes.back().gb_per_s == 7);
+  CHECK(again.inside_node.back().gb_per_s == 360);
+}
+
+TEST_CASE("room for the worst routing costs communication, but not the experts' computation") {
+  const Resolved even = small_mixtral({{"ep", 8}, {"routing", "balanced"}});
+  const Resolved worst = small_mixtral({{"ep", 8}, {"routing", "learned"}});
+  for (const char* name : {"grouped-matmul", "swiglu", "swiglu-backward"})
+    CHECK(time_of(worst, name) == doctest::Approx(time_of(even, name)).epsilon(0.01));
+  CHECK(time_of(worst, "all-to-all") ==
+        doctest::Approx(4 * time_of(even, "all-to-all")).epsilon(0.05));
+  CHECK(category_of(op::GroupedMatmul{}) == Category::matmul);
+}
+
+TEST_CASE("with few tokens, a grouped matmul takes the time to pass its experts' weights") {
+  const double ms = time_of(small_mixtral({{"batch", 1}, {"seq", 16}}), "grouped-matmul");
+  const double weight_bytes = 2.0 * 2 * 8 * 3 * 4096 * 14336;
+  CHECK(ms > 3 * weight_bytes / 2917e6);
+  CHECK(ms < 6 * weight_bytes / 2917e6);
+}
+
+TEST_CASE("attention costs more with a soft cap, and less with short values") {
+  const Hardware hardware = load_hardware("H100");
+  const auto computation = [](const op::AttentionShape& shape) {
+    return computation_at({{op::AttentionBackward{.shape = shape}}}, 0).value();
+  };
+  const op::AttentionShape plain{
+      .batch = 1, .seq = 4096, .heads = 8, .kv_heads = 8, .head_dim = 256};
+  op::AttentionShape other = plain;
+  other.soft_cap = 50;
+  CostModel costs(hardware, DType::bf16, 1);
+  CHECK(costs.computation_ms(computation(other)) ==
+        doctest::Approx(3 * costs.computation_ms(computation(plain))));
+  other.value_dim = 128;
+  CHECK(computation(other).workload.flops ==
+        doctest::Approx(0.8 * computation(plain).workload.flops));
+}
+
+TEST_CASE("the rough memory of experts is under the arena, and near it") {
+  for (const char* routing : {"balanced", "learned"}) {
+    const Resolved run = small_mixtral({{"routing", routing}, {"micro_batch", 2}});
+    const RoughModel rough(run.model);
+    for (const Config& layout : legal_layouts(run.config, run.model, run.given)) {
+      const std::int64_t bytes = fullest_memory(layout, run.model).arena_bytes;
+      INFO(routing, " ", flags_of(layout_keys(layout)));
+      CHECK(rough.arena_bytes(layout) <= bytes);
+      CHECK(rough.arena_bytes(layout) > bytes / 2);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace parorch::test
