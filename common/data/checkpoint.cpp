@@ -67,7 +67,9 @@ std::string short_name(std::string_view name, const ModelSpec& model) {
   for (const Family& family : all_families()) {
     if (strip_prefix(name, family.names.prefix)) break;
   }
-  return std::string(name);
+  std::string own(name);
+  const std::size_t at = names.stored_mlp.empty() ? std::string::npos : own.find(names.stored_mlp);
+  return at == std::string::npos ? own : own.replace(at, names.stored_mlp.size(), "mlp");
 }
 
 /// Older checkpoints store the causal mask and the rotary frequencies, which follow from the
@@ -75,6 +77,11 @@ std::string short_name(std::string_view name, const ModelSpec& model) {
 bool is_derived(std::string_view name) {
   return name.ends_with(".attn.bias") || name.ends_with(".attention.bias") ||
          name.ends_with(".masked_bias") || name.ends_with("rotary_emb.inv_freq");
+}
+
+bool is_prediction_layer(std::string_view name, const ModelSpec& model) {
+  const int layer = layer_of(model, name);
+  return layer >= model.layers && layer < model.layers + model.prediction_layers;
 }
 
 std::string shown(const std::vector<std::int64_t>& shape) { return Json(shape).dump(); }
@@ -87,8 +94,8 @@ std::vector<std::string> files_of(const ModelSpec& model, WeightSet set) {
   return {model.lora->weight_file};
 }
 
-Checkpoint::Checkpoint(const ModelSpec& model, WeightSet set) : set_(set) {
-  for (const std::string& path : files_of(model, set)) add_file(path, model);
+Checkpoint::Checkpoint(const ModelSpec& model, WeightSet set) : model_(model), set_(set) {
+  for (const std::string& path : files_of(model, set)) add_file(path);
   if (!model.tied || set != WeightSet::base) return;
   tied_head_ = std::string(model.family->names.head) + ".weight";
   // Of two tied tensors a file keeps one, and it may be the head.
@@ -100,10 +107,10 @@ const char* Checkpoint::description() const {
   return set_ == WeightSet::base ? "config.json" : "adapter_config.json with this model";
 }
 
-void Checkpoint::add_file(const std::string& path, const ModelSpec& model) {
+void Checkpoint::add_file(const std::string& path) {
   for (const StoredTensor& tensor :
        read_safetensors(files_.emplace_back(path), "download or copy it again")) {
-    const std::string name = short_name(tensor.name, model);
+    const std::string name = short_name(tensor.name, model_);
     if (name.empty()) {
       other_parts_.push_back(tensor);
       continue;
@@ -116,13 +123,12 @@ void Checkpoint::add_file(const std::string& path, const ModelSpec& model) {
   }
 }
 
-const Checkpoint::Entry& Checkpoint::find(const ParameterSlice& slice) const {
-  const auto found = entries_.find(slice.name);
+const Checkpoint::Entry& Checkpoint::find(const std::string& name, const StoredForm& form) const {
+  const auto found = entries_.find(name);
   if (found == entries_.end()) {
-    throw InputError(
-        fmt::format("the weights in {} have no tensor {}; check that they belong to this {}",
-                    std::filesystem::path(files_.front().path()).parent_path().string(), slice.name,
-                    description()));
+    throw InputError(fmt::format(
+        "the weights in {} have no tensor {}; check that they belong to this {}",
+        std::filesystem::path(files_.front().path()).parent_path().string(), name, description()));
   }
   const Entry& entry = found->second;
   const auto refusal = [&](const std::string& what) {
@@ -132,28 +138,47 @@ const Checkpoint::Entry& Checkpoint::find(const ParameterSlice& slice) const {
   if (encoding == nullptr) {
     throw refusal(fmt::format("is {}; save the weights as F32, BF16 or F16", entry.type));
   }
-  std::vector<std::int64_t> shape = {slice.rows, slice.placement.columns};
-  if (slice.transposed) std::swap(shape[0], shape[1]);
-  if (slice.placement.columns == 1 && entry.shape != shape) shape = {slice.rows};
+  std::vector<std::int64_t> shape = form.shape;
+  // A matrix with one input looks like a vector.
+  if (shape.size() == 1 && entry.shape.size() == 2)
+    shape.insert(form.transposed ? shape.begin() : shape.end(), 1);
   if (entry.shape != shape) {
     throw refusal(fmt::format("has shape {}, and {} gives {}", shown(entry.shape), description(),
                               shown(shape)));
   }
-  if (std::ssize(entry.bytes) != slice.rows * slice.placement.columns * encoding->bytes) {
+  if (std::ssize(entry.bytes) != form.tensor_rows() * form.columns * encoding->bytes) {
     throw refusal(fmt::format("has {} bytes, which is not {} {}", entry.bytes.size(), shown(shape),
                               entry.type));
   }
   return entry;
 }
 
+Checkpoint::Found Checkpoint::find(const ParameterSlice& slice) const {
+  const bool is_fused = entries_.contains(slice.name);
+  Found found{
+      stored_form(model_, slice, is_fused ? ExpertStorage::fused : ExpertStorage::separate)};
+  for (const std::string& name : found.form.names) found.entries.push_back(&find(name, found.form));
+  return found;
+}
+
+StoredForm Checkpoint::form_of(const ParameterSlice& slice) const {
+  Found found = find(slice);
+  std::ranges::transform(found.entries, found.form.names.begin(), &Entry::name);
+  return found.form;
+}
+
 void Checkpoint::check_whole(std::span<const ParameterSlice> slices) const {
   std::set<const Entry*> used;
   for (const ParameterSlice& slice : slices) {
-    if (weight_set_of(slice) == set_) used.insert(&find(slice));
+    if (weight_set_of(slice) != set_) continue;
+    const Found found = find(slice);
+    used.insert(found.entries.begin(), found.entries.end());
   }
   for (const auto& [name, entry] : entries_) {
     if (used.contains(&entry) || is_derived(name) || (!tied_head_.empty() && name == tied_head_))
       continue;
+    // transformers saves empty matrices for a shared expert of width 0.
+    if (entry.bytes.empty() || is_prediction_layer(name, model_)) continue;
     throw InputError(
         fmt::format("{}: {} is no part of the model that {} describes, and would be ignored; check "
                     "that the two belong together",
@@ -163,19 +188,21 @@ void Checkpoint::check_whole(std::span<const ParameterSlice> slices) const {
 
 void Checkpoint::read(const ParameterSlice& slice, std::int64_t first,
                       std::span<float> values) const {
-  const Entry& entry = find(slice);
-  const Encoding& encoding = *encoding_of(entry.type);
+  const auto [form, entries] = find(slice);
   const Placement& place = slice.placement;
+  std::set<std::size_t> touched;
   for (std::int64_t i = 0; i < std::ssize(values);) {
     const std::int64_t count = std::min(std::ssize(values) - i, place.run_from(first + i));
     const std::int64_t index = place.whole_index(first + i);
-    const std::int64_t stored =
-        slice.transposed ? index % place.columns * slice.rows + index / place.columns : index;
-    encoding.read(entry.bytes.data() + stored * encoding.bytes,
-                  (slice.transposed ? slice.rows : 1) * encoding.bytes, values.subspan(i, count));
+    const std::int64_t row = index / place.columns;
+    const Entry& entry = *entries.at(row / form.tensor_rows());
+    const Encoding& encoding = *encoding_of(entry.type);
+    encoding.read(entry.bytes.data() + form.index_of(row, index % place.columns) * encoding.bytes,
+                  (form.transposed ? form.rows : 1) * encoding.bytes, values.subspan(i, count));
+    touched.insert(entry.file);
     i += count;
   }
-  files_[entry.file].release_pages();
+  for (const std::size_t file : touched) files_[file].release_pages();
 }
 
 }  // namespace parorch

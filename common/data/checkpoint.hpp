@@ -7,8 +7,7 @@
 #include <vector>
 
 #include "common/data/safetensors.hpp"
-#include "common/model/spec.hpp"
-#include "common/program/program.hpp"
+#include "common/data/stored_form.hpp"
 
 namespace parorch {
 
@@ -31,9 +30,8 @@ class Checkpoint {
   /// or of a type that is not read, and none left over that would change what the model computes.
   void check_whole(std::span<const ParameterSlice> slices) const;
 
-  [[nodiscard]] const std::string& stored_name(const ParameterSlice& slice) const {
-    return find(slice).name;
-  }
+  /// How the files have the slice's whole tensor, and under which names.
+  [[nodiscard]] StoredForm form_of(const ParameterSlice& slice) const;
 
   /// What a multimodal model has beside its language model.
   [[nodiscard]] const std::vector<StoredTensor>& other_parts() const { return other_parts_; }
@@ -46,11 +44,18 @@ class Checkpoint {
     std::size_t file = 0;
   };
 
-  void add_file(const std::string& path, const ModelSpec& model);
+  struct Found {
+    StoredForm form;
+    std::vector<const Entry*> entries;  ///< One for each of the form's names.
+  };
+
+  void add_file(const std::string& path);
   /// What says which tensors there should be.
   [[nodiscard]] const char* description() const;
-  [[nodiscard]] const Entry& find(const ParameterSlice& slice) const;
+  [[nodiscard]] const Entry& find(const std::string& name, const StoredForm& form) const;
+  [[nodiscard]] Found find(const ParameterSlice& slice) const;
 
+  ModelSpec model_;
   WeightSet set_;
   std::string tied_head_;  ///< The head's name; empty unless it is tied.
   std::vector<MappedFile> files_;

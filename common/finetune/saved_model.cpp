@@ -26,6 +26,11 @@ Json saved_config(Json config, const ModelSpec& model, DType type) {
     config["model_type"] = model.family->model_type;
     config["tie_word_embeddings"] = model.tied;
   }
+  // They are not trained, and so not saved.
+  if (model.prediction_layers > 0 && !model.multimodal) {
+    config.erase("num_mtp_layers");
+    config["num_nextn_predict_layers"] = 0;
+  }
   set_stored_type(config, type);
   for (const auto& [key, part] : config.items()) {
     if (key.ends_with("_config") && (part.contains("dtype") || part.contains("torch_dtype")))

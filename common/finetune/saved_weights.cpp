@@ -21,28 +21,65 @@ std::vector<ParameterSlice> whole_tensors(const ModelSpec& model, bool adapters)
   return slices;
 }
 
-StoredTensor stored_form(const ParameterSlice& slice, std::string name, DType type) {
-  std::vector<std::int64_t> shape = {slice.rows, slice.placement.columns};
-  if (slice.transposed) std::swap(shape[0], shape[1]);
-  if (slice.placement.columns == 1 && !slice.is_adapter) shape = {slice.rows};
-  return {std::move(name), type == DType::fp32 ? "F32" : "BF16", shape};
+/// A whole tensor, as it is saved.
+struct SavedTensor {
+  ParameterSlice slice;
+  StoredForm form;
+  DType type;
+};
+
+/// Experts are saved as save_pretrained() does, which every version of transformers reads.
+StoredForm saved_form(const ModelSpec& model, const ParameterSlice& slice,
+                      const std::string& prefix) {
+  StoredForm form = stored_form(model, slice, ExpertStorage::separate);
+  const std::string_view stored_mlp = model.family->names.stored_mlp;
+  for (std::string& name : form.names) {
+    const std::size_t at = name.find(".mlp.");
+    if (at != std::string::npos && !stored_mlp.empty()) name.replace(at + 1, 3, stored_mlp);
+    name.insert(0, prefix);
+  }
+  return form;
 }
 
 class WeightWriter {
  public:
   explicit WeightWriter(const TunedWeights& weights) : weights_(weights) {
     const ModelSpec& model = weights.model;
-    if (!model.weight_files.empty() && (model.lora || model.multimodal)) base_.emplace(model);
+    const bool has_frozen = model.lora || model.multimodal || model.has_experts();
+    if (!model.weight_files.empty() && has_frozen) base_.emplace(model);
   }
 
   [[nodiscard]] const std::optional<Checkpoint>& base() const { return base_; }
 
-  void write(NewFile& file, const ParameterSlice& slice) const {
+  void write_file(const std::filesystem::path& path, const std::vector<SavedTensor>& tensors,
+                  const std::vector<StoredTensor>& copies) const {
+    std::vector<StoredTensor> listed;
+    for (const SavedTensor& tensor : tensors) {
+      for (const std::string& name : tensor.form.names)
+        listed.push_back({name, tensor.type == DType::fp32 ? "F32" : "BF16", tensor.form.shape});
+    }
+    listed.insert(listed.end(), copies.begin(), copies.end());
+    NewFile file(path);
+    file.write(safetensors_header(listed));
+    for (const SavedTensor& tensor : tensors) {
+      for (std::int64_t row = 0; row < tensor.slice.rows; row += tensor.form.rows)
+        write_matrix(file, tensor, row);
+    }
+    for (const StoredTensor& copy : copies) {
+      file.write(copy.bytes);
+      weights_.tick();
+    }
+    file.close();
+  }
+
+ private:
+  void write_matrix(NewFile& file, const SavedTensor& tensor, std::int64_t first_row) const {
     constexpr std::int64_t kLines = 512;
-    const std::int64_t lines = slice.transposed ? slice.placement.columns : slice.rows;
+    const std::int64_t lines = tensor.form.transposed ? tensor.form.columns : tensor.form.rows;
     for (std::int64_t first = 0; first < lines; first += kLines) {
-      const std::vector<float> values = read_lines(slice, {first, std::min(lines, first + kLines)});
-      if (weights_.type == DType::fp32) {
+      const std::vector<float> values =
+          read_lines(tensor, first_row, {first, std::min(lines, first + kLines)});
+      if (tensor.type == DType::fp32) {
         file.write_values(values);
       } else {
         // Rounded as in training, so that these are the weights whose loss was measured.
@@ -55,7 +92,6 @@ class WeightWriter {
     }
   }
 
- private:
   /// A block of a tensor [outputs, inputs] that trained.
   [[nodiscard]] std::vector<float> trained(const std::string& name, const Placement& block,
                                            std::int64_t rows) const {
@@ -70,7 +106,9 @@ class WeightWriter {
     const std::int64_t width = block.block_columns;
     std::vector<float> values(rows * width);
     slice.placement = block;
-    base_.value().read(slice, 0, values);
+    // Without weights to start from, only a selection bias is frozen, and it starts at 0.
+    if (base_) base_->read(slice, 0, values);
+    if (!weights_.model.lora) return values;
     const LoraSpec& lora = weights_.model.lora.value();
     const auto adapts = [&](const std::string& module) {
       return slice.name.ends_with("." + module + ".weight");
@@ -91,18 +129,24 @@ class WeightWriter {
     return values;
   }
 
-  /// The stored tensor's `lines`: rows of the whole, or its columns if it is stored transposed.
-  [[nodiscard]] std::vector<float> read_lines(const ParameterSlice& slice, Range lines) const {
-    const std::int64_t columns = slice.placement.columns;
-    const Placement block = slice.transposed ? Placement{columns, 0, lines.begin, lines.size()}
-                                             : Placement{columns, lines.begin, 0, columns};
-    const std::int64_t rows = slice.transposed ? slice.rows : lines.size();
+  /// The `lines` of the matrix that starts at `first_row`: its rows, or its columns if it is stored
+  /// transposed.
+  [[nodiscard]] std::vector<float> read_lines(const SavedTensor& tensor, std::int64_t first_row,
+                                              Range lines) const {
+    const auto& [slice, form, type] = tensor;
+    const Placement block = form.transposed
+                                ? Placement{form.columns, first_row, lines.begin, lines.size()}
+                                : Placement{form.columns, first_row + lines.begin, 0, form.columns};
+    const std::int64_t rows = form.transposed ? form.rows : lines.size();
     std::vector<float> values =
         slice.frozen ? merged(slice, block, rows) : trained(slice.name, block, rows);
-    if (!slice.transposed) return values;
+    if (!form.transposed) return values;
     std::vector<float> turned(values.size());
-    for (std::int64_t i = 0; i < std::ssize(values); ++i)
-      turned[i % lines.size() * slice.rows + i / lines.size()] = values[i];
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const std::int64_t at = form.index_of(row, 0);
+      for (std::int64_t line = 0; line < lines.size(); ++line)
+        turned[line * rows + at] = values[row * lines.size() + line];
+    }
     return turned;
   }
 
@@ -116,23 +160,17 @@ void write_model_weights(const std::filesystem::path& file, const TunedWeights& 
   const ModuleNames& names = weights.model.family->names;
   const WeightWriter writer(weights);
   const Checkpoint* whole = weights.model.multimodal && writer.base() ? &*writer.base() : nullptr;
-  const std::vector<ParameterSlice> slices = whole_tensors(weights.model, false);
-  std::vector<StoredTensor> tensors;
-  for (const ParameterSlice& slice : slices) {
+  std::vector<SavedTensor> tensors;
+  for (const ParameterSlice& slice : whole_tensors(weights.model, false)) {
     const std::string prefix(slice.name.starts_with(names.head) ? "" : names.prefix);
-    tensors.push_back(stored_form(
-        slice, whole != nullptr ? whole->stored_name(slice) : prefix + slice.name, weights.type));
+    // Rounding a selection bias would choose other experts.
+    const bool exact = !names.selection_bias.empty() && slice.name.ends_with(names.selection_bias);
+    tensors.push_back(
+        {slice, whole != nullptr ? whole->form_of(slice) : saved_form(weights.model, slice, prefix),
+         exact ? DType::fp32 : weights.type});
   }
-  if (whole != nullptr)
-    tensors.insert(tensors.end(), whole->other_parts().begin(), whole->other_parts().end());
-  NewFile out(file);
-  out.write(safetensors_header(tensors));
-  for (const ParameterSlice& slice : slices) writer.write(out, slice);
-  for (const StoredTensor& copied : std::span(tensors).subspan(slices.size())) {
-    out.write(copied.bytes);
-    weights.tick();
-  }
-  out.close();
+  writer.write_file(file, tensors,
+                    whole != nullptr ? whole->other_parts() : std::vector<StoredTensor>());
 }
 
 void write_adapter_weights(const std::filesystem::path& file, const TunedWeights& weights) {
@@ -142,21 +180,17 @@ void write_adapter_weights(const std::filesystem::path& file, const TunedWeights
   if (model.multimodal) {
     // PEFT wants the names of the loaded modules, which differ from those in the files.
     const bool is_text_model =
-        writer.base() &&
-        writer.base()->stored_name(whole_tensors(model, false).front()).find("text_model.") !=
-            std::string::npos;
+        writer.base() && writer.base()
+                                 ->form_of(whole_tensors(model, false).front())
+                                 .names.front()
+                                 .find("text_model.") != std::string::npos;
     prefix = is_text_model ? "model.text_model." : "model.language_model.";
   }
   prefix.insert(0, kAdapterPrefix);
-  const std::vector<ParameterSlice> slices = whole_tensors(model, true);
-  std::vector<StoredTensor> tensors;
-  tensors.reserve(slices.size());
-  for (const ParameterSlice& slice : slices)
-    tensors.push_back(stored_form(slice, prefix + slice.name, weights.type));
-  NewFile out(file);
-  out.write(safetensors_header(tensors));
-  for (const ParameterSlice& slice : slices) writer.write(out, slice);
-  out.close();
+  std::vector<SavedTensor> tensors;
+  for (const ParameterSlice& slice : whole_tensors(model, true))
+    tensors.push_back({slice, saved_form(model, slice, prefix), weights.type});
+  writer.write_file(file, tensors, {});
 }
 
 }  // namespace parorch

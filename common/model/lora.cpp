@@ -141,7 +141,9 @@ Names matching_modules(const ModelSpec& model, const Matcher& matches) {
 }
 
 Names target_choices(const ModelSpec& model) {
-  return lora_targets(model, {.modules = linear_modules(model)});
+  std::set<std::string> names;
+  for (const std::string& module : linear_modules(model)) names.insert(last_part(module));
+  return {names.begin(), names.end()};
 }
 
 /// So that a variant which a later PEFT adds is refused too, all but these must be off.
@@ -202,7 +204,9 @@ std::vector<std::string> lora_modules(const ModelSpec& model, const Names& targe
 }
 
 std::vector<std::string> lora_targets(const ModelSpec& model, const LoraSpec& lora) {
-  const Names all = linear_modules(model);
+  // PEFT would take a bare up_proj for the routed experts' too.
+  Names all = routed_modules(model);
+  std::ranges::copy(linear_modules(model), std::back_inserter(all));
   std::set<std::string> targets;
   for (const std::string& module : lora.modules) {
     const auto is_namesake = [&](const auto& other) {

@@ -65,6 +65,35 @@ class SavedTest(Case):
                 self.assertEqual(record["trainable_parameters"], record["parameters"])
                 self.assert_saved(record)
 
+    def test_mixtures_of_experts(self):
+        for model, layout in {
+            "mixtral-tiny": "--ranks 2 --ep 2",
+            "qwen2-moe-dense": "--ranks 4 --ep 2 --tp 2",
+            "qwen3-moe-tiny": "--ranks 4 --ep 2 --strategy zero3",
+            "olmoe-tiny": "--pp 2 --router-loss 0.01",
+            "deepseek-v3-tiny": "--ranks 4 --ep 4 --strategy zero1",
+            "gpt-oss-clamped": "--ranks 4 --ep 2 --tp 2 --strategy zero2",
+        }.items():
+            with self.subTest(model):
+                self.assert_saved(self.finetune(model, layout, out=model))
+
+    def test_adapters_beside_experts(self):
+        for model in ("deepseek-v3-yarn", "qwen2-moe-dense", "gpt-oss-tiny", "mixtral-tiny"):
+            with self.subTest(model):
+                record = self.finetune(model, "--lora-rank 2 --merge --ranks 2 --ep 2", out=model)
+                self.assert_saved(record)
+                self.assert_saved(record, "adapter")
+
+    def test_prediction_layers_are_left_out(self):
+        model = shutil.copytree(REFERENCES / "deepseek-v3-tiny", self.folder / "short")
+        config = json.loads((model / "config.json").read_text()) | {"num_hidden_layers": 3}
+        (model / "config.json").write_text(json.dumps(config | {"num_nextn_predict_layers": 0}))
+        self.assertIn("no part of the model", self.finetune(model, "", code=2))
+        (model / "config.json").write_text(json.dumps(config))
+        self.assert_saved(self.finetune(model, ""))
+        (model / "model.safetensors").unlink()
+        self.assert_saved(self.finetune(model, "", out="random"))
+
     def test_new_adapters(self):
         for model, flags in {
             "qwen3-tiny": "--lora-rank 4 --ranks 2 --strategy zero3",

@@ -14,12 +14,16 @@ void load_constants(Rank& rank) {
 }
 
 /// From the set's files if it has any, else random.
-void load_weight_set(Rank& rank, WeightSet set) {
+void load_weight_set(Rank& rank, WeightSet set, bool frozen) {
   const Program& program = rank.program;
+  const auto is_wanted = [&](const ParameterSlice& slice) {
+    return weight_set_of(slice) == set && slice.frozen == frozen;
+  };
+  if (std::ranges::none_of(program.slices, is_wanted)) return;
   if (files_of(rank.model, set).empty()) {
     std::vector<Instruction> draws;
     for (std::size_t i = 0; i < program.slices.size(); ++i) {
-      if (weight_set_of(program.slices[i]) == set) draws.push_back(program.initialize.at(i));
+      if (is_wanted(program.slices[i])) draws.push_back(program.initialize.at(i));
     }
     rank.backend->run(draws);
     return;
@@ -27,7 +31,7 @@ void load_weight_set(Rank& rank, WeightSet set) {
   const Checkpoint checkpoint(rank.model, set);
   std::vector<float> masters;
   for (const ParameterSlice& slice : program.slices) {
-    if (weight_set_of(slice) != set) continue;
+    if (!is_wanted(slice)) continue;
     for (std::int64_t first = 0; first < slice.weight.count; first += kWeightsAtOnce) {
       const std::int64_t count = std::min(kWeightsAtOnce, slice.weight.count - first);
       masters.resize(count);
@@ -74,12 +78,12 @@ void read_masters(Backend& backend, const Tensor& weight, const Tensor& remainde
 
 void load_untrained(Rank& rank) {
   load_constants(rank);
-  if (rank.model.lora) load_weight_set(rank, WeightSet::base);
+  load_weight_set(rank, WeightSet::base, /*frozen=*/true);
 }
 
 void load_weights(Rank& rank) {
   load_untrained(rank);
-  load_weight_set(rank, rank.model.lora ? WeightSet::adapter : WeightSet::base);
+  load_weight_set(rank, rank.model.lora ? WeightSet::adapter : WeightSet::base, /*frozen=*/false);
   rank.backend->run(rank.program.publish);
 }
 

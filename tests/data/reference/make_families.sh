@@ -37,3 +37,24 @@ reference gpt-neox-serial gpt_neox '"intermediate_size": 48, "use_parallel_resid
   --lora '{"r": 4, "lora_alpha": 8, "target_modules": "all-linear"}'
 reference gpt2-lora gpt2 '"n_inner": 48, "activation_function": "gelu"' \
   --lora '{"r": 4, "lora_alpha": 6, "target_modules": "all-linear", "fan_in_fan_out": true}'
+
+reference qwen2-moe-dense qwen2_moe "$grouped"', "num_experts": 4, "num_experts_per_tok": 2,
+  "moe_intermediate_size": 12, "shared_expert_intermediate_size": 20, "mlp_only_layers": [1],
+  "use_sliding_window": true, "sliding_window": 9, "max_window_layers": 2' --fused --routing \
+  --lora '{"r": 2, "lora_alpha": 2, "target_modules": ["v_proj", "mlp.up_proj",
+    "shared_expert.gate_proj", "shared_expert.down_proj"]}'
+latent='"num_key_value_heads": 4, "intermediate_size": 48, "kv_lora_rank": 12,
+  "qk_nope_head_dim": 6, "qk_rope_head_dim": 8, "first_k_dense_replace": 1, "n_routed_experts": 8,
+  "moe_intermediate_size": 8'
+reference deepseek-v3-yarn deepseek_v3 "$latent"', "q_lora_rank": null, "v_head_dim": 16,
+  "rope_interleave": false, "n_shared_experts": 2, "n_group": 2, "topk_group": 1,
+  "num_experts_per_tok": 3, "norm_topk_prob": false, "rope_parameters": {"rope_type": "yarn",
+    "rope_theta": 20.0, "factor": 4.0, "mscale": 0.7, "mscale_all_dim": 1.5, "beta_fast": 2.0,
+    "original_max_position_embeddings": 16}' --routing
+reference deepseek-v3-idle deepseek_v3 "$latent"', "q_lora_rank": 10, "v_head_dim": 4,
+  "n_group": 1, "topk_group": 1, "num_experts_per_tok": 2' --idle 3 \
+  --lora '{"r": 2, "lora_alpha": 2, "target_modules": ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa",
+    "kv_b_proj", "o_proj", "mlp.gate_proj", "mlp.down_proj", "shared_experts.up_proj"]}'
+reference gpt-oss-clamped gpt_oss '"num_key_value_heads": 2, "head_dim": 8, "sliding_window": 6,
+  "intermediate_size": 12, "num_local_experts": 4, "num_experts_per_tok": 2' --routing \
+  --scale '{"gate_up_proj": 12, "down_proj": 0.05, "sinks": 10}'

@@ -32,6 +32,14 @@ inline const Words kFamilyReferences = {
 inline const Words kLoraReferences = {"qwen2-tiny",   "qwen3-tiny",      "gpt2-lora",
                                       "llama-biases", "gpt-neox-serial", "phi3-longrope"};
 
+/// The mixtures of experts; those of them that have the cases "router_loss" and "capacity", which
+/// set the micro-batch to 2; and those that have "lora".
+inline const Words kExpertReferences = {"mixtral-tiny",     "qwen2-moe-dense",  "qwen3-moe-tiny",
+                                        "olmoe-tiny",       "deepseek-v3-tiny", "deepseek-v3-yarn",
+                                        "deepseek-v3-idle", "gpt-oss-tiny",     "gpt-oss-clamped"};
+inline const Words kRoutingReferences = {"qwen2-moe-dense", "deepseek-v3-yarn", "gpt-oss-clamped"};
+inline const Words kExpertLoraReferences = {"qwen2-moe-dense", "deepseek-v3-idle"};
+
 /// Plain offload and ZenFlow in fp32, on one rank and under each ZeRO stage on two.
 std::vector<Case> offload_cases();
 
