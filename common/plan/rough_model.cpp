@@ -87,13 +87,13 @@ double RoughModel::dispatch_ms(const Config& config, const CostModel& costs, int
 }
 
 std::int64_t RoughModel::arena_bytes(const Config& config) const {
-  const std::array<Replicated, 2> parts = replicated(config);
-  double state = 0;
-  for (const auto& [parameters, trainable, holders, stride] : parts) {
-    state += parameters * bytes_of(config.dtype) * kept(config, Strategy::zero3, holders) +
-             trainable * (gradient_bytes(config) * kept(config, Strategy::zero2, holders) +
-                          optimizer_bytes(config) * kept(config, Strategy::zero1, holders));
-  }
+  const auto state_bytes = [&](const Replicated& part) {
+    return part.parameters * bytes_of(config.dtype) * kept(config, Strategy::zero3, part.holders) +
+           part.trainable * (gradient_bytes(config) * kept(config, Strategy::zero2, part.holders) +
+                             optimizer_bytes(config) * kept(config, Strategy::zero1, part.holders));
+  };
+  const auto [dense, experts] = replicated(config);
+  double state = state_bytes(dense) + state_bytes(experts);
   const double tokens = 1.0 * config.micro_batch * config.seq;
   // In elements for each microbatch and layer.
   const double residual = tokens * width_ / (config.sequence_parallel ? config.tp : 1);
@@ -103,14 +103,16 @@ std::int64_t RoughModel::arena_bytes(const Config& config) const {
   double saved =
       config.recompute == Recompute::full ? (layers - 1) * residual + block : layers * block;
   if (expert_layers_ > 0) {
-    // What comes and goes is small beside a dense model, but one layer's experts can fill a device.
-    const Replicated& experts = parts.back();
-    const double a_layer = 1.0 * config.pp / std::max(expert_layers_, config.pp);
+    // One layer's experts can fill a device, so here it matters that a stage has whole layers, and
+    // what comes and goes: a layer that ZeRO has whole, and the rows of the backward pass.
+    const double a_layer = 1.0 * config.pp / expert_layers_;
+    state += state_bytes(experts) *
+             (a_layer * static_cast<double>(ceil_div(expert_layers_, config.pp)) - 1);
     if (kept(config, Strategy::zero3, experts.holders) < 1)
       state += a_layer * experts.parameters * bytes_of(config.dtype);
     if (kept(config, Strategy::zero2, experts.holders) < 1)
       state += a_layer * experts.trainable * bytes_of(config.grad_dtype);
-    saved += expert_rows(config) * width_;
+    saved += 2 * expert_rows(config) * width_;
   }
   return std::llround(std::min(1e18, state + saved * bytes_of(config.dtype)));
 }

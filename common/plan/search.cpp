@@ -14,19 +14,32 @@ std::pair<bool, double> merit(bool fits, double step_ms, std::int64_t bytes) {
   return {!fits, fits ? step_ms : static_cast<double>(bytes)};
 }
 
-std::vector<const Config*> by_promise(const std::vector<Config>& layouts, const RoughModel& rough,
-                                      const Hardware& hardware) {
+/// An arena is taken to be `shortfall` times its rough size.
+void sort_by_promise(std::vector<const Config*>& layouts, const RoughModel& rough,
+                     const Hardware& hardware, double shortfall) {
   std::vector<std::pair<std::pair<bool, double>, const Config*>> scored;
-  for (const Config& layout : layouts) {
-    const std::int64_t bytes = rough.arena_bytes(layout);
-    const bool may_fit = bytes <= room_bytes(layout, hardware, 0);
-    scored.emplace_back(merit(may_fit, rough.step_ms(layout, hardware), bytes), &layout);
+  for (const Config* layout : layouts) {
+    const std::int64_t bytes = rough.arena_bytes(*layout);
+    const bool may_fit = shortfall * static_cast<double>(bytes) <=
+                         static_cast<double>(room_bytes(*layout, hardware, 0));
+    scored.emplace_back(merit(may_fit, rough.step_ms(*layout, hardware), bytes), layout);
   }
   std::ranges::sort(scored);
-  std::vector<const Config*> order;
-  order.reserve(scored.size());
-  for (const auto& entry : scored) order.push_back(entry.second);
-  return order;
+  std::ranges::transform(scored, layouts.begin(), [](const auto& entry) { return entry.second; });
+}
+
+/// If most of these did not fit, how many times their rough size they took: the lower quartile.
+std::optional<double> shortfall_of(std::span<const PlannedLayout> planned,
+                                   const RoughModel& rough) {
+  const auto fits = [](const PlannedLayout& layout) { return layout.prediction.fits; };
+  if (2 * std::ranges::count_if(planned, fits) >= std::ssize(planned)) return std::nullopt;
+  std::vector<double> ratios;
+  for (const auto& [config, prediction] : planned) {
+    ratios.push_back(static_cast<double>(prediction.device_bytes) /
+                     static_cast<double>(rough.arena_bytes(config)));
+  }
+  std::ranges::sort(ratios);
+  return ratios[ratios.size() / 4];
 }
 
 void predict_all(std::span<PlannedLayout> planned, const ModelSpec& model, const Hardware& hardware,
@@ -51,7 +64,11 @@ std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, cons
                                         int threads) {
   std::vector<PlannedLayout> planned;
   const RoughModel rough(model);
-  std::vector<const Config*> left = by_promise(layouts, rough, hardware);
+  std::vector<const Config*> left;
+  left.reserve(layouts.size());
+  for (const Config& layout : layouts) left.push_back(&layout);
+  sort_by_promise(left, rough, hardware, 1);
+  std::int64_t spent = 0;
   const auto take = [&](std::int64_t instructions) {
     const std::size_t first = planned.size();
     std::vector<const Config*> passed;
@@ -62,6 +79,7 @@ std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, cons
         continue;
       }
       instructions -= cost;
+      spent += cost;
       planned.push_back({*layout});
     }
     left = std::move(passed);
@@ -70,7 +88,15 @@ std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, cons
   // A whole list is worth a little more time.
   std::int64_t all_instructions = 0;
   for (const Config& layout : layouts) all_instructions += rough.instructions(layout);
-  take(all_instructions * 2 / 3 <= most_instructions ? all_instructions : most_instructions);
+  if (all_instructions * 2 / 3 <= most_instructions) take(all_instructions);
+  // In rounds, so that the time does not all go to layouts that turn out too large.
+  constexpr int kRounds = 3;
+  for (int round = 1; round <= kRounds && !left.empty(); ++round) {
+    const std::size_t first = planned.size();
+    take(ceil_div(most_instructions, kRounds) * round - spent);
+    if (const auto shortfall = shortfall_of(std::span(planned).subspan(first), rough))
+      sort_by_promise(left, rough, hardware, *shortfall);
+  }
   if (std::ranges::none_of(planned, [](const PlannedLayout& p) { return p.prediction.fits; })) {
     // Memory is tight, so it is the leanest that may still fit.
     std::ranges::stable_sort(left, {}, [&](const Config* c) { return rough.arena_bytes(*c); });

@@ -243,6 +243,18 @@ TEST_CASE("projected records neither replace measured ones nor are ranked with t
 
 constexpr const char* kSparse = "--model tests/data/reference/mixtral-tiny --seq 16 ";
 
+TEST_CASE("tensor-parallel ranks of experts allocate alike, as plan takes them to") {
+  const CpuProfile profile;
+  for (const std::string model : {"mixtral", "gpt-oss", "deepseek-v3"}) {
+    const std::string keys =
+        "--model tests/data/reference/" + model +
+        "-tiny --seq 16 --backend cpu --ranks 4 --tp 2 --pp 1 --ep 2 --strategy zero1 "
+        "--micro-batch 4 --recompute none --sequence-parallel";
+    CHECK(run(words_of(keys))["arena_bytes"] ==
+          cli("plan --json " + keys + profile.flag).json()[0]["arena_bytes"]);
+  }
+}
+
 TEST_CASE("plan searches ep, with the arenas that the ranks allocate") {
   const CpuProfile profile;
   const std::string keys =
@@ -250,8 +262,7 @@ TEST_CASE("plan searches ep, with the arenas that the ranks allocate") {
   const Finished plan = cli("plan --json --all " + keys + profile.flag);
   CHECK(says(plan.err, "--capacity-factor"));
   CHECK(!says(cli("plan --capacity-factor 2 " + keys + profile.flag).err, "worst case"));
-  std::set<std::string> left = {"zero0", "zero0_ep4", "zero3_ep2", "zero1_tp2_pp1_ep2",
-                                "zero2_tp1_pp2_ep2"};
+  std::set<std::string> left = {"zero0", "zero0_ep4", "zero3_ep2", "zero2_tp1_pp2_ep2"};
   for (const Json& entry : plan.json()) {
     if (left.erase(entry["strategy"].get<std::string>()) == 0) continue;
     Json layout;

@@ -84,7 +84,8 @@ TEST_CASE("attention costs more with a soft cap, and less with short values") {
 
 TEST_CASE("the rough memory of experts is under the arena, and near it") {
   for (const char* routing : {"balanced", "learned"}) {
-    const Resolved run = small_mixtral({{"routing", routing}, {"micro_batch", 2}});
+    const Resolved run =
+        small_mixtral({{"routing", routing}, {"micro_batch", 2}, {"batch", 2}, {"ranks", 4}});
     const RoughModel rough(run.model);
     for (const Config& layout : legal_layouts(run.config, run.model, run.given)) {
       const std::int64_t bytes = fullest_memory(layout, run.model).arena_bytes;
