@@ -34,6 +34,8 @@ class Case {
   Master master(std::int64_t count);
   Tensor scratch(std::int64_t count);
   Tensor scratch_fp32(std::int64_t count);
+  /// Compared exactly.
+  Tensor output_ids(std::int64_t count);
 
   /// Has the tensor compared. Each element may be off by `tolerance` times its own size plus the
   /// tensor's root mean square; by default, by what the tensor's type allows.
@@ -42,7 +44,7 @@ class Case {
   Tensor output_fp32(std::int64_t count) { return checked(scratch_fp32(count)); }
 
   void emit(const Op& operation) { builder_.emit(operation); }
-  void emit_pair(const op::Matmul& matmul, const Op& then) { builder_.emit_pair(matmul, then); }
+  void emit_pair(const Op& matmul, const Op& then) { builder_.emit_pair(matmul, then); }
 
   /// The type under test, for both writings.
   [[nodiscard]] DType type() const { return type_; }
