@@ -72,6 +72,26 @@ TEST_CASE("families: each on one rank, and in one of the layouts") {
   run_cases(cases, "cuda", 2 * kAtOnce);
 }
 
+TEST_CASE("experts: each reference on one rank and with expert parallelism") {
+  if (!has_gpu()) return;
+  const Words layouts = {"--ranks 4 --ep 2 --tp 2 --sequence-parallel", "--ranks 4 --ep 2 --pp 2",
+                         "--ranks 4 --ep 2 --strategy zero3"};
+  std::vector<Case> cases;
+  std::size_t turn = 0;
+  for (const std::string& model : kExpertReferences) {
+    cases.push_back(reference_case(model, "plain", "--ranks 1"));
+    cases.push_back(reference_case(model, "clipped", "--ranks 1 --recompute full", "bf16"));
+    for (const std::string& layout :
+         Words{"--ranks 2 --ep 2", "--ranks 4 --ep 4", layouts[turn++ % layouts.size()]})
+      cases.push_back(reference_case(model, "clipped", layout));
+  }
+  for (const char* variant : {"router_loss", "capacity"})
+    cases.push_back(reference_case(kRoutingReferences.front(), variant, "--ranks 2 --ep 2"));
+  cases.push_back(reference_case(kExpertLoraReferences.front(), "lora", "--ranks 2 --ep 2"));
+  cases.push_back(reference_case(kExpertReferences.front(), "plain", "--ranks 2 --ep 2", "bf16"));
+  run_cases(cases, "cuda", kAtOnce);
+}
+
 TEST_CASE("offload") {
   if (!has_gpu()) return;
   std::vector<Case> cases = offload_cases();
