@@ -92,7 +92,8 @@ Computation matmul_of(const op::Matmul& matmul, const Op* then) {
 }
 
 /// As one plain matmul of all the rows, which also passes the weights of every local expert.
-Computation grouped_matmul_of(const op::GroupedMatmul& matmul) {
+/// `paired_bytes` are those of the activation that it is paired with.
+Computation grouped_matmul_of(const op::GroupedMatmul& matmul, double paired_bytes) {
   using Pass = op::GroupedMatmul::Pass;
   const std::int64_t rows = matmul.rows.expected;
   const double flops = 2 * real(rows) * matmul.outputs * matmul.inputs;
@@ -103,7 +104,7 @@ Computation grouped_matmul_of(const op::GroupedMatmul& matmul) {
              flops,
              (matmul.accumulate ? 2 : 1) * real(matmul.out.bytes())}};
   }
-  const double bytes = real(matmul.b.bytes());
+  const double bytes = real(matmul.b.bytes()) + paired_bytes;
   if (matmul.pass == Pass::forward)
     return {"matmul-nt", {{rows, matmul.outputs, matmul.inputs}, flops, bytes}};
   return {"matmul-nn", {{rows, matmul.inputs, matmul.outputs}, flops, bytes}};
@@ -155,7 +156,8 @@ std::optional<Computation> computation_at(const std::vector<Instruction>& step, 
   if (const auto* matmul = std::get_if<op::Matmul>(&operation))
     return matmul_of(*matmul, step[index].paired ? &step[index + 1].op : nullptr);
   if (const auto* matmul = std::get_if<op::GroupedMatmul>(&operation))
-    return grouped_matmul_of(*matmul);
+    return grouped_matmul_of(*matmul,
+                             step[index].paired ? routed_bytes(step, index + 1).value_or(0) : 0);
   const double bytes = routed_bytes(step, index).value_or(traffic_bytes(operation));
   Workload work{{std::max<std::int64_t>(1, std::llround(bytes)), 1, 1}, 0, bytes};
   if (const auto* o = std::get_if<op::Attention>(&operation))

@@ -51,8 +51,8 @@ TEST_CASE("a profile has its messages' figures for all-to-all, unless it has oth
 TEST_CASE("room for the worst routing costs communication, but not the experts' computation") {
   const Resolved even = small_mixtral({{"ep", 8}, {"routing", "balanced"}});
   const Resolved worst = small_mixtral({{"ep", 8}, {"routing", "learned"}});
-  for (const char* name : {"grouped-matmul", "swiglu", "swiglu-backward"})
-    CHECK(time_of(worst, name) == doctest::Approx(time_of(even, name)).epsilon(0.01));
+  CHECK(time_of(worst, "grouped-matmul") ==
+        doctest::Approx(time_of(even, "grouped-matmul")).epsilon(0.01));
   CHECK(time_of(worst, "all-to-all") ==
         doctest::Approx(4 * time_of(even, "all-to-all")).epsilon(0.05));
   CHECK(category_of(op::GroupedMatmul{}) == Category::matmul);
