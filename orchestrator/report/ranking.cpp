@@ -299,6 +299,10 @@ Json given_keys(const TrainingRecord& record) {
     if (always || value != key.codec.write(usual)) keys[key.name] = value;
   }
   if (keys.contains("global_batch")) keys.erase("batch");
+  // With experts its default follows whether the model has weights, which a record does not say.
+  if (!is_command(record) && record.active_parameters.number() &&
+      record.active_parameters.number() < record.parameters.number())
+    keys["routing"] = field(record.config, "routing");
   return keys;
 }
 

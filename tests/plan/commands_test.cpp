@@ -322,6 +322,13 @@ TEST_CASE("expert layouts can be dry-run, projected and verified") {
   CHECK(verified["ok"] == true);
 }
 
+TEST_CASE("a sweep's winner is repeated with its routing") {
+  const SweepDir sweep(R"({"matrix": {"recompute": ["none", "full"]}, "defaults": {"backend": "cpu",
+      "model": "tests/data/reference/mixtral-tiny", "seq": 16, "steps": 2, "ep": 2}})");
+  sweep.run();
+  CHECK(says(cli("report " + sweep.out).out, "--routing learned"));
+}
+
 TEST_CASE("an OOM of experts names ep") {
   const Words flags =
       words_of(kSparse + std::string("--backend cpu --ranks 4 --batch 1 --routing balanced"));
