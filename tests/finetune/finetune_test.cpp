@@ -48,6 +48,31 @@ TEST_CASE("a killed fine-tune resumes to the same weights") {
   llama3.check_resume("", "--ranks 3 --strategy zero2 --offload optimizer", "--tp 2 --pp 2", 1e-4);
 }
 
+TEST_CASE("a mixture of experts resumes under another ep, tp and ZeRO stage") {
+  Tuning("deepseek-v3-idle")
+      .check_resume("--global-batch 4", "--ranks 4 --ep 2 --tp 2 --strategy zero3",
+                    "--ranks 4 --ep 4 --strategy zero1", 1e-3);
+  Tuning("gpt-oss-tiny")
+      .check_resume("--global-batch 4", "--ranks 4 --ep 2 --strategy zero2", "--tp 2 --pp 2", 1e-3);
+}
+
+TEST_CASE("a mixture of experts keeps its routing, which is learned even from random weights") {
+  const Tuning tuning("mixtral-tiny");
+  fs::create_directory(tuning / "bare");
+  fs::copy_file("tests/data/reference/mixtral-tiny/config.json", tuning / "bare/config.json");
+  const std::string bare = "--model " + tuning / "bare";
+  crash(tuning, bare);
+  check_refused(tuning.run("out", bare + " --routing balanced"), "routing learned (now balanced)");
+  check_refused(tuning.run("out", bare + " --router-loss 0.01"), "router_loss 0");
+  Json config = Json::parse(read_text(tuning / "bare/config.json"));
+  config["num_experts_per_tok"] = 1;
+  write_text(tuning / "bare/config.json", config.dump());
+  check_refused(tuning.run("out", bare), "other contents of model");
+  config["quantization_config"] = {{"quant_method", "fp8"}};
+  write_text(tuning / "bare/config.json", config.dump());
+  check_refused(tuning.run("out", bare), "quantization_config");
+}
+
 TEST_CASE("ZenFlow resumes in the middle of a window, under another layout too") {
   const Tuning llama("llama3-odd");
   const std::string late = std::string(kZenFlow) + " --overlap-step";

@@ -32,6 +32,11 @@ TEST_CASE("the manual's family counts Gemma 7B's parameters, under transformers'
   CHECK(name_of(model, layer_tensors(model, 3).back()) == "layers.3.mlp.down_proj.weight");
 }
 
+TEST_CASE("one rank's slices are all of DeepSeek-V3, and its selection biases") {
+  const ModelSpec model = load_model("deepseek-v3");
+  CHECK(trained_count(model) == parameter_count(model) + 58 * 256);
+}
+
 TEST_CASE("layers may differ") {
   ModelSpec model = load_model("tiny");
   model.layers = 5;

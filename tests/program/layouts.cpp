@@ -2,7 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
+
+#include "common/model/family.hpp"
 #include "common/model/load.hpp"
+#include "common/model/lora.hpp"
 
 namespace parorch::test {
 namespace {
@@ -21,6 +25,37 @@ ModelSpec shape_like(const std::string& preset, int layers, int heads, int head_
   return model;
 }
 
+/// A family's first preset, with every size as small as the layout allows.
+ModelSpec shrunk(const Family& family, const Config& config, int layers, int kv_heads) {
+  const ModelSpec& preset = *find_preset(std::string(family.presets.front().name));
+  ModelSpec model = shape_like(preset.name, layers, config.tp, 6, 50, config.seq + 1);
+  // The first and the last layer differ wherever any do, or the first two.
+  const bool ends_differ = preset.layer(0) != preset.layer(preset.layers - 1);
+  model.layer_pattern = {preset.layer(ends_differ ? preset.layers - 1 : 1), preset.layer(0)};
+  model.pad_id = std::min(model.pad_id, 1);
+  for (LayerSpec& layer : model.layer_pattern) {
+    AttentionSpec& attention = layer.attention;
+    attention.heads = config.tp;
+    attention.kv_heads = attention.latent ? config.tp : kv_heads;
+    attention.head_dim = 6;
+    attention.window = std::min(attention.window, 3);
+    if (attention.rotary) attention.rotary->unrotated = std::min(attention.rotary->unrotated, 2);
+    if (attention.latent) {
+      attention.latent = {.query_rank = layers % 2 * 5, .kv_rank = 3, .rope_dim = 4};
+      attention.value_dim = 4;
+    }
+    layer.feed_forward.width = std::min(layer.feed_forward.width, 4 * model.width);
+    if (!layer.experts) continue;
+    layer.experts->count = 4 * config.ep;
+    layer.experts->top_k = 2;
+    layer.experts->width = 2 * config.tp;
+    layer.experts->groups = std::min(layer.experts->groups, 2);
+    layer.experts->top_groups = 1;
+  }
+  if (layers == 1) model.layer_pattern.pop_back();
+  return model;
+}
+
 }  // namespace
 
 std::vector<Program> Layout::programs() const {
@@ -30,10 +65,11 @@ std::vector<Program> Layout::programs() const {
 }
 
 std::string Layout::name() const {
-  return fmt::format("strategy {} dp {} tp {} pp {} virtual {} microbatches {} sp {} layers {}",
-                     static_cast<int>(config.strategy), config.dp(), config.tp, config.pp,
-                     config.virtual_stages, config.microbatches(), config.sequence_parallel,
-                     model.layers);
+  return fmt::format(
+      "{} strategy {} dp {} ep {} tp {} pp {} virtual {} microbatches {} sp {} layers {} LoRA {}",
+      model.name, static_cast<int>(config.strategy), config.dp(), config.ep, config.tp, config.pp,
+      config.virtual_stages, config.microbatches(), config.sequence_parallel, model.layers,
+      model.lora.has_value());
 }
 
 Layout small_layout(Strategy strategy, int dp, int tp, int pp, int microbatches,
@@ -66,7 +102,7 @@ Layout random_layout(std::mt19937& random) {
   const auto upto = [&](unsigned most) { return 1 + static_cast<int>(random() % most); };
   const auto coin = [&] { return upto(2) == 1; };
   const auto strategy = static_cast<Strategy>(upto(5) - 1);
-  const int dp = upto(3);
+  const int dp = upto(4);
   const int tp = upto(3);
   const int pp = upto(4);
   const int microbatches = upto(5);
@@ -79,9 +115,21 @@ Layout random_layout(std::mt19937& random) {
   config.dtype = coin() ? DType::bf16 : DType::fp32;
   config.grad_dtype = coin() ? config.dtype : DType::fp32;
   const int layers = layout.model.layers + upto(4) - 1;
-  layout.model = shape_like(coin() ? "llama2-7b" : "tiny", layers, tp, 6, 50, 2 * tp + 1);
+  const Family& family = all_families()[random() % all_families().size()];
+  const bool has_experts = !family.names.router.empty();
+  if (has_experts) {
+    config.ep = std::gcd(dp, upto(2) * (coin() ? dp : 1));
+    config.routing = coin() ? Routing::learned : Routing::balanced;
+    config.capacity_factor = coin() ? 0 : 0.8;
+    config.router_loss = coin() ? 0 : 0.01;
+  }
+  const bool fuses_heads = family.names.query == family.names.key;
+  layout.model = shrunk(family, config, layers, fuses_heads || coin() ? tp : 1);
   layout.model.tied = coin();
-  if (coin()) config.offload = coin() ? Offload::optimizer : Offload::zenflow;
+  if (upto(4) == 1)
+    layout.model.lora = {.rank = 2, .alpha = 4, .modules = lora_modules(layout.model, {})};
+  const bool zenflow_runs = !has_experts && !layout.model.lora;
+  if (coin()) config.offload = zenflow_runs && coin() ? Offload::zenflow : Offload::optimizer;
   config.pin_memory = coin();
   config.overlap_step = coin();
   config.update_interval = upto(3);

@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <cstdlib>
+#include <numeric>
 
 #include "common/base/values.hpp"
 #include "common/config/resolve.hpp"
+#include "common/model/family.hpp"
 #include "tests/support/harness.hpp"
 
 namespace parorch::test {
@@ -24,47 +26,92 @@ class Dice {
   std::uint64_t rolls_ = 0;
 };
 
-Json random_model(Dice& dice, int tp) {
-  const int kv_heads = tp * dice.between(1, 2);
-  const int head_dim = 2 * dice.between(2, 7);
-  const int layers = dice.between(1, 7);
-  const int mlp_width = tp * dice.between(3, 30);
-  Json model = {{"vocab_size", dice.between(5, 700)},
-                {"tie_word_embeddings", dice.flip()},
-                {"initializer_range", 0.1}};
-  if (dice.flip()) {
-    model.update({{"model_type", "gpt2"},
-                  {"n_layer", layers},
-                  {"n_head", kv_heads},
-                  {"n_embd", kv_heads * head_dim},
-                  {"n_inner", mlp_width},
-                  {"n_positions", 80}});
+Json random_gpt2(Dice& dice, int tp) {
+  const int heads = tp * dice.between(1, 2);
+  return {{"n_layer", dice.between(1, 7)},
+          {"n_head", heads},
+          {"n_embd", heads * 2 * dice.between(2, 7)},
+          {"n_inner", tp * dice.between(3, 30)},
+          {"n_positions", 80}};
+}
+
+Json random_decoder(Dice& dice, int tp, const std::string& type) {
+  const bool grouped = type != "gpt_neox" && type != "deepseek_v3";
+  const int kv_heads = grouped && dice.flip() ? dice.between(1, 2) : tp * dice.between(1, 2);
+  const int heads = grouped ? std::lcm(kv_heads, tp) * dice.between(1, 3) : kv_heads;
+  Json model = {{"num_hidden_layers", dice.between(1, 7)},
+                {"num_attention_heads", heads},
+                {"num_key_value_heads", kv_heads},
+                {"hidden_size", heads * 2 * dice.between(2, 4)},
+                {"intermediate_size", tp * dice.between(3, 30)},
+                {"attention_bias", type != "deepseek_v3" && dice.flip()},
+                {"pad_token_id", dice.between(0, 4)}};
+  if (type == "gpt_neox") {
+    model["rotary_pct"] = 1;
   } else {
-    const int heads = kv_heads * dice.between(1, 3);
-    model.update({{"model_type", "llama"},
-                  {"num_hidden_layers", layers},
-                  {"num_attention_heads", heads},
-                  {"num_key_value_heads", kv_heads},
-                  {"head_dim", head_dim},
-                  {"hidden_size", heads * dice.between(4, 9)},
-                  {"intermediate_size", mlp_width}});
+    model["head_dim"] = 2 * dice.between(2, 7);
   }
   return model;
 }
 
+/// The experts' keys, of which a family takes those that it has.
+Json random_experts(Dice& dice, int tp, int ep, const Family& family) {
+  const int groups = dice.between(1, 2);
+  const int experts = groups * ep * dice.between(2, 3);
+  const Json all = {{"num_experts", experts},
+                    {"num_local_experts", experts},
+                    {"n_routed_experts", experts},
+                    {"num_experts_per_tok", dice.between(1, std::min(3, experts / groups))},
+                    {"moe_intermediate_size", tp * dice.between(1, 9)},
+                    {"shared_expert_intermediate_size", tp * dice.between(1, 9)},
+                    {"n_shared_experts", dice.between(0, 2)},
+                    {"n_group", groups},
+                    {"topk_group", 1},
+                    {"q_lora_rank", dice.flip() ? Json() : Json(dice.between(3, 12))},
+                    {"kv_lora_rank", dice.between(3, 12)},
+                    {"qk_rope_head_dim", 2 * dice.between(1, 4)},
+                    {"qk_nope_head_dim", dice.between(1, 9)},
+                    {"v_head_dim", dice.between(1, 16)},
+                    {"rope_interleave", dice.flip()}};
+  Json model = {{"first_k_dense_replace", dice.between(0, 2)},
+                {"decoder_sparse_step", dice.between(1, 2)}};
+  // A lone gate that is normalised is always 1, and its router's gradient only rounding.
+  model["norm_topk_prob"] = all["num_experts_per_tok"] > 1 && dice.flip();
+  for (const auto& item : all.items()) {
+    if (family.defaults.contains(item.key())) model[item.key()] = item.value();
+  }
+  if (family.model_type == "mixtral" || family.model_type == "gpt_oss")
+    model["num_experts_per_tok"] = std::max(2, all["num_experts_per_tok"].get<int>());
+  return model;
+}
+
+Json random_model(Dice& dice, const Family& family, int tp, int ep) {
+  const std::string& type = family.model_type;
+  Json model = type == "gpt2" ? random_gpt2(dice, tp) : random_decoder(dice, tp, type);
+  if (family.defaults.contains("sliding_window")) model["sliding_window"] = dice.between(1, 40);
+  if (!family.names.router.empty()) model.update(random_experts(dice, tp, ep, family));
+  model.update({{"model_type", type},
+                {"vocab_size", dice.between(5, 700)},
+                {"tie_word_embeddings", dice.flip()},
+                {"initializer_range", 0.1}});
+  return model;
+}
+
 /// Writes a config.json into the folder, and returns a legal layout of it on 2 to 8 ranks.
-Json random_layout(Dice& dice, const TempDir& folder) {
+Json random_layout(Dice& dice, const Family& family, const TempDir& folder) {
   while (true) {
-    const int dp = dice.between(1, 3);
+    const int ep = family.names.router.empty() ? 1 : dice.between(1, 3);
+    const int dp = ep * dice.between(1, 3);
     const int tp = dice.between(1, 4);
     const int pp = dice.between(1, 4);
     const int micro_batch = dice.between(1, 3);
-    write_text(folder / "config.json", random_model(dice, tp).dump());
+    write_text(folder / "config.json", random_model(dice, family, tp, ep).dump());
     Json keys = {{"model", folder.path()},
                  {"backend", "cpu"},
                  {"ranks", dp * tp * pp},
                  {"tp", tp},
                  {"pp", pp},
+                 {"ep", ep},
                  {"strategy", fmt::format("zero{}", dice.between(0, 3))},
                  {"micro_batch", micro_batch},
                  {"global_batch", dp * micro_batch * dice.between(1, 5)},
@@ -78,6 +125,8 @@ Json random_layout(Dice& dice, const TempDir& folder) {
                  {"threads", dice.between(1, 2)},
                  {"seed", dice.between(0, 1000)},
                  {"steps", 2}};
+    if (!family.names.router.empty()) keys["routing"] = dice.flip() ? "learned" : "balanced";
+    if (dice.between(0, 3) == 0) keys["lora_rank"] = dice.between(1, 5);
     const Resolved run = resolve_defaults(keys);
     const bool sized = run.config.ranks >= 2 && run.config.ranks <= 8;
     if (sized && !layout_problem(run.config, run.model)) return keys;
@@ -86,11 +135,12 @@ Json random_layout(Dice& dice, const TempDir& folder) {
 
 TEST_CASE("random layouts of random models train as one rank does") {
   const char* wanted = std::getenv("PARORCH_TEST_CASES");
-  const int cases = wanted != nullptr ? std::stoi(wanted) : 24;
+  const int cases =
+      wanted != nullptr ? std::stoi(wanted) : 2 * static_cast<int>(all_families().size());
   for (int seed = 0; seed < cases; ++seed) {
     Dice dice(seed);
     const TempDir folder;
-    const Json keys = random_layout(dice, folder);
+    const Json keys = random_layout(dice, all_families()[seed % all_families().size()], folder);
     Words arguments = {"verify", "--json", "--out", folder / "logs"};
     for (const auto& key : keys.items()) {
       arguments.push_back(fmt::format("--{}={}", key.key(), plain_text(key.value())));
