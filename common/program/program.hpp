@@ -95,7 +95,7 @@ struct Program {
   Tensor schedule;  ///< In: an op::Schedule.
   Tensor totals;  ///< Out, fp32 [2], alike on all ranks: the mean loss, the squared gradient norm.
   /// Out, by layer, fp32 [2, experts], summed over all steps so far: the tokens of this rank's
-  /// samples that chose each expert, and those that it dropped. Only on the first tensor rank.
+  /// samples that chose each expert, and those that it dropped. Tensor ranks have the same.
   std::map<int, Tensor> expert_counts;
 
   [[nodiscard]] const std::vector<int>& members(Group group) const {

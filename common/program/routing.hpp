@@ -81,10 +81,7 @@ PARORCH_PORTABLE void route_token(const Team& team, const RouterRule& rule, cons
   float* merits = scratch + rule.experts;
   score_experts(team, rule, logits, scores);
   for (int e = team.lane; e < rule.experts; e += Team::kLanes) {
-    // Logits rank as their softmax does, and do not underflow into ties.
-    const float merit = selection_bias != nullptr ? scores[e] + selection_bias[e]
-                        : rule.groups > 1         ? scores[e]
-                                                  : logits[e];
+    const float merit = scores[e] + (selection_bias != nullptr ? selection_bias[e] : 0);
     merits[e] = std::isnan(merit) ? -INFINITY : merit;
   }
   team.sync();

@@ -176,7 +176,6 @@ void Experts::shared_backward(const Saved& saved, const Tensor& input, Tensor gr
 }
 
 void Experts::count_tokens(const Tensor& counts) const {
-  if (context_.mesh.tensor().index != 0) return;
   Tensor& total = context_.builder.program().expert_counts[layer_];
   if (!total) total = context_.builder.persistent(MemoryKind::buffers, DType::fp32, counts.count);
   context_.builder.emit(op::Add{total, counts, {}, total}, Stream::gradient);
