@@ -155,9 +155,13 @@ std::optional<Computation> computation_at(const std::vector<Instruction>& step, 
   }
   if (const auto* matmul = std::get_if<op::Matmul>(&operation))
     return matmul_of(*matmul, step[index].paired ? &step[index + 1].op : nullptr);
-  if (const auto* matmul = std::get_if<op::GroupedMatmul>(&operation))
-    return grouped_matmul_of(*matmul,
-                             step[index].paired ? routed_bytes(step, index + 1).value_or(0) : 0);
+  if (const auto* matmul = std::get_if<op::GroupedMatmul>(&operation)) {
+    Computation grouped = grouped_matmul_of(
+        *matmul, step[index].paired ? routed_bytes(step, index + 1).value_or(0) : 0);
+    // Odd sizes miss the tensor cores, at about 17 TFLOP/s on an H100.
+    if ((matmul->outputs | matmul->inputs) % 8 != 0) grouped.gpu_slowdown = 30;
+    return grouped;
+  }
   const double bytes = routed_bytes(step, index).value_or(traffic_bytes(operation));
   Workload work{{std::max<std::int64_t>(1, std::llround(bytes)), 1, 1}, 0, bytes};
   if (const auto* o = std::get_if<op::Attention>(&operation))

@@ -34,7 +34,7 @@ Json plain_value(const Key& key, const Json& value) {
   if (!value.is_string()) return value;
   std::string word = lower_case(plain_text(value));
   std::erase(word, ' ');
-  const bool known = word == "auto" || word == "none" || word == "off" || find_preset(word);
+  const bool known = word == "auto" || word == "none" || word == "off" || is_original_preset(word);
   const bool is_path = key.codec.placeholder == "FILE" || key.codec.placeholder == "DIR";
   return known && !is_path ? Json(word) : value;
 }
@@ -45,7 +45,7 @@ Json normalize_value(const Key& key, const Json& written) {
   if (value.is_null() || (auto_is_default && value == "auto")) return nullptr;
   Config scratch;
   at_place(key.name, [&] { key.codec.read(value, scratch); });
-  if (const auto preset = find_preset(scratch.model)) scratch.model = preset->name;
+  if (is_original_preset(scratch.model)) scratch.model = find_preset(scratch.model)->name;
   return key.codec.write(scratch);
 }
 

@@ -258,7 +258,7 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        "megatron if tp × pp > 1, else zero0"},
       {"nodes", integer(&C::nodes, 1, kMostRanks), "Nodes of the Slurm allocation to spread over"},
       {"ranks", integer(&C::ranks, 1, kMostRanks), "Processes in all", default_ranks,
-       "tp × pp × ep if tp × pp > 1, else every visible GPU, in a multiple of ep", InId::always,
+       "tp × pp if above 1, else every visible GPU; at least enough for ep", InId::always,
        "nproc_per_node"},
       {.name = "batch",
        .codec = integer(&C::batch, 1, kMostCount),

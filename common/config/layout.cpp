@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "common/config/commands_model.hpp"
 #include "common/config/resolve.hpp"
 
 namespace parorch {
@@ -146,7 +147,7 @@ Problem expert_problem(const Config& config, const ModelSpec& model) {
           nearest_divisor(std::gcd(experts, config.dp()), config.ep));
     }
     if (!config.command.empty()) continue;
-    if (config.offload == Offload::zenflow)
+    if (config.offload == Offload::zenflow && !model.lora)
       return "offload zenflow does not select columns of experts; use offload optimizer";
     // Rows are numbered in 32 bits, and counted in fp32.
     constexpr std::int64_t kMostTokens = 1 << 24;
@@ -218,7 +219,8 @@ Problem layout_problem(const Config& config, const ModelSpec& model) {
 }
 
 Problem layout_problem(const Resolved& run) {
-  if (run.knows_model()) return layout_problem(run.config, run.model);
+  if (run.knows_model() && !goes_by_name(run.config, run.model))
+    return layout_problem(run.config, run.model);
   if (Problem problem = group_problem(run.config)) return problem;
   if (Problem problem = offload_problem(run.config)) return problem;
   return worker_problem(run.config);

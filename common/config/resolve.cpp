@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <limits>
 
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
 #include "common/base/values.hpp"
+#include "common/config/commands_model.hpp"
 #include "common/config/lora_keys.hpp"
 #include "common/hub/cache.hpp"
 #include "common/model/inventory.hpp"
@@ -39,10 +39,6 @@ bool counts_in_id(const Key& key, const Config& config, const Basis& basis) {
   return key.codec.write(usual) != key.codec.write(config);
 }
 
-ModelSpec known_by_name(const std::string& name) {
-  return {.name = name, .positions = std::numeric_limits<int>::max()};
-}
-
 /// An edited config.json is another model.
 std::string sizes_in_id(const ModelSpec& model) {
   return fmt::format(" {} {} {} {}", model.layers, model.layer(0).attention.heads, model.width,
@@ -58,10 +54,9 @@ std::string config_id(const Config& config, const Basis& basis) {
     parts[key.name] =
         value.is_number_float() ? fmt::format("{}", value.get<double>()) : plain_text(value);
   }
-  if (is_hub_id(config.model)) {
-    // A command keeps its id whether or not the Hub could be reached.
+  if (is_hub_id(config.model) || goes_by_name(config, basis.model)) {
     parts["model"] += sizes_in_id(known_by_name(config.model));
-  } else if (!find_preset(config.model)) {
+  } else if (!preset_named(config.model)) {
     parts["model"] += sizes_in_id(basis.model);
   }
   std::string text;
@@ -111,9 +106,16 @@ Resolved Resolver::resolve(Json keys, const Site& site) {
   from_json(run.given, config);
   find_model(run);
   apply_lora_keys(run);
-  const bool is_preset = find_preset(config.model) != nullptr;
-  if (!is_preset && run.model_problem.empty() && !is_hub_id(config.model))
+  const bool is_preset = preset_named(config.model) != nullptr;
+  if (goes_by_name(config, run.model)) {
+    const ModelSpec named = known_by_name(config.model);
+    run.model.name = named.name;
+    run.model.positions = named.positions;
+  } else if (is_preset) {
+    config.model = run.model.name;
+  } else if (run.model_problem.empty() && !is_hub_id(config.model)) {
     config.model = absolute_path(config.model);
+  }
   if (!config.tokens.empty()) config.tokens = absolute_path(config.tokens);
 
   const Basis basis{run.given, run.model, site};

@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <span>
 
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
 #include "common/base/spelling.hpp"
 #include "common/hub/cache.hpp"
+#include "common/model/family.hpp"
 
 namespace parorch {
 namespace {
@@ -85,8 +87,22 @@ ModelSpec load_hugging_face(const fs::path& path) {
 
 }  // namespace
 
+bool is_original_preset(const std::string& name) {
+  const ModelSpec* preset = find_preset(name);
+  if (preset == nullptr) return false;
+  const auto original = std::span(preset->family->presets).first(preset->family->original_presets);
+  return std::ranges::count(original, preset->name, &Preset::name) > 0;
+}
+
+const ModelSpec* preset_named(const std::string& name) {
+  const ModelSpec* preset = find_preset(name);
+  std::error_code ignored;
+  return preset != nullptr && (is_original_preset(name) || !fs::exists(name, ignored)) ? preset
+                                                                                       : nullptr;
+}
+
 ModelSpec load_model(const std::string& name_or_path) {
-  if (const ModelSpec* preset = find_preset(name_or_path)) return *preset;
+  if (const ModelSpec* preset = preset_named(name_or_path)) return *preset;
   std::error_code ignored;
   if (fs::exists(name_or_path, ignored)) return load_hugging_face(name_or_path);
   if (is_hub_id(name_or_path)) return load_cached(name_or_path);
@@ -95,8 +111,9 @@ ModelSpec load_model(const std::string& name_or_path) {
         "model \"{}\" is no preset and no path that exists; a Hugging Face id is OWNER/NAME",
         name_or_path));
   }
-  throw InputError(fmt::format("unknown model \"{}\"; {}, or a Hugging Face folder or id",
-                               name_or_path, suggestion(name_or_path, preset_names())));
+  throw InputError(fmt::format(
+      "unknown model \"{}\": it is no preset, Hugging Face folder, or id such as Qwen/Qwen3-8B; {}",
+      name_or_path, suggestion(name_or_path, preset_names())));
 }
 
 }  // namespace parorch

@@ -12,4 +12,11 @@ namespace parorch {
 /// whatever else is cached. Throws InputError.
 ModelSpec load_model(const std::string& name_or_path);
 
+/// Whether the name is one of a Family's `original_presets`.
+bool is_original_preset(const std::string& name);
+
+/// The preset that a user means by the name; null if there is none, or a path of that name hides
+/// it. None hides an original one.
+const ModelSpec* preset_named(const std::string& name);
+
 }  // namespace parorch

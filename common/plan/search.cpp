@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <map>
+#include <set>
 
 #include "common/plan/rough_model.hpp"
 
@@ -25,6 +27,17 @@ void sort_by_promise(std::vector<const Config*>& layouts, const RoughModel& roug
     scored.emplace_back(merit(may_fit, rough.step_ms(*layout, hardware), bytes), layout);
   }
   std::ranges::sort(scored);
+  // The rough model is least sure across these classes, so the best of each are tried first.
+  constexpr int kLeaders = 3;
+  constexpr double kWithin = 1.5;
+  std::map<std::pair<int, Recompute>, int> seen;
+  std::set<const Config*> leaders;
+  for (const auto& [promise, layout] : scored) {
+    if (promise.first || promise.second > kWithin * scored.front().first.second) break;
+    if (++seen[{layout->ep, layout->recompute}] <= kLeaders) leaders.insert(layout);
+  }
+  std::ranges::stable_partition(scored,
+                                [&](const auto& entry) { return leaders.contains(entry.second); });
   std::ranges::transform(scored, layouts.begin(), [](const auto& entry) { return entry.second; });
 }
 

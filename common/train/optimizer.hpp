@@ -19,7 +19,7 @@ class Optimizer {
   void add(const Bucket& bucket, const Shard& shard);
 
   /// The update of some of a bucket's elements, for the caller to emit as soon as their gradient is
-  /// the whole batch's. Only without clipping and offload.
+  /// the whole batch's. With clipping, the caller emits only its sum of squares. Not with offload.
   op::AdamW take_update(int bucket, Range elements);
 
   /// The bucket's gradient is the whole batch's. Without clipping its update starts at once.

@@ -122,18 +122,38 @@ void ParameterStore::multiply_into_gradient(op::Matmul matmul, Role role, int la
   const Gradient target = gradient(role, layer, adapter);
   matmul.out = target.tensor;
   if (target.accumulate) matmul.addend = target.tensor;
-  const auto [bucket, entry] = places_.at({layer, role, adapter});
-  const Region region = states_[bucket].bucket.entries[entry].parameter.region;
-  // Outside the blocks, a gradient has several contributions a microbatch.
-  const bool final = layer != kNoLayer && adapter == Adapter::none &&
-                     region == Region::split_matrices && !states_[bucket].bucket.data_group() &&
-                     states_[bucket].microbatches + 1 == config_.microbatches();
-  if (!final || config_.clip > 0 || config_.offload != Offload::none) {
+  const bool updates_at_once = adapter == Adapter::none && config_.clip <= 0;
+  if (const auto update =
+          updates_at_once ? take_final_update(target.tensor, role, layer) : std::nullopt) {
+    builder_.emit_pair(matmul, *update, Stream::gradient);
+  } else {
     builder_.emit(matmul, Stream::gradient);
-    return;
   }
-  const Range elements{target.tensor.offset, target.tensor.offset + target.tensor.count};
-  builder_.emit_pair(matmul, optimizer_.take_update(bucket, elements), Stream::gradient);
+}
+
+void ParameterStore::multiply_into_gradient(op::GroupedMatmul matmul, Role role, int layer) {
+  const Gradient target = gradient(role, layer);
+  matmul.out = target.tensor;
+  matmul.accumulate = target.accumulate;
+  if (const auto update =
+          config_.clip > 0 ? take_final_update(target.tensor, role, layer) : std::nullopt) {
+    builder_.emit_pair(matmul, op::SumSquares{update->grad, update->squares, update->counted},
+                       Stream::gradient);
+  } else {
+    builder_.emit(matmul, Stream::gradient);
+  }
+}
+
+std::optional<op::AdamW> ParameterStore::take_final_update(const Tensor& target, Role role,
+                                                           int layer) {
+  const auto [bucket, entry] = places_.at({layer, role, Adapter::none});
+  const State& state = states_[bucket];
+  // Outside the blocks, a gradient has several contributions a microbatch.
+  const bool final = layer != kNoLayer &&
+                     state.bucket.entries[entry].parameter.region == Region::split_matrices &&
+                     !state.bucket.data_group() && state.microbatches + 1 == config_.microbatches();
+  if (!final || config_.offload != Offload::none) return std::nullopt;
+  return optimizer_.take_update(bucket, {target.offset, target.offset + target.count});
 }
 
 void ParameterStore::open_gradients(State& state) {

@@ -51,6 +51,8 @@ class ParameterStore {
   /// Emits a matmul into a matrix's gradient, on the gradient stream. If nothing else needs that
   /// gradient first, the matrix's update is paired with it.
   void multiply_into_gradient(op::Matmul matmul, Role role, int layer, Adapter adapter);
+  /// The same for the experts' matrices, with which the sum of squares is paired.
+  void multiply_into_gradient(op::GroupedMatmul matmul, Role role, int layer);
 
   /// This rank has added one microbatch to all the unit's gradients.
   void gradients_ready(int unit);
@@ -78,6 +80,9 @@ class ParameterStore {
   void allocate(Bucket bucket);
   void gather(int unit);
   void release(int unit);
+  /// The update of a matrix whose gradient `target` is about to be the whole batch's, if that needs
+  /// no other rank and no host.
+  std::optional<op::AdamW> take_final_update(const Tensor& target, Role role, int layer);
   void open_gradients(State& state);
   void complete_gradients(State& state);
   Reduction reduce(int bucket);

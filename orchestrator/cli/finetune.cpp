@@ -111,6 +111,13 @@ int carry_out(Session& session, const Arguments& arguments, FinetuneRequest requ
   const auto output = output_of(arguments);
   const Descriptor claim = claim_folders(session.console, job, fresh);
   store.create();
+  if (const Resolved& run = job.task.run;
+      run.model.has_experts() &&
+      (run.config.capacity_factor > 0 || run.config.routing == Routing::balanced)) {
+    session.console.notice(
+        "the held-out loss routes and drops tokens as training does, so the saved model will give "
+        "another");
+  }
   if (job.task.run.model.weight_files.empty())
     session.console.warning("the model has no weights, so training starts from random ones");
   session.console.line(job.summary);

@@ -47,7 +47,7 @@ void read_checkpoint_period(const std::string& text, Recipe& recipe) {
 }
 
 void check_keys(const Resolved& run) {
-  if (find_preset(run.config.model)) {
+  if (preset_named(run.config.model)) {
     throw InputError(
         "finetune needs --model FOLDER or ID, of a Hugging Face model; a preset has no weights");
   }

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "common/base/text.hpp"
+#include "common/config/commands_model.hpp"
 #include "common/model/fingerprint.hpp"
 #include "common/model/inventory.hpp"
 #include "common/model/load.hpp"
@@ -188,10 +189,13 @@ void add_machine(Json& machine, const GroupOutcome& group) {
 }
 
 Json inputs_fingerprint(const Resolved& run) {
-  if (find_preset(run.config.model) && run.config.tokens.empty() && run.config.adapter.empty())
+  const bool by_name = goes_by_name(run.config, run.model);
+  if (!by_name && preset_named(run.config.model) && run.config.tokens.empty() &&
+      run.config.adapter.empty())
     return nullptr;
-  std::string text = json_text(run.model) + further_settings(run.model);
-  std::vector<std::string> files = run.model.weight_files;
+  const ModelSpec model = by_name ? known_by_name(run.config.model) : run.model;
+  std::string text = json_text(model) + further_settings(model);
+  std::vector<std::string> files = model.weight_files;
   if (run.model.lora && !run.config.adapter.empty()) files.push_back(run.model.lora->weight_file);
   if (!run.config.tokens.empty()) files.push_back(run.config.tokens);
   for (const std::string& file : files) {

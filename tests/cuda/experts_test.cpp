@@ -78,8 +78,13 @@ void write_experts(Case& c, const ExpertSizes& size) {
   c.emit(op::GroupedMatmul{Pass::forward, x, weights, out, rows, size.outputs, size.inputs, bias});
   c.emit(op::GroupedMatmul{Pass::input_gradient, grad, weights, result(x.count), rows, size.outputs,
                            size.inputs});
-  c.emit(op::GroupedMatmul{Pass::weight_gradient, grad, x, result(weights.count), rows,
-                           size.outputs, size.inputs});
+  const op::SumSquares norm{result(weights.count),
+                            c.scratch_fp32(ceil_div(weights.count, op::kSquaresChunk)),
+                            {0, weights.count}};
+  c.emit_pair(
+      op::GroupedMatmul{Pass::weight_gradient, grad, x, norm.grad, rows, size.outputs, size.inputs},
+      norm);
+  c.emit(op::Sum{norm.squares, c.checked(c.scratch_fp32(1), 1e-3)});
   c.emit(op::GroupedMatmul{Pass::weight_gradient,
                            grad,
                            x,

@@ -107,7 +107,7 @@ TEST_CASE("bad input exits with 2 before anything is made") {
       {"run --list", "it belongs to sweep, comm"},
       {"run --no-graph", "did you mean --graph=false?"},
       {"run --gpus 2", "no known name is like it"},
-      {"run --model gpt2", "the choices are tiny"},
+      {"run --model gpt2", "Hugging Face folder, or id such as"},
       {"run --model tiny --output -", "--output takes a file"},
       {"--model tiny", "the command comes before"},
       {"sweeep", "did you mean sweep?"},

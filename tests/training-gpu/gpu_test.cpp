@@ -83,7 +83,7 @@ TEST_CASE("experts: each reference on one rank and with expert parallelism") {
     cases.push_back(reference_case(model, "clipped", "--ranks 1 --recompute full", "bf16"));
     for (const std::string& layout :
          Words{"--ranks 2 --ep 2", "--ranks 4 --ep 4", layouts[turn++ % layouts.size()]})
-      cases.push_back(reference_case(model, "clipped", layout));
+      cases.push_back(reference_case(model, untied_variant(model), layout));
   }
   for (const char* variant : {"router_loss", "capacity"})
     cases.push_back(reference_case(kRoutingReferences.front(), variant, "--ranks 2 --ep 2"));

@@ -8,8 +8,6 @@ namespace {
 TEST_CASE("mixtures of experts train as in PyTorch under each kind of parallelism") {
   std::vector<Case> cases;
   for (const std::string& model : kExpertReferences) {
-    // Clipped, two of one token's logits in OLMoE lie 5e-8 apart, and rounding picks the expert.
-    const char* clipped = model == "olmoe-tiny" ? "plain" : "clipped";
     cases.push_back(reference_case(model, "plain", "--ranks 1"));
     for (const char* layout :
          {"--ranks 2 --ep 2", "--ranks 4 --ep 2 --tp 2 --strategy zero1",
@@ -20,7 +18,7 @@ TEST_CASE("mixtures of experts train as in PyTorch under each kind of parallelis
     for (const char* layout : {"--ranks 4 --ep 4 --strategy zero1", "--tp 4 --micro-batch 4",
                                "--ranks 4 --ep 2 --tp 2 --sequence-parallel --strategy zero3",
                                "--ranks 4 --ep 2 --strategy zero3 --micro-batch 1"}) {
-      cases.push_back(reference_case(model, clipped, layout));
+      cases.push_back(reference_case(model, untied_variant(model), layout));
     }
   }
   run_cases(cases, "cpu", 2);

@@ -39,6 +39,9 @@ void AttentionKernels::finish() {
           fmt::format("attention runs on parorch's own fused kernel, not cuDNN: {}", error.what());
     }
   }
+  for (auto& [shape, kernel] : kernels_) {
+    if (kernel.cudnn) kernel.cudnn->allocate();
+  }
 }
 
 template <class Pass>

@@ -189,7 +189,7 @@ class CudaBackend final : public Backend {
  private:
   [[nodiscard]] std::vector<std::string> notes() const {
     std::vector<std::string> notes = telemetry_.warnings();
-    std::ranges::copy(operations_.attention().notes(), std::back_inserter(notes));
+    std::ranges::copy(operations_.notes(), std::back_inserter(notes));
     if (std::string note = communicators_.ordering_note(use_graph_); !note.empty())
       notes.push_back(std::move(note));
     return notes;

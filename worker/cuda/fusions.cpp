@@ -61,12 +61,13 @@ bool Fusions::run(Fusible work, const LaunchContext& context) const {
 }
 
 bool Fusions::run(const op::GroupedMatmul& op, const Op* then, const LaunchContext& context) const {
-  const auto fuse = [&](const auto* activation) {
-    const bool can = enabled_ && activation != nullptr && hopper::supports(op, *activation);
-    if (can) hopper::launch(op, *activation, context);
+  const auto fuse = [&](const auto* next) {
+    const bool can = enabled_ && next != nullptr && hopper::supports(op, *next);
+    if (can) hopper::launch(op, *next, context);
     return can;
   };
-  if (fuse(std::get_if<op::Activate>(then)) || fuse(std::get_if<op::ActivateBackward>(then)))
+  if (fuse(std::get_if<op::Activate>(then)) || fuse(std::get_if<op::ActivateBackward>(then)) ||
+      fuse(std::get_if<op::SumSquares>(then)))
     return true;
   enabled_&& hopper::supports(op) ? hopper::launch(op, context) : launch(op, context);
   return false;

@@ -29,6 +29,9 @@ void Operations::prepare(std::span<const Instruction> instructions, const Launch
                          const std::function<void()>& tick) {
   attention_.start(instructions);
   for (auto rest = instructions; !rest.empty(); rest = rest.subspan(1)) {
+    if (const auto* grouped = std::get_if<op::GroupedMatmul>(&rest[0].op))
+      slow_experts_ =
+          slow_experts_ || (grouped->a.type == DType::bf16 && !suits_tensor_cores(*grouped));
     const std::optional<Fusible> work = fusible_in(rest);
     if (!work) continue;
     matmuls_.prepare(work->matmul, context, workspace(rest[0].stream));
@@ -77,6 +80,15 @@ void Operations::issue_alone(const Instruction& instruction, const LaunchContext
         }
       },
       instruction.op);
+}
+
+std::vector<std::string> Operations::notes() const {
+  std::vector<std::string> notes = attention_.notes();
+  if (slow_experts_)
+    notes.emplace_back(
+        "the experts run on a slow fallback, since the model's width or an expert's width / tp is "
+        "no multiple of 8");
+  return notes;
 }
 
 std::int64_t Operations::workspace_bytes() const {

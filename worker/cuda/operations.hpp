@@ -34,6 +34,8 @@ class Operations {
   /// What the libraries have been given beside the arena.
   [[nodiscard]] std::int64_t workspace_bytes() const;
   [[nodiscard]] const AttentionKernels& attention() const { return attention_; }
+  /// Where a slower kernel runs than the best.
+  [[nodiscard]] std::vector<std::string> notes() const;
 
  private:
   void* workspace(Stream stream);
@@ -45,6 +47,7 @@ class Operations {
   Fusions fusions_;
   std::array<DeviceMemory, kStreams> workspaces_;
   AttentionKernels attention_;
+  bool slow_experts_ = false;
 };
 
 }  // namespace parorch::cuda

@@ -68,7 +68,8 @@ Family gpt2() {
           .aliases = {{"num_hidden_layers", "n_layer"},
                       {"num_attention_heads", "n_head"},
                       {"hidden_size", "n_embd"},
-                      {"max_position_embeddings", "n_positions"}}};
+                      {"max_position_embeddings", "n_positions"}},
+          .original_presets = 6};
 }
 
 }  // namespace parorch::families

@@ -48,7 +48,8 @@ Family llama() {
                   "vocab_size": 128256, "max_position_embeddings": 8192, "rope_theta": 5e5,
                   "rms_norm_eps": 1e-5})"},
               },
-          .multimodal_types = {"llava", "llava_next", "idefics3", "smolvlm"}};
+          .multimodal_types = {"llava", "llava_next", "idefics3", "smolvlm"},
+          .original_presets = 4};
 }
 
 }  // namespace parorch::families

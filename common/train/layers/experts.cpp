@@ -70,17 +70,10 @@ void Experts::weight_gradient(const Projection& projection, const Tensor& x, con
   Builder& builder = context_.builder;
   ParameterStore& store = context_.store;
   if (!store.trains(projection.weight, layer_)) return;
-  const Gradient weight = store.gradient(projection.weight, layer_);
-  builder.emit(op::GroupedMatmul{Pass::weight_gradient,
-                                 grad,
-                                 x,
-                                 weight.tensor,
-                                 rows,
-                                 projection.outputs,
-                                 projection.inputs,
-                                 {},
-                                 weight.accumulate},
-               Stream::gradient);
+  store.multiply_into_gradient(
+      op::GroupedMatmul{
+          Pass::weight_gradient, grad, x, {}, rows, projection.outputs, projection.inputs},
+      projection.weight, layer_);
   if (adds_bias(projection)) {
     const Gradient bias = store.gradient(projection.bias, layer_);
     builder.emit(op::GroupedColumnSum{grad, bias.tensor, rows, bias.accumulate}, Stream::gradient);

@@ -3,8 +3,12 @@
 namespace parorch {
 namespace {
 
-/// The most logits that exist at once. Fewer tokens at a time would slow the matmuls.
-constexpr std::int64_t kMaxLogits = 270'000'000;
+/// The most logits that exist at once. Fewer tokens at a time would slow the matmuls, and each pass
+/// reads the head and adds to its gradient, so a large vocabulary gets more.
+std::int64_t most_logits(std::int64_t vocab) {
+  constexpr std::int64_t kTokens = 4096;
+  return std::clamp<std::int64_t>(kTokens * vocab, 270'000'000, 640'000'000);
+}
 
 }  // namespace
 
@@ -33,7 +37,7 @@ Tensor Head::forward_backward(const Tensor& x, int microbatch) const {
   const Tensor input = context_.gather(context_.scaled(normed.output, scale));
   const Tensor grad_input = context_.activation(input.count);
 
-  const std::int64_t passes = ceil_div(tokens * vocab_.rows, kMaxLogits);
+  const std::int64_t passes = ceil_div(tokens * vocab_.rows, most_logits(vocab_.rows));
   const std::int64_t tokens_a_pass = round_up(ceil_div(tokens, passes), 128);
   for (std::int64_t first = 0; first < tokens; first += tokens_a_pass) {
     const Range some{first, std::min(first + tokens_a_pass, tokens)};

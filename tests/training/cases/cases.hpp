@@ -40,6 +40,12 @@ inline const Words kExpertReferences = {"mixtral-tiny",     "qwen2-moe-dense",  
 inline const Words kRoutingReferences = {"qwen2-moe-dense", "deepseek-v3-yarn", "gpt-oss-clamped"};
 inline const Words kExpertLoraReferences = {"qwen2-moe-dense", "deepseek-v3-idle"};
 
+/// "clipped", except where two of a token's logits then lie 5e-8 apart, and rounding picks the
+/// expert.
+inline const char* untied_variant(const std::string& model) {
+  return model == "olmoe-tiny" ? "plain" : "clipped";
+}
+
 /// Plain offload and ZenFlow in fp32, on one rank and under each ZeRO stage on two.
 std::vector<Case> offload_cases();
 

@@ -20,6 +20,9 @@ class CudnnUnavailable : public std::runtime_error {
 class CudnnAttention {
  public:
   virtual ~CudnnAttention() = default;
+  /// Before the first `run`, and while no other thread compiles: cuDNN captures a stream then,
+  /// which a copy on the default stream would break.
+  virtual void allocate() = 0;
   virtual void run(const op::Attention& op, const LaunchContext& context) = 0;
   virtual void run(const op::AttentionBackward& op, const LaunchContext& context) = 0;
   /// What it has allocated because the operation's scratch would not do.

@@ -155,10 +155,13 @@ class Frontend final : public CudnnAttention {
         scratch_serves_(backward_.workspace_bytes() <= scratch_bytes),
         extra_bytes_(std::max(forward_.workspace_bytes(),
                               scratch_serves_ ? 0 : backward_.workspace_bytes())),
-        extra_(allocate_device(extra_bytes_)) {
-    if (!needs_lengths(shape)) return;
-    const std::vector<std::int32_t> lengths(shape.batch, shape.seq);
-    const std::int64_t bytes = shape.batch * size_of(DType::int32);
+        shape_(shape) {}
+
+  void allocate() override {
+    extra_ = allocate_device(extra_bytes_);
+    if (!needs_lengths(shape_)) return;
+    const std::vector<std::int32_t> lengths(shape_.batch, shape_.seq);
+    const std::int64_t bytes = shape_.batch * size_of(DType::int32);
     lengths_ = allocate_device(bytes);
     check(cudaMemcpy(lengths_.get(), lengths.data(), bytes, cudaMemcpyHostToDevice),
           "preparing attention");
@@ -188,6 +191,7 @@ class Frontend final : public CudnnAttention {
   Pass forward_, backward_;
   bool scratch_serves_;
   std::int64_t extra_bytes_;
+  op::AttentionShape shape_;
   DeviceMemory extra_;
   DeviceMemory lengths_;
 };

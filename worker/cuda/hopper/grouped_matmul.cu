@@ -33,15 +33,20 @@ struct GroupedProblem {
   }
 };
 
+constexpr int kSquaresATile = kStrips + 1;
+static_assert(kSquaresATile * op::kSquaresChunk == kTileRows * kTileColumns);
+
 template <class Out>
 struct StoreEpilogue {
   GroupedResult<Bf16, Out> result;
+  float* squares = nullptr;  ///< Optional, for whole tiles: kSquaresATile sums of squares for each.
 
   __device__ void prefetch(const TileSlice& /*strip*/) const {}
 
   __device__ void finish(const TileSlice& strip) const {
     const RowTile& down = strip.tile.down;
     const int c = threadIdx.x % kWarp * kWide;
+    float sum = 0;
 #pragma unroll 1
     for (int first = 0; first < strip.rows; first += kRowsInFlight) {
       Floats<kWide> values[kRowsInFlight] = {};
@@ -50,9 +55,18 @@ struct StoreEpilogue {
         if (down.depth > 0) values[r] = load<kWide>(&strip.values[first + r][c]);
       }
 #pragma unroll
-      for (int r = 0; r < kRowsInFlight; ++r)
-        result.write(down, strip.row - down.row + first + r, strip.column + c, values[r]);
+      for (int r = 0; r < kRowsInFlight; ++r) {
+        const Floats<kWide> stored =
+            result.write(down, strip.row - down.row + first + r, strip.column + c, values[r]);
+        if (squares != nullptr) sum += dot(stored, stored);
+      }
     }
+    if (squares == nullptr || down.rows <= 0) return;
+    sum = warp_reduce(sum);
+    float* own = squares + (int64_t{down.row} / kTileRows * strip.n + strip.column) / kTileColumns *
+                               kSquaresATile;
+    if (c == 0) own[strip.number] = sum;
+    if (c == 0 && strip.number == 0) own[kStrips] = 0;
   }
 };
 
@@ -150,9 +164,10 @@ void launch_grouped(const op::GroupedMatmul& op, const Epilogue& epilogue,
 
 template <class Out, op::GroupedMatmul::Pass Pass>
 void launch_plain(const Grouped<Pass>& in, const op::GroupedMatmul& op,
-                  const LaunchContext& context) {
-  launch_grouped<Pass>(op, StoreEpilogue<Out>{GroupedResult<Bf16, Out>(op, in.columns(), context)},
-                       context);
+                  const LaunchContext& context, float* squares = nullptr) {
+  launch_grouped<Pass>(
+      op, StoreEpilogue<Out>{GroupedResult<Bf16, Out>(op, in.columns(), context), squares},
+      context);
 }
 
 }  // namespace
@@ -185,6 +200,17 @@ void launch(const op::GroupedMatmul& op, const op::ActivateBackward& then,
             const LaunchContext& context) {
   launch_grouped<op::GroupedMatmul::Pass::input_gradient>(
       op, SwigluBackwardEpilogue{context.at<Bf16>(then.x)}, context);
+}
+
+bool supports(const op::GroupedMatmul& op, const op::SumSquares& then) {
+  return then.grad == op.out && then.counted.size() == op.out.count &&
+         op.outputs % kTileRows == 0 && op.inputs % kTileColumns == 0 && supports(op);
+}
+
+void launch(const op::GroupedMatmul& op, const op::SumSquares& then, const LaunchContext& context) {
+  with_pass<Bf16>(op, context, [&](auto in, auto out) {
+    launch_plain<decltype(out)>(in, op, context, context.at<float>(then.squares));
+  });
 }
 
 }  // namespace parorch::cuda::hopper

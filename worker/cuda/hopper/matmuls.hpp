@@ -14,15 +14,17 @@ bool supports(const op::Matmul& matmul, const op::AdamW& then);
 bool supports(const op::GroupedMatmul& op);
 bool supports(const op::GroupedMatmul& op, const op::Activate& then);
 bool supports(const op::GroupedMatmul& op, const op::ActivateBackward& then);
+bool supports(const op::GroupedMatmul& op, const op::SumSquares& then);
 
 void launch(const op::GroupedMatmul& op, const LaunchContext& context);
 void launch(const op::GroupedMatmul& op, const op::Activate& then, const LaunchContext& context);
+/// Here and with AdamW, `then.squares` has the right total, but is split by tiles.
+void launch(const op::GroupedMatmul& op, const op::SumSquares& then, const LaunchContext& context);
 /// It does not write `op.out`.
 void launch(const op::GroupedMatmul& op, const op::ActivateBackward& then,
             const LaunchContext& context);
 void launch(const op::Matmul& with_gelu, const LaunchContext& context);
 void launch(const op::Matmul& matmul, const op::GeluBackward& then, const LaunchContext& context);
-/// `then.squares` has the right total, but is split by tiles.
 void launch(const op::Matmul& matmul, const op::AdamW& then, bool store_gradient,
             const LaunchContext& context);
 

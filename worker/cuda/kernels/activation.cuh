@@ -15,6 +15,13 @@ __device__ float tanh_for(float x) {
   }
 }
 
+inline constexpr float kLog2E = 1.44269504F;
+
+__device__ inline float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 inline constexpr float kGeluScale = 0.7978845608F;  // sqrt(2 / pi)
 inline constexpr float kGeluCubic = 0.044715F * kGeluScale;
 

@@ -11,13 +11,6 @@
 namespace parorch::cuda {
 namespace {
 
-constexpr float kLog2E = 1.44269504F;
-
-__device__ float fast_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 /// `Dim` is head_dim, padded with zeros.
 template <int Dim>
 struct Flash {

@@ -93,14 +93,16 @@ struct GroupedResult {
         columns(width),
         accumulate(op.accumulate) {}
 
-  /// `r` counts within the tile.
+  /// `r` counts within the tile. Returns what it has stored.
   template <int N>
-  __device__ void write(const RowTile& tile, int r, int column, Floats<N> sums) const {
-    if (r >= tile.rows || column >= columns) return;
+  __device__ Floats<N> write(const RowTile& tile, int r, int column, Floats<N> sums) const {
+    if (r >= tile.rows || column >= columns) return {};
     Out* target = out + int64_t{tile.row + r} * columns + column;
     if (bias != nullptr) sums += load<N>(bias + int64_t{tile.expert} * columns + column);
     if (accumulate) sums += load<N>(target);
-    store(target, sums);
+    const Pack<Out, N> rounded = narrow<Out>(sums);
+    store_raw(target, rounded);
+    return widen(rounded);
   }
 };
 

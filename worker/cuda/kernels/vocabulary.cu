@@ -1,6 +1,4 @@
 // The embedding and the loss, on this rank's part of the vocabulary.
-#include <cfloat>
-
 #include "worker/cuda/kernels/activation.cuh"
 
 namespace parorch::cuda {
@@ -68,14 +66,21 @@ __global__ void embed_backward_kernel(const int* ids, const In* grad_out, Out* g
 
 constexpr int kLossThreads = 1024;
 
+/// e^(x - shift). The loss's kernels are bound by their instructions, and for bf16 this is two.
 template <class T>
-__device__ float exp_for(float x) {
-  return std::is_same_v<T, Bf16> ? __expf(x) : expf(x);
+__device__ float exp_for(float x, float shift) {
+  return std::is_same_v<T, Bf16> ? fast_exp2(fmaf(x, kLog2E, -shift * kLog2E)) : expf(x - shift);
 }
 
 struct RowStats {
   float largest, sum, target;
 };
+
+template <int N>
+__device__ void fill_from(Floats<N>& values, int first, float value) {
+#pragma unroll
+  for (int j = 0; j < N; ++j) values[j] = j < first ? values[j] : value;
+}
 
 template <class T>
 __device__ T* row_cache() {
@@ -93,7 +98,8 @@ __device__ RowStats row_stats(const T* logits, int64_t target, Range vocab, floa
       vocab.contains(target)
           ? soft_capped<T>(static_cast<float>(logits[target - vocab.begin]), cap).value
           : 0;
-  float largest = -FLT_MAX;
+  constexpr float kLowest = -0x1p100F;  // Its product with kLog2E is exact.
+  float largest = kLowest;
   float sum = 0;
 #pragma unroll 4
   for (int i = threadIdx.x * N; i < real; i += kLossThreads * N) {
@@ -102,16 +108,16 @@ __device__ RowStats row_stats(const T* logits, int64_t target, Range vocab, floa
     Floats<N> values = widen(stored);
     const float before = largest;
 #pragma unroll
-    for (int j = 0; j < N; ++j) {
-      values[j] = i + j < real ? soft_capped<T>(values[j], cap).value : -INFINITY;
-      largest = fmaxf(largest, values[j]);
-    }
-    sum *= exp_for<T>(before - largest);
+    for (int j = 0; j < N; ++j) values[j] = soft_capped<T>(values[j], cap).value;
+    if (i + N > real) fill_from(values, real - i, -INFINITY);
 #pragma unroll
-    for (int j = 0; j < N; ++j) sum += exp_for<T>(values[j] - largest);
+    for (int j = 0; j < N; ++j) largest = fmaxf(largest, values[j]);
+    sum *= exp_for<T>(before, largest);
+#pragma unroll
+    for (int j = 0; j < N; ++j) sum += exp_for<T>(values[j], largest);
   }
-  const float overall = block_reduce(largest, Larger{}, -FLT_MAX);
-  sum = block_reduce(sum * exp_for<T>(largest - overall));
+  const float overall = block_reduce(largest, Larger{}, kLowest);
+  sum = block_reduce(sum * exp_for<T>(largest, overall));
   return {real > 0 ? overall : -INFINITY, sum, own_target};
 }
 
@@ -155,11 +161,17 @@ __global__ void __launch_bounds__(kLossThreads)
 #pragma unroll 4
   for (int i = threadIdx.x * N; i < columns; i += kLossThreads * N) {
     Floats<N> values = load<N>(i < cached ? row_cache<T>() + i : logits + i);
+    Floats<N> slopes;
 #pragma unroll
     for (int j = 0; j < N; ++j) {
       const Curve logit = soft_capped<T>(values[j], cap);
-      const float grad = exp_for<T>(logit.value - all.largest) * share - (i + j == hot ? scale : 0);
-      values[j] = i + j < real ? grad * logit.slope : 0;
+      slopes[j] = logit.slope;
+      values[j] = exp_for<T>(logit.value, all.largest) * share * logit.slope;
+    }
+    if (i + N > real || (hot >= i && hot < i + N)) {
+#pragma unroll
+      for (int j = 0; j < N; ++j) values[j] -= i + j == hot ? scale * slopes[j] : 0;
+      fill_from(values, real - i, 0);
     }
     store(logits + i, values);
   }
