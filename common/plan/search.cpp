@@ -28,13 +28,14 @@ void sort_by_promise(std::vector<const Config*>& layouts, const RoughModel& roug
   }
   std::ranges::sort(scored);
   // The rough model is least sure across these classes, so the best of each are tried first.
-  constexpr int kLeaders = 3;
+  constexpr int kLeaders = 2;
   constexpr double kWithin = 1.5;
-  std::map<std::pair<int, Recompute>, int> seen;
+  std::map<std::tuple<int, Recompute, bool, bool>, int> seen;
   std::set<const Config*> leaders;
   for (const auto& [promise, layout] : scored) {
     if (promise.first || promise.second > kWithin * scored.front().first.second) break;
-    if (++seen[{layout->ep, layout->recompute}] <= kLeaders) leaders.insert(layout);
+    if (++seen[{layout->ep, layout->recompute, layout->pp > 1, layout->tp > 1}] <= kLeaders)
+      leaders.insert(layout);
   }
   std::ranges::stable_partition(scored,
                                 [&](const auto& entry) { return leaders.contains(entry.second); });

@@ -275,6 +275,16 @@ TEST_CASE("plan searches ep, with the arenas that the ranks allocate") {
   CHECK(left.empty());
 }
 
+TEST_CASE("plan's free search is as good as one that is told ep") {
+  const auto best_ms = [](const std::string& flags) {
+    return cli("plan --json --model qwen3-30b-a3b --ranks 16 --seq 4096 --hardware H100" + flags)
+        .json()[0]["step_ms"]
+        .get<double>();
+  };
+  const double free_ms = best_ms("");
+  for (const char* ep : {" --ep 1", " --ep 4", " --ep 8"}) CHECK(free_ms <= 1.02 * best_ms(ep));
+}
+
 TEST_CASE("a record counts dropped tokens and the experts' loads alike in any layout") {
   const std::string keys = kSparse + std::string("--backend cpu --global-batch 4 --micro-batch 2 ");
   const Json even = run(words_of(keys + "--routing balanced --ep 2"));
