@@ -112,7 +112,7 @@ ModelSpec load_model(const std::string& name_or_path) {
         name_or_path));
   }
   throw InputError(fmt::format(
-      "unknown model \"{}\": it is no preset, Hugging Face folder, or id such as Qwen/Qwen3-8B; {}",
+      "unknown model \"{}\": it is no preset, Hugging Face folder, or id such as OWNER/NAME; {}",
       name_or_path, suggestion(name_or_path, preset_names())));
 }
 

@@ -1,6 +1,7 @@
 // parorch as a stranger meets it: installed somewhere, asked for help, and completed by a shell.
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
@@ -125,7 +126,9 @@ TEST_CASE("every help has an example and fits 100 columns") {
     const Finished help = parorch_cli(name == "--help" ? Words{name} : Words{name, "--help"});
     CHECK(help.exit_code == 0);
     CHECK_MESSAGE(says(help.out, "Example:\n  parorch "), name);
-    for (const std::string& line : lines_of(help.out)) CHECK_MESSAGE(line.size() <= 100, line);
+    const auto starts_character = [](unsigned char byte) { return (byte & 0xc0U) != 0x80U; };
+    for (const std::string& line : lines_of(help.out))
+      CHECK_MESSAGE(std::ranges::count_if(line, starts_character) <= 100, line);
   }
 }
 
