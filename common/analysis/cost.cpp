@@ -110,8 +110,9 @@ Computation grouped_matmul_of(const op::GroupedMatmul& matmul, double paired_byt
   return {"matmul-nn", {{rows, matmul.inputs, matmul.outputs}, flops, bytes}};
 }
 
-/// cuDNN has no soft cap, so our own kernel runs. These ratios were measured on an H100, for heads
-/// of 128 and 256.
+/// cuDNN has no soft cap, so our own kernel runs. The ratios for heads of 128 were measured on an
+/// H100, without a cap. Those for 256 are estimates, with which Gemma 2 2B at 8,192 tokens comes
+/// out 6% slow.
 double soft_cap_slowdown(const op::AttentionShape& shape, bool backward) {
   if (shape.soft_cap == 0) return 1;
   if (!backward) return 1.9;

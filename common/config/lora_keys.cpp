@@ -10,11 +10,8 @@ namespace parorch {
 namespace {
 
 std::vector<std::string> targeted_modules(const Resolved& run) {
-  try {
-    return lora_modules(run.model, run.config.lora_targets);
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("lora_targets: {}", error.what()));
-  }
+  return at_place("lora_targets:",
+                  [&] { return lora_modules(run.model, run.config.lora_targets); });
 }
 
 /// A record's config has all four keys, so they may be given together if they agree.
@@ -38,11 +35,7 @@ LoraSpec stored_adapter(const Resolved& run) {
 }  // namespace
 
 void apply_lora_keys(Resolved& run) {
-  Config& config = run.config;
-  if (!config.adapter.empty()) {
-    const std::filesystem::path path = std::filesystem::absolute(config.adapter).lexically_normal();
-    config.adapter = path.has_filename() ? path : path.parent_path();
-  }
+  const Config& config = run.config;
   if ((config.adapter.empty() && config.lora_rank == 0) || !run.knows_model()) return;
   try {
     if (!config.adapter.empty()) {

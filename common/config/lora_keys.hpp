@@ -5,7 +5,7 @@
 
 namespace parorch {
 
-/// Sets `run.model.lora`, and makes `adapter` absolute. Throws InputError, except for a command,
+/// Sets `run.model.lora`. Throws InputError, except for a command,
 /// which may adapt a model in ways that parorch does not know.
 void apply_lora_keys(Resolved& run);
 

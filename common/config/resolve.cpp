@@ -105,6 +105,7 @@ Resolved Resolver::resolve(Json keys, const Site& site) {
   Config& config = run.config;
   from_json(run.given, config);
   find_model(run);
+  if (!config.adapter.empty()) config.adapter = absolute_path(config.adapter);
   apply_lora_keys(run);
   const bool is_preset = preset_named(config.model) != nullptr;
   if (goes_by_name(config, run.model)) {

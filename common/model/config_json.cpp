@@ -13,11 +13,8 @@ namespace parorch {
 
 template <class Value, class Reader>
 Value ConfigJson::read(const char* name, const Value& usual, Reader reader) const {
-  try {
-    return has(name) ? static_cast<Value>(reader(json_[name])) : usual;
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{} {}", name, error.what()));
-  }
+  return at_place(name,
+                  [&] { return has(name) ? static_cast<Value>(reader(json_[name])) : usual; });
 }
 
 bool ConfigJson::has(const char* name) const {

@@ -229,7 +229,7 @@ LoraSpec read_adapter(const std::filesystem::path& folder, const ModelSpec& mode
   }
   const Json json = read_settings_file(file);
   LoraSpec lora{.weight_file = folder / kAdapterWeightsFile};
-  try {
+  at_place(file.string() + ":", [&] {
     if (!json.is_object()) throw InputError("it must be a JSON object");
     const ConfigJson config(json);
     refuse_lora_variants(config, model.layers);
@@ -237,9 +237,7 @@ LoraSpec read_adapter(const std::filesystem::path& folder, const ModelSpec& mode
     lora.alpha = config.number("lora_alpha", 8);
     lora.rslora = config.flag("use_rslora", false);
     lora.modules = adapted_modules(config, model);
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}", file.string(), error.what()));
-  }
+  });
   if (std::filesystem::exists(lora.weight_file, absent)) return lora;
   throw InputError(
       fmt::format("adapter {} has no {}; if it has another format, load it in PEFT and call "

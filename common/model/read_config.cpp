@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <set>
 
 #include "common/base/error.hpp"
@@ -116,16 +118,14 @@ ModelSpec read_multimodal(const ConfigJson& whole) {
   constexpr const char* kTied = "tie_word_embeddings";
   if (whole.has(kTied) && (whole.flag(kTied, false) || !text.contains(kTied)))
     text[kTied] = whole.flag(kTied, false);
-  try {
+  return at_place("text_config:", [&] {
     ModelSpec model = read_language_model(text);
     model.multimodal = true;
     model.notes.insert(
         model.notes.begin(),
         fmt::format("{} is multimodal; only its language model, in text_config, is used", type));
     return model;
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("text_config: {}", error.what()));
-  }
+  });
 }
 
 }  // namespace
@@ -144,28 +144,30 @@ ModelSpec read_config(const Json& json) {
   return model;
 }
 
-const std::vector<ModelSpec>& presets() {
-  static const std::vector<ModelSpec> models = [] {
-    std::vector<ModelSpec> all;
-    for (const Family& family : all_families()) {
-      for (const Preset& preset : family.presets)
-        all.emplace_back(read_as(family, Json::parse(preset.config))).name = preset.name;
-    }
-    return all;
-  }();
-  return models;
-}
-
 std::vector<std::string> preset_names() {
   std::vector<std::string> names;
-  for (const ModelSpec& model : presets()) names.push_back(model.name);
+  for (const Family& family : all_families()) {
+    for (const Preset& preset : family.presets) names.emplace_back(preset.name);
+  }
   return names;
 }
 
+// Each is read on first use, since reading them all would add milliseconds to every start.
 const ModelSpec* find_preset(const std::string& name) {
+  static std::mutex mutex;
+  static std::map<const Preset*, ModelSpec> models;
   const std::string lower = lower_case(name);
-  for (const ModelSpec& model : presets()) {
-    if (model.name.size() == name.size() && lower_case(model.name) == lower) return &model;
+  for (const Family& family : all_families()) {
+    for (const Preset& preset : family.presets) {
+      if (preset.name.size() != name.size() || lower_case(preset.name) != lower) continue;
+      const std::scoped_lock lock(mutex);
+      if (!models.contains(&preset)) {
+        ModelSpec model = read_as(family, Json::parse(preset.config));
+        model.name = preset.name;
+        models.emplace(&preset, std::move(model));
+      }
+      return &models.at(&preset);
+    }
   }
   return nullptr;
 }

@@ -13,7 +13,6 @@ namespace parorch {
 ModelSpec read_config(const Json& json);
 
 /// With learned positions, a preset's `positions` is its default seq; resolving a config sets it.
-const std::vector<ModelSpec>& presets();
 std::vector<std::string> preset_names();
 
 /// In any letter case; null if there is none.

@@ -95,7 +95,7 @@ void check_rope_keys(const ConfigJson& rope, bool has_type) {
 RotarySpec read_rope(const std::string& section, const ConfigJson& rope,
                      const RopeContext& context) {
   const int rotated = rotated_elements(rope, context);
-  try {
+  return at_place(std::string(section) + ":", [&] {
     const char* type = rope.has("rope_type") ? "rope_type" : "type";
     rope.require(type, {"default", "linear", "llama3", "longrope", "yarn"});
     check_rope_keys(rope, rope.has(type));
@@ -104,9 +104,7 @@ RotarySpec read_rope(const std::string& section, const ConfigJson& rope,
     if (rope.has(type) && rope.json()[type] != "default")
       rotary.scaling = read_scaling(rope.json()[type], rope, context.positions, rotated / 2);
     return rotary;
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}", section, error.what()));
-  }
+  });
 }
 
 }  // namespace parorch

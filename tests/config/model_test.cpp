@@ -26,7 +26,8 @@ TEST_CASE("presets have the published parameter counts") {
   CHECK(parameter_count(load_model("llama3.2-1b")) == 1'235'814'400);
   const Json json = load_model("llama3.2-1b");
   CHECK(json["rope_scaling"][0] == 32);
-  for (const ModelSpec& preset : presets()) {
+  for (const std::string& name : preset_names()) {
+    const ModelSpec& preset = *find_preset(name);
     const ModelSpec passed = spec_from_json(spec_json(preset));
     CHECK(spec_json(passed) == spec_json(preset));
     CHECK(Json(passed) == Json(preset));

@@ -70,7 +70,7 @@ TEST_CASE("the other presets have the published counts") {
       {"olmoe-1b-7b", 6'919'161'856},        {"gpt-oss-20b", 20'914'757'184}};
   for (const auto& item : counts)
     CHECK_MESSAGE(parameter_count(*find_preset(item.first)) == item.second, item.first);
-  for (const ModelSpec& preset : presets()) CHECK(preset.notes.empty());
+  for (const std::string& name : preset_names()) CHECK(find_preset(name)->notes.empty());
 }
 
 TEST_CASE("every reference model has PyTorch's count") {
