@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Models by id, against a mock hub on loopback. The one argument is parorch's path."""
 
+import importlib.util
 import json
 import os
 import shutil
@@ -383,12 +384,13 @@ class CommandTest(Case):
         self.parorch(f"sweep {snapshot} --out out --strict", HF_ENDPOINT=self.silent_address())
 
     def test_make_tokens_takes_an_id(self):
-        python = python_with("tokenizers")
+        if not all(map(importlib.util.find_spec, ("numpy", "tokenizers"))):
+            self.skipTest("python3 lacks numpy or tokenizers")
         config = json.loads(self.files["config.json"]) | {"eos_token_id": 1}
         self.hub.publish(SINGLE, self.files | {"config.json": json.dumps(config).encode()})
         (self.folder / "text").write_text("a")
-        command = [python, ROOT / "scripts/make_tokens.py", SINGLE, "text", "-o", "t.npy"]
-        done = self.finish(self.start(*command, PATH=str(PARORCH.parent), PYTHONPATH=""))
+        command = [ROOT / "scripts/make_tokens.py", SINGLE, "text", "-o", "t.npy"]
+        done = self.finish(self.start(sys.executable, *command, PATH=str(PARORCH.parent)))
         self.assertEqual(done.stdout, "t.npy: 2 tokens\n")
         self.assertEqual(self.hub.downloads(), [])
 
