@@ -105,6 +105,7 @@ std::string strategy_label(const Config& config) {
   std::string name = known_key("strategy").codec.write(config);
   if (config.strategy == Strategy::megatron || config.tp * config.pp > 1)
     name += fmt::format("_tp{}_pp{}", config.tp, config.pp);
+  if (config.cp > 1) name += fmt::format("_cp{}", config.cp);
   if (config.ep > 1) name += fmt::format("_ep{}", config.ep);
   return name;
 }
@@ -114,6 +115,7 @@ std::string chosen_layout(const Config& config, const std::function<bool(const c
   std::vector<std::string> parts;
   if (uses("tp")) parts.push_back(fmt::format("tp{}", config.tp));
   if (uses("pp")) parts.push_back(fmt::format("pp{}", config.pp));
+  if (config.cp > 1) parts.push_back(fmt::format("cp{}", config.cp));
   if (config.ep > 1) parts.push_back(fmt::format("ep{}", config.ep));
   return joined(parts, "_");
 }

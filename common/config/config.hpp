@@ -14,7 +14,8 @@
 namespace parorch {
 
 enum class Strategy : std::uint8_t { zero0, zero1, zero2, zero3, megatron };
-enum class Recompute : std::uint8_t { none, full };
+enum class Recompute : std::uint8_t { none, full, selective };
+enum class PipelineSchedule : std::uint8_t { one_f_one_b, zero_bubble };
 enum class Routing : std::uint8_t { learned, balanced };
 enum class Offload : std::uint8_t { none, optimizer, zenflow };
 enum class BackendKind : std::uint8_t { cpu, cuda };
@@ -37,7 +38,9 @@ struct Config {
   Strategy strategy = Strategy::zero0;
   int tp = 1;
   int pp = 1;
-  int ep = 1;  ///< Its ranks are among the data-parallel ones.
+  int cp = 1;
+  int ep = 1;                      ///< Its ranks are among the data- and context-parallel ones.
+  std::optional<int> shard_ranks;  ///< Likewise; none for all of them.
   Routing routing = Routing::learned;
   double capacity_factor = 0;  ///< 0 to drop no token.
   double router_loss = 0;
@@ -48,8 +51,10 @@ struct Config {
   int micro_batch = 4;
   int seq = 512;
   Recompute recompute = Recompute::none;
+  std::optional<int> recompute_layers;  ///< Of each stage, under `full`; none for all.
   bool sequence_parallel = false;
   int virtual_stages = 1;
+  PipelineSchedule pipeline_schedule = PipelineSchedule::one_f_one_b;
   Offload offload = Offload::none;
   bool pin_memory = true;
   bool overlap_step = false;
@@ -63,6 +68,7 @@ struct Config {
   bool share_gpus = true;
   BackendKind backend = BackendKind::cpu;
   DType dtype = DType::fp32;
+  bool fp8 = false;  ///< `dtype` fp8: bf16, with the blocks' matmuls in 8 bits.
   DType grad_dtype = DType::fp32;
   int threads = 1;
   std::string bind_cores;  ///< A list of CPUs; empty for all that may be used.
@@ -87,11 +93,23 @@ struct Config {
   std::map<std::string, std::string> params;  ///< Further placeholders for `command`.
   Launcher launcher = Launcher::parorch;
   bool measure = false;
-  std::string step_pattern;  ///< Empty for none.
+  std::string step_pattern;       ///< Empty for none.
+  std::string stack = "parorch";  ///< A built-in stack profile's name, or a file.
   /// No key sets this: `finetune` does, for a step that leaves some targets out of the loss.
   bool masked_loss = false;
 
-  [[nodiscard]] int dp() const { return ranks / (tp * pp); }
+  [[nodiscard]] int dp() const { return ranks / (tp * cp * pp); }
+  /// The ranks that hold the same weights, experts apart: the data- and context-parallel ones.
+  [[nodiscard]] int dp_cp() const { return ranks / (tp * pp); }
+  [[nodiscard]] bool shards() const {
+    return strategy != Strategy::zero0 && strategy != Strategy::megatron;
+  }
+  /// How many of `dp_cp` one ZeRO group has. Under hybrid sharding there are several such groups.
+  [[nodiscard]] int shard_group_size() const {
+    return shards() ? shard_ranks.value_or(dp_cp()) : dp_cp();
+  }
+  /// The tokens of a microbatch on one context-parallel rank.
+  [[nodiscard]] std::int64_t rank_tokens() const { return std::int64_t{micro_batch} * (seq / cp); }
   /// The samples that one data-parallel replica takes each step.
   [[nodiscard]] int replica_batch() const { return global_batch / dp(); }
   [[nodiscard]] int microbatches() const { return replica_batch() / micro_batch; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <set>
 
 #include "common/base/cpus.hpp"
@@ -34,6 +35,20 @@ Codec integer(Value Config::*field, std::uint64_t least, std::uint64_t most) {
   codec.least = static_cast<double>(least);
   codec.most = static_cast<double>(most);
   return codec;
+}
+
+/// A count that is null in JSON, and "all" as a flag, while it is not set.
+Codec count_or_all(std::optional<int> Config::*field, std::uint64_t least, std::uint64_t most) {
+  const auto read = [=](const Json& value, Config& config) {
+    (config.*field).reset();
+    if (lower_case(plain_text(value)) != "all")
+      config.*field = static_cast<int>(read_integer(value, least, most));
+  };
+  const auto write = [=](const Config& config) {
+    const std::optional<int>& count = config.*field;
+    return count ? Json(*count) : Json();
+  };
+  return {"N|all", read, write, false, static_cast<double>(least), static_cast<double>(most)};
 }
 
 Codec number(double Config::*field, double least = 0) {
@@ -87,6 +102,19 @@ Codec assignments(std::map<std::string, std::string> Config::*field) {
   Codec codec = member(field, "NAME=VALUE", read_assignments);
   codec.merges = true;
   return codec;
+}
+
+Codec dtype() {
+  const std::vector<std::string> names = {"fp32", "bf16", "fp8"};
+  const auto read = [=](const Json& value, Config& config) {
+    const std::string& name = names.at(read_choice(value, names));
+    config.dtype = name == "fp32" ? DType::fp32 : DType::bf16;
+    config.fp8 = name == "fp8";
+  };
+  const auto write = [](const Config& config) -> Json {
+    return config.fp8 ? "fp8" : config.dtype == DType::fp32 ? "fp32" : "bf16";
+  };
+  return {joined(names, "|"), read, write};
 }
 
 Codec fault() {
@@ -162,10 +190,14 @@ int share(const Config& config) { return config.dp() > 0 ? config.replica_batch(
 
 void default_ranks(Config& config, const Basis& basis) {
   const int devices = config.backend == BackendKind::cuda ? std::max(basis.site.gpus, 1) : 1;
-  const std::int64_t fewest = std::int64_t{config.tp} * config.pp * config.ep;
-  if (fewest > kMostCount) throw InputError("tp × pp × ep must be at most 1,000,000,000");
-  const int copies =
-      config.tp * config.pp > 1 ? 1 : std::max(1, devices * config.nodes / config.ep);
+  const std::int64_t within_replicas =
+      std::lcm(std::lcm<std::int64_t>(config.cp, config.ep),
+               config.shards() ? config.shard_ranks.value_or(1) : 1);
+  const std::int64_t fewest = std::int64_t{config.tp} * config.pp * within_replicas;
+  if (fewest > kMostCount) throw InputError("tp × cp × pp × ep must be at most 1,000,000,000");
+  const int copies = config.tp * config.cp * config.pp > 1
+                         ? 1
+                         : std::max<int>(1, devices * config.nodes / within_replicas);
   config.ranks = static_cast<int>(fewest) * copies;
 }
 
@@ -219,13 +251,16 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        .codec = optional(&C::step_pattern, "REGEX", read_text),
        .help = "Likewise for any command: it matches one line of output at each step, and may "
                "have the groups ms or s, loss, and memory_gb or memory_gib"},
+      {"stack", member(&C::stack, "NAME|FILE", read_text),
+       "The training stack that predictions are for, or a file with its profile"},
       {"env", assignments(&C::env), "Extra environment of the ranks"},
       {"backend", choice(&C::backend, {"cpu", "cuda"}), "Where the step runs",
        [](C& c, const Basis& b) {
          c.backend = b.site.gpus > 0 ? BackendKind::cuda : BackendKind::cpu;
        },
        "auto: cuda where there is a GPU", InId::always},
-      {"dtype", choice(&C::dtype, types), "The type of weights and activations",
+      {"dtype", dtype(),
+       "The type of weights and activations; fp8 is bf16 with the blocks' matmuls in 8 bits",
        [](C& c, const Basis&) {
          c.dtype = c.backend == BackendKind::cuda ? DType::bf16 : DType::fp32;
        },
@@ -238,8 +273,10 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        .codec = integer(&C::pp, 1, kMostRanks),
        .help = "Pipeline-parallel degree",
        .alias = "pp_size"},
+      {"cp", integer(&C::cp, 1, kMostRanks),
+       "Context-parallel degree: each sequence is split over so many ranks"},
       {"ep", integer(&C::ep, 1, kMostRanks),
-       "Expert-parallel degree, taken from the data-parallel ranks"},
+       "Expert-parallel degree, taken from the data- and context-parallel ranks"},
       {"routing", choice(&C::routing, {"learned", "balanced"}),
        "balanced gives every expert the same number of tokens",
        [](C& c, const Basis& b) {
@@ -256,10 +293,15 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
          c.strategy = c.tp * c.pp > 1 ? Strategy::megatron : Strategy::zero0;
        },
        "megatron if tp × pp > 1, else zero0"},
+      {.name = "shard_ranks",
+       .codec = count_or_all(&C::shard_ranks, 1, kMostRanks),
+       .help = "Hybrid sharding (HSDP): ZeRO shards over so many ranks, and replicates across such "
+               "groups",
+       .default_help = "all"},
       {"nodes", integer(&C::nodes, 1, kMostRanks), "Nodes of the Slurm allocation to spread over"},
       {"ranks", integer(&C::ranks, 1, kMostRanks), "Processes in all", default_ranks,
-       "tp × pp if above 1, else every visible GPU; at least enough for ep", InId::always,
-       "nproc_per_node"},
+       "tp × cp × pp if above 1, else every visible GPU; at least enough for ep and shard_ranks",
+       InId::always, "nproc_per_node"},
       {.name = "batch",
        .codec = integer(&C::batch, 1, kMostCount),
        .help = "Samples per rank per step",
@@ -274,11 +316,18 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        .set_default = [](C& c, const Basis& b) { c.seq = std::min(C().seq, b.model.positions); },
        .default_help = "512, or the model's limit if lower",
        .alias = "seq_len"},
-      {"recompute", choice(&C::recompute, {"none", "full"}),
-       "Run each block's forward again in backward"},
+      {"recompute", choice(&C::recompute, {"none", "full", "selective"}),
+       "Activation checkpointing: run each block's forward again in backward, or only its norms "
+       "and activation functions"},
+      {.name = "recompute_layers",
+       .codec = count_or_all(&C::recompute_layers, 0, kMostCount),
+       .help = "With recompute full, only so many layers of each stage",
+       .default_help = "all"},
       {"sequence_parallel", boolean(&C::sequence_parallel), "Megatron's sequence parallelism"},
       {"virtual_stages", integer(&C::virtual_stages, 1, kMostRanks),
        "Model chunks per pipeline rank, for interleaved 1F1B"},
+      {"pipeline_schedule", choice(&C::pipeline_schedule, {"1f1b", "zero-bubble"}),
+       "zero-bubble fills the pipeline's bubble with weight gradients"},
       {"grad_dtype", choice(&C::grad_dtype, types), "The type in which gradients are summed",
        [](C& c, const Basis&) {
          c.grad_dtype = share(c) / c.micro_batch > 8 ? DType::fp32 : c.dtype;

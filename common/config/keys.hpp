@@ -69,8 +69,10 @@ inline constexpr std::array kRoutingKeys = {"routing", "capacity_factor", "route
 
 /// Sweeps from before these keys may have their names in `params`, where they stay valid.
 inline constexpr std::array kKeysNewerThanParams = {
-    "launcher", "measure", "step_pattern", "lora_rank",       "lora_alpha", "lora_targets",
-    "adapter",  "ep",      "routing",      "capacity_factor", "router_loss"};
+    "launcher",    "measure",          "step_pattern",      "lora_rank",
+    "lora_alpha",  "lora_targets",     "adapter",           "ep",
+    "routing",     "capacity_factor",  "router_loss",       "cp",
+    "shard_ranks", "recompute_layers", "pipeline_schedule", "stack"};
 
 /// In the order of resolution.
 const std::vector<Key>& config_keys();
