@@ -61,7 +61,7 @@ Category category_of(const Op& operation) {
   if (group_of(operation)) return Category::communication;
   if (is_one_of<op::Matmul, op::GroupedMatmul>(operation)) return Category::matmul;
   if (is_one_of<op::Attention, op::AttentionBackward, op::AttentionSinks,
-                op::AttentionSinksBackward>(operation))
+                op::AttentionSinksBackward, op::AttentionMerge>(operation))
     return Category::attention;
   if (is_one_of<op::Zero, op::Copy, op::CopyMatrix>(operation)) return Category::copy;
   const bool updates =

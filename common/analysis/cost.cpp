@@ -58,7 +58,8 @@ double traffic_bytes(const Op& operation) {
   if (const auto* back = std::get_if<op::EmbedBackward>(&operation))
     return 3 * real(back->grad_out.bytes());
   if (const auto* copy = std::get_if<op::CopyMatrix>(&operation))
-    return real(copy->rows * copy->columns * (size_of(copy->from.type) + size_of(copy->to.type)));
+    return real(copy->rows * copy->columns *
+                (size_of(copy->from.type) + (copy->accumulate ? 2 : 1) * size_of(copy->to.type)));
   if (const auto* norm = std::get_if<op::QueryKeyNorm>(&operation))
     return 3 * real(norm->input.bytes());
   if (const auto* back = std::get_if<op::QueryKeyNormBackward>(&operation))
@@ -73,6 +74,7 @@ double traffic_bytes(const Op& operation) {
   if (const auto* o = std::get_if<op::ActivateBackward>(&operation)) again(o->x);
   if (const auto* o = std::get_if<op::Rotary>(&operation)) again(o->qkv);
   if (const auto* o = std::get_if<op::AttentionSinks>(&operation)) again(o->out);
+  if (const auto* o = std::get_if<op::AttentionMerge>(&operation)) again(o->out);
   if (const auto* o = std::get_if<op::CrossEntropy>(&operation)) again(o->logits);
   return bytes;
 }
@@ -126,7 +128,9 @@ Computation attention_of(const op::AttentionShape& shape, bool backward, double 
   const int depth =
       backward ? 3 * shape.head_dim + 2 * shape.value_size() : shape.head_dim + shape.value_size();
   const std::int64_t heads = std::int64_t{shape.batch} * shape.heads;
-  const double area = real(heads) * shape.keys_seen() * (2.0 * shape.seq - shape.keys_seen());
+  // Twice the scores that are computed.
+  const double hidden = std::pow(shape.seq + shape.lead() - shape.keys_seen(), 2);
+  const double area = real(heads) * (real(shape.seq) * (shape.seq + shape.lead()) - hidden);
   return {backward ? op::AttentionBackward::kName : op::Attention::kName,
           {{heads, shape.seq, shape.head_dim}, kSoftmaxCost * area * depth, bytes},
           soft_cap_slowdown(shape, backward)};
@@ -247,6 +251,10 @@ int CostModel::parties_on_node(const Program& program, const Op& operation) cons
       [&]<class Body>(const Body& body) {
         if constexpr (requires { body.peer; }) {
           return program.members(body.group)[body.peer] / ranks_per_node_ == node ? 2 : 1;
+        } else if constexpr (std::is_same_v<Body, op::SendReceive>) {
+          // Every rank waits for the slowest link.
+          const std::vector<int>& ranks = program.members(body.group);
+          return ranks.front() / ranks_per_node_ == ranks.back() / ranks_per_node_ ? 2 : 1;
         } else if constexpr (op::Communication<Body>) {
           const std::vector<int>& ranks = program.members(body.group);
           return static_cast<int>(std::ranges::lower_bound(ranks, (node + 1) * ranks_per_node_) -

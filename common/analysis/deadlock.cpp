@@ -41,6 +41,10 @@ std::vector<Meeting> meetings_of(const Program& program) {
           } else if constexpr (requires { body.whole; }) {
             meetings.push_back(
                 {&instruction, body.group, {Body::kName, body.whole.type, body.whole.count}});
+          } else if constexpr (std::is_same_v<Body, op::SendReceive>) {
+            meetings.push_back({&instruction,
+                                body.group,
+                                {Body::kName, body.from.type, body.from.count, body.distance}});
           } else if constexpr (std::is_same_v<Body, op::AllToAll>) {
             meetings.push_back(
                 {&instruction, body.group, {Body::kName, body.from.type, body.from.count}});

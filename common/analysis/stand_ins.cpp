@@ -21,6 +21,8 @@ Op stand_in(const Op& operation, bool after_logit_stats) {
   if (const auto* exchange = std::get_if<op::AllToAll>(&operation))
     return op::CopyMatrix{
         .from = exchange->from, .to = exchange->to, .rows = 1, .columns = exchange->to.count};
+  if (const auto* exchange = std::get_if<op::SendReceive>(&operation))
+    return random_values(exchange->to);
   if (const auto* receive = std::get_if<op::Receive>(&operation))
     return random_values(receive->data);
   if (const auto* scatter = std::get_if<op::ReduceScatter>(&operation);

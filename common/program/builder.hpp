@@ -22,6 +22,11 @@ class Builder {
   /// Returns the instruction's index.
   int emit(const Op& operation, Stream stream = Stream::main, StepKinds when = 0);
 
+  /// Emits it on its group's stream.
+  int communicate(const op::Communication auto& operation) {
+    return emit(operation, stream_of(operation.group));
+  }
+
   /// A matmul and what works on its result, as paired instructions. Nothing else may read a grouped
   /// matmul's result that `then` only reads as a gradient.
   void emit_pair(const Op& matmul, const Op& then, Stream stream = Stream::main);

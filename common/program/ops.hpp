@@ -20,9 +20,10 @@ using Op = std::variant<
     op::EmbedBackward, op::LogitStats, op::CrossEntropy, op::Initialize, op::SumSquares, op::AdamW,
     op::Route, op::RouteBackward, op::SortTokens, op::Permute, op::Unpermute, op::GroupedMatmul,
     op::GroupedColumnSum, op::LatentQkv, op::AttentionSinks, op::AttentionSinksBackward,
-    op::AllToAll, op::AllReduce, op::AllGather, op::ReduceScatter, op::Send, op::Receive,
-    op::ScoreColumns, op::SelectColumns, op::ListColumns, op::CountUpdates, op::KeptAdamW,
-    op::Accumulate, op::Copy, op::HostInitialize, op::HostAdamW, op::AwaitHost, op::MoveKept>;
+    op::AttentionMerge, op::AllToAll, op::SendReceive, op::AllReduce, op::AllGather,
+    op::ReduceScatter, op::Send, op::Receive, op::ScoreColumns, op::SelectColumns, op::ListColumns,
+    op::CountUpdates, op::KeptAdamW, op::Accumulate, op::Copy, op::HostInitialize, op::HostAdamW,
+    op::AwaitHost, op::MoveKept>;
 
 /// Calls `visit(tensor, written)` for each operand that is present.
 template <class Visit>

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "common/base/error.hpp"
+
 namespace parorch {
 namespace {
 
@@ -34,18 +36,39 @@ std::string_view name_of(const Op& operation) {
 }
 
 std::string_view name_of(Group group) {
-  return pick_name<Group, kGroups>(
-      group, {"data", "tensor", "pipeline", "embedding", "expert", "expert-data"});
+  return pick_name<Group, kGroups>(group, {"data", "tensor", "pipeline", "embedding", "expert",
+                                           "expert-data", "context", "replica"});
 }
 
 std::string_view name_of(Stream stream) {
   return pick_name<Stream, kStreams>(
-      stream, {"main", "gradient", "update", "data", "pipeline", "download", "host", "upload"});
+      stream, {"main", "gradient", "update", "data", "pipeline", "tensor", "context", "replica",
+               "download", "host", "upload"});
 }
 
 std::string_view name_of(MemoryKind kind) {
   return pick_name<MemoryKind, kMemoryKinds>(
       kind, {"weights", "gradients", "optimizer_states", "activations", "buffers"});
+}
+
+Stream stream_of(Group group) {
+  switch (group) {
+    case Group::data:
+    case Group::expert_data:
+      return Stream::data;
+    case Group::pipeline:
+    case Group::embedding:
+      return Stream::pipeline;
+    case Group::tensor:
+      return Stream::tensor;
+    case Group::context:
+      return Stream::context;
+    case Group::replica:
+      return Stream::replica;
+    case Group::expert:
+      return Stream::main;
+  }
+  unreachable();
 }
 
 std::optional<Group> group_of(const Op& operation) {

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -13,10 +14,22 @@
 
 namespace parorch {
 
-/// `gradient` and `update` carry computation, `data` and `pipeline` communication, and the last
-/// three an offloaded update on its way to the host and back.
-enum class Stream : std::uint8_t { main, gradient, update, data, pipeline, download, host, upload };
-inline constexpr int kStreams = 8;
+/// `gradient` and `update` carry computation, the next five the communication of their groups, and
+/// the last three an offloaded update on its way to the host and back.
+enum class Stream : std::uint8_t {
+  main,
+  gradient,
+  update,
+  data,
+  pipeline,
+  tensor,
+  context,
+  replica,
+  download,
+  host,
+  upload
+};
+inline constexpr int kStreams = 11;
 
 constexpr std::size_t index_of(Stream stream) { return static_cast<std::size_t>(stream); }
 
@@ -70,10 +83,10 @@ struct ParameterSlice {
   bool is_adapter = false;  ///< One of LoRA's matrices.
 };
 
-/// Values that the host writes once.
+/// Values that the host writes once. They are computed only then, so that planning does without.
 struct Constant {
   Tensor tensor;
-  std::vector<float> values;
+  std::function<std::vector<float>()> values;
 };
 
 struct Program {
@@ -116,6 +129,9 @@ std::string_view name_of(const Op& operation);
 std::string_view name_of(Group group);
 std::string_view name_of(Stream stream);
 std::string_view name_of(MemoryKind kind);
+
+/// Where a group's communication goes, so that a slow link holds up no other.
+Stream stream_of(Group group);
 
 /// The group of a communication, else nothing.
 std::optional<Group> group_of(const Op& operation);

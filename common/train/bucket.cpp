@@ -15,7 +15,7 @@ namespace {
 /// In elements: 128 bytes of bf16, for the matrix units' loads.
 constexpr std::int64_t kParameterAlignment = 64;
 
-Bucket lay_out(std::vector<Parameter> parameters, int dp) {
+Bucket lay_out(std::vector<Parameter> parameters, int ranks) {
   std::ranges::stable_sort(parameters, {}, &Parameter::region);
   Bucket bucket;
   for (Parameter& parameter : parameters) {
@@ -23,7 +23,7 @@ Bucket lay_out(std::vector<Parameter> parameters, int dp) {
     bucket.count += round_up(parameter.count, kParameterAlignment);
     bucket.entries.push_back({std::move(parameter), offset});
   }
-  bucket.count = round_up(bucket.count, kParameterAlignment * dp);
+  bucket.count = round_up(bucket.count, kParameterAlignment * ranks);
   return bucket;
 }
 
@@ -32,11 +32,12 @@ Bucket make_bucket(std::vector<Parameter> parameters, const Config& config, cons
   const bool is_buffer = parameters.front().is_buffer;
   const bool frozen = parameters.front().frozen;
   const Group group = parameters.front().of_experts ? Group::expert_data : Group::data;
-  const int holders =
-      group == Group::data ? mesh.data().size : mesh.along(MeshAxis::expert_data).size;
-  Bucket bucket = lay_out(std::move(parameters), holders);
+  const int holders = mesh.place_in(group).size;
+  const int replicas = mesh.place_in(Group::replica).size;
+  Bucket bucket = lay_out(std::move(parameters), holders * replicas);
   bucket.frozen = frozen;
   bucket.type = is_buffer ? DType::fp32 : config.dtype;
+  if (replicas > 1 && !frozen) bucket.replica_group = Group::replica;
   if (holders == 1 || is_buffer) return bucket;
   if (zero_stage(config) >= (frozen ? 3 : 1)) {
     bucket.shard_group = group;
@@ -53,7 +54,7 @@ void extend(std::vector<Parameter>& parameters, std::vector<Parameter> more) {
 }  // namespace
 
 int zero_stage(const Config& config) {
-  if (config.dp() == 1) return 0;
+  if (config.shard_group_size() == 1) return 0;
   switch (config.strategy) {
     case Strategy::zero0:
     case Strategy::megatron:

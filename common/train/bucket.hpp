@@ -22,7 +22,7 @@ struct Bucket {
   std::int64_t count = 0;  ///< With padding, so that it divides among the data-parallel ranks.
   // The groups over which its gradient is summed; none where this rank would be alone.
   std::optional<Group> shard_group;    ///< ZeRO: each rank updates a shard.
-  std::optional<Group> replica_group;  ///< Each rank updates all of it alike.
+  std::optional<Group> replica_group;  ///< Each rank updates the same elements alike.
   std::optional<Group> tied_group;     ///< The first and the last stage both hold it.
   /// It has no gradient or optimizer state, and only ZeRO-3 shards it.
   bool frozen = false;
@@ -31,13 +31,11 @@ struct Bucket {
   /// trains and what is frozen, and the experts apart from the rest.
   int unit = 0;
 
-  /// The ranks that hold it and take other samples.
-  [[nodiscard]] std::optional<Group> data_group() const {
-    return shard_group ? shard_group : replica_group;
-  }
+  /// Whether ranks with other tokens add to its gradient.
+  [[nodiscard]] bool is_reduced() const { return shard_group || replica_group; }
 };
 
-/// 0 to 3, and 0 without data parallelism.
+/// 0 to 3, and 0 where a rank is alone in its ZeRO group.
 int zero_stage(const Config& config);
 
 /// The elements `window` of a bucket, which this rank updates.

@@ -8,7 +8,9 @@ namespace {
 /// What is needed whether or not this rank reads its result.
 bool is_goal(const Program& program, const Instruction& instruction) {
   const Op& operation = instruction.op;
-  if (std::holds_alternative<op::Send>(operation)) return instruction.label.phase == Phase::forward;
+  if (std::holds_alternative<op::Send>(operation) ||
+      std::holds_alternative<op::SendReceive>(operation))
+    return instruction.label.phase == Phase::forward;
   if (const auto* gather = std::get_if<op::AllGather>(&operation)) {
     const Buffer& whole = program.buffers[gather->whole.buffer];
     return whole.persistent && whole.kind == MemoryKind::weights;

@@ -15,10 +15,12 @@ Range counted_elements(const Bucket& bucket, const Mesh& mesh) {
   const Region first =
       mesh.tensor().index == 0 ? Region::replicated_vectors : Region::split_matrices;
   const Range range = bucket.regions(first, Region::split_vectors);
-  const Axis holders = mesh.place_in(bucket.data_group());
-  const std::int64_t share = bucket.count / holders.size;
-  const std::int64_t begin = std::max(range.begin, holders.index * share);
-  return {begin, std::max(begin, std::min(range.end, (holders.index + 1) * share))};
+  const Axis shards = mesh.place_in(bucket.shard_group);
+  const Axis replicas = mesh.place_in(bucket.replica_group);
+  const std::int64_t share = bucket.count / shards.size / replicas.size;
+  const std::int64_t own = (shards.index * replicas.size + replicas.index) * share;
+  const std::int64_t begin = std::max(range.begin, own);
+  return {begin, std::max(begin, std::min(range.end, own + share))};
 }
 
 }  // namespace
@@ -155,12 +157,12 @@ void Optimizer::finish() {
   const Tensor totals = builder_.program().totals;
   builder_.label = {Phase::update};
   // The totals need not wait for the host.
-  for (const Stream stream : {Stream::gradient, Stream::update, Stream::data, Stream::pipeline})
-    builder_.join(builder_.latest(stream));
+  for (std::size_t stream = 1; stream < index_of(Stream::download); ++stream)
+    builder_.join(builder_.latest(static_cast<Stream>(stream)));
   builder_.emit(op::Sum{squares_.slice(0, used_squares_), totals.slice(1, 1)});
   // Axis by axis, since a communicator over all ranks would cost each of them its buffers.
-  for (const Group group : {Group::tensor, Group::data, Group::pipeline}) {
-    if (!mesh_.members(group).empty()) builder_.emit(op::AllReduce{group, totals});
+  for (const Group group : {Group::tensor, Group::data, Group::replica, Group::pipeline}) {
+    if (mesh_.place_in(group).size > 1) builder_.emit(op::AllReduce{group, totals});
   }
   for (int bucket = 0; config_.clip > 0 && bucket < std::ssize(updates_); ++bucket) {
     const Range offloaded = updates_[bucket].offloaded;

@@ -75,8 +75,8 @@ void ParameterStore::gather(int unit) {
     if (state.gathered) continue;
     if (!state.weights)
       state.weights = builder_.temporary(config_.dtype, state.bucket.count, MemoryKind::buffers);
-    builder_.emit(op::AllGather{*state.bucket.shard_group, state.shard.weight, state.weights},
-                  Stream::data);
+    builder_.communicate(
+        op::AllGather{*state.bucket.shard_group, state.shard.weight, state.weights});
     state.gathered = true;
   }
 }
@@ -151,7 +151,7 @@ std::optional<op::AdamW> ParameterStore::take_final_update(const Tensor& target,
   // Outside the blocks, a gradient has several contributions a microbatch.
   const bool final = layer != kNoLayer &&
                      state.bucket.entries[entry].parameter.region == Region::split_matrices &&
-                     !state.bucket.data_group() && state.microbatches + 1 == config_.microbatches();
+                     !state.bucket.is_reduced() && state.microbatches + 1 == config_.microbatches();
   if (!final || config_.offload != Offload::none) return std::nullopt;
   return optimizer_.take_update(bucket, {target.offset, target.offset + target.count});
 }
@@ -171,6 +171,7 @@ void ParameterStore::open_gradients(State& state) {
 }
 
 void ParameterStore::complete_gradients(State& state) {
+  if (!state.grads) open_gradients(state);
   // One end of a pipeline has no gradient for what only the other end uses.
   for (std::size_t entry = 0; entry < state.written.size(); ++entry) {
     if (state.written[entry]) continue;
@@ -182,7 +183,7 @@ void ParameterStore::complete_gradients(State& state) {
       config_.sequence_parallel ? Region::replicated_vectors : Region::partial_vectors,
       Region::partial_matrices);
   if (config_.tp > 1 && partial.size() > 0)
-    builder_.emit(op::AllReduce{Group::tensor, cut_out(state.grads, partial)});
+    builder_.communicate(op::AllReduce{Group::tensor, cut_out(state.grads, partial)});
 }
 
 void ParameterStore::gradients_ready(int unit) {
@@ -194,7 +195,7 @@ void ParameterStore::gradients_ready(int unit) {
     if (++state.microbatches < config_.microbatches() && state.stage < 2) continue;
     complete_gradients(state);
     started.push_back(reduce(bucket));
-    communicates = communicates || state.bucket.data_group();
+    communicates = communicates || state.bucket.is_reduced();
   }
   if (started.empty()) return;
   settle();
@@ -205,17 +206,18 @@ void ParameterStore::gradients_ready(int unit) {
 ParameterStore::Reduction ParameterStore::reduce(int bucket) {
   State& state = states_[bucket];
   Reduction reduction{bucket, -1, {}, state.microbatches == config_.microbatches()};
-  if (const auto replicas = state.bucket.replica_group)
-    builder_.emit(op::AllReduce{*replicas, state.grads}, Stream::data);
-  if (!state.bucket.shard_group) return reduction;
+  if (!state.bucket.shard_group) {
+    if (const auto replicas = state.bucket.replica_group)
+      builder_.communicate(op::AllReduce{*replicas, state.grads});
+    return reduction;
+  }
   const Group shards = *state.bucket.shard_group;
   if (state.stage == 1) {
-    builder_.emit(op::ReduceScatter{shards, state.grads, state.shard.grad}, Stream::data);
+    builder_.communicate(op::ReduceScatter{shards, state.grads, state.shard.grad});
   } else {
     if (state.microbatches > 1) reduction.addend = cut_out(state.grads, state.shard.window);
     const Tensor target = reduction.addend ? reduction.addend : state.shard.grad;
-    reduction.instruction =
-        builder_.emit(op::ReduceScatter{shards, state.grads, target}, Stream::data);
+    reduction.instruction = builder_.communicate(op::ReduceScatter{shards, state.grads, target});
     state.grads = {};
   }
   return reduction;
@@ -228,7 +230,10 @@ void ParameterStore::settle() {
     if (reduction.addend) {
       builder_.emit(op::Add{.a = state.shard.grad, .b = reduction.addend, .out = state.shard.grad});
     }
-    if (reduction.last && !state.bucket.tied_group) optimizer_.gradient_final(reduction.bucket);
+    if (!reduction.last) continue;
+    if (state.bucket.shard_group && state.bucket.replica_group)
+      builder_.communicate(op::AllReduce{*state.bucket.replica_group, state.shard.grad});
+    if (!state.bucket.tied_group) optimizer_.gradient_final(reduction.bucket);
   }
 }
 
@@ -239,7 +244,7 @@ void ParameterStore::finish() {
   for (int bucket = 0; bucket < static_cast<int>(states_.size()); ++bucket) {
     const std::optional<Group> tied = states_[bucket].bucket.tied_group;
     if (!tied) continue;
-    builder_.emit(op::AllReduce{*tied, states_[bucket].shard.grad}, Stream::pipeline);
+    builder_.communicate(op::AllReduce{*tied, states_[bucket].shard.grad});
     optimizer_.gradient_final(bucket);
   }
   optimizer_.finish();

@@ -6,6 +6,7 @@
 //   2      whole; gathered once a step    a shard; reduce-scattered after every microbatch
 //   3      a shard; gathered for each use a shard; reduce-scattered after every microbatch
 //
+// Under hybrid sharding, the replicas of a shard all-reduce its gradient once a step.
 // Gathers run one bucket ahead of the computation, and reductions one bucket behind it. With
 // offload, a gradient is on the device only from its first contribution until the optimizer has
 // taken it. A frozen bucket has only weights.

@@ -1,5 +1,6 @@
 // The 1F1B pipeline, plain and interleaved. The model is cut into pp × virtual_stages chunks, and
-// chunk c lives on stage c % pp.
+// chunk c lives on stage c % pp. The zero-bubble schedule (ZB-H1) has the same order, but a later
+// stage puts its weight gradients off, so that its input gradients reach the earlier ones sooner.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,11 @@ namespace parorch {
 struct Chunk {
   int first_layer = 0;
   int layers = 0;
-  std::int64_t cost = 0;  ///< Multiply-adds a token, the last chunk's head included.
+  std::int64_t cost = 0;      ///< Multiply-adds a token, the last chunk's head included.
+  int recomputed_layers = 0;  ///< So many of its first layers are recomputed in full.
+  /// Of the weight gradients that are a task of their own: those of its other layers, or none.
+  std::int64_t deferred_cost = 0;
+  int delay = 0;  ///< That task comes after so many more of the stage's backward passes.
 };
 
 /// Shares the layers out so that the stages cost about the same.
@@ -21,9 +26,12 @@ std::vector<Chunk> split_layers(const Config& config, const ModelSpec& model);
 
 /// One pass of one microbatch through one chunk.
 struct Task {
+  enum class Pass : std::uint8_t { forward, backward, weight_gradients };
   int microbatch = 0;
   int chunk = 0;
-  bool backward = false;
+  Pass pass = Pass::forward;
+
+  [[nodiscard]] bool backward() const { return pass != Pass::forward; }
 };
 
 /// `send` passes on the output of `task`; `receive` takes in its input.

@@ -20,8 +20,7 @@ class StepWriter {
         actions_(schedule_stage(chunks_, config.pp, config.microbatches(), mesh.pipeline().index)),
         builder_(program, config.overlap),
         store_(builder_, config, mesh, make_buckets(config, model, mesh, chunks_)),
-        context_{builder_, store_, config,
-                 model,    mesh,   [this](const WeightGradient& gradient) { place(gradient); }},
+        context_{builder_, store_, config, model, mesh},
         rotary_(context_),
         batch_(context_),
         embedding_(context_),
@@ -50,36 +49,56 @@ class StepWriter {
     const Chunk& chunk = chunks_[task.chunk];
     std::vector<int> layers(chunk.layers);
     for (int i = 0; i < chunk.layers; ++i) {
-      layers[i] = chunk.first_layer + (task.backward ? chunk.layers - 1 - i : i);
+      layers[i] = chunk.first_layer + (task.backward() ? chunk.layers - 1 - i : i);
     }
     return layers;
   }
 
   void announce(const Task& task) {
-    if (!task.backward && task.chunk == 0) store_.expect(table_unit());
-    if (task.backward && is_last(task.chunk)) store_.expect(head_unit());
+    if (task.pass == Task::Pass::weight_gradients) return;
+    if (!task.backward() && task.chunk == 0) store_.expect(table_unit());
+    if (task.backward() && is_last(task.chunk)) store_.expect(head_unit());
     for (const int layer : layers_of(task)) store_.expect(block_unit(layer));
+  }
+
+  /// The tensor ranks have the same residual stream, unless it is sequence-parallel. Each then
+  /// passes only its part on, over its own link, and the next stage gathers them.
+  [[nodiscard]] Tensor message_of(const Tensor& passing) const {
+    const Axis tensor = context_.mesh.tensor();
+    if (config_.sequence_parallel || passing.count % tensor.size != 0) return passing;
+    return passing.part(tensor.index, tensor.size);
   }
 
   void act(const Action& action) {
     const Task& task = action.task;
-    builder_.label = {task.backward ? Phase::backward : Phase::forward, task.microbatch};
+    builder_.label = {task.backward() ? Phase::backward : Phase::forward, task.microbatch};
     // A microbatch is in one place at a time, so one tensor a microbatch is all that is in passing.
     Tensor& passing = passing_[task.microbatch];
     switch (action.kind) {
       case Action::Kind::receive:
         passing = context_.activation(context_.residual_count());
-        builder_.emit(op::Receive{Group::pipeline, passing, action.peer, action.tag},
-                      Stream::pipeline);
+        builder_.communicate(
+            op::Receive{Group::pipeline, message_of(passing), action.peer, action.tag});
         break;
       case Action::Kind::compute:
-        passing = task.backward ? backward(task, passing) : forward(task, passing);
+        compute(task, passing);
         break;
       case Action::Kind::send:
-        builder_.emit(op::Send{Group::pipeline, passing, action.peer, action.tag},
-                      Stream::pipeline);
+        builder_.communicate(
+            op::Send{Group::pipeline, message_of(passing), action.peer, action.tag});
         break;
     }
+  }
+
+  void compute(const Task& task, Tensor& passing) {
+    if (task.pass == Task::Pass::weight_gradients) {
+      weight_gradients(task);
+      return;
+    }
+    const bool received = task.backward() ? !is_last(task.chunk) : task.chunk > 0;
+    if (received && message_of(passing) != passing)
+      builder_.communicate(op::AllGather{Group::tensor, message_of(passing), passing});
+    passing = task.backward() ? backward(task, passing) : forward(task, passing);
   }
 
   Tensor forward(const Task& task, Tensor x) {
@@ -104,20 +123,30 @@ class StepWriter {
       if (!embedding_follows) store_.gradients_ready(head_unit());
       bound_gradient_stream();
     }
-    const int first_layer = chunks_[task.chunk].first_layer;
+    const Chunk& chunk = chunks_[task.chunk];
+    bool unit_is_pending = false;
     for (const int layer : layers_of(task)) {
       store_.acquire(block_unit(layer));
       const Block block(context_, rotary_, layer);
       Block::Saved saved = saved_.extract({task.microbatch, layer}).mapped();
-      if (config_.recompute == Recompute::full) {
+      const bool recomputed = layer < chunk.first_layer + chunk.recomputed_layers;
+      if (recomputed) {
         builder_.label = {Phase::recompute, task.microbatch, layer};
         saved = block.recompute(saved.input());
       }
       builder_.label = {Phase::backward, task.microbatch, layer};
-      grad = block.backward(saved, grad);
-      if (layer == first_layer || block_unit(layer - 1) != block_unit(layer)) {
-        store_.gradients_ready(block_unit(layer));
+      // A recomputed layer's weight gradients would hold all that recomputing saves.
+      if (chunk.deferred_cost > 0 && !recomputed) {
+        context_.pending = &pending_[{task.microbatch, layer}];
+        unit_is_pending = true;
       }
+      grad = block.backward(saved, grad);
+      if (layer == chunk.first_layer || block_unit(layer - 1) != block_unit(layer)) {
+        if (std::exchange(unit_is_pending, false))
+          context_.pending = &pending_[{task.microbatch, layer}];
+        context_.schedule([this, layer] { store_.gradients_ready(block_unit(layer)); });
+      }
+      context_.pending = nullptr;
       bound_gradient_stream();
     }
     builder_.label.layer = kNoLayer;
@@ -128,9 +157,14 @@ class StepWriter {
     return grad;
   }
 
-  /// 1F1B computes it at once, on the gradient stream, beside whatever comes next.
-  void place(const WeightGradient& gradient) {
-    store_.multiply_into_gradient(gradient.matmul, gradient.role, gradient.layer, gradient.adapter);
+  void weight_gradients(const Task& task) {
+    for (const int layer : layers_of(task)) {
+      const auto pending = pending_.extract({task.microbatch, layer});
+      if (!pending) continue;
+      builder_.label.layer = layer;
+      for (const auto& emit : pending.mapped()) emit();
+      bound_gradient_stream();
+    }
   }
 
   /// Weight gradients may trail by one block; any further, and they would hold its activations.
@@ -149,7 +183,8 @@ class StepWriter {
   Embedding embedding_;
   Head head_;
   std::map<int, Tensor> passing_;
-  std::map<std::pair<int, int>, Block::Saved> saved_;
+  std::map<std::pair<int, int>, Block::Saved> saved_;  ///< By microbatch and layer, as is the next.
+  std::map<std::pair<int, int>, WeightGradients> pending_;
   int trailing_ = -1;
 };
 

@@ -26,6 +26,8 @@ std::optional<Message> message_of(const Op& operation) {
     return of(Collective::reducescatter, scatter->whole);
   if (const auto* exchange = std::get_if<op::AllToAll>(&operation))
     return of(Collective::alltoallsingle, exchange->from);
+  if (const auto* exchange = std::get_if<op::SendReceive>(&operation))
+    return of(Collective::sendrecv, exchange->from);
   if (const auto* send = std::get_if<op::Send>(&operation))
     return of(Collective::sendrecv, send->data);
   return std::nullopt;

@@ -13,7 +13,7 @@ void write_qk_norm(Case& c, const op::AttentionShape& shape, bool per_head) {
   const Tensor grad = c.checked(c.input(qkv.count), loose(c));
   const Tensor input = c.checked(c.scratch(shape.rows() * (shape.first_value())), loose(c));
   const Tensor angles =
-      per_head ? c.constant(rotary_angles({}, shape.head_dim, shape.seq)) : Tensor{};
+      per_head ? c.constant(rotary_angles({}, shape.head_dim, {shape.seq})) : Tensor{};
   op::QueryKeyScaling norm{c.input(per_head ? shape.head_dim : shape.query_columns(), 0.2F),
                            c.input(per_head ? shape.head_dim : shape.key_columns(), 0.2F),
                            {},
@@ -48,7 +48,7 @@ TEST_CASE("rotary embedding") {
          {op::AttentionShape{2, 300, 32, 8, 64}, {3, 7, 3, 1, 10}}) {
       for (const bool inverse : {false, true}) {
         const RotarySpec rotary{.unrotated = inverse ? shape.head_dim / 4 * 2 : 0};
-        const Tensor angles = c.constant(rotary_angles(rotary, shape.head_dim, shape.seq));
+        const Tensor angles = c.constant(rotary_angles(rotary, shape.head_dim, {shape.seq}));
         c.emit(op::Rotary{angles, c.checked(c.input(shape.rows() * shape.qkv_columns())), shape,
                           inverse});
       }
@@ -130,7 +130,7 @@ TEST_CASE("latent attention's layout, and attention sinks") {
     for (const op::AttentionShape shape :
          {op::AttentionShape{2, 40, 16, 16, 192, 0, 0, 0, 128}, {3, 7, 3, 3, 12, 0, 0, 0, 5}}) {
       const int rope_dim = shape.head_dim / 3;
-      const Tensor angles = c.constant(rotary_angles({}, rope_dim, shape.seq));
+      const Tensor angles = c.constant(rotary_angles({}, rope_dim, {shape.seq}));
       const auto rows_of = [&](std::int64_t columns) {
         return c.checked(c.input(shape.rows() * columns));
       };

@@ -29,7 +29,7 @@ TEST_CASE("a stage warms up, then alternates") {
   std::string order;
   for (const Action& action : schedule_stage(std::vector<Chunk>(4, {0, 1, 1}), 4, 5, 1)) {
     if (action.kind != Action::Kind::compute) continue;
-    order += (action.task.backward ? "B" : "F") + std::to_string(action.task.microbatch);
+    order += (action.task.backward() ? "B" : "F") + std::to_string(action.task.microbatch);
   }
   CHECK(order == "F0F1F2B0F3B1F4B2B3B4");
 }
@@ -50,8 +50,6 @@ TEST_CASE("tensor-parallel ranks are neighbours") {
   CHECK(mesh.members(Group::data) == std::vector{9, 11});
   CHECK(mesh.members(Group::pipeline) == std::vector{1, 5, 9});
   CHECK(mesh.members(Group::embedding) == std::vector{1, 9});
-  CHECK(mesh.ranks_along(std::array{MeshAxis::pipeline, MeshAxis::tensor}) ==
-        std::vector{0, 1, 4, 5, 8, 9});
 }
 
 TEST_CASE("accumulated gradients are reduced once a step where the stage keeps them whole") {

@@ -55,6 +55,16 @@ class GroupCall {
              [&](int rank) { return to.subspan(rank * each, each); });
   }
 
+  void send_receive(Floats from, Floats to, int distance) const {
+    const auto slot = gloo::Slot::build(kCollectiveSlots, turn_);
+    const auto incoming = group_->createUnboundBuffer(to.data(), to.size_bytes());
+    const auto outgoing = group_->createUnboundBuffer(from.data(), from.size_bytes());
+    incoming->recv((group_->rank + group_->size - distance) % group_->size, slot);
+    outgoing->send((group_->rank + distance) % group_->size, slot);
+    incoming->waitRecv();
+    outgoing->waitSend();
+  }
+
   void reduce_scatter(Floats whole, Floats part) const {
     for (std::size_t at = 0; at < part.size(); at += room_) {
       const std::size_t count = std::min(room_, part.size() - at);
@@ -155,6 +165,8 @@ void Communicator::run(const Instruction& instruction, std::uint32_t turn, const
       collective.reduce_scatter(floats(scatter->whole), floats(scatter->part));
     } else if (const auto* trade = std::get_if<op::AllToAll>(&operation)) {
       collective.all_to_all(floats(trade->from), floats(trade->to));
+    } else if (const auto* shift = std::get_if<op::SendReceive>(&operation)) {
+      collective.send_receive(floats(shift->from), floats(shift->to), shift->distance);
     } else if (const auto* send = std::get_if<op::Send>(&operation)) {
       pass_message(group, floats(send->data), send->peer, send->tag, true);
     } else {

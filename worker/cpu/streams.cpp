@@ -5,9 +5,11 @@
 namespace parorch::cpu {
 namespace {
 
-constexpr std::array kCommunicating = {Stream::data, Stream::pipeline};
-constexpr std::array kThreaded = {Stream::data, Stream::pipeline, Stream::download, Stream::host,
-                                  Stream::upload};
+constexpr std::array kCommunicating = {Stream::data, Stream::pipeline, Stream::tensor,
+                                       Stream::context, Stream::replica};
+constexpr std::array kThreaded = {Stream::data,    Stream::pipeline, Stream::tensor,
+                                  Stream::context, Stream::replica,  Stream::download,
+                                  Stream::host,    Stream::upload};
 
 }  // namespace
 

@@ -111,7 +111,7 @@ void Communicators::exercise(std::byte* scratch, cudaStream_t stream) const {
       check_nccl(ncclAllReduce(scratch, scratch, count, ncclFloat32, ncclSum, communicator, stream),
                  kDoing);
     }
-    if (communicator == of(Group::expert))
+    if (communicator == of(Group::expert) || communicator == of(Group::context))
       all_to_all(member, scratch, scratch + kExerciseBytes / 2, kExerciseBytes / 2 / member.size,
                  stream);
     if (communicator != of(Group::pipeline)) continue;
@@ -150,6 +150,19 @@ void Communicators::run(const op::AllToAll& op, const LaunchContext& context) co
   const GroupMember& member = members_.at(static_cast<std::size_t>(op.group));
   all_to_all(member, context.at<std::byte>(op.from), context.at<std::byte>(op.to),
              op.from.bytes() / member.size, context.stream);
+}
+
+void Communicators::run(const op::SendReceive& op, const LaunchContext& context) const {
+  constexpr std::string_view kDoing = op::SendReceive::kName;
+  const auto& [communicator, index, size] = members_.at(static_cast<std::size_t>(op.group));
+  check_nccl(ncclGroupStart(), kDoing);
+  check_nccl(ncclSend(context.at(op.from), op.from.count, nccl_type(op.from),
+                      (index + op.distance) % size, communicator, context.stream),
+             kDoing);
+  check_nccl(ncclRecv(context.at(op.to), op.to.count, nccl_type(op.to),
+                      (index + size - op.distance) % size, communicator, context.stream),
+             kDoing);
+  check_nccl(ncclGroupEnd(), kDoing);
 }
 
 void Communicators::run(const op::Send& op, const LaunchContext& context) const {

@@ -42,6 +42,7 @@ class Communicators {
   void run(const op::AllGather& op, const LaunchContext& context) const;
   void run(const op::ReduceScatter& op, const LaunchContext& context) const;
   void run(const op::AllToAll& op, const LaunchContext& context) const;
+  void run(const op::SendReceive& op, const LaunchContext& context) const;
   void run(const op::Send& op, const LaunchContext& context) const;
   void run(const op::Receive& op, const LaunchContext& context) const;
 

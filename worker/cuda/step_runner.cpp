@@ -22,7 +22,7 @@ int* slots_in(const PinnedMemory& memory) {
 }  // namespace
 
 int urgency_of(Stream stream) {
-  constexpr std::array<int, kStreams> kUrgency = {2, 1, 0, 3, 3, 3, 3, 3};
+  constexpr std::array<int, kStreams> kUrgency = {2, 1, 0, 3, 3, 3, 3, 3, 3, 3, 3};
   return kUrgency.at(index_of(stream));
 }
 

@@ -9,7 +9,7 @@ constexpr std::int64_t kWeightsAtOnce = 1 << 20;
 
 void load_constants(Rank& rank) {
   for (const Constant& constant : rank.program.constants) {
-    write_masters(*rank.backend, constant.tensor, {}, constant.values);
+    write_masters(*rank.backend, constant.tensor, {}, constant.values());
   }
 }
 

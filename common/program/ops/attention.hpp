@@ -16,16 +16,31 @@ struct AttentionShape {
   float scale = 0;     ///< Of the scores; 0 for 1 / sqrt(head_dim).
   float soft_cap = 0;  ///< A scaled score s becomes soft_cap · tanh(s / soft_cap); 0 for none.
   int value_dim = 0;   ///< 0 for head_dim.
+  /// The keys and values are those of the `seq` positions before the first query. They then lie in
+  /// a tensor of their own, [batch · seq, key_value_columns], and every query must see one.
+  bool earlier_keys = false;
   auto operator<=>(const AttentionShape&) const = default;
   [[nodiscard]] PARORCH_PORTABLE float score_scale() const {
     return scale != 0 ? scale : 1 / sqrtf(static_cast<float>(head_dim));
   }
-  [[nodiscard]] PARORCH_PORTABLE int keys_seen() const { return window > 0 ? window : seq; }
+  /// How far the first query's position is past the first key's.
+  [[nodiscard]] PARORCH_PORTABLE int lead() const { return earlier_keys ? seq : 0; }
+  [[nodiscard]] PARORCH_PORTABLE int keys_seen() const {
+    return window > 0 ? window : seq + lead();
+  }
+  // A query sees the keys from `first_key` up to `end_key`, and a key is seen likewise.
   [[nodiscard]] PARORCH_PORTABLE int first_key(int query) const {
-    return query < keys_seen() ? 0 : query - keys_seen() + 1;
+    return query + lead() < keys_seen() ? 0 : query + lead() - keys_seen() + 1;
+  }
+  [[nodiscard]] PARORCH_PORTABLE int end_key(int query) const {
+    return earlier_keys || query >= seq ? seq : query + 1;
+  }
+  [[nodiscard]] PARORCH_PORTABLE int first_query(int key) const { return earlier_keys ? 0 : key; }
+  [[nodiscard]] PARORCH_PORTABLE int end_query(int key) const {
+    return key - lead() + keys_seen() < seq ? key - lead() + keys_seen() : seq;
   }
   [[nodiscard]] PARORCH_PORTABLE bool sees(int query, int key) const {
-    return key <= query && query - key < keys_seen();
+    return key <= (earlier_keys ? seq - 1 : query) && query - key < keys_seen() - lead();
   }
   [[nodiscard]] PARORCH_PORTABLE std::int64_t key_columns() const {
     return std::int64_t{kv_heads} * head_dim;
@@ -48,7 +63,17 @@ struct AttentionShape {
     return query_columns() + key_columns();
   }
   [[nodiscard]] PARORCH_PORTABLE std::int64_t qkv_columns() const {
-    return first_value() + std::int64_t{kv_heads} * value_size();
+    return query_columns() + key_value_columns();
+  }
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t key_value_columns() const {
+    return key_columns() + std::int64_t{kv_heads} * value_size();
+  }
+  /// Of the rows that `keys_in` gives, each a position's keys and then its values.
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t key_stride() const {
+    return earlier_keys ? key_value_columns() : qkv_columns();
+  }
+  [[nodiscard]] Tensor keys_in(const Tensor& qkv, const Tensor& key_values) const {
+    return earlier_keys ? key_values : qkv.slice(query_columns(), qkv.count - query_columns());
   }
 };
 
@@ -157,16 +182,35 @@ struct Attention {
   static constexpr std::string_view kName = "attention";
   Tensor qkv, out, log_sums;
   AttentionShape shape;
-  void operands(auto read, auto write) const { read(qkv), write(out, log_sums); }
+  Tensor key_values;  ///< Only for `earlier_keys`.
+  void operands(auto read, auto write) const { read(qkv, key_values), write(out, log_sums); }
+  [[nodiscard]] Tensor keys() const { return shape.keys_in(qkv, key_values); }
 };
 
-/// `scratch` is fp32, with at least as many elements as `out` and `log_sums` together.
+/// `scratch` is fp32, with at least as many elements as `out` and `log_sums` together. If those two
+/// are the results over more keys than these, it gives these keys' term of the gradient.
 struct AttentionBackward {
   static constexpr std::string_view kName = "attention-backward";
   Tensor qkv, out, log_sums, grad_out, grad_qkv, scratch;
   AttentionShape shape;
+  Tensor key_values, grad_key_values;  ///< Only for `earlier_keys`.
   void operands(auto read, auto write) const {
-    read(qkv, out, log_sums, grad_out), write(grad_qkv, scratch);
+    read(qkv, key_values, out, log_sums, grad_out), write(grad_qkv, grad_key_values, scratch);
+  }
+  [[nodiscard]] Tensor keys() const { return shape.keys_in(qkv, key_values); }
+  [[nodiscard]] Tensor grad_keys() const { return shape.keys_in(grad_qkv, grad_key_values); }
+};
+
+/// Extends the fp32 results of attention over some keys, `out` and log_sums[heads, seq or more], by
+/// those of an Attention of one sample over further keys.
+struct AttentionMerge {
+  static constexpr std::string_view kName = "attention-merge";
+  Tensor part, part_log_sums, out, log_sums;
+  AttentionShape shape;
+  void operands(auto read, auto write) const { read(part, part_log_sums), write(out, log_sums); }
+  /// From an index into [seq, heads] to one into `log_sums`.
+  [[nodiscard]] PARORCH_PORTABLE std::int64_t log_sum_of(std::int64_t i) const {
+    return i % shape.heads * (log_sums.count / shape.heads) + i / shape.heads;
   }
 };
 

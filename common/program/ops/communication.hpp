@@ -8,10 +8,21 @@
 
 namespace parorch {
 
-/// The ranks that a collective spans. `embedding` is the first and last pipeline stage. `data` has
-/// two factors: `expert` shares the experts out, and `expert_data` holds the same ones.
-enum class Group : std::uint8_t { data, tensor, pipeline, embedding, expert, expert_data };
-inline constexpr int kGroups = 6;
+/// The ranks that a collective spans. `embedding` is the first and last pipeline stage. `data` is
+/// the data- and context-parallel ranks, or under hybrid sharding one ZeRO group of them, and
+/// `replica` then crosses those groups. `data` has two factors: `expert` shares the experts out,
+/// and `expert_data` holds the same ones.
+enum class Group : std::uint8_t {
+  data,
+  tensor,
+  pipeline,
+  embedding,
+  expert,
+  expert_data,
+  context,
+  replica
+};
+inline constexpr int kGroups = 8;
 
 namespace op {
 
@@ -45,6 +56,16 @@ struct AllToAll {
   static constexpr std::string_view kName = "all-to-all";
   Group group = Group::expert;
   Tensor from, to;
+  void operands(auto read, auto write) const { read(from), write(to); }
+};
+
+/// Every rank sends `from` to the one `distance` further round the group, and takes `to` from the
+/// one as far back. The two do not overlap.
+struct SendReceive {
+  static constexpr std::string_view kName = "send-receive";
+  Group group = Group::context;
+  Tensor from, to;
+  int distance = 1;  ///< From 1 to the group's size less 1.
   void operands(auto read, auto write) const { read(from), write(to); }
 };
 

@@ -1,23 +1,12 @@
 #include "common/train/layers/attention.hpp"
 
 namespace parorch {
-namespace {
-
-/// Room for what cuDNN asks: fp32 query gradients and row sums over whole tiles, and for grouped
-/// queries each head's own key and value gradients.
-std::int64_t attention_scratch_count(const op::AttentionShape& shape) {
-  const std::int64_t copies = shape.heads == shape.kv_heads ? 1 : 2;
-  const std::int64_t rows = std::int64_t{shape.batch} * shape.heads * round_up(shape.seq, 128);
-  return rows * (copies * round_up(std::max(shape.head_dim, shape.value_dim), 32) + 4) + 1024;
-}
-
-}  // namespace
 
 Attention::Attention(const LayerContext& context, const RotaryTables& tables, int layer)
     : context_(context),
       spec_(context.model.layer(layer).attention),
       shape_{.batch = context.config.micro_batch,
-             .seq = context.config.seq,
+             .seq = context.config.seq / context.config.cp,
              .heads = spec_.heads / context.config.tp,
              .kv_heads = std::max(1, spec_.kv_heads / context.config.tp),
              .head_dim = spec_.head_dim,
@@ -28,6 +17,7 @@ Attention::Attention(const LayerContext& context, const RotaryTables& tables, in
       layer_(layer),
       branch_(context, {Role::attention_norm, Role::attention_out_bias, Role::attention_post_norm},
               layer),
+      core_(context, shape_),
       replication_(context, spec_),
       query_key_(context, shape_, tables.of(spec_), layer),
       qkv_(context, Role::qkv, Role::qkv_bias, layer),
@@ -46,9 +36,9 @@ Attention::Saved Attention::activations(const Tensor& x) const {
   }
   saved.attended = context_.activation(shape_.rows() * shape_.out_columns());
   saved.log_sums = builder.temporary(DType::fp32, shape_.rows() * shape_.heads);
-  builder.emit(op::Attention{saved.qkv, saved.attended, saved.log_sums, shape_});
+  core_.forward(saved.qkv, saved.attended, saved.log_sums);
   if (const Tensor sinks = context_.store.weight(Role::sinks, layer_))
-    builder.emit(op::AttentionSinks{sinks, saved.attended, saved.log_sums, shape_});
+    builder.emit(op::AttentionSinks{sinks, saved.attended, saved.log_sums, core_.chunk_shape()});
   return saved;
 }
 
@@ -61,18 +51,16 @@ Tensor Attention::backward(const Saved& saved, const Tensor& grad,
   Builder& builder = context_.builder;
   const Tensor grad_attended = context_.activation(saved.attended.count);
   out_.backward(saved.attended, branch_.close_backward(saved.branch, grad), grad_attended);
+  const Tensor input =
+      latent_ ? branch_.input(saved.branch) : qkv_.prefetch(branch_.input(saved.branch));
   if (context_.store.trains(Role::sinks, layer_)) {
     const Tensor terms = builder.temporary(DType::fp32, saved.log_sums.count);
     builder.emit(op::AttentionSinksBackward{context_.store.weight(Role::sinks, layer_),
                                             saved.attended, saved.log_sums, grad_attended, terms,
-                                            shape_});
+                                            core_.chunk_shape()});
     context_.sum_into_gradient(terms, Role::sinks, layer_);
   }
-  const Tensor grad_qkv = context_.activation(saved.qkv.count);
-  const Tensor scratch = builder.temporary(DType::fp32, attention_scratch_count(shape_));
-  builder.emit(op::AttentionBackward{saved.qkv, saved.attended, saved.log_sums, grad_attended,
-                                     grad_qkv, scratch, shape_});
-  const Tensor& input = saved.branch.pre.output;
+  const Tensor grad_qkv = core_.backward(saved.qkv, saved.attended, saved.log_sums, grad_attended);
   if (!latent_) query_key_.backward(saved.query_key, grad_qkv);
   const Tensor grad_input = latent_ ? latent_->backward(input, saved.latent, grad_qkv)
                                     : qkv_.backward(input, replication_.backward(grad_qkv));

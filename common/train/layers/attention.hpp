@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/train/layers/branch.hpp"
+#include "common/train/layers/core_attention.hpp"
 #include "common/train/layers/kv_replication.hpp"
 #include "common/train/layers/latent_attention.hpp"
 #include "common/train/layers/query_key.hpp"
@@ -17,7 +18,7 @@ class Attention {
     LatentProjections::Saved latent;
     Tensor qkv;       ///< [tokens, (heads + 2 × kv_heads) / tp, head_dim], rotated.
     Tensor attended;  ///< [tokens, heads / tp, head_dim]
-    Tensor log_sums;  ///< [batch, heads / tp, seq]
+    Tensor log_sums;  ///< [batch · chunks, heads / tp, a chunk's tokens]
   };
 
   Attention(const LayerContext& context, const RotaryTables& tables, int layer);
@@ -35,6 +36,7 @@ class Attention {
   op::AttentionShape shape_;
   int layer_;
   Branch branch_;
+  CoreAttention core_;
   KvReplication replication_;
   QueryKey query_key_;
   ColumnParallelLinear qkv_;

@@ -28,6 +28,11 @@ Tensor Branch::close(Saved& saved, const RowParallelLinear& out, const Tensor& x
   return result;
 }
 
+Tensor Branch::input(const Saved& saved) const {
+  return context_.kept_or_recomputed(saved.pre.output,
+                                     [&] { return open(saved.pre.input).pre.output; });
+}
+
 Tensor Branch::close_backward(const Saved& saved, const Tensor& grad) const {
   Tensor grad_out = context_.scaled(grad, spec_.residual_scale);
   if (spec_.post_norm) grad_out = post_norm_.backward(saved.post, grad_out, {});

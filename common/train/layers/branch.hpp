@@ -24,6 +24,8 @@ class Branch {
   [[nodiscard]] Tensor close(Saved& saved, const RowParallelLinear& out, const Tensor& x,
                              const Tensor& residual) const;
 
+  /// `open`'s output, for the backward pass.
+  [[nodiscard]] Tensor input(const Saved& saved) const;
   /// From the gradient of `close`'s result to that of the projection.
   [[nodiscard]] Tensor close_backward(const Saved& saved, const Tensor& grad) const;
   /// From the gradient of `open`'s output to that of x, with `grad_residual` added.

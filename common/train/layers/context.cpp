@@ -10,6 +10,23 @@ op::CopyMatrix copy_matrix(const Submatrix& from, const Submatrix& to, std::int6
   return {span(from), span(to), rows, columns, from.stride, to.stride};
 }
 
+std::vector<TokenRun> LayerContext::token_runs() const {
+  const std::int64_t first_sample =
+      builder.program().samples.begin + std::int64_t{builder.label.microbatch} * config.micro_batch;
+  if (config.cp == 1) return {{{0, tokens()}, 0, first_sample * config.seq}};
+  const SequenceShard own = sequence();
+  std::vector<TokenRun> runs;
+  for (std::int64_t sample = first_sample; sample < first_sample + config.micro_batch; ++sample) {
+    for (int chunk = 0; chunk < own.chunks(); ++chunk) {
+      const std::int64_t row = std::ssize(runs) * own.chunk_tokens();
+      runs.push_back({{row, row + own.chunk_tokens()},
+                      own.start(chunk),
+                      sample * config.seq + own.start(chunk)});
+    }
+  }
+  return runs;
+}
+
 std::int64_t LayerContext::residual_count() const {
   return tokens() * model.width / (config.sequence_parallel ? config.tp : 1);
 }
@@ -21,17 +38,24 @@ Tensor LayerContext::activation(std::int64_t count) const {
 Tensor LayerContext::gather(const Tensor& x) const {
   if (!config.sequence_parallel) return x;
   const Tensor whole = activation(x.count * config.tp);
-  builder.emit(op::AllGather{Group::tensor, x, whole});
+  builder.communicate(op::AllGather{Group::tensor, x, whole});
+  return whole;
+}
+
+Tensor LayerContext::gather_for_weight_gradient(const Tensor& x) const {
+  if (!config.sequence_parallel) return x;
+  const Tensor whole = activation(x.count * config.tp);
+  schedule([this, x, whole] { builder.communicate(op::AllGather{Group::tensor, x, whole}); });
   return whole;
 }
 
 Tensor LayerContext::reduce(const Tensor& x) const {
   if (!config.sequence_parallel) {
-    if (config.tp > 1) builder.emit(op::AllReduce{Group::tensor, x});
+    if (config.tp > 1) builder.communicate(op::AllReduce{Group::tensor, x});
     return x;
   }
   const Tensor part = activation(x.count / config.tp);
-  builder.emit(op::ReduceScatter{Group::tensor, x, part});
+  builder.communicate(op::ReduceScatter{Group::tensor, x, part});
   return part;
 }
 
@@ -45,8 +69,10 @@ Tensor LayerContext::scaled(const Tensor& x, double factor) const {
 
 void LayerContext::sum_into_gradient(const Tensor& x, Role role, int layer) const {
   if (!store.trains(role, layer)) return;
-  const Gradient gradient = store.gradient(role, layer);
-  builder.emit(op::ColumnSum{x, gradient.tensor, gradient.accumulate}, Stream::gradient);
+  schedule([this, x, role, layer] {
+    const Gradient gradient = store.gradient(role, layer);
+    builder.emit(op::ColumnSum{x, gradient.tensor, gradient.accumulate}, Stream::gradient);
+  });
 }
 
 }  // namespace parorch

@@ -3,22 +3,26 @@
 #pragma once
 
 #include <functional>
+#include <utility>
 
 #include "common/config/config.hpp"
 #include "common/model/spec.hpp"
 #include "common/program/builder.hpp"
 #include "common/train/mesh.hpp"
 #include "common/train/parameter_store.hpp"
+#include "common/train/sequence_shard.hpp"
 
 namespace parorch {
 
-/// A matrix's gradient that has yet to be computed. No later layer needs it, so the schedule may
-/// place it anywhere before that gradient is reduced.
-struct WeightGradient {
-  op::Matmul matmul;  ///< Without its output.
-  Role role;
-  int layer;
-  Adapter adapter = Adapter::none;
+/// Calls that emit the gradients of parameters. No later layer needs those, so the schedule may
+/// make them at any time before the gradients are reduced.
+using WeightGradients = std::vector<std::function<void()>>;
+
+/// Rows of a microbatch whose tokens follow each other in the global batch.
+struct TokenRun {
+  Range rows;
+  int position = 0;              ///< Of its first token, in its sequence.
+  std::int64_t first_token = 0;  ///< And in the global batch.
 };
 
 /// A matrix within a wider one, whose rows are `stride` elements long.
@@ -38,16 +42,34 @@ struct LayerContext {
   const Config& config;
   const ModelSpec& model;
   const Mesh& mesh;
-  std::function<void(const WeightGradient&)> schedule;
+  WeightGradients* pending = nullptr;  ///< Set while the schedule puts them off.
 
-  /// In a microbatch.
-  [[nodiscard]] std::int64_t tokens() const {
-    return std::int64_t{config.micro_batch} * config.seq;
+  /// Has `emit` called now or later. It must capture no layer by reference, and nothing that
+  /// follows may change its tensors in place.
+  template <class Emit>
+  void schedule(Emit emit) const {
+    if (pending != nullptr) {
+      pending->emplace_back(std::move(emit));
+    } else {
+      emit();
+    }
   }
-  /// Of the microbatch that is being recorded, within the global batch.
-  [[nodiscard]] std::int64_t first_token() const {
-    return builder.program().samples.begin * config.seq + builder.label.microbatch * tokens();
+
+  /// `kept`, or under selective recompute what `again` computes in its place.
+  template <class Again>
+  [[nodiscard]] Tensor kept_or_recomputed(const Tensor& kept, Again again) const {
+    if (config.recompute != Recompute::selective) return kept;
+    const Phase phase = std::exchange(builder.label.phase, Phase::recompute);
+    const Tensor result = again();
+    builder.label.phase = phase;
+    return result;
   }
+
+  /// This rank's, in a microbatch.
+  [[nodiscard]] std::int64_t tokens() const { return config.rank_tokens(); }
+  [[nodiscard]] SequenceShard sequence() const { return {config.seq, mesh.context()}; }
+  /// Of the microbatch that is being recorded. Without context parallelism it is one run.
+  [[nodiscard]] std::vector<TokenRun> token_runs() const;
   /// Elements of the residual stream: [tokens, width], or under sequence parallelism
   /// [tokens / tp, width].
   [[nodiscard]] std::int64_t residual_count() const;
@@ -55,6 +77,9 @@ struct LayerContext {
 
   /// From the residual stream to all the tokens. The gradient of `reduce`.
   [[nodiscard]] Tensor gather(const Tensor& x) const;
+  /// The same for an operand of weight gradients, which goes with them in the schedule. Gathering
+  /// again is what lets sequence parallelism keep only its own tokens.
+  [[nodiscard]] Tensor gather_for_weight_gradient(const Tensor& x) const;
   /// From each rank's partial sum over all the tokens to the residual stream. The gradient of
   /// `gather`.
   [[nodiscard]] Tensor reduce(const Tensor& x) const;

@@ -7,8 +7,10 @@ namespace {
 
 std::int64_t expert_capacity(const Config& config, const ExpertsSpec& spec, std::int64_t tokens) {
   const std::int64_t choices = tokens * spec.top_k;
+  // Balanced routing goes round the experts within each run of tokens.
+  const std::int64_t runs = config.cp > 1 ? 2 * std::int64_t{config.micro_batch} : 1;
   const std::int64_t most =
-      config.routing == Routing::balanced ? ceil_div(choices, spec.count) : tokens;
+      config.routing == Routing::balanced ? runs * ceil_div(choices / runs, spec.count) : tokens;
   if (config.capacity_factor == 0) return most;
   const double allowed =
       std::ceil(static_cast<double>(choices) / spec.count * config.capacity_factor);

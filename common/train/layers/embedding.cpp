@@ -3,15 +3,19 @@
 namespace parorch {
 
 Tensor Embedding::forward(const Tensor& ids) const {
-  const Tensor out = context_.activation(context_.tokens() * context_.model.width);
-  const bool adds_positions = context_.mesh.tensor().index == 0;
-  context_.builder.emit(
-      op::Embed{.ids = ids,
-                .table = context_.store.weight(Role::table),
-                .positions = adds_positions ? context_.store.weight(Role::positions) : Tensor{},
-                .out = out,
-                .vocab = own_ids_,
-                .seq = context_.config.seq});
+  const std::int64_t width = context_.model.width;
+  const Tensor out = context_.activation(context_.tokens() * width);
+  const Tensor positions =
+      context_.mesh.tensor().index == 0 ? context_.store.weight(Role::positions) : Tensor{};
+  const int seq = context_.sequence().chunk_tokens();
+  for (const TokenRun& run : context_.token_runs()) {
+    context_.builder.emit(op::Embed{.ids = cut_out(ids, run.rows),
+                                    .table = context_.store.weight(Role::table),
+                                    .positions = positions.slice(run.position * width, seq * width),
+                                    .out = cut_out(out, run.rows, width),
+                                    .vocab = own_ids_,
+                                    .seq = seq});
+  }
   return context_.scaled(context_.reduce(out), context_.model.embedding_scale);
 }
 
@@ -36,10 +40,17 @@ void Embedding::backward(const Tensor& ids, const Tensor& grad) const {
   if (!context_.model.learned_positions) return;
 
   const Gradient positions = context_.store.gradient(Role::positions);
-  const std::int64_t used = context_.config.seq * width;
-  const Tensor unused = positions.tensor.slice(used, positions.tensor.count - used);
-  if (!positions.accumulate && unused.count > 0) builder.emit(op::Zero{unused});
-  builder.emit(op::ColumnSum{whole, positions.tensor.slice(0, used), positions.accumulate});
+  const std::vector<TokenRun> runs = context_.token_runs();
+  const std::int64_t count = context_.sequence().chunk_tokens() * width;
+  // Several runs add to their positions, and a lone one writes them.
+  const std::int64_t written = runs.size() > 1 ? 0 : count;
+  const Tensor rest = positions.tensor.slice(written, positions.tensor.count - written);
+  if (!positions.accumulate && rest.count > 0) builder.emit(op::Zero{rest});
+  for (const TokenRun& run : runs) {
+    builder.emit(op::ColumnSum{cut_out(whole, run.rows, width),
+                               positions.tensor.slice(run.position * width, count),
+                               positions.accumulate || written == 0});
+  }
 }
 
 }  // namespace parorch

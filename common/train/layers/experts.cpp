@@ -24,7 +24,19 @@ op::Route Experts::route(const Tensor& input, Role role, op::Route settings) con
   settings.logits = Linear(context_, role, layer_, width_).forward(input, {.in_fp32 = true});
   settings.choices = context_.builder.temporary(DType::int32, choices);
   settings.gates = context_.builder.temporary(DType::fp32, choices);
-  context_.builder.emit(settings);
+  if (role != Role::router || context_.config.routing != Routing::balanced) {
+    context_.builder.emit(settings);
+    return settings;
+  }
+  // A token's experts follow from its place in the global batch, whatever the layout.
+  for (const TokenRun& run : context_.token_runs()) {
+    op::Route part = settings;
+    part.logits = cut_out(settings.logits, run.rows, spec_.count);
+    part.choices = cut_out(settings.choices, run.rows, spec_.top_k);
+    part.gates = cut_out(settings.gates, run.rows, spec_.top_k);
+    part.first_choice = static_cast<int>(run.first_token * spec_.top_k % spec_.count);
+    context_.builder.emit(part);
+  }
   return settings;
 }
 
@@ -69,7 +81,6 @@ void Experts::weight_gradient(const Projection& projection, const Tensor& x, con
                               const op::ExpertRows& rows) const {
   Builder& builder = context_.builder;
   ParameterStore& store = context_.store;
-  if (!store.trains(projection.weight, layer_)) return;
   store.multiply_into_gradient(
       op::GroupedMatmul{
           Pass::weight_gradient, grad, x, {}, rows, projection.outputs, projection.inputs},
@@ -80,12 +91,22 @@ void Experts::weight_gradient(const Projection& projection, const Tensor& x, con
   }
 }
 
+op::Activate Experts::activate_routed(const Tensor& projected, const op::ExpertRows& rows) const {
+  return {projected, context_.activation(projected.count / 2), columns_, spec_.activation, true,
+          rows};
+}
+
+Tensor Experts::activate_shared(const Tensor& projected) const {
+  const Tensor activated = context_.activation(projected.count / 2);
+  context_.builder.emit(
+      op::Activate{projected, activated, shared_columns_, shared_spec_.activation});
+  return activated;
+}
+
 void Experts::shared_forward(const Tensor& input, Saved& saved) const {
   Network& shared = saved.shared;
   shared.projected = shared_in_.forward(input, {});
-  shared.activated = context_.activation(shared.projected.count / 2);
-  context_.builder.emit(
-      op::Activate{shared.projected, shared.activated, shared_columns_, shared_spec_.activation});
+  shared.activated = activate_shared(shared.projected);
   if (!spec_.shared_gate) return;
   shared.output = shared_out_.forward(shared.activated, {});
   saved.shared_gate =
@@ -95,24 +116,20 @@ void Experts::shared_forward(const Tensor& input, Saved& saved) const {
 Experts::Saved Experts::activations(const Tensor& x) const {
   Saved saved{branch_.open(x)};
   const Tensor input = context_.gather(saved.branch.pre.output);
-  const bool balanced = context_.config.routing == Routing::balanced;
-  saved.route = route(
-      input, Role::router,
-      {.bias = context_.store.weight(Role::router_bias, layer_),
-       .selection_bias = context_.store.weight(Role::selection_bias, layer_),
-       .rule = {spec_.count, spec_.top_k, spec_.groups, spec_.top_groups, spec_.sigmoid,
-                spec_.normalize, static_cast<float>(spec_.scale)},
-       .first_choice =
-           balanced ? static_cast<int>(context_.first_token() * spec_.top_k % spec_.count) : -1});
+  saved.route = route(input, Role::router,
+                      {.bias = context_.store.weight(Role::router_bias, layer_),
+                       .selection_bias = context_.store.weight(Role::selection_bias, layer_),
+                       .rule = {spec_.count, spec_.top_k, spec_.groups, spec_.top_groups,
+                                spec_.sigmoid, spec_.normalize, static_cast<float>(spec_.scale)}});
   saved.plan = dispatcher_.plan(saved.route.choices);
   const op::ExpertRows& rows = saved.plan.rows;
   Network& routed = saved.routed;
   routed.input = dispatcher_.dispatch(saved.plan, {.x = input});
   const op::GroupedMatmul up = project(in_, routed.input, rows);
   routed.projected = up.out;
-  routed.activated = context_.activation(routed.projected.count / 2);
-  context_.builder.emit_pair(
-      up, op::Activate{routed.projected, routed.activated, columns_, spec_.activation, true, rows});
+  const op::Activate activate = activate_routed(routed.projected, rows);
+  routed.activated = activate.out;
+  context_.builder.emit_pair(up, activate);
   const op::GroupedMatmul down = project(out_, routed.activated, rows);
   context_.builder.emit(down);
   routed.output = dispatcher_.bring_back(saved.plan, down.out);
@@ -162,7 +179,9 @@ void Experts::shared_backward(const Saved& saved, const Tensor& input, Tensor gr
     grad = weighed.out;
   }
   const Tensor grad_activated = context_.activation(shared.activated.count);
-  shared_out_.backward(shared.activated, grad, grad_activated);
+  const Tensor activated = context_.kept_or_recomputed(
+      shared.activated, [&] { return activate_shared(shared.projected); });
+  shared_out_.backward(activated, grad, grad_activated);
   context_.builder.emit(op::ActivateBackward{grad_activated, shared.projected, shared_columns_,
                                              shared_spec_.activation});
   shared_in_.add_backward(input, shared.projected, grad_input);
@@ -174,41 +193,78 @@ void Experts::count_tokens(const Tensor& counts) const {
   context_.builder.emit(op::Add{total, counts, {}, total}, Stream::gradient);
 }
 
-Tensor Experts::backward(const Saved& saved, const Tensor& grad) const {
-  const Config& config = context_.config;
+Tensor Experts::routed_backward(const Saved& saved, const Tensor& input,
+                                const Tensor& grad_outputs) const {
   const Network& routed = saved.routed;
-  const op::Route& route = saved.route;
   const op::ExpertRows& rows = saved.plan.rows;
-  const Tensor grad_sum = context_.gather(grad);
-  const Tensor grad_gates = context_.builder.temporary(DType::fp32, route.gates.count);
-  const Tensor grad_outputs = dispatcher_.dispatch(
-      saved.plan,
-      {.x = grad_sum, .gates = route.gates, .outputs = routed.output, .grad_gates = grad_gates});
+  const bool trains = context_.store.trains(in_.weight, layer_);
+  const auto activate_again = [&] {
+    const op::Activate activate = activate_routed(routed.projected, rows);
+    context_.builder.emit(activate);
+    return activate.out;
+  };
+  const Tensor activated =
+      trains ? context_.kept_or_recomputed(routed.activated, activate_again) : Tensor{};
   const op::GroupedMatmul down = input_gradient(out_, grad_outputs, rows);
   // It turns `projected` into its own gradient.
   context_.builder.emit_pair(down, op::ActivateBackward{down.out, routed.projected, columns_,
                                                         spec_.activation, true, rows});
-  weight_gradient(out_, routed.activated, grad_outputs, rows);
+  if (trains) {
+    context_.schedule([*this, activated, grad_outputs, rows] {
+      weight_gradient(out_, activated, grad_outputs, rows);
+    });
+  }
   const op::GroupedMatmul up = input_gradient(in_, routed.projected, rows);
   context_.builder.emit(up);
-  weight_gradient(in_, routed.input, routed.projected, rows);
-  const Tensor grad_rows = dispatcher_.bring_back(saved.plan, up.out);
+  if (trains) {
+    context_.schedule([*this, routed, plan = saved.plan, input] {
+      // Rows that came from other ranks are worth keeping.
+      const auto sort_again = [&] {
+        return context_.config.ep > 1 ? routed.input : dispatcher_.dispatch(plan, {.x = input});
+      };
+      weight_gradient(in_, context_.kept_or_recomputed(routed.input, sort_again), routed.projected,
+                      plan.rows);
+    });
+  }
+  return dispatcher_.bring_back(saved.plan, up.out);
+}
+
+Tensor Experts::choices_of_microbatch(const Tensor& counts) const {
+  const Tensor own = counts.part(0, 2);
+  if (context_.config.cp == 1) return own;
+  const Tensor all = context_.builder.temporary(DType::fp32, own.count);
+  context_.builder.emit(copy_matrix({own}, {all}, 1, own.count));
+  context_.builder.communicate(op::AllReduce{Group::context, all});
+  return all;
+}
+
+Tensor Experts::backward(const Saved& saved, const Tensor& grad) const {
+  const Config& config = context_.config;
+  const op::Route& route = saved.route;
+  const Tensor counts = saved.plan.own().counts;
+  const Tensor chosen = config.router_loss > 0 ? choices_of_microbatch(counts) : Tensor{};
+  const Tensor grad_sum = context_.gather(grad);
+  const Tensor input = context_.gather_for_weight_gradient(branch_.input(saved.branch));
+  const Tensor grad_gates = context_.builder.temporary(DType::fp32, route.gates.count);
+  const Tensor grad_outputs = dispatcher_.dispatch(saved.plan, {.x = grad_sum,
+                                                                .gates = route.gates,
+                                                                .outputs = saved.routed.output,
+                                                                .grad_gates = grad_gates});
+  const Tensor grad_rows = routed_backward(saved, input, grad_outputs);
   const Tensor grad_input = context_.activation(grad_sum.count);
   context_.builder.emit(op::Unpermute{
       .rows = grad_rows, .slots = saved.plan.own().slots, .out = grad_input, .columns = width_});
 
-  const Tensor input = context_.gather(saved.branch.pre.output);
-  const Tensor counts = saved.plan.own().counts;
   // Megatron's: experts × the sum of each one's share of the choices times its mean score. It is
   // averaged over the batch's microbatches, and each tensor-parallel rank adds its part.
-  const auto tokens = static_cast<double>(context_.tokens());
+  const double tokens = 1.0 * config.micro_batch * config.seq;
   const double balance = config.router_loss * spec_.count / (spec_.top_k * tokens * tokens) /
                          (config.microbatches() * config.dp() * config.tp);
   route_backward(input, Role::router,
                  {route.logits,
                   route.choices,
                   grad_gates,
-                  balance > 0 ? counts.part(0, 2) : Tensor{},
+                  chosen,
                   {},
                   route.rule,
                   static_cast<float>(balance)},

@@ -51,9 +51,18 @@ class Experts {
                                                  const op::ExpertRows& rows) const;
   void weight_gradient(const Projection& projection, const Tensor& x, const Tensor& grad,
                        const op::ExpertRows& rows) const;
+  /// For the caller to emit, likewise.
+  [[nodiscard]] op::Activate activate_routed(const Tensor& projected,
+                                             const op::ExpertRows& rows) const;
+  /// From the gradient of the local experts' outputs to that of this rank's rows.
+  [[nodiscard]] Tensor routed_backward(const Saved& saved, const Tensor& input,
+                                       const Tensor& grad_outputs) const;
+  [[nodiscard]] Tensor activate_shared(const Tensor& projected) const;
   void shared_forward(const Tensor& input, Saved& saved) const;
   void shared_backward(const Saved& saved, const Tensor& input, Tensor grad,
                        const Tensor& grad_input) const;
+  /// How many tokens chose each expert, on all the context-parallel ranks.
+  [[nodiscard]] Tensor choices_of_microbatch(const Tensor& counts) const;
   void count_tokens(const Tensor& counts) const;
 
   const LayerContext& context_;

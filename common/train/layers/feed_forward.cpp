@@ -13,11 +13,15 @@ FeedForward::FeedForward(const LayerContext& context, int layer)
 FeedForward::Saved FeedForward::activations(const Tensor& x) const {
   Saved saved{branch_.open(x)};
   saved.projected = up_.forward(saved.branch.pre.output, fuses_gelu() ? &saved.activated : nullptr);
-  if (fuses_gelu()) return saved;
-  saved.activated = context_.activation(context_.tokens() * columns_);
-  context_.builder.emit(
-      op::Activate{saved.projected, saved.activated, columns_, spec_.activation, spec_.gated});
+  if (!fuses_gelu()) saved.activated = activate(saved.projected);
   return saved;
+}
+
+Tensor FeedForward::activate(const Tensor& projected) const {
+  const Tensor activated = context_.activation(context_.tokens() * columns_);
+  context_.builder.emit(
+      op::Activate{projected, activated, columns_, spec_.activation, spec_.gated});
+  return activated;
 }
 
 Tensor FeedForward::output(Saved& saved, const Tensor& residual) const {
@@ -30,20 +34,24 @@ Tensor FeedForward::backward(const Saved& saved, const Tensor& grad) const {
 }
 
 Tensor FeedForward::projections_backward(const Saved& saved, const Tensor& grad) const {
-  const Tensor grad_activated = context_.activation(saved.activated.count);
+  const Tensor activated =
+      context_.kept_or_recomputed(saved.activated, [&] { return activate(saved.projected); });
+  const Tensor grad_activated = context_.activation(activated.count);
+  const auto input = [&] { return up_.prefetch(branch_.input(saved.branch)); };
   if (fuses_gelu()) {
     // It turns `grad_activated` into the projection's gradient, and sums its rows on the way.
     const Tensor row_sums = context_.builder.temporary(
         DType::fp32, ceil_div(context_.tokens(), op::GeluBackward::kRowsToASum) * columns_);
-    down_.backward(saved.activated, grad, grad_activated,
+    down_.backward(activated, grad, grad_activated,
                    op::GeluBackward{saved.projected, grad_activated, row_sums, columns_});
-    return up_.backward(saved.branch.pre.output, grad_activated, row_sums);
+    return up_.backward(input(), grad_activated, row_sums);
   }
-  down_.backward(saved.activated, grad, grad_activated);
+  down_.backward(activated, grad, grad_activated);
+  const Tensor prefetched = input();
   // It turns `projected` into its own gradient.
   context_.builder.emit(op::ActivateBackward{grad_activated, saved.projected, columns_,
                                              spec_.activation, spec_.gated});
-  return up_.backward(saved.branch.pre.output, saved.projected);
+  return up_.backward(prefetched, saved.projected);
 }
 
 }  // namespace parorch

@@ -31,6 +31,7 @@ Tensor Head::forward_backward(const Tensor& x, int microbatch) const {
   const std::int64_t width = context_.model.width;
   const std::int64_t tokens = context_.tokens();
   const Tensor losses = losses_.part(microbatch, context_.config.microbatches());
+  const Tensor targets = batch_.targets(microbatch);
   const Norm::Saved normed = norm_.forward(x);
   // Scaling the projection's input touches far fewer numbers than scaling the logits.
   const double scale = context_.model.logit_scale;
@@ -45,7 +46,7 @@ Tensor Head::forward_backward(const Tensor& x, int microbatch) const {
     if (first > 0) context_.builder.join(context_.builder.latest(Stream::gradient));
     const Tensor logits = projection_.forward(cut_out(input, some, width), {});
     // It turns the logits into their gradient.
-    cross_entropy(logits, cut_out(batch_.targets(microbatch), some), cut_out(losses, some));
+    cross_entropy(logits, cut_out(targets, some), cut_out(losses, some));
     projection_.backward(cut_out(input, some, width), logits, cut_out(grad_input, some, width));
   }
   return norm_.backward(normed, context_.scaled(context_.reduce(grad_input), scale), {});
@@ -60,7 +61,7 @@ void Head::cross_entropy(const Tensor& logits, const Tensor& targets, const Tens
     stats = context_.builder.temporary(DType::fp32, 3 * targets.count * tensor.size);
     const Tensor own = stats.part(tensor.index, tensor.size);
     context_.builder.emit(op::LogitStats{logits, targets, own, vocab_.ids, soft_cap});
-    context_.builder.emit(op::AllGather{Group::tensor, own, stats});
+    context_.builder.communicate(op::AllGather{Group::tensor, own, stats});
   }
   context_.builder.emit(op::CrossEntropy{logits, targets, stats, losses, vocab_.ids, per_token_,
                                          batch_.counted(), soft_cap});

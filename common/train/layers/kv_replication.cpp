@@ -29,7 +29,7 @@ Tensor KvReplication::forward(const Tensor& projected) const {
   const Tensor parts = context_.activation(tensor_.size * tokens_ * 2 * part_);
   const Tensor own = parts.part(tensor_.index, tensor_.size);
   builder.emit(copy_matrix({projected, columns, queries_}, {own, 2 * part_}, tokens_, 2 * part_));
-  builder.emit(op::AllGather{Group::tensor, own, parts});
+  builder.communicate(op::AllGather{Group::tensor, own, parts});
   const Tensor qkv = context_.activation(tokens_ * (queries_ + 2 * part_ * replicas_));
   builder.emit(copy_matrix({projected, columns}, {qkv, qkv.count / tokens_}, tokens_, queries_));
   copy_head(parts, qkv, false);
@@ -44,7 +44,7 @@ Tensor KvReplication::backward(const Tensor& grad_qkv) const {
   const Tensor own = parts.part(tensor_.index, tensor_.size);
   builder.emit(op::Zero{parts});
   copy_head(parts, grad_qkv, true);
-  builder.emit(op::ReduceScatter{Group::tensor, parts, own});
+  builder.communicate(op::ReduceScatter{Group::tensor, parts, own});
   const Tensor grad = context_.activation(tokens_ * columns);
   builder.emit(
       copy_matrix({grad_qkv, grad_qkv.count / tokens_}, {grad, columns}, tokens_, queries_));

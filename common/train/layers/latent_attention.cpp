@@ -44,6 +44,7 @@ Tensor LatentProjections::backward(const Tensor& x, const Saved& saved,
   const std::int64_t tokens = context_.tokens();
   const auto gradient = [&](std::int64_t columns) { return context_.activation(tokens * columns); };
   const std::int64_t latent_columns = spec_.kv_rank + spec_.rope_dim;
+  const Tensor input = context_.gather_for_weight_gradient(x);
   op::LatentQkv grads =
       layout(gradient(shape_.query_columns()),
              gradient(std::int64_t{shape_.heads} * (shape_.head_dim - spec_.rope_dim) +
@@ -61,7 +62,6 @@ Tensor LatentProjections::backward(const Tensor& x, const Saved& saved,
   context_.builder.emit(copy_matrix({grad_compressed, spec_.kv_rank},
                                     {grads.latent, latent_columns}, tokens, spec_.kv_rank));
 
-  const Tensor input = context_.gather(x);
   const Tensor grad_input = context_.activation(input.count);
   kv_down_.backward(input, grads.latent, grad_input);
   if (spec_.query_rank > 0) {

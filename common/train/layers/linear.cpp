@@ -29,46 +29,49 @@ Tensor Linear::forward(const Tensor& x, const Epilogue& epilogue) const {
   return matmul.out;
 }
 
-bool Linear::needs_input() const {
+bool Linear::trains() const {
   return context_.store.trains(role_, layer_) ||
          context_.store.parameter(role_, layer_, Adapter::a) != nullptr;
 }
 
-void Linear::backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
-                      const std::optional<Op>& then) const {
-  gradients(x, grad_out, grad_x, {}, then);
-}
-
-void Linear::add_backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x) const {
-  gradients(x, grad_out, grad_x, grad_x, {});
-}
-
-void Linear::gradients(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
-                       const Tensor& addend, const std::optional<Op>& then) const {
-  const Tensor weight = context_.store.weight(role_, layer_);
-  const std::int64_t tokens = grad_x.count / inputs_;
-  const std::int64_t outputs = weight.count / inputs_;
-  op::Matmul input_gradient{.a = grad_out,
-                            .b = weight,
-                            .addend = addend,
-                            .out = grad_x,
-                            .m = tokens,
-                            .n = inputs_,
-                            .k = outputs};
-  if (const Lora lora(context_, role_, layer_, inputs_, outputs); lora) {
-    lora.backward(x, grad_out, addend, grad_x);
-    input_gradient.addend = grad_x;
+Tensor Linear::input_gradient(const Tensor& grad_out, const Tensor& grad_x, const Tensor& addend,
+                              const std::optional<Op>& then) const {
+  op::Matmul matmul{.a = grad_out,
+                    .b = context_.store.weight(role_, layer_),
+                    .addend = addend,
+                    .out = grad_x,
+                    .m = grad_x.count / inputs_,
+                    .n = inputs_,
+                    .k = outputs()};
+  Tensor grad_down;
+  if (const Lora lora(context_, role_, layer_, inputs_, matmul.k); lora) {
+    grad_down = lora.input_gradient(grad_out, addend, grad_x);
+    matmul.addend = grad_x;
   }
   if (then) {
-    context_.builder.emit_pair(input_gradient, *then);
+    context_.builder.emit_pair(matmul, *then);
   } else {
-    context_.builder.emit(input_gradient);
+    context_.builder.emit(matmul);
+  }
+  return grad_down;
+}
+
+void Linear::weight_gradient(const Tensor& x, const Tensor& grad_out,
+                             const Tensor& grad_down) const {
+  if (grad_down) {
+    context_.schedule([lora = Lora(context_, role_, layer_, inputs_, outputs()), x, grad_out,
+                       grad_down] { lora.weight_gradients(x, grad_out, grad_down); });
   }
   if (!context_.store.trains(role_, layer_)) return;
-  context_.schedule(
-      {{.a = grad_out, .b = x, .m = outputs, .n = inputs_, .k = tokens, .transpose_a = true},
-       role_,
-       layer_});
+  const op::Matmul matmul{.a = grad_out,
+                          .b = x,
+                          .m = outputs(),
+                          .n = inputs_,
+                          .k = x.count / inputs_,
+                          .transpose_a = true};
+  context_.schedule([&store = context_.store, matmul, role = role_, layer = layer_] {
+    store.multiply_into_gradient(matmul, role, layer, Adapter::none);
+  });
 }
 
 Tensor ColumnParallelLinear::forward(const Tensor& x, Tensor* gelu) const {
@@ -76,14 +79,19 @@ Tensor ColumnParallelLinear::forward(const Tensor& x, Tensor* gelu) const {
                          {.bias = context_.store.weight(bias_, layer_), .gelu = gelu});
 }
 
-Tensor ColumnParallelLinear::backward(const Tensor& x, const Tensor& grad_out,
+Tensor ColumnParallelLinear::prefetch(const Tensor& x) const {
+  return linear_.trains() ? context_.gather_for_weight_gradient(x) : Tensor{};
+}
+
+Tensor ColumnParallelLinear::backward(const Tensor& prefetched, const Tensor& grad_out,
                                       const Tensor& row_sums) const {
   context_.sum_into_gradient(row_sums ? row_sums : grad_out, bias_, layer_);
-  // Gathering again is what lets sequence parallelism keep only its own tokens.
-  const Tensor input = linear_.needs_input() ? context_.gather(x) : Tensor{};
   const Tensor grad_input = context_.activation(context_.tokens() * context_.model.width);
-  linear_.backward(input, grad_out, grad_input);
-  return context_.reduce(grad_input);
+  const Tensor grad_down = linear_.input_gradient(grad_out, grad_input);
+  // It starts first, and runs beside the weight gradient.
+  const Tensor grad_x = context_.reduce(grad_input);
+  linear_.weight_gradient(prefetched, grad_out, grad_down);
+  return grad_x;
 }
 
 Tensor RowParallelLinear::forward(const Tensor& x, const Tensor& bias, const Tensor& residual,
@@ -97,7 +105,11 @@ Tensor RowParallelLinear::forward(const Tensor& x, const Tensor& bias, const Ten
 
 void RowParallelLinear::backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
                                  const std::optional<Op>& then) const {
-  linear_.backward(x, context_.gather(grad_out), grad_x, then);
+  Tensor whole = context_.gather(grad_out);
+  const Tensor grad_down = linear_.input_gradient(whole, grad_x, {}, then);
+  if (context_.pending != nullptr && linear_.trains())
+    whole = context_.gather_for_weight_gradient(grad_out);
+  linear_.weight_gradient(x, whole, grad_down);
 }
 
 }  // namespace parorch

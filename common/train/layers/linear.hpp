@@ -23,18 +23,29 @@ class Linear {
       : context_(context), role_(role), layer_(layer), inputs_(inputs) {}
 
   [[nodiscard]] Tensor forward(const Tensor& x, const Epilogue& epilogue) const;
-  /// Writes the gradient of x into `grad_x`, has the optional `then` work on it, and hands the
-  /// weight's gradient to the schedule. It reads x only if `needs_input`.
-  void backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
-                const std::optional<Op>& then = {}) const;
+  /// Writes the gradient of x + the optional `addend` into `grad_x`, and has the optional `then`
+  /// work on it. Returns what `weight_gradient` needs of that, which is absent without adapters.
+  [[nodiscard]] Tensor input_gradient(const Tensor& grad_out, const Tensor& grad_x,
+                                      const Tensor& addend = {},
+                                      const std::optional<Op>& then = {}) const;
+  /// Hands the gradients of its weight or adapters to the schedule. It reads its operands only if
+  /// it `trains`.
+  void weight_gradient(const Tensor& x, const Tensor& grad_out, const Tensor& grad_down) const;
+  /// Both.
+  void backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x) const {
+    weight_gradient(x, grad_out, input_gradient(grad_out, grad_x));
+  }
   /// The same, but adds to `grad_x`.
-  void add_backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x) const;
+  void add_backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x) const {
+    weight_gradient(x, grad_out, input_gradient(grad_out, grad_x, grad_x));
+  }
   /// Whether its weight trains, or an adapter of it.
-  [[nodiscard]] bool needs_input() const;
+  [[nodiscard]] bool trains() const;
 
  private:
-  void gradients(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
-                 const Tensor& addend, const std::optional<Op>& then) const;
+  [[nodiscard]] std::int64_t outputs() const {
+    return context_.store.parameter(role_, layer_)->count / inputs_;
+  }
 
   const LayerContext& context_;
   Role role_;
@@ -52,9 +63,11 @@ class ColumnParallelLinear {
         layer_(layer) {}
 
   [[nodiscard]] Tensor forward(const Tensor& x, Tensor* gelu = nullptr) const;
+  /// Starts to gather x for `backward`, beside whatever is emitted between the two.
+  [[nodiscard]] Tensor prefetch(const Tensor& x) const;
   /// Returns the gradient of x. `row_sums` has partial sums of `grad_out`'s rows, if the caller has
   /// them already.
-  [[nodiscard]] Tensor backward(const Tensor& x, const Tensor& grad_out,
+  [[nodiscard]] Tensor backward(const Tensor& prefetched, const Tensor& grad_out,
                                 const Tensor& row_sums = {}) const;
 
  private:
@@ -73,7 +86,8 @@ class RowParallelLinear {
   /// scale · (the projection + bias) + residual, of which `bias` and `residual` are optional.
   [[nodiscard]] Tensor forward(const Tensor& x, const Tensor& bias, const Tensor& residual,
                                double scale = 1) const;
-  /// As Linear's. The caller sees to `bias` and `scale`.
+  /// Writes the gradient of x, for the optional `then` to work on. The caller sees to `bias` and
+  /// `scale`.
   void backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
                 const std::optional<Op>& then = {}) const;
 

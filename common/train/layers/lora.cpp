@@ -61,10 +61,10 @@ void Lora::forward(const Tensor& x, const Tensor& addend, const Tensor& out) con
                                    .transpose_b = true});
 }
 
-void Lora::backward(const Tensor& x, const Tensor& grad_out, const Tensor& addend,
-                    const Tensor& grad_x) const {
+Tensor Lora::input_gradient(const Tensor& grad_out, const Tensor& addend,
+                            const Tensor& grad_x) const {
   Builder& builder = context_.builder;
-  const std::int64_t tokens = x.count / inputs_;
+  const std::int64_t tokens = grad_x.count / inputs_;
   const Tensor grad_down = context_.activation(tokens * ranks_);
   builder.emit(op::Matmul{.a = grad_out,
                           .b = block_diagonal(),
@@ -79,11 +79,16 @@ void Lora::backward(const Tensor& x, const Tensor& grad_out, const Tensor& adden
                           .m = tokens,
                           .n = inputs_,
                           .k = ranks_});
-  context_.schedule(
-      {{.a = grad_down, .b = x, .m = ranks_, .n = inputs_, .k = tokens, .transpose_a = true},
-       role_,
-       layer_,
-       Adapter::a});
+  return grad_down;
+}
+
+void Lora::weight_gradients(const Tensor& x, const Tensor& grad_out,
+                            const Tensor& grad_down) const {
+  Builder& builder = context_.builder;
+  const std::int64_t tokens = x.count / inputs_;
+  context_.store.multiply_into_gradient(
+      {.a = grad_down, .b = x, .m = ranks_, .n = inputs_, .k = tokens, .transpose_a = true}, role_,
+      layer_, Adapter::a);
 
   const Tensor grad_diagonal = builder.temporary(DType::fp32, outputs_ * ranks_);
   builder.emit(op::Matmul{.a = grad_out,

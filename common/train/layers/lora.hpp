@@ -19,9 +19,10 @@ class Lora {
 
   /// out = their term + the optional addend.
   void forward(const Tensor& x, const Tensor& addend, const Tensor& out) const;
-  /// Writes their term of x's gradient + the optional addend, and sees to their own gradients.
-  void backward(const Tensor& x, const Tensor& grad_out, const Tensor& addend,
-                const Tensor& grad_x) const;
+  /// Writes their term of x's gradient + the optional addend, and returns the gradient of x · Aᵀ.
+  [[nodiscard]] Tensor input_gradient(const Tensor& grad_out, const Tensor& addend,
+                                      const Tensor& grad_x) const;
+  void weight_gradients(const Tensor& x, const Tensor& grad_out, const Tensor& grad_down) const;
 
  private:
   /// x · Aᵀ, [tokens, ranks_]

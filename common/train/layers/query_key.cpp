@@ -34,7 +34,7 @@ Tensor QueryKey::sums_over_ranks(const Tensor& qkv, const Tensor& input) const {
   if (spec_.attention.qk_norm != QkNorm::all_heads) return {};
   const Tensor sums = context_.builder.temporary(DType::fp32, 2 * shape_.rows());
   context_.builder.emit(op::QueryKeySums{qkv, input, sums, shape_, scaling({})});
-  if (context_.config.tp > 1) context_.builder.emit(op::AllReduce{Group::tensor, sums});
+  if (context_.config.tp > 1) context_.builder.communicate(op::AllReduce{Group::tensor, sums});
   return sums;
 }
 
@@ -56,7 +56,8 @@ void QueryKey::backward(const Saved& saved, const Tensor& grad_qkv) const {
   context_.builder.emit(op::QueryKeyNormBackward{fused_angles_,
                                                  sums_over_ranks(grad_qkv, saved.input), grad_qkv,
                                                  saved.input, shape_, scaling(saved.sums)});
-  if (context_.store.trains(Role::qk_norm, layer_)) weight_gradient(saved.input);
+  if (context_.store.trains(Role::qk_norm, layer_))
+    context_.schedule([*this, terms = saved.input] { weight_gradient(terms); });
 }
 
 void QueryKey::weight_gradient(const Tensor& terms) const {

@@ -52,15 +52,17 @@ double frequency_of(int pair, int dims, const RotarySpec& rotary, int seq) {
 
 }  // namespace
 
-std::vector<float> rotary_angles(const RotarySpec& rotary, int head_dim, int seq) {
+std::vector<float> rotary_angles(const RotarySpec& rotary, int head_dim, const SequenceShard& own) {
   const int dims = head_dim - rotary.unrotated;
   std::vector<float> frequencies(dims / 2);
   for (int pair = 0; pair < dims / 2; ++pair)
-    frequencies[pair] = static_cast<float>(frequency_of(pair, dims, rotary, seq));
+    frequencies[pair] = static_cast<float>(frequency_of(pair, dims, rotary, own.seq));
   const auto length = static_cast<float>(rotary.scaling ? rotary.scaling->attention_factor : 1);
   std::vector<float> table;
-  table.reserve(2 * frequencies.size() * seq);
-  for (int position = 0; position < seq; ++position) {
+  const int rows = own.chunks() * own.chunk_tokens();
+  table.reserve(2 * frequencies.size() * rows);
+  for (int row = 0; row < rows; ++row) {
+    const int position = own.start(row / own.chunk_tokens()) + row % own.chunk_tokens();
     for (const float frequency : frequencies) {
       // Rounded to fp32, as transformers does and as the published weights were trained.
       const float angle = static_cast<float>(position) * frequency;
@@ -71,14 +73,16 @@ std::vector<float> rotary_angles(const RotarySpec& rotary, int head_dim, int seq
 }
 
 RotaryTables::RotaryTables(const LayerContext& context) {
-  const int seq = context.config.seq;
+  const std::int64_t rows = context.config.seq / context.config.cp;
   for (const LayerSpec& layer : context.model.layer_pattern) {
     const AttentionSpec& attention = layer.attention;
     if (!attention.rotary || of(attention)) continue;
-    std::vector<float> angles = rotary_angles(*attention.rotary, attention.head_dim, seq);
+    const int pairs = (attention.head_dim - attention.rotary->unrotated) / 2;
     const Tensor table =
-        context.builder.persistent(MemoryKind::buffers, DType::fp32, std::ssize(angles));
-    context.builder.program().constants.push_back({table, std::move(angles)});
+        context.builder.persistent(MemoryKind::buffers, DType::fp32, rows * pairs * 2);
+    context.builder.program().constants.push_back(
+        {table, [rotary = *attention.rotary, head_dim = attention.head_dim,
+                 own = context.sequence()] { return rotary_angles(rotary, head_dim, own); }});
     tables_.emplace_back(attention, table);
   }
 }

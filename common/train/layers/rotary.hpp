@@ -7,8 +7,8 @@
 
 namespace parorch {
 
-/// [seq, rotated pairs, 2]: each angle's cosine and sine.
-std::vector<float> rotary_angles(const RotarySpec& rotary, int head_dim, int seq);
+/// [this rank's positions, rotated pairs, 2]: each angle's cosine and sine.
+std::vector<float> rotary_angles(const RotarySpec& rotary, int head_dim, const SequenceShard& own);
 
 /// The program's tables of them. Layers that rotate alike share one.
 class RotaryTables {

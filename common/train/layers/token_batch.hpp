@@ -7,7 +7,7 @@ namespace parorch {
 
 class TokenBatch {
  public:
-  explicit TokenBatch(const LayerContext& context) : microbatches_(context.config.microbatches()) {
+  explicit TokenBatch(const LayerContext& context) : context_(context) {
     const std::int64_t samples = context.config.replica_batch();
     const std::int64_t tokens = samples * context.config.seq;
     const int replica = context.mesh.data().index;
@@ -20,17 +20,31 @@ class TokenBatch {
     if (masked) counted_ = program.tokens.slice(2 * tokens, 1);
   }
 
-  [[nodiscard]] Tensor inputs(int microbatch) const {
-    return ids_.part(0, 2).part(microbatch, microbatches_);
-  }
+  [[nodiscard]] Tensor inputs(int microbatch) const { return own_ids(ids_.part(0, 2), microbatch); }
   [[nodiscard]] Tensor targets(int microbatch) const {
-    return ids_.part(1, 2).part(microbatch, microbatches_);
+    return own_ids(ids_.part(1, 2), microbatch);
   }
   /// With `masked_loss`: how many targets the global batch has. Otherwise absent.
   [[nodiscard]] const Tensor& counted() const { return counted_; }
 
  private:
-  int microbatches_;
+  /// A context-parallel rank is handed whole sequences, and copies its chunks out.
+  [[nodiscard]] Tensor own_ids(const Tensor& all, int microbatch) const {
+    const Config& config = context_.config;
+    const Tensor whole = all.part(microbatch, config.microbatches());
+    if (config.cp == 1) return whole;
+    const SequenceShard own = context_.sequence();
+    const std::int64_t tokens = own.chunk_tokens();
+    const Tensor ids = context_.builder.temporary(DType::int32, context_.tokens());
+    for (int chunk = 0; chunk < own.chunks(); ++chunk) {
+      context_.builder.emit(copy_matrix({whole, config.seq, own.start(chunk)},
+                                        {ids, own.chunks() * tokens, chunk * tokens},
+                                        config.micro_batch, tokens));
+    }
+    return ids;
+  }
+
+  const LayerContext& context_;
   Tensor ids_;
   Tensor counted_;
 };

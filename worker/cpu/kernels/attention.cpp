@@ -16,64 +16,70 @@ constexpr std::int64_t kKeys = 256;  // A multiple of kQueries, so every query s
 using Block = std::array<float, kQueries * kKeys>;
 using PerQuery = std::array<float, kQueries>;
 
-/// Where one query head of one sample lies in qkv, in out and in log_sums, and their gradients.
+struct Inputs {
+  const float* queries;
+  const float* keys;  ///< And the values.
+};
+
+/// Where one query head of one sample lies among the queries, the keys, the results and log_sums,
+/// and their gradients.
 struct Head {
-  Head(const op::AttentionShape& shape, std::int64_t sample, std::int64_t head)
-      : dim(shape.head_dim),
+  Head(const op::AttentionShape& of, std::int64_t sample, std::int64_t head)
+      : shape(of),
+        dim(shape.head_dim),
         value_dim(shape.value_size()),
         stride(shape.qkv_columns()),
+        key_stride(shape.key_stride()),
         out_stride(shape.out_columns()),
-        window(shape.keys_seen()),
         scale(shape.score_scale()),
         cap(shape.soft_cap),
         query(sample * shape.seq * stride + head * dim),
-        key(sample * shape.seq * stride + shape.query_columns() +
-            head / (shape.heads / shape.kv_heads) * dim),
-        value(sample * shape.seq * stride + shape.first_value() +
+        key(sample * shape.seq * key_stride + head / (shape.heads / shape.kv_heads) * dim),
+        value(sample * shape.seq * key_stride + shape.key_columns() +
               head / (shape.heads / shape.kv_heads) * value_dim),
         out(sample * shape.seq * out_stride + head * value_dim),
         log_sums((sample * shape.heads + head) * shape.seq) {}
 
-  std::int64_t dim, value_dim, stride, out_stride, window;
+  const op::AttentionShape& shape;
+  std::int64_t dim, value_dim, stride, key_stride, out_stride;
   float scale, cap;
   std::int64_t query, key, value, out, log_sums;
 
   /// scores[queries, keys] = scale · q · kᵀ, capped but not yet masked.
-  void score(const float* qkv, Range queries, Range keys, Block& scores) const {
-    gemm(queries.size(), keys.size(), dim, scale, {qkv + query + queries.begin * stride, stride},
-         {qkv + key + keys.begin * stride, stride, true}, 0, scores.data(), kKeys);
+  void score(const Inputs& in, Range queries, Range keys, Block& scores) const {
+    gemm(queries.size(), keys.size(), dim, scale,
+         {in.queries + query + queries.begin * stride, stride},
+         {in.keys + key + keys.begin * key_stride, key_stride, true}, 0, scores.data(), kKeys);
     for (std::int64_t i = 0; i < queries.size(); ++i)
       soft_cap(&scores[i * kKeys], cap, keys.size());
   }
 
-  /// Where the first block of keys starts.
-  [[nodiscard]] std::int64_t first_key(Range queries) const {
-    return std::max<std::int64_t>(0, queries.begin - window + 1) / kQueries * kQueries;
+  /// The keys that any of the queries sees, from where their first block starts.
+  [[nodiscard]] Range keys_of(Range queries) const {
+    return {shape.first_key(static_cast<int>(queries.begin)) / kQueries * kQueries,
+            shape.end_key(static_cast<int>(queries.end) - 1)};
   }
 
   /// Zeroes what a query does not see in its row of a block, and returns what is left.
   Range mask(float* row, std::int64_t position, Range keys) const {
-    const Range seen = Range{position - window + 1, position + 1}.within(keys);
+    const auto at = static_cast<int>(position);
+    const Range seen = Range{shape.first_key(at), shape.end_key(at)}.within(keys);
     std::fill(row, row + seen.begin, 0.F);
     std::fill(row + seen.end, row + keys.size(), 0.F);
     return seen;
   }
 };
 
-Range keys_from(std::int64_t first, Range queries) {
-  return {first, std::min(first + kKeys, queries.end)};
-}
-
-void attend(const Head& head, Range queries, const float* qkv, float* out, float* log_sums) {
+void attend(const Head& head, Range queries, const Inputs& in, float* out, float* log_sums) {
   alignas(64) Block scores;
   PerQuery largest;
   PerQuery sums{};
   largest.fill(-std::numeric_limits<float>::infinity());
   float* rows = out + head.out + queries.begin * head.out_stride;
-  const std::int64_t start = head.first_key(queries);
-  for (std::int64_t first = start; first < queries.end; first += kKeys) {
-    const Range keys = keys_from(first, queries);
-    head.score(qkv, queries, keys, scores);
+  const auto [start, end] = head.keys_of(queries);
+  for (std::int64_t first = start; first < end; first += kKeys) {
+    const Range keys{first, std::min(first + kKeys, end)};
+    head.score(in, queries, keys, scores);
     for (std::int64_t i = 0; i < queries.size(); ++i) {
       float* row = &scores[i * kKeys];
       const Range seen = head.mask(row, queries.begin + i, keys);
@@ -84,8 +90,8 @@ void attend(const Head& head, Range queries, const float* qkv, float* out, float
       if (first > start) multiply(rows + i * head.out_stride, kept, head.value_dim);
     }
     gemm(queries.size(), head.value_dim, keys.size(), 1, {scores.data(), kKeys},
-         {qkv + head.value + first * head.stride, head.stride}, first > start ? 1 : 0, rows,
-         head.out_stride);
+         {in.keys + head.value + first * head.key_stride, head.key_stride}, first > start ? 1 : 0,
+         rows, head.out_stride);
   }
   for (std::int64_t i = 0; i < queries.size(); ++i) {
     multiply(rows + i * head.out_stride, 1 / sums[i], head.value_dim);
@@ -101,11 +107,12 @@ PARORCH_VECTORISED void softmax_backward(const float* probabilities, float expec
 }
 
 struct Backward {
-  const float* qkv;
+  Inputs in;
   const float* out;
   const float* log_sums;
   const float* grad_out;
-  float* grad_qkv;
+  float* grad_queries;
+  float* grad_keys;
 };
 
 /// Writes the queries' gradient, and adds to that of the keys and values.
@@ -116,14 +123,14 @@ void attend_backward(const Head& head, Range queries, const Backward& data) {
   const std::int64_t out_at = head.out + queries.begin * head.out_stride;
   const std::int64_t query_at = head.query + queries.begin * head.stride;
   const Matrix grad_out{data.grad_out + out_at, head.out_stride};
-  const std::int64_t start = head.first_key(queries);
-  for (std::int64_t first = start; first < queries.end; first += kKeys) {
-    const Range keys = keys_from(first, queries);
-    const std::int64_t key_at = head.key + first * head.stride;
-    const std::int64_t value_at = head.value + first * head.stride;
-    head.score(data.qkv, queries, keys, probabilities);
-    gemm(count, keys.size(), head.value_dim, 1, grad_out, {data.qkv + value_at, head.stride, true},
-         0, grad.data(), kKeys);
+  const auto [start, end] = head.keys_of(queries);
+  for (std::int64_t first = start; first < end; first += kKeys) {
+    const Range keys{first, std::min(first + kKeys, end)};
+    const std::int64_t key_at = head.key + first * head.key_stride;
+    const std::int64_t value_at = head.value + first * head.key_stride;
+    head.score(data.in, queries, keys, probabilities);
+    gemm(count, keys.size(), head.value_dim, 1, grad_out,
+         {data.in.keys + value_at, head.key_stride, true}, 0, grad.data(), kKeys);
     for (std::int64_t i = 0; i < count; ++i) {
       float* row = &probabilities[i * kKeys];
       const std::int64_t query = queries.begin + i;
@@ -137,19 +144,19 @@ void attend_backward(const Head& head, Range queries, const Backward& data) {
       soft_cap_backward(capped.data(), head.cap, &grad[i * kKeys], keys.size());
     }
     gemm(keys.size(), head.value_dim, count, 1, {probabilities.data(), kKeys, true}, grad_out, 1,
-         data.grad_qkv + value_at, head.stride);
+         data.grad_keys + value_at, head.key_stride);
     gemm(keys.size(), head.dim, count, head.scale, {grad.data(), kKeys, true},
-         {data.qkv + query_at, head.stride}, 1, data.grad_qkv + key_at, head.stride);
+         {data.in.queries + query_at, head.stride}, 1, data.grad_keys + key_at, head.key_stride);
     gemm(count, head.dim, keys.size(), head.scale, {grad.data(), kKeys},
-         {data.qkv + key_at, head.stride}, first > start ? 1 : 0, data.grad_qkv + query_at,
-         head.stride);
+         {data.in.keys + key_at, head.key_stride}, first > start ? 1 : 0,
+         data.grad_queries + query_at, head.stride);
   }
 }
 
 }  // namespace
 
 void run(const op::Attention& op, const Host& host) {
-  const float* qkv = host.floats(op.qkv);
+  const Inputs in{host.floats(op.qkv), host.floats(op.keys())};
   float* out = host.floats(op.out);
   float* log_sums = host.floats(op.log_sums);
   const op::AttentionShape& shape = op.shape;
@@ -157,13 +164,17 @@ void run(const op::Attention& op, const Host& host) {
   host.parallel(blocks * shape.batch * shape.heads, op.qkv.count, [&](std::int64_t task) {
     const Head head(shape, task / blocks / shape.heads, task / blocks % shape.heads);
     const std::int64_t first = task % blocks * kQueries;
-    attend(head, {first, std::min<std::int64_t>(first + kQueries, shape.seq)}, qkv, out, log_sums);
+    attend(head, {first, std::min<std::int64_t>(first + kQueries, shape.seq)}, in, out, log_sums);
   });
 }
 
 void run(const op::AttentionBackward& op, const Host& host) {
-  const Backward data{host.floats(op.qkv), host.floats(op.out), host.floats(op.log_sums),
-                      host.floats(op.grad_out), host.floats(op.grad_qkv)};
+  const Backward data{{host.floats(op.qkv), host.floats(op.keys())},
+                      host.floats(op.out),
+                      host.floats(op.log_sums),
+                      host.floats(op.grad_out),
+                      host.floats(op.grad_qkv),
+                      host.floats(op.grad_keys())};
   const op::AttentionShape& shape = op.shape;
   // One thread takes all the queries of a key-value head, since they add to the same gradient.
   host.parallel(std::int64_t{shape.batch} * shape.kv_heads, op.qkv.count, [&](std::int64_t task) {
@@ -171,13 +182,31 @@ void run(const op::AttentionBackward& op, const Host& host) {
     for (std::int64_t h = heads.begin; h < heads.end; ++h) {
       const Head head(shape, task / shape.kv_heads, h);
       for (std::int64_t t = 0; h == heads.begin && t < shape.seq; ++t) {
-        std::fill_n(data.grad_qkv + head.key + t * head.stride, head.dim, 0.F);
-        std::fill_n(data.grad_qkv + head.value + t * head.stride, head.value_dim, 0.F);
+        std::fill_n(data.grad_keys + head.key + t * head.key_stride, head.dim, 0.F);
+        std::fill_n(data.grad_keys + head.value + t * head.key_stride, head.value_dim, 0.F);
       }
       for (std::int64_t first = 0; first < shape.seq; first += kQueries) {
         attend_backward(head, {first, std::min<std::int64_t>(first + kQueries, shape.seq)}, data);
       }
     }
+  });
+}
+
+void run(const op::AttentionMerge& op, const Host& host) {
+  const float* part = host.floats(op.part);
+  const float* part_log_sums = host.floats(op.part_log_sums);
+  float* out = host.floats(op.out);
+  float* log_sums = host.floats(op.log_sums);
+  const int dim = op.shape.value_size();
+  host.parallel(op.part_log_sums.count, op.out.count, [&](std::int64_t i) {
+    float& log_sum = log_sums[op.log_sum_of(i)];
+    const float added = part_log_sums[op.shape.log_sum_of(i)];
+    const float both = op::log_add(log_sum, added);
+    const float kept = std::exp(log_sum - both);
+    const float share = std::exp(added - both);
+    for (std::int64_t at = i * dim; at < (i + 1) * dim; ++at)
+      out[at] = kept * out[at] + share * part[at];
+    log_sum = both;
   });
 }
 

@@ -85,6 +85,7 @@ void run(const op::Unpermute& op, const Host& host);
 void run(const op::GroupedMatmul& op, const Host& host);
 void run(const op::GroupedColumnSum& op, const Host& host);
 void run(const op::LatentQkv& op, const Host& host);
+void run(const op::AttentionMerge& op, const Host& host);
 void run(const op::AttentionSinks& op, const Host& host);
 void run(const op::AttentionSinksBackward& op, const Host& host);
 void run(const op::Embed& op, const Host& host);

@@ -50,7 +50,9 @@ GraphTensor& lay_out(GraphTensor& tensor, Operand operand, const op::AttentionSh
   }
   const bool output = operand == kOut || operand == kGradOut;
   const bool per_query = output || operand == kQ || operand == kGradQ;
-  const std::int64_t row = output ? shape.out_columns() : shape.qkv_columns();
+  const std::int64_t row = output      ? shape.out_columns()
+                           : per_query ? shape.qkv_columns()
+                                       : shape.key_stride();
   const int dim =
       output || operand == kV || operand == kGradV ? shape.value_size() : shape.head_dim;
   return tensor.set_dim({shape.batch, per_query ? shape.heads : shape.kv_heads, seq, dim})
@@ -70,9 +72,10 @@ void describe_pass(Graph& graph, const op::AttentionShape& shape, bool backward)
   };
   const float scale = shape.score_scale();
   if (backward) {
-    auto attributes =
-        fe::graph::SDPA_backward_attributes().set_causal_mask(true).set_attn_scale(scale);
-    if (shape.window > 0) attributes.set_diagonal_band_left_bound(shape.window);
+    auto attributes = fe::graph::SDPA_backward_attributes()
+                          .set_causal_mask(!shape.earlier_keys)
+                          .set_attn_scale(scale);
+    if (shape.window > 0) attributes.set_diagonal_band_left_bound(shape.window - shape.lead());
     if (needs_lengths(shape)) {
       attributes.set_padding_mask(true)
           .set_seq_len_q(input(kQueryLengths))
@@ -84,10 +87,11 @@ void describe_pass(Graph& graph, const op::AttentionShape& shape, bool backward)
     output(grads[1], kGradK);
     output(grads[2], kGradV);
   } else {
-    auto attributes =
-        fe::graph::SDPA_attributes().set_generate_stats(true).set_causal_mask(true).set_attn_scale(
-            scale);
-    if (shape.window > 0) attributes.set_diagonal_band_left_bound(shape.window);
+    auto attributes = fe::graph::SDPA_attributes()
+                          .set_generate_stats(true)
+                          .set_causal_mask(!shape.earlier_keys)
+                          .set_attn_scale(scale);
+    if (shape.window > 0) attributes.set_diagonal_band_left_bound(shape.window - shape.lead());
     const auto results = graph.sdpa(input(kQ), input(kK), input(kV), attributes);
     output(results[0], kOut);
     output(results[1], kLogSums);
@@ -108,9 +112,10 @@ class Pass {
                                       device_properties().name, driver_cuda(), cudnnGetVersion(),
                                       cudnnGetCudartVersion(), CUDNN_FRONTEND_VERSION));
     const std::string key =
-        fmt::format("attention {} {}x{} heads {} {} of {} {} window {} scale {}",
+        fmt::format("attention {} {}x{} heads {} {} of {} {} window {} scale {}{}",
                     backward ? "backward" : "forward", shape.batch, shape.seq, shape.heads,
-                    shape.kv_heads, shape.head_dim, shape.value_dim, shape.window, shape.scale);
+                    shape.kv_heads, shape.head_dim, shape.value_dim, shape.window, shape.scale,
+                    shape.earlier_keys ? " earlier keys" : "");
     if (const auto stored = cache.find(key)) {
       if (graph_->deserialize(handle, {stored->begin(), stored->end()}).is_good()) return;
       graph_ = std::make_unique<Graph>();
@@ -139,12 +144,12 @@ class Pass {
   std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
 };
 
-/// Adds the addresses of packed queries, keys and values, as `first` and the two after it.
-void add_packed(Addresses& addresses, Operand first, const Tensor& packed,
+/// Adds the addresses of queries, keys and values, as `first` and the two after it.
+void add_packed(Addresses& addresses, Operand first, const Tensor& queries, const Tensor& keys,
                 const op::AttentionShape& shape, const LaunchContext& context) {
-  addresses[first] = context.at(packed);
-  addresses[first + 1] = context.at(packed.slice(shape.query_columns(), 0));
-  addresses[first + 2] = context.at(packed.slice(shape.first_value(), 0));
+  addresses[first] = context.at(queries);
+  addresses[first + 1] = context.at(keys);
+  addresses[first + 2] = context.at(keys.slice(shape.key_columns(), 0));
 }
 
 class Frontend final : public CudnnAttention {
@@ -170,7 +175,7 @@ class Frontend final : public CudnnAttention {
 
   void run(const op::Attention& op, const LaunchContext& context) override {
     Addresses addresses{{kOut, context.at(op.out)}, {kLogSums, context.at(op.log_sums)}};
-    add_packed(addresses, kQ, op.qkv, op.shape, context);
+    add_packed(addresses, kQ, op.qkv, op.keys(), op.shape, context);
     forward_.run(std::move(addresses), extra_.get(), context.stream);
   }
 
@@ -178,8 +183,8 @@ class Frontend final : public CudnnAttention {
     Addresses addresses{{kOut, context.at(op.out)},
                         {kLogSums, context.at(op.log_sums)},
                         {kGradOut, context.at(op.grad_out)}};
-    add_packed(addresses, kQ, op.qkv, op.shape, context);
-    add_packed(addresses, kGradQ, op.grad_qkv, op.shape, context);
+    add_packed(addresses, kQ, op.qkv, op.keys(), op.shape, context);
+    add_packed(addresses, kGradQ, op.grad_qkv, op.grad_keys(), op.shape, context);
     if (lengths_) addresses[kQueryLengths] = addresses[kKeyLengths] = lengths_.get();
     backward_.run(std::move(addresses), scratch_serves_ ? context.at(op.scratch) : extra_.get(),
                   context.stream);

@@ -113,6 +113,7 @@ struct Operands {
   op::AttentionShape shape;
   T *qkv, *out, *grad_out, *grad_qkv;
   float *log_sums, *deltas;
+  T *keys, *grad_keys;  ///< With the values.
 
   __device__ Head<T> head(T* base, int64_t columns, int index, int dim) const {
     return {base + int64_t{blockIdx.z} * shape.seq * columns + index * dim, columns, shape.seq,
@@ -121,9 +122,11 @@ struct Operands {
   __device__ Head<T> query(T* base, int h) const {
     return head(base, shape.qkv_columns(), h, shape.head_dim);
   }
-  __device__ Head<T> key(T* base, int kv) const { return query(base, shape.heads + kv); }
+  __device__ Head<T> key(T* base, int kv) const {
+    return head(base, shape.key_stride(), kv, shape.head_dim);
+  }
   __device__ Head<T> value(T* base, int kv) const {
-    return head(base + shape.first_value(), shape.qkv_columns(), kv, shape.value_size());
+    return head(base + shape.key_columns(), shape.key_stride(), kv, shape.value_size());
   }
   __device__ Head<T> result(T* base, int h) const {
     return head(base, shape.out_columns(), h, shape.value_size());
@@ -152,10 +155,10 @@ __global__ void attention_kernel(const Operands<T> in) {
   float largest[Tile::kEach];
   float total[Tile::kEach] = {};
   for (float& value : largest) value = -FLT_MAX;
-  for (int keys = in.shape.first_key(queries) / Tile::kRows * Tile::kRows; keys <= queries;
-       keys += Tile::kRows) {
-    in.key(in.qkv, h / in.group()).template read<Dim>(keys, tiles.k);
-    in.value(in.qkv, h / in.group()).template read<Dim>(keys, tiles.v);
+  for (int keys = in.shape.first_key(queries) / Tile::kRows * Tile::kRows;
+       keys < in.shape.end_key(queries); keys += Tile::kRows) {
+    in.key(in.keys, h / in.group()).template read<Dim>(keys, tiles.k);
+    in.value(in.keys, h / in.group()).template read<Dim>(keys, tiles.v);
     __syncthreads();
     typename Tile::Scores s;
     Tile::dots(tiles.q, tiles.k, s);
@@ -216,10 +219,10 @@ __global__ void query_gradient_kernel(const Operands<T> in) {
   }
   __syncthreads();
   typename Tile::Sums grad_q = {};
-  for (int keys = in.shape.first_key(queries) / Tile::kRows * Tile::kRows; keys <= queries;
-       keys += Tile::kRows) {
-    in.key(in.qkv, h / in.group()).template read<Dim>(keys, tiles.k);
-    in.value(in.qkv, h / in.group()).template read<Dim>(keys, tiles.v);
+  for (int keys = in.shape.first_key(queries) / Tile::kRows * Tile::kRows;
+       keys < in.shape.end_key(queries); keys += Tile::kRows) {
+    in.key(in.keys, h / in.group()).template read<Dim>(keys, tiles.k);
+    in.value(in.keys, h / in.group()).template read<Dim>(keys, tiles.v);
     __syncthreads();
     typename Tile::Scores s;
     typename Tile::Scores grad_p;
@@ -246,13 +249,13 @@ __global__ void key_gradient_kernel(const Operands<T> in) {
   auto& tiles = Tile::shared();
   const int kv = blockIdx.y;
   const int keys = blockIdx.x * Tile::kRows;
-  in.key(in.qkv, kv).template read<Dim>(keys, tiles.k);
-  in.value(in.qkv, kv).template read<Dim>(keys, tiles.v);
+  in.key(in.keys, kv).template read<Dim>(keys, tiles.k);
+  in.value(in.keys, kv).template read<Dim>(keys, tiles.v);
   typename Tile::Sums grad_k = {};
   typename Tile::Sums grad_v = {};
-  const int end = min(in.shape.seq, keys + Tile::kRows - 1 + in.shape.keys_seen());
+  const int end = in.shape.end_query(keys + Tile::kRows - 1);
   for (int h = kv * in.group(); h < (kv + 1) * in.group(); ++h) {
-    for (int queries = keys; queries < end; queries += Tile::kRows) {
+    for (int queries = in.shape.first_query(keys); queries < end; queries += Tile::kRows) {
       in.query(in.qkv, h).template read<Dim>(queries, tiles.q);
       in.result(in.grad_out, h).template read<Dim>(queries, tiles.grad);
       __syncthreads();
@@ -274,8 +277,8 @@ __global__ void key_gradient_kernel(const Operands<T> in) {
       Tile::mix(grad_s, tiles.q, grad_k);
     }
   }
-  in.key(in.grad_qkv, kv).template write<Dim>(keys, grad_k);
-  in.value(in.grad_qkv, kv).template write<Dim>(keys, grad_v);
+  in.key(in.grad_keys, kv).template write<Dim>(keys, grad_k);
+  in.value(in.grad_keys, kv).template write<Dim>(keys, grad_v);
 }
 
 template <int Dim, class T>
@@ -304,6 +307,8 @@ void launch(const op::Attention& op, const LaunchContext& context) {
                          nullptr,
                          nullptr,
                          context.at<float>(op.log_sums),
+                         nullptr,
+                         context.at<T>(op.keys()),
                          nullptr};
     launch_tiles<dim()>(attention_kernel<T, dim()>, in, op.shape.heads, context);
   });
@@ -317,7 +322,9 @@ void launch(const op::AttentionBackward& op, const LaunchContext& context) {
                          context.at<T>(op.grad_out),
                          context.at<T>(op.grad_qkv),
                          context.at<float>(op.log_sums),
-                         context.at<float>(op.scratch)};
+                         context.at<float>(op.scratch),
+                         context.at<T>(op.keys()),
+                         context.at<T>(op.grad_keys())};
     launch_tiles<dim()>(query_gradient_kernel<T, dim()>, in, op.shape.heads, context);
     launch_tiles<dim()>(key_gradient_kernel<T, dim()>, in, op.shape.kv_heads, context);
   });

@@ -1,4 +1,5 @@
-// What some models do around attention: laying out latent attention's qkv, and attention sinks.
+// Around attention: laying out latent attention's qkv, attention sinks, and merging the results
+// over several ranks' keys.
 #include "worker/cuda/kernels/device.cuh"
 
 namespace parorch::cuda {
@@ -60,19 +61,19 @@ __global__ void latent_qkv_kernel(LatentRow<T> row, const op::LatentQkv op) {
 }
 
 /// So many neighbouring threads share one head of one token.
-constexpr int kSinkLanes = 8;
+constexpr int kHeadLanes = 8;
 
 template <class T, int N>
 __global__ void sinks_kernel(const T* sinks, T* out, float* log_sums, op::AttentionShape shape) {
-  const int64_t i = first_element<1>() / kSinkLanes;
+  const int64_t i = first_element<1>() / kHeadLanes;
   const bool inside = i < shape.rows() * shape.heads;
   const float log_sum = inside ? log_sums[shape.log_sum_of(i)] : 0;
   __syncwarp();
   if (!inside) return;
   const float with_sink = op::log_add(log_sum, static_cast<float>(sinks[i % shape.heads]));
-  if (threadIdx.x % kSinkLanes == 0) log_sums[shape.log_sum_of(i)] = with_sink;
+  if (threadIdx.x % kHeadLanes == 0) log_sums[shape.log_sum_of(i)] = with_sink;
   out += i * shape.value_size();
-  for (int c = threadIdx.x % kSinkLanes * N; c < shape.value_size(); c += kSinkLanes * N) {
+  for (int c = threadIdx.x % kHeadLanes * N; c < shape.value_size(); c += kHeadLanes * N) {
     Floats<N> values = load<N>(out + c);
     values *= expf(log_sum - with_sink);
     store(out + c, values);
@@ -83,19 +84,51 @@ template <class T, int N>
 __global__ void sinks_backward_kernel(const T* sinks, const T* out, const T* grad_out,
                                       const float* log_sums, float* terms,
                                       op::AttentionShape shape) {
-  const int64_t i = first_element<1>() / kSinkLanes;
+  const int64_t i = first_element<1>() / kHeadLanes;
   const bool inside = i < shape.rows() * shape.heads;
   float sum = 0;
-  for (int c = threadIdx.x % kSinkLanes * N; inside && c < shape.value_size(); c += kSinkLanes * N)
+  for (int c = threadIdx.x % kHeadLanes * N; inside && c < shape.value_size(); c += kHeadLanes * N)
     sum += dot(load<N>(out + i * shape.value_size() + c),
                load<N>(grad_out + i * shape.value_size() + c));
-  sum = warp_reduce<kSinkLanes>(sum);
-  if (inside && threadIdx.x % kSinkLanes == 0)
+  sum = warp_reduce<kHeadLanes>(sum);
+  if (inside && threadIdx.x % kHeadLanes == 0)
     terms[i] =
         -expf(static_cast<float>(sinks[i % shape.heads]) - log_sums[shape.log_sum_of(i)]) * sum;
 }
 
+template <class T, int N>
+__global__ void merge_kernel(const T* part, const float* part_log_sums, float* out, float* log_sums,
+                             const op::AttentionMerge op) {
+  const int64_t i = first_element<1>() / kHeadLanes;
+  const bool inside = i < op.part_log_sums.count;
+  const float log_sum = inside ? log_sums[op.log_sum_of(i)] : 0;
+  __syncwarp();
+  if (!inside) return;
+  const float added = part_log_sums[op.shape.log_sum_of(i)];
+  const float both = op::log_add(log_sum, added);
+  if (threadIdx.x % kHeadLanes == 0) log_sums[op.log_sum_of(i)] = both;
+  const int dim = op.shape.value_size();
+  for (int c = threadIdx.x % kHeadLanes * N; c < dim; c += kHeadLanes * N) {
+    Floats<N> kept = load<N>(out + i * dim + c);
+    Floats<N> more = load<N>(part + i * dim + c);
+    kept *= expf(log_sum - both);
+    more *= expf(added - both);
+    kept += more;
+    store(out + i * dim + c, kept);
+  }
+}
+
 }  // namespace
+
+void launch(const op::AttentionMerge& op, const LaunchContext& context) {
+  const bool wide = op.shape.value_size() % kWide == 0 && aligned(op.part, op.out);
+  with_type_and_width(op.part.type, wide, [&]<class T>(T, auto n) {
+    merge_kernel<T, n()>
+        <<<blocks_for(op.part_log_sums.count, kThreads / kHeadLanes), kThreads, 0,
+           context.stream>>>(context.at<T>(op.part), context.at<float>(op.part_log_sums),
+                             context.at<float>(op.out), context.at<float>(op.log_sums), op);
+  });
+}
 
 void launch(const op::LatentQkv& op, const LaunchContext& context) {
   const bool wide = (op.shape.head_dim | op.shape.value_dim | op.rope_dim) % kWide == 0 &&
@@ -113,7 +146,7 @@ void launch(const op::AttentionSinks& op, const LaunchContext& context) {
   const bool wide = op.shape.value_size() % kWide == 0 && aligned(op.out);
   with_type_and_width(op.out.type, wide, [&]<class T>(T, auto n) {
     sinks_kernel<T, n()>
-        <<<blocks_for(op.log_sums.count, kThreads / kSinkLanes), kThreads, 0, context.stream>>>(
+        <<<blocks_for(op.log_sums.count, kThreads / kHeadLanes), kThreads, 0, context.stream>>>(
             context.at<T>(op.sinks), context.at<T>(op.out), context.at<float>(op.log_sums),
             op.shape);
   });
@@ -123,7 +156,7 @@ void launch(const op::AttentionSinksBackward& op, const LaunchContext& context) 
   const bool wide = op.shape.value_size() % kWide == 0 && aligned(op.out, op.grad_out);
   with_type_and_width(op.out.type, wide, [&]<class T>(T, auto n) {
     sinks_backward_kernel<T, n()>
-        <<<blocks_for(op.terms.count, kThreads / kSinkLanes), kThreads, 0, context.stream>>>(
+        <<<blocks_for(op.terms.count, kThreads / kHeadLanes), kThreads, 0, context.stream>>>(
             context.at<T>(op.sinks), context.at<T>(op.out), context.at<T>(op.grad_out),
             context.at<float>(op.log_sums), context.at<float>(op.terms), op.shape);
   });

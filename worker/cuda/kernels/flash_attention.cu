@@ -56,13 +56,16 @@ struct FlashOperands {
   op::AttentionShape shape;
   Bf16 *qkv, *out, *grad_out, *grad_qkv;
   float *log_sums, *deltas;
+  Bf16 *keys, *grad_keys;  ///< With the values.
 
-  /// `head` counts on through the keys.
-  __device__ Vectors packed(Bf16* base, int sample, int head) const {
+  __device__ Vectors query(Bf16* base, int sample, int head) const {
     return vectors(base, shape.qkv_columns(), sample, head, shape.head_dim);
   }
+  __device__ Vectors key(Bf16* base, int sample, int kv) const {
+    return vectors(base, shape.key_stride(), sample, kv, shape.head_dim);
+  }
   __device__ Vectors value(Bf16* base, int sample, int kv) const {
-    return vectors(base + shape.first_value(), shape.qkv_columns(), sample, kv, shape.value_size());
+    return vectors(base + shape.key_columns(), shape.key_stride(), sample, kv, shape.value_size());
   }
   __device__ Vectors result(Bf16* base, int sample, int head) const {
     return vectors(base, shape.out_columns(), sample, head, shape.value_size());
@@ -96,9 +99,9 @@ struct QueryBlock {
         head(blockIdx.x % in.shape.heads),
         first((gridDim.y - 1 - blockIdx.y) * Flash<Dim>::kOwn),
         own(first + threadIdx.x / kWarp * 16),
-        end(min(in.shape.seq, first + Flash<Dim>::kOwn)),
-        keys(in.packed(in.qkv, sample, in.shape.heads + head / in.group())),
-        values(in.value(in.qkv, sample, head / in.group())) {}
+        end(in.shape.end_key(first + Flash<Dim>::kOwn - 1)),
+        keys(in.key(in.keys, sample, head / in.group())),
+        values(in.value(in.keys, sample, head / in.group())) {}
 
   /// Into log_sums and deltas.
   __device__ int64_t per_query(int query) const { return int64_t{blockIdx.x} * keys.seq + query; }
@@ -113,7 +116,7 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
   const typename F::Forward k{q.start + q.kBytes};
   const typename F::Forward v{k.start + k.kBytes};
   const int start = in.shape.first_key(block.first) / F::kForward * F::kForward;
-  in.packed(in.qkv, block.sample, block.head).fetch(q, block.first);
+  in.query(in.qkv, block.sample, block.head).fetch(q, block.first);
   block.keys.fetch(k, start);
   WarpMatrix<Dim> out;
   float largest[2] = {-FLT_MAX, -FLT_MAX};
@@ -175,7 +178,7 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
   const typename F::Backward v{k.start + k.kBytes};
   const int start = in.shape.first_key(block.first) / F::kBackward * F::kBackward;
   const Vectors grads = in.result(in.grad_out, block.sample, block.head);
-  in.packed(in.qkv, block.sample, block.head).fetch(q, block.first);
+  in.query(in.qkv, block.sample, block.head).fetch(q, block.first);
   grads.fetch(grad_out, block.first);
   block.values.fetch(v, start);
   WarpMatrix<Dim> grad_q;
@@ -207,7 +210,7 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
     }
     add_product(grad_q, s, k);
   }
-  in.packed(in.grad_qkv, block.sample, block.head)
+  in.query(in.grad_qkv, block.sample, block.head)
       .write(block.own, grad_q, in.shape.scale, in.shape.scale);
 }
 
@@ -230,12 +233,13 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
   const float* deltas = log_sums + F::kBackward;
 
   // The turns go through the tiles of queries that see these keys, for one head after another.
+  const int start = shape.first_query(first);
   const int tiles =
-      (min(shape.seq - first, F::kOwn - 1 + shape.keys_seen()) + F::kBackward - 1) / F::kBackward;
+      (shape.end_query(first + F::kOwn - 1) - start + F::kBackward - 1) / F::kBackward;
   const auto head_of = [&](int turn) { return kv * in.group() + turn / tiles; };
-  const auto query_of = [&](int turn) { return first + turn % tiles * F::kBackward; };
+  const auto query_of = [&](int turn) { return start + turn % tiles * F::kBackward; };
   const auto fetch_queries = [&](int turn) {
-    in.packed(in.qkv, sample, head_of(turn)).fetch(q, query_of(turn));
+    in.query(in.qkv, sample, head_of(turn)).fetch(q, query_of(turn));
     if (threadIdx.x >= 2 * F::kBackward) return;
     const int query = query_of(turn) + threadIdx.x % F::kBackward;
     const float* row = (threadIdx.x < F::kBackward ? in.log_sums : in.deltas) +
@@ -243,8 +247,8 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
     copy_async<4>(shared_address(F::kTileBytes + 4 * threadIdx.x), row + min(query, shape.seq - 1),
                   query < shape.seq);
   };
-  in.packed(in.qkv, sample, shape.heads + kv).fetch(k, first);
-  if (OfKeys) in.value(in.qkv, sample, kv).fetch(v, first);
+  in.key(in.keys, sample, kv).fetch(k, first);
+  if (OfKeys) in.value(in.keys, sample, kv).fetch(v, first);
   fetch_queries(0);
   WarpMatrix<Dim> grad_k;
   WarpMatrix<Dim> grad_v;
@@ -270,9 +274,8 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
     if (turn + 1 < tiles * in.group()) fetch_queries(turn + 1);
     if (OfValues) add_product(grad_v, p, grad_out);
   }
-  if (OfKeys)
-    in.packed(in.grad_qkv, sample, shape.heads + kv).write(own, grad_k, shape.scale, shape.scale);
-  if (OfValues) in.value(in.grad_qkv, sample, kv).write(own, grad_v, 1, 1);
+  if (OfKeys) in.key(in.grad_keys, sample, kv).write(own, grad_k, shape.scale, shape.scale);
+  if (OfValues) in.value(in.grad_keys, sample, kv).write(own, grad_v, 1, 1);
 }
 
 template <int Dim>
@@ -302,7 +305,8 @@ void launch_flash(const op::Attention& op, const LaunchContext& context) {
   const FlashOperands in{.shape = op.shape,
                          .qkv = context.at<Bf16>(op.qkv),
                          .out = context.at<Bf16>(op.out),
-                         .log_sums = context.at<float>(op.log_sums)};
+                         .log_sums = context.at<float>(op.log_sums),
+                         .keys = context.at<Bf16>(op.keys())};
   with_dim_and_cap(op.shape, [&](auto dim, auto capped) {
     launch_blocks<dim()>(flash_forward_kernel<dim(), capped()>, Flash<dim()>::kForwardBytes, in,
                          op.shape.heads, context.stream);
@@ -316,7 +320,9 @@ void launch_flash(const op::AttentionBackward& op, const LaunchContext& context)
                          context.at<Bf16>(op.grad_out),
                          context.at<Bf16>(op.grad_qkv),
                          context.at<float>(op.log_sums),
-                         context.at<float>(op.scratch)};
+                         context.at<float>(op.scratch),
+                         context.at<Bf16>(op.keys()),
+                         context.at<Bf16>(op.grad_keys())};
   with_dim_and_cap(op.shape, [&]<class Dim, class Capped>(Dim, Capped) {
     constexpr int kDim = Dim::value;
     const auto run = [&](void (*kernel)(FlashOperands), int heads) {

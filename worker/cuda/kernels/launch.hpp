@@ -47,6 +47,7 @@ void launch(const op::QueryKeySums& op, const LaunchContext& context);
 void launch(const op::Attention& op, const LaunchContext& context);
 void launch(const op::AttentionBackward& op, const LaunchContext& context);
 void launch(const op::LatentQkv& op, const LaunchContext& context);
+void launch(const op::AttentionMerge& op, const LaunchContext& context);
 void launch(const op::AttentionSinks& op, const LaunchContext& context);
 void launch(const op::AttentionSinksBackward& op, const LaunchContext& context);
 void launch(const op::Route& op, const LaunchContext& context);
