@@ -115,6 +115,48 @@ TEST_CASE("our own fused attention, with windows, soft caps and heads of 256") {
   unsetenv(cuda::AttentionKernels::kSwitch);
 }
 
+TEST_CASE("attention over earlier keys, and its merge, on each kernel") {
+  for (const char* cudnn : {"1", "0"}) {
+    setenv(cuda::AttentionKernels::kSwitch, cudnn, 1);
+    for (op::AttentionShape shape : {op::AttentionShape{1, 512, 8, 2, 128},
+                                     {1, 333, 4, 4, 64},
+                                     {1, 255, 4, 2, 128, 256},
+                                     {1, 384, 4, 1, 64, 500},
+                                     {1, 1, 2, 2, 16, 2},
+                                     {1, 200, 2, 2, 192, 0, 0, 0, 128},
+                                     {1, 300, 4, 2, 256, 420, 0.0625F, 2},
+                                     {1, 45, 6, 2, 10, 60}}) {
+      shape.earlier_keys = true;
+      INFO("cuDNN ", cudnn, ", ", shape.seq, " tokens, heads of ", shape.head_dim, ", window ",
+           shape.window);
+      const std::string ran = check_twins([&](Case& c) {
+        const Tensor qkv = c.input(shape.rows() * shape.qkv_columns());
+        const Tensor key_values = c.input(shape.rows() * shape.key_value_columns());
+        const Tensor out = c.checked(c.scratch(shape.rows() * shape.out_columns()), loose(c));
+        const Tensor log_sums = c.output_fp32(shape.rows() * shape.heads);
+        c.emit(op::Attention{qkv, out, log_sums, shape, key_values});
+        const Tensor grad_qkv = c.scratch(qkv.count);
+        c.emit(op::AttentionBackward{qkv, out, log_sums, c.input(out.count), grad_qkv,
+                                     c.scratch_fp32(out.count + log_sums.count), shape, key_values,
+                                     c.checked(c.scratch(key_values.count), 3 * loose(c))});
+        // Only the queries' columns are written. A lone key leaves them nothing but rounding.
+        const std::int64_t columns = shape.query_columns();
+        if (shape.seq > 1) {
+          c.emit(op::CopyMatrix{grad_qkv,
+                                c.checked(c.scratch(shape.rows() * columns), 3 * loose(c)),
+                                shape.rows(), columns, shape.qkv_columns(), columns});
+        }
+        c.emit(op::AttentionMerge{
+            out, log_sums, c.checked(c.input_fp32(out.count, 1), loose(c)),
+            c.checked(c.input_fp32(log_sums.count + shape.heads, 4), loose(c)), shape});
+      });
+      if (shape.head_dim == 128 && shape.window == 0 && !ran.empty())
+        CHECK(ran == (cuda::cudnn_version() && *cudnn == '1' ? "cudnn" : "flash"));
+    }
+  }
+  unsetenv(cuda::AttentionKernels::kSwitch);
+}
+
 TEST_CASE("heads of 256, and latent attention's, have fused attention on any card") {
   for (const op::AttentionShape shape : {op::AttentionShape{2, 384, 4, 2, 256},
                                          {2, 384, 4, 2, 256, 100},
