@@ -17,7 +17,14 @@ from parorch_report import Reporter
 TrainStep = Callable[[list[torch.Tensor]], tuple[torch.Tensor, Any]]
 
 # Keys that only the built-in worker acts on.
-BUILT_IN_ONLY = {"fault": None, "virtual_stages": 1}
+BUILT_IN_ONLY = {
+    "fault": None,
+    "virtual_stages": 1,
+    "cp": 1,
+    "shard_ranks": None,
+    "recompute_layers": None,
+    "pipeline_schedule": "1f1b",
+}
 
 
 class Benchmark:
@@ -45,6 +52,7 @@ class Benchmark:
         for key, value in BUILT_IN_ONLY.items():
             self.require(key, [value])
         self.require("offload", [*offloads])
+        self.require("recompute", ["none", "full"])
 
     def note(self, sentence: str) -> None:
         """Adds to the record's notes."""

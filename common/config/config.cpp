@@ -46,7 +46,9 @@ Json normalize_value(const Key& key, const Json& written) {
   Config scratch;
   at_place(key.name, [&] { key.codec.read(value, scratch); });
   if (is_original_preset(scratch.model)) scratch.model = find_preset(scratch.model)->name;
-  return key.codec.write(scratch);
+  const Json normal = key.codec.write(scratch);
+  // Null would leave the key open, and plan must be able to hold it at "all".
+  return normal.is_null() && key.codec.placeholder == kCountOrAll ? Json("all") : normal;
 }
 
 }  // namespace

@@ -98,7 +98,7 @@ struct Config {
   /// No key sets this: `finetune` does, for a step that leaves some targets out of the loss.
   bool masked_loss = false;
 
-  [[nodiscard]] int dp() const { return ranks / (tp * cp * pp); }
+  [[nodiscard]] int dp() const { return ranks / (tp * pp) / cp; }
   /// The ranks that hold the same weights, experts apart: the data- and context-parallel ones.
   [[nodiscard]] int dp_cp() const { return ranks / (tp * pp); }
   [[nodiscard]] bool shards() const {

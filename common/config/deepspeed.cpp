@@ -41,6 +41,7 @@ class Importer {
   DeepSpeedImport run(const Site& site) {
     if (const auto stage = count("zero_optimization.stage", 0, 3))
       set("strategy", fmt::format("zero{}", *stage), "zero_optimization.stage");
+    read_partitioning();
     copy("clip", "gradient_clipping");
     read_optimizer();
     read_offload();
@@ -106,6 +107,22 @@ class Importer {
   void expect(const std::string& name, const Json& ours) {
     if (const Json value = take(name); !value.is_null() && value != ours)
       skip(name, "always " + ours.dump() + " here");
+  }
+
+  /// MiCS is hybrid sharding. ZeRO++'s hpZ is not: it shards all state over all ranks, and keeps a
+  /// second copy of the weights on each node.
+  void read_partitioning() {
+    const std::string mics = "zero_optimization.mics_shard_size";
+    const Json size = take(mics);
+    const bool off = size.is_null() || size == -1 || size == 0;
+    if (!off && keys_.value("strategy", "") == "zero3") {
+      set("shard_ranks", size, mics);
+    } else if (!off) {
+      skip(mics, "MiCS needs stage 3");
+    }
+    const std::string hpz = "zero_optimization.zero_hpz_partition_size";
+    if (count(hpz, 0).value_or(1) > 1)
+      skip(hpz, "no second copy of the weights here; --shard-ranks shards all state in a node");
   }
 
   void read_optimizer() {

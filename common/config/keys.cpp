@@ -48,7 +48,7 @@ Codec count_or_all(std::optional<int> Config::*field, std::uint64_t least, std::
     const std::optional<int>& count = config.*field;
     return count ? Json(*count) : Json();
   };
-  return {"N|all", read, write, false, static_cast<double>(least), static_cast<double>(most)};
+  return {kCountOrAll, read, write, false, static_cast<double>(least), static_cast<double>(most)};
 }
 
 Codec number(double Config::*field, double least = 0) {
@@ -190,14 +190,10 @@ int share(const Config& config) { return config.dp() > 0 ? config.replica_batch(
 
 void default_ranks(Config& config, const Basis& basis) {
   const int devices = config.backend == BackendKind::cuda ? std::max(basis.site.gpus, 1) : 1;
-  const std::int64_t within_replicas =
-      std::lcm(std::lcm<std::int64_t>(config.cp, config.ep),
-               config.shards() ? config.shard_ranks.value_or(1) : 1);
-  const std::int64_t fewest = std::int64_t{config.tp} * config.pp * within_replicas;
+  const std::int64_t fewest = fewest_ranks(config);
   if (fewest > kMostCount) throw InputError("tp × cp × pp × ep must be at most 1,000,000,000");
-  const int copies = config.tp * config.cp * config.pp > 1
-                         ? 1
-                         : std::max<int>(1, devices * config.nodes / within_replicas);
+  const int copies =
+      config.tp * config.cp * config.pp > 1 ? 1 : std::max<int>(1, devices * config.nodes / fewest);
   config.ranks = static_cast<int>(fewest) * copies;
 }
 
@@ -402,6 +398,13 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
 }
 
 }  // namespace
+
+std::int64_t fewest_ranks(const Config& config) {
+  const bool may_shard = config.shards() || !config.command.empty();
+  const std::int64_t holders = std::lcm(std::lcm<std::int64_t>(config.cp, config.ep),
+                                        may_shard ? config.shard_ranks.value_or(1) : 1);
+  return std::min<std::int64_t>(holders, kMostCount + 1) * config.tp * config.pp;
+}
 
 const std::vector<Key>& config_keys() {
   static const std::vector<Key> keys = declare_keys();

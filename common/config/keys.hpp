@@ -43,6 +43,9 @@ struct Codec {
   double most = 0;      ///< Likewise; 0 for no bound.
 };
 
+/// The placeholder of a count whose default, null in a record, is written "all".
+inline constexpr const char* kCountOrAll = "N|all";
+
 struct Key {
   std::string name;
   Codec codec;
@@ -73,6 +76,9 @@ inline constexpr std::array kKeysNewerThanParams = {
     "lora_alpha",  "lora_targets",     "adapter",           "ep",
     "routing",     "capacity_factor",  "router_loss",       "cp",
     "shard_ranks", "recompute_layers", "pipeline_schedule", "stack"};
+
+/// The fewest ranks that its degrees allow, or a number beyond any valid `ranks`.
+std::int64_t fewest_ranks(const Config& config);
 
 /// In the order of resolution.
 const std::vector<Key>& config_keys();

@@ -14,18 +14,16 @@ using Problem = std::optional<std::string>;
 
 /// The smaller of two that are equally near.
 int nearest_divisor(int whole, int wanted, const std::function<bool(int)>& valid = nullptr) {
-  int best = 1;
+  std::optional<int> best;
   for (int small = 1; small <= whole / small; ++small) {
     if (whole % small != 0) continue;
     for (const int divisor : {small, whole / small}) {
-      if (std::pair(std::abs(divisor - wanted), divisor) <
-              std::pair(std::abs(best - wanted), best) &&
-          (!valid || valid(divisor))) {
-        best = divisor;
-      }
+      const bool nearer = !best || std::pair(std::abs(divisor - wanted), divisor) <
+                                       std::pair(std::abs(*best - wanted), *best);
+      if (nearer && (!valid || valid(divisor))) best = divisor;
     }
   }
-  return best;
+  return best.value_or(1);
 }
 
 std::int64_t nearest_multiple(std::int64_t unit, std::int64_t wanted) {
@@ -88,19 +86,66 @@ Problem model_problem(const Config& config, const ModelSpec& model) {
   return std::nullopt;
 }
 
-Problem group_problem(const Config& config) {
-  const int replica = config.tp * config.pp;
+Problem rank_problem(const Config& config) {
+  const std::int64_t replica = std::int64_t{config.tp} * config.cp * config.pp;
+  const bool has_cp = config.cp > 1;
   if (config.ranks % replica != 0) {
     return fmt::format(
-        "ranks {} is no multiple of tp {} × pp {}; the nearest valid choice is ranks {}",
-        config.ranks, config.tp, config.pp, nearest_multiple(replica, config.ranks));
+        "ranks {} is no multiple of tp {}{} × pp {}; the nearest valid choice is ranks {}",
+        config.ranks, config.tp, has_cp ? fmt::format(" × cp {}", config.cp) : "", config.pp,
+        nearest_multiple(replica, config.ranks));
   }
-  if (config.dp() % config.ep != 0) {
+  const int holders = config.dp_cp();
+  const char* kind = has_cp ? "data- and context-parallel" : "data-parallel";
+  if (holders % config.ep != 0) {
     return fmt::format(
-        "ep {} is taken from the {} data-parallel ranks and does not divide them; the nearest "
-        "valid choice is ranks {}",
-        config.ep, config.dp(), nearest_multiple(std::int64_t{replica} * config.ep, config.ranks));
+        "ep {} is taken from the {} {} ranks and does not divide them; the nearest valid choice "
+        "is ranks {}",
+        config.ep, holders, kind, nearest_multiple(fewest_ranks(config), config.ranks));
   }
+  if (!config.shard_ranks || (!config.shards() && config.command.empty())) return std::nullopt;
+  const int shard_ranks = *config.shard_ranks;
+  // An outside program may shard its experts over other ranks.
+  const int unit = config.command.empty() ? config.ep : 1;
+  if (holders % shard_ranks == 0 && shard_ranks % unit == 0) return std::nullopt;
+  const auto holds_experts = [&](int size) { return size % unit == 0; };
+  return fmt::format("shard_ranks {} {}; the nearest valid choice is shard_ranks {}", shard_ranks,
+                     holders % shard_ranks != 0
+                         ? fmt::format("does not divide the {} {} ranks", holders, kind)
+                         : fmt::format("is no multiple of ep {}, and a ZeRO group must hold every "
+                                       "expert",
+                                       config.ep),
+                     nearest_divisor(holders, shard_ranks, holds_experts));
+}
+
+/// How a sample's tokens are split among context- and tensor-parallel ranks.
+Problem sequence_problem(const Config& config) {
+  if (config.sequence_parallel && config.tp == 1) {
+    return "sequence_parallel splits tokens over tensor-parallel ranks, and tp is 1; use tp 2 or "
+           "more, or leave it off";
+  }
+  const int chunks = config.cp > 1 ? 2 * config.cp : 1;
+  const int split = config.sequence_parallel ? config.tp : 1;
+  const std::int64_t unit =
+      std::lcm<std::int64_t>(chunks, config.cp * (split / std::gcd(split, config.micro_batch)));
+  if (config.seq % unit == 0) return std::nullopt;
+  // Rounded down, so that it stays within the model's positions.
+  const std::int64_t nearest = std::max(unit, config.seq / unit * unit);
+  if (config.seq % chunks != 0) {
+    return fmt::format(
+        "cp {} cuts each sequence into {} equal chunks, and seq {} is no multiple of that; the "
+        "nearest valid choice is seq {}",
+        config.cp, chunks, config.seq, nearest);
+  }
+  return fmt::format(
+      "sequence_parallel needs micro_batch {} × seq {}{} to be a multiple of tp {}; the nearest "
+      "valid choice is seq {}",
+      config.micro_batch, config.seq, config.cp > 1 ? fmt::format(" / cp {}", config.cp) : "",
+      config.tp, nearest);
+}
+
+Problem group_problem(const Config& config) {
+  if (Problem problem = rank_problem(config)) return problem;
   if (config.ranks % config.nodes != 0) {
     return fmt::format(
         "{} ranks do not spread evenly over {} nodes; the nearest valid choice is nodes {}",
@@ -119,18 +164,7 @@ Problem group_problem(const Config& config) {
         config.micro_batch, config.replica_batch(),
         nearest_divisor(config.replica_batch(), config.micro_batch));
   }
-  if (config.sequence_parallel && config.tp == 1) {
-    return "sequence_parallel splits tokens over tensor-parallel ranks, and tp is 1; use tp 2 or "
-           "more, or leave it off";
-  }
-  if (config.sequence_parallel && std::int64_t{config.micro_batch} * config.seq % config.tp != 0) {
-    const int unit = config.tp / std::gcd(config.tp, config.micro_batch);
-    return fmt::format(
-        "sequence_parallel needs micro_batch {} × seq {} to be a multiple of tp {}; the "
-        "nearest valid choice is seq {}",
-        config.micro_batch, config.seq, config.tp, std::max(unit, config.seq / unit * unit));
-  }
-  return std::nullopt;
+  return sequence_problem(config);
 }
 
 Problem expert_problem(const Config& config, const ModelSpec& model) {
@@ -144,18 +178,18 @@ Problem expert_problem(const Config& config, const ModelSpec& model) {
       return fmt::format(
           "ep {} does not divide the {} experts of {}; the nearest valid choice is ep {}",
           config.ep, experts, model.name,
-          nearest_divisor(std::gcd(experts, config.dp()), config.ep));
+          nearest_divisor(std::gcd(experts, config.shard_group_size()), config.ep));
     }
     if (!config.command.empty()) continue;
     if (config.offload == Offload::zenflow && !model.lora)
       return "offload zenflow does not select columns of experts; use offload optimizer";
     // Rows are numbered in 32 bits, and counted in fp32.
     constexpr std::int64_t kMostTokens = 1 << 24;
-    if (std::int64_t{config.micro_batch} * config.seq * config.ep > kMostTokens)
+    if (config.rank_tokens() > kMostTokens / config.ep)
       return fmt::format(
-          "micro_batch × seq × ep is above {}, the most tokens that experts take at once; lower "
+          "micro_batch × seq{} × ep is above {}, the most tokens that experts take at once; lower "
           "micro_batch",
-          kMostTokens);
+          config.cp > 1 ? " / cp" : "", kMostTokens);
   }
   return std::nullopt;
 }
@@ -178,6 +212,10 @@ Problem worker_problem(const Config& config) {
       return "binding needs to start each rank; with launcher own, use the launcher's own binding";
     return std::nullopt;
   }
+  if (config.fp8 && config.stack == "parorch") {
+    return "the built-in worker has no fp8 matmuls; use dtype bf16, or give fp8 to your own "
+           "command, or to plan with a --stack that has it";
+  }
   if (config.dtype == DType::bf16 && config.backend == BackendKind::cpu) {
     return "dtype bf16 needs backend cuda; on the CPU use dtype fp32";
   }
@@ -199,12 +237,25 @@ Problem worker_problem(const Config& config) {
 Problem size_problem(const Config& config, const ModelSpec& model) {
   constexpr std::int64_t kMostLayerPasses = 65'536;
   const std::int64_t layers = ceil_div(model.layers, config.pp);
-  if (!config.command.empty() || config.microbatches() * layers <= kMostLayerPasses)
-    return std::nullopt;
+  if (!config.command.empty()) return std::nullopt;
+  if (config.microbatches() * layers > kMostLayerPasses) {
+    return fmt::format(
+        "{} microbatches a step are too many: with {} layers on a rank the most is {}; raise "
+        "micro_batch or lower the batch",
+        config.microbatches(), layers, kMostLayerPasses / layers);
+  }
+  // Ring attention has instructions for each sample and each rank of the ring.
+  constexpr std::int64_t kMostRingPasses = 262'144;
+  const std::int64_t most_samples = kMostRingPasses / (layers * config.cp);
+  if (config.cp == 1 || config.replica_batch() <= most_samples) return std::nullopt;
+  if (most_samples == 0) {
+    return fmt::format("cp {} is too many: with {} layers on a rank the most is {}; raise pp or tp",
+                       config.cp, layers, kMostRingPasses / layers);
+  }
   return fmt::format(
-      "{} microbatches a step are too many: with {} layers on a rank the most is {}; raise "
-      "micro_batch or lower the batch",
-      config.microbatches(), layers, kMostLayerPasses / layers);
+      "{} samples a replica are too many: with cp {} and {} layers on a rank the most is {}; lower "
+      "cp, or global_batch to {}",
+      config.replica_batch(), config.cp, layers, most_samples, most_samples * config.dp());
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "common/base/text.hpp"
 #include "common/base/values.hpp"
 #include "common/config/commands_model.hpp"
+#include "common/config/layout_options.hpp"
 #include "common/config/lora_keys.hpp"
 #include "common/hub/cache.hpp"
 #include "common/model/inventory.hpp"
@@ -34,6 +35,9 @@ bool counts_in_id(const Key& key, const Config& config, const Basis& basis) {
   if (config.lora_rank == 0 && std::ranges::count(kLoraOptionKeys, key.name) > 0) return false;
   const bool may_route = basis.model.has_experts() || !config.command.empty();
   if (!may_route && std::ranges::count(kRoutingKeys, key.name) > 0) return false;
+  for (const LayoutOption& option : kLayoutOptions) {
+    if (key.name == option.key && !option.acts_in(config)) return false;
+  }
   Config usual = key.set_default == nullptr ? Config() : config;
   if (key.set_default != nullptr) key.set_default(usual, basis);
   return key.codec.write(usual) != key.codec.write(config);
@@ -128,7 +132,9 @@ Resolved Resolver::resolve(Json keys, const Site& site) {
     }
   }
   run.id = config_id(config, basis);
-  if (is_preset && run.model.learned_positions) run.model.positions = config.seq;
+  // A preset has no weights that were trained to a length.
+  if (is_preset && (run.model.learned_positions || config.seq > run.model.positions))
+    run.model.positions = config.seq;
   return run;
 }
 

@@ -19,12 +19,15 @@ Json changes(const Config& from, const Config& to) {
   const Json before = from;
   const Json after = to;
   Json keys = Json::object();
-  for (const char* name : {"ranks", "global_batch", "strategy", "tp", "pp", "ep", "micro_batch",
-                           "recompute", "sequence_parallel", "virtual_stages", "offload"}) {
-    if (after[name] != before[name]) keys[name] = after[name];
-  }
-  if (from.ep != to.ep) keys["ranks"] = to.ranks;
-  if (from.dp() != to.dp()) {
+  const auto add_if_changed = [&](const char* name) {
+    if (after[name] != before[name]) keys[name] = after[name].is_null() ? Json("all") : after[name];
+  };
+  for (const char* name : {"ranks", "global_batch"}) add_if_changed(name);
+  for (const char* name : kPlannedKeys) add_if_changed(name);
+  if (from.ep != to.ep || from.cp != to.cp || from.shard_ranks != to.shard_ranks ||
+      (to.shard_ranks && from.shards() != to.shards()))
+    keys["ranks"] = to.ranks;
+  if (from.dp() != to.dp() || from.dp_cp() != to.dp_cp()) {
     keys["ranks"] = to.ranks;
     keys["strategy"] = after["strategy"];
     keys["micro_batch"] = to.micro_batch;
@@ -33,23 +36,16 @@ Json changes(const Config& from, const Config& to) {
 }
 
 /// How many keys differ; then how finely the work is split or repeated, which costs time.
-std::pair<int, int> distance(const Config& from, const Config& to) {
+std::pair<int, std::int64_t> distance(const Config& from, const Config& to) {
   const auto count = [](auto... differs) { return (static_cast<int>(differs) + ...); };
   return {count(from.strategy != to.strategy, from.tp != to.tp, from.pp != to.pp, from.ep != to.ep,
                 from.micro_batch != to.micro_batch, from.recompute != to.recompute,
                 from.sequence_parallel != to.sequence_parallel,
-                from.virtual_stages != to.virtual_stages),
-          to.tp * to.pp * to.microbatches() + count(to.recompute == Recompute::full)};
-}
-
-/// An input, a target and a loss.
-constexpr std::int64_t kBytesAToken = 12;
-
-/// Once the pipeline is in its stride, more microbatches add nothing to the arena but their tokens.
-Config with_few_microbatches(Config config) {
-  const int enough = std::max(16, 4 * config.pp) + config.microbatches() % config.pp;
-  config.global_batch = std::min(config.microbatches(), enough) * config.micro_batch * config.dp();
-  return config;
+                from.virtual_stages != to.virtual_stages, from.cp != to.cp,
+                from.shard_ranks != to.shard_ranks, from.recompute_layers != to.recompute_layers,
+                from.pipeline_schedule != to.pipeline_schedule),
+          std::int64_t{to.tp} * to.cp * to.pp * to.microbatches() +
+              count(to.recompute != Recompute::none)};
 }
 
 /// Up to `most` layouts that fit, the nearest to `from` first, none a mere addition to an earlier.
@@ -69,15 +65,13 @@ std::vector<Fit> nearest_fits(std::vector<Config> layouts, const Config& from,
         Config other = fit.config;
         other.micro_batch = layout.micro_batch;
         other.strategy = layout.strategy;
+        if (other.cp != from.cp && layout.cp != from.cp) other.cp = layout.cp;
         if (other.ep != from.ep && layout.ep != from.ep) other.ep = layout.ep;
         return distance(other, layout).first == 0;
       };
       if (std::ranges::any_of(fits, same_remedy)) continue;
-      const Config brief = with_few_microbatches(layout);
-      instructions += rough.instructions(brief);
-      StageMemory memory = fullest_memory(brief, model);
-      memory.arena_bytes +=
-          kBytesAToken * (layout.replica_batch() - brief.replica_batch()) * layout.seq;
+      instructions += rough.instructions(with_few_microbatches(layout));
+      const StageMemory memory = fullest_memory_quickly(layout, model);
       if (memory.arena_bytes <= room(layout, memory.groups))
         fits.push_back({layout, memory.arena_bytes, memory.host_bytes});
     }
@@ -94,6 +88,21 @@ std::vector<Fit> nearest_fits(std::vector<Config> layouts, const Config& from,
 }
 
 }  // namespace
+
+Config with_few_microbatches(Config config) {
+  const int enough = std::max(16, 4 * config.pp) + config.microbatches() % config.pp;
+  config.global_batch = std::min(config.microbatches(), enough) * config.micro_batch * config.dp();
+  return config;
+}
+
+StageMemory fullest_memory_quickly(const Config& config, const ModelSpec& model) {
+  constexpr std::int64_t kBytesAToken = 12;  // An input, a target and a loss.
+  const Config brief = with_few_microbatches(config);
+  StageMemory memory = fullest_memory(brief, model);
+  memory.arena_bytes +=
+      kBytesAToken * (config.replica_batch() - brief.replica_batch()) * config.seq;
+  return memory;
+}
 
 Json bytes_by_kind(const std::array<std::int64_t, kMemoryKinds>& kind_bytes) {
   Json memory = Json::object();

@@ -7,6 +7,12 @@
 
 namespace parorch {
 
+/// Once the pipeline is in its stride, more microbatches add nothing to the arena but their tokens.
+Config with_few_microbatches(Config config);
+
+/// As fullest_memory, from the step of with_few_microbatches.
+StageMemory fullest_memory_quickly(const Config& config, const ModelSpec& model);
+
 /// A worker's `memory` figure.
 Json bytes_by_kind(const std::array<std::int64_t, kMemoryKinds>& kind_bytes);
 

@@ -26,9 +26,49 @@ Strategy unsharded(const Config& config) {
   return config.tp * config.pp > 1 ? Strategy::megatron : Strategy::zero0;
 }
 
-std::vector<Strategy> strategies(const Config& config) {
-  if (config.dp() <= 1) return {unsharded(config)};
+/// Below some thousands of tokens, a rank's attention is too short to hide the ring's messages.
+/// There `cp` is offered only as far as the batch is too small for the ranks.
+std::vector<int> context_degrees(const Config& config) {
+  constexpr int kLeastTokens = 4096;
+  std::vector<int> degrees;
+  bool batch_divides = false;
+  for (const int cp : divisors(config.dp_cp())) {
+    if (!batch_divides || config.seq / cp >= kLeastTokens || cp == config.cp) degrees.push_back(cp);
+    batch_divides = batch_divides || config.global_batch % (config.dp_cp() / cp) == 0;
+  }
+  return degrees;
+}
+
+std::vector<Strategy> strategies(const Config& config, bool must_shard) {
+  if (must_shard) return {Strategy::zero1, Strategy::zero2, Strategy::zero3};
+  if (config.dp_cp() <= 1) return {unsharded(config)};
   return {unsharded(config), Strategy::zero1, Strategy::zero2, Strategy::zero3};
+}
+
+/// All ranks, and those of a node. ZeRO-1 crosses the network once a step either way.
+std::vector<std::optional<int>> shard_sizes(const Config& config) {
+  if (!config.shards()) return {config.shard_ranks};
+  std::vector<std::optional<int>> sizes = {std::nullopt};
+  if (config.shard_ranks) sizes.push_back(config.shard_ranks);
+  const int on_node = config.ranks / config.nodes / config.tp;
+  if (config.strategy != Strategy::zero1 && on_node > 1 && on_node < config.dp_cp() &&
+      on_node != config.shard_ranks)
+    sizes.emplace_back(on_node);
+  return sizes;
+}
+
+/// How many layers are enough depends on the device, so rank_layouts finds that.
+std::vector<std::optional<int>> recomputed_layers(const Config& config) {
+  if (config.recompute != Recompute::full || !config.recompute_layers)
+    return {config.recompute_layers};
+  return {config.recompute_layers, std::nullopt};
+}
+
+/// A layer that is recomputed in full has no weight gradients to put off.
+std::vector<PipelineSchedule> schedules(const Config& config) {
+  if (config.pp == 1 || (config.recompute == Recompute::full && !config.recompute_layers))
+    return {config.pipeline_schedule};
+  return {PipelineSchedule::one_f_one_b, PipelineSchedule::zero_bubble};
 }
 
 /// Two chunks a stage, and any number that shares the layers out evenly.
@@ -41,7 +81,7 @@ std::vector<int> interleavings(const Config& config, const ModelSpec& model) {
 }
 
 std::vector<int> expert_degrees(const Config& config, const ModelSpec& model) {
-  int common = model.has_experts() ? config.dp() : 1;
+  int common = model.has_experts() ? config.dp_cp() : 1;
   for (const LayerSpec& layer : model.layer_pattern) {
     if (layer.experts) common = std::gcd(common, layer.experts->count);
   }
@@ -67,19 +107,34 @@ std::vector<Config> legal_layouts(const Config& base, const ModelSpec& model, co
   std::erase_if(layouts,
                 [&](const Config& c) { return model.layer(0).attention.heads % c.tp != 0; });
   vary("pp", &Config::pp, [](const Config& c) { return divisors(c.ranks / c.tp); });
-  std::erase_if(layouts, [&](const Config& c) { return c.dp() == 0 || c.pp > model.layers; });
+  std::erase_if(layouts, [&](const Config& c) { return c.dp_cp() == 0 || c.pp > model.layers; });
+  vary("cp", &Config::cp, context_degrees);
+  std::erase_if(layouts,
+                [](const Config& c) { return c.dp() == 0 || c.global_batch % c.dp() != 0; });
   vary("ep", &Config::ep, [&](const Config& c) { return expert_degrees(c, model); });
-  vary("strategy", &Config::strategy, strategies);
+  vary("strategy", &Config::strategy, [&](const Config& c) {
+    return strategies(c, fixed.contains("shard_ranks") && base.shard_ranks);
+  });
+  vary("shard_ranks", &Config::shard_ranks, shard_sizes);
   vary("micro_batch", &Config::micro_batch,
        [](const Config& c) { return divisors(c.replica_batch()); });
-  vary("recompute", &Config::recompute, [](const Config&) {
-    return std::array{Recompute::none, Recompute::full};
+  // Dividing both by a common factor leaves a rank as many tokens, and fewer messages.
+  if (!fixed.contains("micro_batch")) {
+    std::erase_if(layouts, [&](const Config& c) {
+      return c.cp != base.cp && std::gcd(c.cp, c.micro_batch) > 1;
+    });
+  }
+  vary("recompute", &Config::recompute, [&](const Config&) {
+    if (fixed.contains("recompute_layers")) return std::vector{Recompute::full};
+    return std::vector{Recompute::none, Recompute::selective, Recompute::full};
   });
+  vary("recompute_layers", &Config::recompute_layers, recomputed_layers);
   vary("sequence_parallel", &Config::sequence_parallel, [](const Config& c) {
     return c.tp > 1 ? std::vector<int>{0, 1} : std::vector<int>{0};
   });
   vary("virtual_stages", &Config::virtual_stages,
        [&](const Config& c) { return interleavings(c, model); });
+  vary("pipeline_schedule", &Config::pipeline_schedule, schedules);
   if (!fixed.contains("grad_dtype")) {
     const Key& key = *find_key("grad_dtype");
     const Site site;
@@ -92,8 +147,7 @@ std::vector<Config> legal_layouts(const Config& base, const ModelSpec& model, co
 Json layout_keys(const Config& config) {
   const Config usual;
   Json keys = Json::object();
-  for (const char* name : {"strategy", "tp", "pp", "ep", "micro_batch", "recompute",
-                           "sequence_parallel", "virtual_stages", "offload"}) {
+  for (const char* name : kPlannedKeys) {
     const Key& key = *find_key(name);
     Json value = key.codec.write(config);
     if (key.set_default != nullptr || value != key.codec.write(usual))

@@ -1,14 +1,32 @@
 // The ways of laying one piece of work over its ranks.
 #pragma once
 
+#include <array>
+
 #include "common/analysis/hardware.hpp"
 #include "common/config/config.hpp"
 #include "common/model/spec.hpp"
 
 namespace parorch {
 
+/// The keys in which one plan's layouts differ.
+inline constexpr std::array kPlannedKeys = {"strategy",
+                                            "tp",
+                                            "cp",
+                                            "pp",
+                                            "ep",
+                                            "shard_ranks",
+                                            "micro_batch",
+                                            "recompute",
+                                            "recompute_layers",
+                                            "sequence_parallel",
+                                            "virtual_stages",
+                                            "pipeline_schedule",
+                                            "offload"};
+
 /// Every legal layout with the ranks and the global batch of `base`, and with its value for each
-/// key in the object `fixed`. Layouts that are the same program come once.
+/// key in the object `fixed`. Layouts that are the same program come once. Of `cp` and
+/// `shard_ranks` it has only the values that could pay, and that of `base`.
 std::vector<Config> legal_layouts(const Config& base, const ModelSpec& model, const Json& fixed);
 
 /// The keys that make a layout, but for those that go without saying.

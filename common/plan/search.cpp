@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <future>
 #include <map>
 #include <set>
 
-#include "common/plan/rough_model.hpp"
+#include "common/plan/fit.hpp"
+#include "common/plan/partial_recompute.hpp"
 
 namespace parorch {
 namespace {
@@ -18,23 +20,27 @@ std::pair<bool, double> merit(bool fits, double step_ms, std::int64_t bytes) {
 
 /// An arena is taken to be `shortfall` times its rough size.
 void sort_by_promise(std::vector<const Config*>& layouts, const RoughModel& rough,
-                     const Hardware& hardware, double shortfall) {
+                     const PartialRecompute& partial, const Hardware& hardware, double shortfall) {
   std::vector<std::pair<std::pair<bool, double>, const Config*>> scored;
   for (const Config* layout : layouts) {
     const std::int64_t bytes = rough.arena_bytes(*layout);
-    const bool may_fit = shortfall * static_cast<double>(bytes) <=
-                         static_cast<double>(room_bytes(*layout, hardware, 0));
-    scored.emplace_back(merit(may_fit, rough.step_ms(*layout, hardware), bytes), layout);
+    const double spare_bytes = static_cast<double>(room_bytes(*layout, hardware, 0)) / shortfall -
+                               static_cast<double>(bytes);
+    const bool may_fit = spare_bytes >= 0;
+    const std::optional<Config> lighter = partial.guess(*layout, spare_bytes);
+    const double step_ms = may_fit ? rough.step_ms(lighter ? *lighter : *layout, hardware) : 0;
+    scored.emplace_back(merit(may_fit, step_ms, bytes), layout);
   }
   std::ranges::sort(scored);
   // The rough model is least sure across these classes, so the best of each are tried first.
   constexpr int kLeaders = 2;
   constexpr double kWithin = 1.5;
-  std::map<std::tuple<int, Recompute, bool, bool>, int> seen;
+  std::map<std::tuple<int, Recompute, bool, bool, bool>, int> seen;
   std::set<const Config*> leaders;
   for (const auto& [promise, layout] : scored) {
     if (promise.first || promise.second > kWithin * scored.front().first.second) break;
-    if (++seen[{layout->ep, layout->recompute, layout->pp > 1, layout->tp > 1}] <= kLeaders)
+    if (++seen[{layout->ep, layout->recompute, layout->pp > 1, layout->tp > 1, layout->cp > 1}] <=
+        kLeaders)
       leaders.insert(layout);
   }
   std::ranges::stable_partition(scored,
@@ -56,12 +62,10 @@ std::optional<double> shortfall_of(std::span<const PlannedLayout> planned,
   return ratios[ratios.size() / 4];
 }
 
-void predict_all(std::span<PlannedLayout> planned, const ModelSpec& model, const Hardware& hardware,
-                 int threads) {
+void in_parallel(std::size_t count, int threads, const std::function<void(std::size_t)>& task) {
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
-    for (std::size_t i = next++; i < planned.size(); i = next++)
-      planned[i].prediction = predict(planned[i].config, model, hardware);
+    for (std::size_t i = next++; i < count; i = next++) task(i);
   };
   // Where a login node allows no more threads, the caller's does the work.
   std::vector<std::future<void>> helpers;
@@ -71,6 +75,40 @@ void predict_all(std::span<PlannedLayout> planned, const ModelSpec& model, const
   for (std::future<void>& helper : helpers) helper.get();
 }
 
+/// For the layouts that would be fastest with it, and as many as `instructions` allow.
+void add_partial_recompute(std::vector<PlannedLayout>& planned, const RoughModel& rough,
+                           const PartialRecompute& partial, const Hardware& hardware,
+                           std::int64_t instructions, int threads) {
+  std::vector<std::pair<double, std::size_t>> promising;
+  for (std::size_t i = 0; i < planned.size(); ++i) {
+    const auto& [config, prediction] = planned[i];
+    const StageMemory& memory = prediction.stages[prediction.fullest];
+    // A layer keeps more than its rough size, so some that seem to need no recompute do.
+    constexpr double kUsable = 0.8;
+    const auto spare_bytes =
+        static_cast<double>(room_bytes(config, hardware, memory.groups) - memory.arena_bytes);
+    const std::optional<Config> lighter = partial.guess(config, kUsable * spare_bytes);
+    if (!prediction.fits || !lighter) continue;
+    promising.emplace_back(prediction.time.step_ms * rough.step_ms(*lighter, hardware) /
+                               rough.step_ms(config, hardware),
+                           i);
+  }
+  std::ranges::sort(promising);
+  std::size_t count = 0;
+  for (; count < promising.size() && instructions > 0; ++count) {
+    constexpr int kUsualProbes = 3;
+    const Config& config = planned[promising[count].second].config;
+    instructions -= rough.instructions(config) +
+                    kUsualProbes * rough.instructions(with_few_microbatches(config));
+  }
+  std::vector<std::optional<PlannedLayout>> found(count);
+  in_parallel(count, threads,
+              [&](std::size_t i) { found[i] = partial.just_enough(planned[promising[i].second]); });
+  for (std::optional<PlannedLayout>& layout : found) {
+    if (layout) planned.push_back(std::move(*layout));
+  }
+}
+
 }  // namespace
 
 std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, const ModelSpec& model,
@@ -78,10 +116,11 @@ std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, cons
                                         int threads) {
   std::vector<PlannedLayout> planned;
   const RoughModel rough(model);
+  const PartialRecompute partial(layouts, model, rough, hardware);
   std::vector<const Config*> left;
   left.reserve(layouts.size());
   for (const Config& layout : layouts) left.push_back(&layout);
-  sort_by_promise(left, rough, hardware, 1);
+  sort_by_promise(left, rough, partial, hardware, 1);
   std::int64_t spent = 0;
   const auto take = [&](std::int64_t instructions) {
     const std::size_t first = planned.size();
@@ -97,7 +136,9 @@ std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, cons
       planned.push_back({*layout});
     }
     left = std::move(passed);
-    predict_all(std::span(planned).subspan(first), model, hardware, threads);
+    in_parallel(planned.size() - first, threads, [&](std::size_t i) {
+      planned[first + i].prediction = predict(planned[first + i].config, model, hardware);
+    });
   };
   // A whole list is worth a little more time.
   std::int64_t all_instructions = 0;
@@ -109,13 +150,14 @@ std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, cons
     const std::size_t first = planned.size();
     take(ceil_div(most_instructions, kRounds) * round - spent);
     if (const auto shortfall = shortfall_of(std::span(planned).subspan(first), rough))
-      sort_by_promise(left, rough, hardware, *shortfall);
+      sort_by_promise(left, rough, partial, hardware, *shortfall);
   }
   if (std::ranges::none_of(planned, [](const PlannedLayout& p) { return p.prediction.fits; })) {
     // Memory is tight, so it is the leanest that may still fit.
     std::ranges::stable_sort(left, {}, [&](const Config* c) { return rough.arena_bytes(*c); });
     take(most_instructions / 4);
   }
+  add_partial_recompute(planned, rough, partial, hardware, most_instructions / 4, threads);
   std::ranges::stable_sort(planned, {}, [](const PlannedLayout& layout) {
     const Prediction& prediction = layout.prediction;
     return merit(prediction.fits, prediction.time.step_ms, prediction.device_bytes);

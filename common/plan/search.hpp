@@ -11,7 +11,8 @@ struct PlannedLayout {
 };
 
 /// Those that fit, fastest first, then the others, smallest first. It takes the most promising
-/// layouts first, and leaves out the rest once it has built about `most_instructions`.
+/// layouts first, and leaves out the rest once it has built about `most_instructions`. Where the
+/// layouts differ in `recompute`, it adds some that recompute just enough layers to fit.
 std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, const ModelSpec& model,
                                         const Hardware& hardware, std::int64_t most_instructions,
                                         int threads);

@@ -75,9 +75,16 @@ std::string table_of(std::span<const PlannedLayout> plan) {
   }
   for (const auto& [config, prediction] : plan) {
     std::vector<std::string> with;
-    if (config.recompute == Recompute::full) with.emplace_back("rc");
+    if (config.shard_group_size() < config.dp_cp())
+      with.push_back(fmt::format("sh{}", config.shard_group_size()));
+    if (config.recompute == Recompute::full)
+      with.push_back(config.recompute_layers ? fmt::format("rc{}", *config.recompute_layers)
+                                             : "rc");
+    if (config.recompute == Recompute::selective) with.emplace_back("sel");
     if (config.sequence_parallel) with.emplace_back("sp");
     if (config.virtual_stages > 1) with.push_back(fmt::format("v{}", config.virtual_stages));
+    if (config.pp > 1 && config.pipeline_schedule == PipelineSchedule::zero_bubble)
+      with.emplace_back("zb");
     auto& row = rows.emplace_back(std::vector<std::string>{
         strategy_label(config), std::to_string(config.micro_batch), joined(with, " ")});
     const auto add_gb = [&](std::int64_t bytes) {
@@ -303,7 +310,11 @@ Command plan_command() {
                         {"strategy", "each"},
                         {"tp", "each"},
                         {"pp", "each"},
+                        {"cp", "each that leaves a rank 4096 tokens"},
                         {"ep", "each"},
+                        {"shard_ranks", "all, and a node's"},
+                        {"recompute_layers", "all, and just enough to fit"},
+                        {"pipeline_schedule", "each"},
                         {"micro_batch", "each"},
                         {"recompute", "each"},
                         {"sequence_parallel", "each"},

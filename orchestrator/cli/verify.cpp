@@ -65,7 +65,7 @@ Command verify_command() {
                         {"steps", "4"},
                         {"strategy", "with no key of a layout, one layout of every kind"},
                         {"ranks",
-                         "as for run if tp × pp × ep > 1, else every visible GPU if there are "
+                         "as for run if tp × cp × pp × ep > 1, else every visible GPU if there are "
                          "several, else 4"}}}};
 }
 

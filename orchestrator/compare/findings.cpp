@@ -46,12 +46,18 @@ std::vector<Trait> config_traits() {
       trait_of(&TrainingRecord::model_size), trait_of(&TrainingRecord::strategy),
       trait_of(&TrainingRecord::num_gpus), trait_of(&TrainingRecord::seq_len),
       trait_of(&TrainingRecord::batch_size)};
-  for (const char* key : {"recompute", "offload", "micro_batch", "sequence_parallel",
-                          "virtual_stages", "params", "copies", "bucket_mb", "overlap", "graph",
-                          "seed", "dtype", "threads", "env", "routing", "capacity_factor"}) {
+  for (const char* key :
+       {"recompute", "offload", "micro_batch", "sequence_parallel", "virtual_stages", "params",
+        "copies", "bucket_mb", "overlap", "graph", "seed", "dtype", "threads", "env", "routing",
+        "capacity_factor", "shard_ranks", "recompute_layers"}) {
     traits.emplace_back(
         [key](const TrainingRecord& record) { return text_field(record.config, key); });
   }
+  // A record from before the key ran 1F1B.
+  traits.emplace_back([](const TrainingRecord& record) {
+    const std::string schedule = text_field(record.config, "pipeline_schedule");
+    return schedule.empty() ? "1f1b" : schedule;
+  });
   return traits;
 }
 

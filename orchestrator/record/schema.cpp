@@ -30,11 +30,12 @@ Json value_schema(const Key& key) {
     return {{"type", "object"},
             {"additionalProperties", {{"type", {"string", "number", "boolean"}}}}};
   }
-  if (form == "N" || form == "X" || form == "SECONDS") {
+  const bool whole = form == "N" || form == kCountOrAll;
+  if (whole || form == "X" || form == "SECONDS") {
     const auto bound = [&](double value) {
-      return form == "N" ? Json(static_cast<std::int64_t>(value)) : Json(value);
+      return whole ? Json(static_cast<std::int64_t>(value)) : Json(value);
     };
-    Json number = {{"type", form == "N" ? "integer" : "number"}, {"minimum", bound(codec.least)}};
+    Json number = {{"type", whole ? "integer" : "number"}, {"minimum", bound(codec.least)}};
     // Beyond this, most validators cannot tell whole numbers apart.
     if (codec.most > 0 && codec.most < 0x1p53) number["maximum"] = bound(codec.most);
     return number;
@@ -42,7 +43,7 @@ Json value_schema(const Key& key) {
   if (form == "SIZE") return {{"type", Json::array({"integer", "string"})}};
   if (key.name == "command") return list_of({{"type", Json::array({"string", "number"})}});
   if (key.name == "lora_targets") return one_or_more(of_type("string"));
-  if (form.front() >= 'a') return {{"enum", split(form, '|')}};
+  if (form == lower_case(form)) return {{"enum", split(form, '|')}};
   return of_type("string");
 }
 
@@ -51,6 +52,7 @@ Json written_schema(const Key& key) {
   Json words = Json::array({nullptr});
   if (key.set_default != nullptr) words.push_back("auto");
   if (key.codec.placeholder == "SECONDS") words.push_back("off");
+  if (key.codec.placeholder == kCountOrAll) words.push_back("all");
   Json schema = any_of({value_schema(key), {{"enum", words}}});
   schema["description"] = key.help;
   return schema;

@@ -97,6 +97,7 @@ std::string layout_name(const TrainingRecord& record) {
   };
   const std::string layout = chosen_layout({.tp = degree(record.tp_size),
                                             .pp = degree(record.pp_size),
+                                            .cp = degree(Count::from(field(record.config, "cp"))),
                                             .ep = degree(Count::from(field(record.config, "ep")))},
                                            chosen);
   Row words;
@@ -120,7 +121,7 @@ std::string format_gigabytes(const std::optional<double>& gigabytes) {
 
 Row distinguishing_keys(const Records& configs) {
   const std::set<std::string> shown = {
-      "model",   "strategy",      "tp",        "pp", "ep", "global_batch", "command",
+      "model",   "strategy",      "tp",        "pp", "cp", "ep", "global_batch", "command",
       "timeout", "stall_timeout", "share_gpus"};
   std::vector<Row> parts(configs.size());
   for (const Key& key : config_keys()) {

@@ -6,6 +6,7 @@
 
 #include "common/base/error.hpp"
 #include "common/base/words.hpp"
+#include "common/config/layout_options.hpp"
 #include "common/data/inputs.hpp"
 #include "common/model/inventory.hpp"
 #include "orchestrator/group/step_pattern.hpp"
@@ -109,6 +110,13 @@ void notice_idle_keys(Session& session, const std::vector<RunTask>& tasks) {
   for (const char* key : kRoutingKeys) {
     if (any([&](const RunTask& task) { return task.run.given.contains(key); }) && !any(may_route))
       session.console.notice(fmt::format("{} does nothing in a model without experts", key));
+  }
+  for (const LayoutOption& option : kLayoutOptions) {
+    const Codec& codec = find_key(option.key)->codec;
+    const Json usual = codec.write(Config());
+    if (any([&](const RunTask& task) { return codec.write(task.run.config) != usual; }) &&
+        !any([&](const RunTask& task) { return option.acts_in(task.run.config); }))
+      session.console.notice(fmt::format("{} does nothing {}", option.key, option.idle_when));
   }
   if (any([](const RunTask& task) { return task.run.config.offload == Offload::zenflow; })) return;
   for (const char* key : kZenFlowKeys) {

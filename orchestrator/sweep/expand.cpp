@@ -37,7 +37,10 @@ bool is_excluded(const SweepFile& sweep, const Resolved& run) {
     return std::ranges::all_of(pattern.get_ref<const Json::object_t&>(), [&](const auto& item) {
       const auto given = run.given.find(item.first);
       if (given != run.given.end()) return matches(item.second, *given);
-      return matches(item.second, find_key(item.first)->codec.write(run.config));
+      const Codec& codec = find_key(item.first)->codec;
+      const Json value = codec.write(run.config);
+      return matches(item.second, value) ||
+             (value.is_null() && codec.placeholder == kCountOrAll && matches(item.second, "all"));
     });
   });
 }
@@ -50,7 +53,7 @@ std::int64_t count_of(const Json& keys, const char* name) {
 int default_ranks(const std::vector<Json>& entries, const SiteOf& site_of) {
   std::int64_t ranks = 1;
   for (const Json& keys : entries) {
-    ranks = std::max({ranks, count_of(keys, "tp") * count_of(keys, "pp") * count_of(keys, "ep"),
+    ranks = std::max({ranks, fewest_ranks(keys.get<Config>()),
                       std::max(site_of(keys).gpus, 1) * count_of(keys, "nodes")});
   }
   return static_cast<int>(std::min<std::int64_t>(ranks, std::numeric_limits<int>::max()));
@@ -91,8 +94,9 @@ Json dry_run_keys(const Resolved& run, const Json& flags) {
   keys["ranks"] = run.config.ranks;
   for (const char* name : {"seq", "tokens", "adapter", "lora_targets"}) keys.erase(name);
   if (run.config.lora_rank > 0) keys["lora_rank"] = run.config.lora_rank;
-  if (run.config.sequence_parallel)
-    keys["seq"] = round_up(load_model("tiny").positions, run.config.tp);
+  const std::int64_t seq_unit = std::int64_t{run.config.sequence_parallel ? run.config.tp : 1} *
+                                (run.config.cp > 1 ? 2 * run.config.cp : 1);
+  if (seq_unit > 1) keys["seq"] = round_up(load_model("tiny").positions, seq_unit);
   for (const char* name :
        {"backend", "dtype", "grad_dtype", "repeat", "duration", "memory_limit"}) {
     if (!flags.contains(name) && field(keys, name) != "cpu") keys.erase(name);

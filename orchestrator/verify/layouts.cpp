@@ -40,6 +40,27 @@ void add_expert_kinds(std::vector<std::vector<Json>>& kinds, const std::vector<i
   add("pp", 1, {{"strategy", "zero2"}});
   add(nullptr, 2, {{"strategy", "zero1"}, {"clip", 0.5}});
   add(nullptr, 2, {{"strategy", "zero3"}, {"recompute", "full"}});
+  add(nullptr, 1, {{"cp", 2}, {"recompute", "selective"}});
+  if (divisors.size() > 1) add(nullptr, 2, {{"strategy", "zero2"}, {"shard_ranks", divisors[1]}});
+}
+
+/// Context parallelism at its widest, then hybrid sharding with the largest groups.
+void add_context_and_hybrid_kinds(std::vector<std::vector<Json>>& kinds,
+                                  const std::vector<int>& divisors) {
+  std::vector<Json> context;
+  std::vector<Json> hybrid;
+  for (const int degree : divisors) {
+    context.push_back({{"cp", degree}});
+    if (degree < divisors.front())
+      hybrid.push_back({{"strategy", "zero3"}, {"shard_ranks", degree}, {"clip", 0.5}});
+  }
+  kinds.push_back(std::move(context));
+  kinds.push_back(std::move(hybrid));
+}
+
+/// One rank would drop other tokens.
+bool drops_by_context_rank(const Resolved& run) {
+  return run.config.cp > 1 && run.config.capacity_factor > 0 && run.model.has_experts();
 }
 
 /// Kinds of layout. Of each, the first that is legal is taken, so the widest comes first.
@@ -73,6 +94,15 @@ std::vector<std::vector<Json>> kinds_of_layout(const Config& config, const Model
   add(true, false, {{"strategy", "zero3"}, {"sequence_parallel", true}});
   add(false, true, {{"strategy", "zero1"}});
   add(true, true, {{"strategy", "zero2"}, {"clip", 0.5}});
+  add(false, true, {{"pipeline_schedule", "zero-bubble"}, {"recompute", "selective"}});
+  add_context_and_hybrid_kinds(kinds, divisors);
+  add(true, false, {{"cp", 2}, {"sequence_parallel", true}, {"recompute", "selective"}});
+  add(false, true,
+      {{"cp", 2},
+       {"strategy", "zero2"},
+       {"pipeline_schedule", "zero-bubble"},
+       {"recompute", "full"},
+       {"recompute_layers", 1}});
   if (model.has_experts()) add_expert_kinds(kinds, divisors);
   return kinds;
 }
@@ -83,9 +113,12 @@ std::vector<Json> covering_set(const Json& keys, const Site& site) {
   for (const std::vector<Json>& kind : kinds_of_layout(plain.config, plain.model)) {
     const auto legal = std::ranges::find_if(kind, [&](const Json& layout) {
       const Resolved run = resolve_defaults(filled(keys, layout), site);
-      return !layout_problem(run.config, run.model);
+      return !layout_problem(run.config, run.model) && !drops_by_context_rank(run);
     });
-    if (legal != kind.end()) layouts.push_back(filled(keys, *legal));
+    if (legal == kind.end()) continue;
+    Json layout = *legal;
+    if (gives(keys, "recompute")) layout.erase("recompute_layers");
+    layouts.push_back(filled(keys, layout));
   }
   // Resolving the keys as they are then says what is wrong with them.
   if (layouts.empty()) layouts.push_back(keys);
@@ -124,8 +157,9 @@ std::string name_of(const Resolved& run) {
   const Json all = run.config;
   std::string name = fmt::format("{} {}", strategy_label(run.config), plain_text(all["dtype"]));
   for (const char* key :
-       {"micro_batch", "sequence_parallel", "virtual_stages", "recompute", "clip", "offload"}) {
-    if (run.given.contains(key)) name += fmt::format(" {}={}", key, plain_text(all[key]));
+       {"shard_ranks", "micro_batch", "sequence_parallel", "virtual_stages", "pipeline_schedule",
+        "recompute", "recompute_layers", "clip", "offload"}) {
+    if (run.given.contains(key)) name += fmt::format(" {}={}", key, plain_text(run.given[key]));
   }
   return name;
 }
@@ -138,8 +172,15 @@ std::vector<Check> checks_for(const Json& keys, const Site& site) {
   }
   // The two middle steps run as in training, one queued behind the other.
   const Json base = filled(keys, {{"model", "tiny"}, {"warmup", 0}, {"steps", 4}});
-  constexpr std::array kLayoutKeys = {"strategy",      "tp", "pp", "ep", "sequence_parallel",
-                                      "virtual_stages"};
+  constexpr std::array kLayoutKeys = {"strategy",
+                                      "tp",
+                                      "cp",
+                                      "pp",
+                                      "ep",
+                                      "shard_ranks",
+                                      "sequence_parallel",
+                                      "virtual_stages",
+                                      "pipeline_schedule"};
   const bool chosen = std::ranges::any_of(kLayoutKeys, [&](auto key) { return gives(keys, key); });
   // One rank would only be compared with itself.
   const bool lone = !gives(keys, "ranks") && resolve_defaults(base, site).config.ranks == 1;
@@ -148,6 +189,11 @@ std::vector<Check> checks_for(const Json& keys, const Site& site) {
   std::vector<Check> checks;
   for (const Json& layout : chosen ? std::vector{group} : covering_set(group, site)) {
     const Resolved run = resolve_config(layout, site);
+    if (drops_by_context_rank(run)) {
+      throw InputError(
+          "with cp, capacity_factor drops by each rank's own tokens, so one rank trains another "
+          "model; verify with --capacity-factor 0, or with --cp 1");
+    }
     const Resolved alone = on_one_rank(run.config, DType::fp32, site);
     if (run.config.dtype != DType::fp32 && !gives(keys, "dtype")) {
       Json exact = layout;

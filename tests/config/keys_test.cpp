@@ -100,7 +100,7 @@ TEST_CASE("bad keys and impossible layouts name the nearest valid choice") {
       {R"({"sequence_parallel": true, "tp": 4, "micro_batch": 2, "seq": 33})", "is seq 32"},
       {R"({"dtype": "bf16"})", "needs backend cuda"},
       {R"({"grad_dtype": "bf16"})", "needs dtype bf16"},
-      {R"({"model": "llama2-7b", "seq": 4097})", "is seq 4096"},
+      {R"({"model": "tests/data/reference/gpt2-tiny", "seq": 33})", "is seq 32"},
   };
   for (const auto& item : cases) {
     CHECK_THROWS_WITH_AS(resolve(item.first), doctest::Contains(item.second), InputError);

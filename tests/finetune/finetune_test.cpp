@@ -48,6 +48,17 @@ TEST_CASE("a killed fine-tune resumes to the same weights") {
   llama3.check_resume("", "--ranks 3 --strategy zero2 --offload optimizer", "--tp 2 --pp 2", 1e-4);
 }
 
+TEST_CASE("large-job layouts fine-tune as PyTorch does, and resume as other layouts") {
+  const Tuning gpt2("gpt2-odd");
+  gpt2.check_against_pytorch("--cp 3 --strategy zero1 --recompute selective", 2e-5);
+  gpt2.check_against_pytorch("--pp 2 --pipeline-schedule zero-bubble --micro-batch 2", 2e-5);
+  const Tuning llama3("llama3-odd");
+  llama3.check_against_pytorch("--ranks 4 --cp 2 --strategy zero3 --shard-ranks 2", 2e-5);
+  llama3.check_resume("", "--ranks 4 --cp 2 --strategy zero2 --shard-ranks 2",
+                      "--pp 3 --pipeline-schedule zero-bubble --recompute selective", 1e-4);
+  llama3.check_resume("", "--tp 2", "--ranks 6 --cp 2 --strategy zero3 --shard-ranks 3", 1e-4);
+}
+
 TEST_CASE("a mixture of experts resumes under another ep, tp and ZeRO stage") {
   Tuning("deepseek-v3-idle")
       .check_resume("--global-batch 4", "--ranks 4 --ep 2 --tp 2 --strategy zero3",

@@ -97,6 +97,20 @@ TEST_CASE("DeepSpeed's batch counts data-parallel replicas") {
   CHECK(imported(R"({"train_batch_size": 8})").keys["micro_batch"] == 2);
 }
 
+TEST_CASE("DeepSpeed's MiCS is hybrid sharding, and its hpZ is not") {
+  const auto zero = [](const std::string& members) {
+    return imported(R"({"zero_optimization": {)" + members + "}}");
+  };
+  CHECK(zero(R"("stage": 3, "mics_shard_size": 2)").keys["shard_ranks"] == 2);
+  CHECK(zero(R"("stage": 3, "mics_shard_size": -1, "zero_hpz_partition_size": 1)").unused.empty());
+  CHECK(says(joined(zero(R"("stage": 2, "mics_shard_size": 2)").unused), "needs stage 3"));
+  const DeepSpeedImport hpz = zero(R"("stage": 3, "zero_hpz_partition_size": 2)");
+  CHECK(!hpz.keys.contains("shard_ranks"));
+  CHECK(says(joined(hpz.unused), "zero_hpz_partition_size"));
+  CHECK_THROWS_WITH(zero(R"("stage": 3, "mics_shard_size": "x")"),
+                    doctest::Contains("mics_shard_size"));
+}
+
 TEST_CASE("what a DeepSpeed JSON turns off stays off, and flags win") {
   const auto offload = [](const std::string& device, const std::string& zenflow) {
     return imported(R"({"zero_optimization": {"offload_optimizer": {"device": ")" + device +

@@ -50,8 +50,9 @@ TEST_CASE("plan lists each layout once, best first, with the arena that every ra
     CHECK(config["global_batch"] == 4);
     if (!kinds.insert(entry["strategy"]).second) continue;
     Words flags = {"--model", "tiny", "--backend", "cpu"};
-    for (const std::string key : {"ranks", "batch", "strategy", "tp", "pp", "micro_batch",
-                                  "recompute", "sequence_parallel", "virtual_stages"}) {
+    for (const std::string key :
+         {"ranks", "batch", "strategy", "tp", "pp", "micro_batch", "recompute", "sequence_parallel",
+          "virtual_stages", "pipeline_schedule"}) {
       const Json& value = config[key];
       flags.push_back("--" + key + "=" +
                       (value.is_string() ? value.get<std::string>() : value.dump()));
@@ -266,7 +267,8 @@ TEST_CASE("plan searches ep, with the arenas that the ranks allocate") {
   for (const Json& entry : plan.json()) {
     if (left.erase(entry["strategy"].get<std::string>()) == 0) continue;
     Json layout;
-    for (const char* key : {"strategy", "tp", "pp", "ep", "sequence_parallel", "virtual_stages"})
+    for (const char* key :
+         {"strategy", "tp", "pp", "ep", "sequence_parallel", "virtual_stages", "pipeline_schedule"})
       layout[key] = entry["config"][key];
     const Json record = run(words_of(keys + " --backend cpu " + flags_of(layout)));
     CHECK(record["strategy"] == entry["strategy"]);

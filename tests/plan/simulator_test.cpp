@@ -138,7 +138,9 @@ TEST_CASE("a search that leaves most layouts out has the winner of one that take
     const std::vector<Config> layouts = legal_layouts(run.config, run.model, keys);
     const auto all = rank_layouts(layouts, run.model, load_hardware(name), 1'000'000'000, 2);
     const auto some = rank_layouts(layouts, run.model, load_hardware(name), 200'000, 1);
-    REQUIRE(all.size() == layouts.size());
+    REQUIRE(std::ranges::count_if(all, [](const PlannedLayout& layout) {
+              return !layout.config.recompute_layers;
+            }) == std::ssize(layouts));
     CHECK(some.size() < all.size() / 3);
     CHECK(layout_keys(some.front().config) == layout_keys(all.front().config));
   }

@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "tests/program/layouts.hpp"
 
@@ -74,6 +75,20 @@ TEST_CASE("no layout of experts on up to 64 ranks can deadlock") {
   }
 }
 
+TEST_CASE("no large-job layout of up to 64 ranks can deadlock, with or without experts") {
+  for (const Layout& layout : large_job_layouts()) {
+    check_no_deadlock(layout);
+    check_no_deadlock(with_experts(layout, std::gcd(layout.config.shard_group_size(), 6)));
+  }
+}
+
+TEST_CASE("the check catches a rank that leaves the ring of keys and values") {
+  std::vector<Program> programs =
+      with_context(small_layout(Strategy::zero0, 1, 1, 1, 1), 3).programs();
+  first_of<op::SendReceive>(programs[1].step)->op = op::Join{};
+  CHECK(find_deadlock(programs).value_or("").find("(context)") != std::string::npos);
+}
+
 TEST_CASE("the check catches a rank that skips an all-to-all") {
   std::vector<Program> programs =
       with_experts(small_layout(Strategy::zero0, 2, 1, 1, 1), 2).programs();
@@ -85,7 +100,10 @@ TEST_CASE("no count of microbatches can deadlock a pipeline") {
   for (const int pp : {2, 3, 4, 5, 8}) {
     for (int virtual_stages = 1; virtual_stages <= 3; ++virtual_stages) {
       for (int microbatches = 1; microbatches <= 3 * pp + 1; ++microbatches) {
-        check_no_deadlock(small_layout(Strategy::zero0, 1, 1, pp, microbatches, virtual_stages));
+        Layout layout = small_layout(Strategy::zero0, 1, 1, pp, microbatches, virtual_stages);
+        check_no_deadlock(layout);
+        layout.config.pipeline_schedule = PipelineSchedule::zero_bubble;
+        check_no_deadlock(layout);
       }
     }
   }

@@ -96,6 +96,14 @@ TEST_CASE("no two instructions race for memory, and no live buffer is reused") {
   }
 }
 
+TEST_CASE("large-job layouts of up to 64 ranks have no race") {
+  for (const Layout& layout : large_job_layouts()) {
+    const Program program = build_step(layout.config, layout.model, layout.config.ranks * 2 / 3);
+    INFO(layout.name());
+    REQUIRE(find_hazard(program, plan_memory(program)) == "");
+  }
+}
+
 TEST_CASE("the search for races sees a wait that is left out") {
   const Layout layout = small_layout(Strategy::zero3, 2, 1, 1, 1);
   Program program = build_step(layout.config, layout.model, 0);

@@ -66,10 +66,13 @@ std::vector<Program> Layout::programs() const {
 
 std::string Layout::name() const {
   return fmt::format(
-      "{} strategy {} dp {} ep {} tp {} pp {} virtual {} microbatches {} sp {} layers {} LoRA {}",
-      model.name, static_cast<int>(config.strategy), config.dp(), config.ep, config.tp, config.pp,
-      config.virtual_stages, config.microbatches(), config.sequence_parallel, model.layers,
-      model.lora.has_value());
+      "{} strategy {} dp {} cp {} ep {} tp {} pp {} shard_ranks {} virtual {} schedule {} "
+      "microbatches {} sp {} recompute {} of {} layers {} LoRA {}",
+      model.name, static_cast<int>(config.strategy), config.dp(), config.cp, config.ep, config.tp,
+      config.pp, config.shard_group_size(), config.virtual_stages,
+      static_cast<int>(config.pipeline_schedule), config.microbatches(), config.sequence_parallel,
+      static_cast<int>(config.recompute), config.recompute_layers.value_or(model.layers),
+      model.layers, model.lora.has_value());
 }
 
 Layout small_layout(Strategy strategy, int dp, int tp, int pp, int microbatches,
@@ -86,6 +89,14 @@ Layout small_layout(Strategy strategy, int dp, int tp, int pp, int microbatches,
           shape_like("tiny", pp * virtual_stages, tp, 6, 50, 2 * tp + 1)};
 }
 
+Layout with_context(Layout layout, int cp) {
+  layout.config.cp = cp;
+  layout.config.ranks *= cp;
+  layout.config.seq *= cp;
+  layout.model.positions *= cp;
+  return layout;
+}
+
 Layout large_layout(Strategy strategy, int dp, int tp, int pp) {
   return {{.strategy = strategy,
            .tp = tp,
@@ -98,18 +109,48 @@ Layout large_layout(Strategy strategy, int dp, int tp, int pp) {
           shape_like("tiny", 24, 16, 128, 50257, 512)};
 }
 
+std::vector<Layout> large_job_layouts() {
+  std::vector<Layout> layouts;
+  for (const int cp : {1, 2, 3, 8, 16, 64}) {
+    for (const int dp : {1, 4}) {
+      for (const int tp : {1, 2}) {
+        for (const int pp : {1, 2, 8}) {
+          if (cp * dp * tp * pp > 64) continue;
+          // The switches take turns, since all their combinations would take minutes.
+          const auto turn = static_cast<int>(layouts.size());
+          const auto strategy = static_cast<Strategy>(turn % 4);
+          Layout& layout = layouts.emplace_back(with_context(
+              small_layout(strategy, dp, tp, pp, 2 * pp - 1, pp > 1 ? 1 + turn % 2 : 1), cp));
+          Config& config = layout.config;
+          if (turn % 5 < 3) config.shard_ranks = turn % 2 == 0 ? cp : std::gcd(2, cp * dp);
+          config.recompute = static_cast<Recompute>(turn / 2 % 3);
+          config.recompute_layers = 1;
+          config.sequence_parallel = tp > 1 && turn % 7 < 4;
+          if (turn % 7 != 0) config.pipeline_schedule = PipelineSchedule::zero_bubble;
+          if (turn % 5 == 1) layout.model.layer_pattern.front().attention.window = 3 * tp;
+        }
+      }
+    }
+  }
+  return layouts;
+}
+
 Layout random_layout(std::mt19937& random) {
   const auto upto = [&](unsigned most) { return 1 + static_cast<int>(random() % most); };
   const auto coin = [&] { return upto(2) == 1; };
   const auto strategy = static_cast<Strategy>(upto(5) - 1);
-  const int dp = upto(4);
+  const int cp = coin() ? 1 : 1 + upto(2);
+  const int dp = upto(cp > 1 ? 2 : 4);
   const int tp = upto(3);
   const int pp = upto(4);
   const int microbatches = upto(5);
-  Layout layout = small_layout(strategy, dp, tp, pp, microbatches, pp > 1 ? upto(2) : 1);
+  Layout layout =
+      with_context(small_layout(strategy, dp, tp, pp, microbatches, pp > 1 ? upto(2) : 1), cp);
   Config& config = layout.config;
   config.sequence_parallel = tp > 1 && coin();
-  config.recompute = coin() ? Recompute::full : Recompute::none;
+  config.recompute = static_cast<Recompute>(upto(3) - 1);
+  if (coin()) config.recompute_layers = upto(3) - 1;
+  if (coin()) config.pipeline_schedule = PipelineSchedule::zero_bubble;
   config.clip = coin() ? 1 : 0;
   config.bucket_mb = coin() ? 25 : 0;
   config.dtype = coin() ? DType::bf16 : DType::fp32;
@@ -118,11 +159,12 @@ Layout random_layout(std::mt19937& random) {
   const Family& family = all_families()[random() % all_families().size()];
   const bool has_experts = !family.names.router.empty();
   if (has_experts) {
-    config.ep = std::gcd(dp, upto(2) * (coin() ? dp : 1));
+    config.ep = std::gcd(dp * cp, upto(2) * (coin() ? dp * cp : 1));
     config.routing = coin() ? Routing::learned : Routing::balanced;
     config.capacity_factor = coin() ? 0 : 0.8;
     config.router_loss = coin() ? 0 : 0.01;
   }
+  if (coin()) config.shard_ranks = std::gcd(dp * cp, config.ep * upto(3));
   const bool fuses_heads = family.names.query == family.names.key;
   layout.model = shrunk(family, config, layers, fuses_heads || coin() ? tp : 1);
   layout.model.tied = coin();

@@ -3,6 +3,7 @@
 #include <map>
 #include <numeric>
 
+#include "common/model/load.hpp"
 #include "common/program/memory_plan.hpp"
 #include "tests/program/layouts.hpp"
 
@@ -58,6 +59,72 @@ TEST_CASE("recompute, sequence parallelism and later stages keep fewer activatio
   CHECK(planned_bytes(layout, MemoryKind::activations, 3) < 0.4 * four_microbatches);
   layout.config.global_batch *= 4;
   CHECK(planned_bytes(layout, MemoryKind::activations) < 1.1 * four_microbatches);
+}
+
+/// In bf16, with one sample a microbatch.
+Layout llama_layout(int seq, int pp = 1, int microbatches = 1) {
+  Layout layout = large_layout(Strategy::zero0, 1, 1, pp);
+  layout.model = load_model("llama3-8b");
+  layout.config.seq = layout.model.positions = seq;
+  layout.config.micro_batch = 1;
+  layout.config.global_batch = microbatches;
+  return layout;
+}
+
+TEST_CASE("activations fall in proportion to cp, within 10%") {
+  for (const Recompute recompute : {Recompute::none, Recompute::selective}) {
+    Layout layout = llama_layout(131072);
+    layout.config.recompute = recompute;
+    const double whole = planned_bytes(layout, MemoryKind::activations);
+    for (const int cp : {2, 8, 16}) {
+      layout.config.cp = layout.config.ranks = cp;
+      CAPTURE(cp);
+      CHECK(planned_bytes(layout, MemoryKind::activations, cp / 2) * cp ==
+            doctest::Approx(whole).epsilon(0.1));
+    }
+  }
+}
+
+TEST_CASE("selective recompute saves a quarter of llama3-8b's activations, and each layer a part") {
+  Layout layout = llama_layout(8192);
+  const auto activations = [&](Recompute recompute, std::optional<int> layers = {}) {
+    layout.config.recompute = recompute;
+    layout.config.recompute_layers = layers;
+    return planned_bytes(layout, MemoryKind::activations);
+  };
+  const double none = activations(Recompute::none);
+  const double full = activations(Recompute::full);
+  CHECK(activations(Recompute::selective) <= 0.75 * none);
+  CHECK(activations(Recompute::full, 0) == none);
+  CHECK(activations(Recompute::full, 16) == doctest::Approx((none + full) / 2).epsilon(0.05));
+  CHECK(activations(Recompute::full, 99) == full);
+}
+
+TEST_CASE("zero-bubble's fullest stage has the activations of 1F1B's") {
+  for (const Recompute recompute : {Recompute::none, Recompute::selective, Recompute::full}) {
+    Layout layout = llama_layout(4096, 4, 9);
+    layout.config.recompute = recompute;
+    layout.config.recompute_layers = 4;
+    const auto fullest = [&](PipelineSchedule schedule) {
+      layout.config.pipeline_schedule = schedule;
+      double bytes = 0;
+      for (int stage = 0; stage < 4; ++stage)
+        bytes = std::max(bytes, planned_bytes(layout, MemoryKind::activations, stage));
+      return bytes;
+    };
+    CAPTURE(static_cast<int>(recompute));
+    CHECK(fullest(PipelineSchedule::zero_bubble) <= 1.05 * fullest(PipelineSchedule::one_f_one_b));
+  }
+}
+
+TEST_CASE("ZeRO shards over the context-parallel ranks too, or over only shard_ranks") {
+  Layout layout = with_context(large_layout(Strategy::zero3, 4), 2);
+  const auto state_bytes = [&] {
+    return kept_bytes(build_step(layout.config, layout.model, 5), MemoryKind::optimizer_states);
+  };
+  CHECK(state_bytes() == doctest::Approx(10 * kParameters / 8).epsilon(0.02));
+  layout.config.shard_ranks = 2;
+  CHECK(state_bytes() == doctest::Approx(10 * kParameters / 2).epsilon(0.02));
 }
 
 TEST_CASE("the kinds add up to the arena, and little of it is gaps") {

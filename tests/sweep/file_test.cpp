@@ -125,6 +125,18 @@ TEST_CASE("so do the experts' keys") {
         "8|sinkhorn|0.0|zero0|");
 }
 
+TEST_CASE("a sweep has ranks for its cp, and runs a layout once whose keys do nothing") {
+  const SweepDir sweep(R"({"matrix": {"layout": [{"cp": 6, "seq": 600}, {"strategy": "zero3"}],
+      "shard_ranks": ["all", 3], "pipeline_schedule": ["1f1b", "zero-bubble"]}})");
+  const Finished dry = sweep.run({"--dry-run"});
+  CHECK(column(dry.json(), "/strategy") == Json{"zero0_cp6", "zero3", "zero3"});
+  CHECK(column(dry.json(), "/status") == Json(3, "ok"));
+  CHECK(column(dry.json(), "/num_gpus") == Json(3, 6));
+  CHECK(says(dry.err, "zero3 shard_ranks=3"));
+  CHECK(says(sweep.run(words_of("--dry-run --recompute-layers 2")).err,
+             "recompute_layers does nothing without --recompute full"));
+}
+
 TEST_CASE("a dry run's model grows to the layout") {
   const SweepDir sweep(
       R"({"include": [{"ranks": 3, "tp": 3, "sequence_parallel": true, "micro_batch": 1, "seq": 6},

@@ -92,6 +92,41 @@ TEST_CASE("experts: each reference on one rank and with expert parallelism") {
   run_cases(cases, "cuda", kAtOnce);
 }
 
+/// The models take turns at fp32 and bf16. Rounding in bf16 would choose other experts.
+std::vector<Case> layout_key_references(const Words& layouts) {
+  std::vector<Case> cases;
+  for (std::size_t m = 0; m < kLayoutKeyReferences.size(); ++m) {
+    const std::string& model = kLayoutKeyReferences[m];
+    for (std::size_t l = 0; l < layouts.size(); ++l) {
+      const bool exact = (m + l) % 2 == 0 || model == "mixtral-tiny";
+      cases.push_back(
+          reference_case(model, exact ? "clipped" : "plain", layouts[l], exact ? "fp32" : "bf16"));
+    }
+  }
+  return cases;
+}
+
+TEST_CASE("large-job layouts: each key alone") {
+  if (has_gpu()) run_cases(layout_key_references(kLayoutKeysAlone), "cuda", kAtOnce);
+}
+
+TEST_CASE("large-job layouts: the keys combined") {
+  if (!has_gpu()) return;
+  const Words layouts = {
+      "--cp 2 --tp 2 --sequence-parallel --strategy zero1 --recompute selective --micro-batch 8",
+      "--cp 2 --pp 2 --strategy zero3 --shard-ranks 1 --pipeline-schedule zero-bubble "
+      "--recompute full --recompute-layers 1"};
+  run_cases(layout_key_references(layouts), "cuda", kAtOnce);
+}
+
+TEST_CASE("large-job layouts: kinds of attention, experts, LoRA and offload") {
+  if (!has_gpu()) return;
+  std::vector<Case> cases = layout_key_cases();
+  for (const char* model : {"qwen2-sliding", "gemma2-tiny", "gpt-oss-tiny", "deepseek-v3-tiny"})
+    cases.push_back(reference_case(model, "plain", "--cp 2 --micro-batch 8", "bf16"));
+  run_cases(cases, "cuda", kAtOnce);
+}
+
 TEST_CASE("offload") {
   if (!has_gpu()) return;
   std::vector<Case> cases = offload_cases();

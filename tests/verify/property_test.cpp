@@ -99,26 +99,31 @@ Json random_model(Dice& dice, const Family& family, int tp, int ep) {
 
 /// Writes a config.json into the folder, and returns a legal layout of it on 2 to 8 ranks.
 Json random_layout(Dice& dice, const Family& family, const TempDir& folder) {
+  // Drawn once, or the limit on ranks would make it rare.
+  const bool splits_context = dice.flip();
   while (true) {
     const int ep = family.names.router.empty() ? 1 : dice.between(1, 3);
-    const int dp = ep * dice.between(1, 3);
+    const int cp = splits_context ? dice.between(2, 4) : 1;
+    const int dp = ep / std::gcd(ep, cp) * dice.between(1, 3);
     const int tp = dice.between(1, 4);
     const int pp = dice.between(1, 4);
     const int micro_batch = dice.between(1, 3);
     write_text(folder / "config.json", random_model(dice, family, tp, ep).dump());
     Json keys = {{"model", folder.path()},
                  {"backend", "cpu"},
-                 {"ranks", dp * tp * pp},
+                 {"ranks", dp * cp * tp * pp},
+                 {"cp", cp},
                  {"tp", tp},
                  {"pp", pp},
                  {"ep", ep},
                  {"strategy", fmt::format("zero{}", dice.between(0, 3))},
                  {"micro_batch", micro_batch},
                  {"global_batch", dp * micro_batch * dice.between(1, 5)},
-                 {"seq", dice.between(1, 70)},
+                 {"seq", cp > 1 ? 2 * cp * dice.between(1, 8) : dice.between(1, 70)},
                  {"sequence_parallel", tp > 1 && dice.flip()},
                  {"virtual_stages", pp > 1 ? dice.between(1, 3) : 1},
-                 {"recompute", dice.flip() ? "full" : "none"},
+                 {"recompute", std::array{"none", "full", "selective"}.at(dice.between(0, 2))},
+                 {"pipeline_schedule", pp > 1 && dice.flip() ? "zero-bubble" : "1f1b"},
                  {"overlap", dice.between(0, 3) > 0},
                  {"bucket_mb", dice.flip() ? 0.01 : 25},
                  {"clip", dice.flip() ? 0.3 : 0},
@@ -126,6 +131,8 @@ Json random_layout(Dice& dice, const Family& family, const TempDir& folder) {
                  {"seed", dice.between(0, 1000)},
                  {"steps", 2}};
     if (!family.names.router.empty()) keys["routing"] = dice.flip() ? "learned" : "balanced";
+    if (keys["recompute"] == "full" && dice.flip()) keys["recompute_layers"] = dice.between(0, 3);
+    if (dice.flip()) keys["shard_ranks"] = std::gcd(dp * cp, ep * dice.between(1, 4));
     if (dice.between(0, 3) == 0) keys["lora_rank"] = dice.between(1, 5);
     const Resolved run = resolve_defaults(keys);
     const bool sized = run.config.ranks >= 2 && run.config.ranks <= 8;

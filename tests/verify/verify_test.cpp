@@ -44,9 +44,11 @@ TEST_CASE("with only ranks, verify tries every kind of layout") {
     CHECK(layout["max_grad_error"] < 1e-4);
     CHECK(layout["max_grad_error"] > 0);
   }
-  CHECK(strategies == words_of("zero0 zero1 zero2 zero3 megatron_tp4_pp1 megatron_tp4_pp1 "
-                               "megatron_tp1_pp4 megatron_tp1_pp2 megatron_tp2_pp2 zero3_tp2_pp1 "
-                               "zero1_tp1_pp2"));
+  CHECK(strategies ==
+        words_of("zero0 zero1 zero2 zero3 megatron_tp4_pp1 megatron_tp4_pp1 "
+                 "megatron_tp1_pp4 megatron_tp1_pp2 megatron_tp2_pp2 zero3_tp2_pp1 "
+                 "zero1_tp1_pp2 megatron_tp1_pp4 zero0_cp4 zero3 megatron_tp2_pp1_cp2 "
+                 "zero2_tp1_pp2_cp2"));
 }
 
 TEST_CASE("buckets of many megabytes, which the CPU sends in pieces, arrive whole") {
@@ -91,6 +93,10 @@ TEST_CASE("a layout that crashes fails verification, and an impossible one is re
   CHECK(says(crashed.json()["layouts"][0]["error"], "rank 1"));
   CHECK(crashed.json()["layouts"][0]["max_loss_error"].is_null());
   CHECK(verify("--tp 3").exit_code == 2);
+  const Finished drops =
+      verify("--cp 2 --capacity-factor 1 --model tests/data/reference/mixtral-tiny");
+  CHECK(drops.exit_code == 2);
+  CHECK(says(drops.err, "--capacity-factor 0"));
   CHECK(verify("--ranks 2 --seq 4096 --model tests/data/reference/gpt2-tiny").exit_code == 2);
 }
 

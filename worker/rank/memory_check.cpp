@@ -109,8 +109,7 @@ void check_host(Rank& rank, const std::string& topic) {
     free_bytes = std::min(free_bytes, given[1].get<std::int64_t>());
   }
   if (needed_bytes <= free_bytes) return;
-  const bool copied = config.dp() > 1 &&
-                      (config.strategy == Strategy::zero0 || config.strategy == Strategy::megatron);
+  const bool copied = config.dp_cp() > 1 && !config.shards();
   const int ranks = rank.seat.local_ranks;
   rank.link.fail(
       {.status = Status::oom,
@@ -121,7 +120,9 @@ void check_host(Rank& rank, const std::string& topic) {
            format_bytes(host.total_bytes)),
        .hint = fmt::format("{}, or spread the ranks over more nodes",
                            copied ? "every replica keeps the whole state: add --strategy zero1"
-                                  : "free some of it, ask Slurm for more (--mem)"),
+                           : config.shard_group_size() < config.dp_cp()
+                               ? "every ZeRO group keeps the whole state: raise --shard-ranks"
+                               : "free some of it, ask Slurm for more (--mem)"),
        .shared = ranks > 1});
 }
 

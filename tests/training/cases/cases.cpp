@@ -70,6 +70,25 @@ Case reference_case(const std::string& model, const std::string& variant, const 
           }};
 }
 
+std::vector<Case> layout_key_cases() {
+  return {
+      reference_case("qwen2-sliding", "plain", "--cp 2"),
+      reference_case("llama-pad", "clipped", "--cp 4 --micro-batch 6"),
+      reference_case("deepseek-v3-tiny", "plain", "--cp 2 --ep 2 --recompute selective"),
+      reference_case("gpt-oss-tiny", "clipped", "--cp 2 --recompute selective"),
+      reference_case("gemma2-tiny", "plain", "--cp 2 --recompute selective"),
+      reference_case("mixtral-tiny", "clipped",
+                     "--ranks 4 --cp 2 --ep 2 --strategy zero3 --shard-ranks 2"),
+      reference_case("qwen2-moe-dense", "router_loss",
+                     "--ranks 4 --cp 2 --ep 2 --pp 2 --pipeline-schedule zero-bubble"),
+      reference_case("qwen3-tiny", "lora",
+                     "--cp 2 --pp 2 --pipeline-schedule zero-bubble --recompute selective"),
+      reference_case("gpt2-lora", "lora", "--ranks 4 --strategy zero3 --shard-ranks 2"),
+      reference_case("gpt2-tiny", "clipped",
+                     "--ranks 4 --cp 2 --strategy zero2 --shard-ranks 2 --offload optimizer"),
+      reference_case("gpt2-tiny", "zenflow", "--ranks 4 --cp 2 --strategy zero1 --shard-ranks 2")};
+}
+
 std::vector<Case> offload_cases() {
   const Words stages = {"--ranks 2 --strategy zero1", "--ranks 2 --strategy zero2 --micro-batch 2",
                         "--ranks 2 --strategy zero3"};

@@ -46,6 +46,24 @@ inline const char* untied_variant(const std::string& model) {
   return model == "olmoe-tiny" ? "plain" : "clipped";
 }
 
+/// GPT-2, Llama, a sliding window and a mixture of experts; and for each of them the keys of large
+/// jobs, one at a time and then together.
+inline const Words kLayoutKeyReferences = {"gpt2-tiny", "llama-tiny", "mistral-tiny",
+                                           "mixtral-tiny"};
+inline const Words kLayoutKeysAlone = {
+    "--cp 2", "--ranks 4 --strategy zero3 --shard-ranks 2", "--ranks 1 --recompute selective",
+    "--ranks 1 --recompute full --recompute-layers 2", "--pp 2 --pipeline-schedule zero-bubble"};
+inline const Words kLayoutKeysCombined = {
+    "--cp 2 --tp 2 --sequence-parallel --strategy zero1 --recompute selective",
+    "--ranks 8 --cp 2 --pp 2 --strategy zero2 --shard-ranks 2 --pipeline-schedule zero-bubble "
+    "--recompute full --recompute-layers 1 --micro-batch 2",
+    "--ranks 8 --cp 2 --tp 2 --pp 2 --virtual-stages 2 --strategy zero3 --pipeline-schedule "
+    "zero-bubble --recompute selective --micro-batch 4"};
+
+/// Those keys with a window below a chunk, more ranks than heads, latent attention, sinks, a soft
+/// cap, expert parallelism, LoRA and offload, in fp32.
+std::vector<Case> layout_key_cases();
+
 /// Plain offload and ZenFlow in fp32, on one rank and under each ZeRO stage on two.
 std::vector<Case> offload_cases();
 
