@@ -16,7 +16,7 @@ add_dependencies(parorch_group parorch-keeper)
 
 parorch_library(host host parorch_config parorch_process)
 target_compile_definitions(parorch_host PUBLIC PARORCH_VERSION="${PROJECT_VERSION}")
-parorch_library(record record parorch_group parorch_train)
+parorch_library(record record parorch_analysis parorch_group parorch_train)
 parorch_library(run run
   parorch_data parorch_host parorch_plan parorch_record spdlog::spdlog)
 parorch_library(sweep sweep parorch_run)

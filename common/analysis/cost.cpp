@@ -220,7 +220,7 @@ double CostModel::computation_ms(const Computation& computation) {
 }
 
 double CostModel::transfer_ms(const Transfer& transfer, int on_node) const {
-  return hardware_.links().transfer_ms(transfer, on_node);
+  return hardware_.links(ranks_per_node_).transfer_ms(transfer, on_node);
 }
 
 double CostModel::offloaded_ms(const Program& program, const Op& operation) const {

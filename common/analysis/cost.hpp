@@ -31,7 +31,7 @@ class CostModel {
   [[nodiscard]] double nominal_ms(const Workload& workload) const;
   /// The nominal time, scaled as that of the nearest timed shapes of its kind.
   double computation_ms(const Computation& computation);
-  /// With `on_node` of its ranks on each node, which then use that many network adapters.
+  /// With `on_node` of its ranks on each node, whose other ranks do the same in their groups.
   [[nodiscard]] double transfer_ms(const Transfer& transfer, int on_node) const;
 
   /// Of a copy or the host's work, detached or not.

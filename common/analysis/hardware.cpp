@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "common/analysis/cluster.hpp"
+#include "common/analysis/data_sheets.hpp"
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
 #include "common/base/spelling.hpp"
@@ -66,6 +68,41 @@ void each_figure(Profile& hardware, Figure figure) {
   }
 }
 
+/// Likewise `figure(pointer, member, usual, most)` for those that a file has only where they are
+/// not the usual ones. A projected record's id has the file's text, so older files must not gain
+/// any.
+template <class Profile, class Figure>
+void each_optional_figure(Profile& hardware, Figure figure) {
+  Hardware usual{.device = hardware.device, .bf16_tflops = hardware.bf16_tflops};
+  usual.take_data_sheet();
+  figure("/matrix/peak_tflops", hardware.peak_tflops, usual.peak_tflops, 1e15);
+  figure("/matrix/fp8_speedup", hardware.fp8_speedup, usual.fp8_speedup, 16);
+  figure("/links/pcie_gb_per_s", hardware.pcie_gb_per_s, 0, 1e6);
+  figure("/links/nics_per_node", hardware.nics_per_node, 0, 1e6);
+  figure("/links/ramp_us", hardware.nccl.ramp_us, 0, 1e6);
+  figure("/links/nvls_gb_per_s", hardware.nccl.nvls_gb_per_s, 0, 1e6);
+  figure("/links/network_step_us", hardware.nccl.network_step_us, 0, 1e6);
+  figure("/links/full_rate_nodes", hardware.nccl.full_rate_nodes, 0, 1e6);
+  figure("/links/loss_per_doubling", hardware.nccl.loss_per_doubling, 0, kMostLossPerDoubling);
+}
+
+template <class Number>
+void read_figure(const std::string& place, const Json& value, double least, double most,
+                 Number& member) {
+  if (!value.is_number() || value < least || value > most) {
+    throw InputError(fmt::format("{} must be a number from {} to {}, not {}", place.substr(1),
+                                 least, most, value.dump()));
+  }
+  value.get_to(member);
+}
+
+/// "RTX-4090" is "4090".
+std::string bare_name(std::string_view name) {
+  std::string bare = lower_case(name);
+  std::erase_if(bare, [](char letter) { return letter == '-' || letter == '_' || letter == ' '; });
+  return bare.starts_with("rtx") ? bare.substr(3) : bare;
+}
+
 Timing read_timing(const std::string& kind, const Json& row) {
   const auto valid = [](const Json& value) { return value.is_number() && value >= 0; };
   if (!row.is_array() || row.size() != 6 || !std::all_of(row.begin(), row.end(), valid) ||
@@ -79,7 +116,9 @@ Timing read_timing(const std::string& kind, const Json& row) {
 
 Hardware read_hardware(const Json& json) {
   if (!json.is_object() || !json.contains("hardware_schema")) {
-    throw InputError("it is no hardware profile; parorch probe writes one");
+    throw InputError(
+        R"(it is no hardware profile; parorch probe writes one, or describe a cluster as {"gpu": )"
+        R"("H100", "gpus_per_node": 8, "network_gbit_per_node": 1600})");
   }
   if (json["hardware_schema"] != kSchema) {
     throw InputError(
@@ -94,13 +133,12 @@ Hardware read_hardware(const Json& json) {
     Json value = json.value(Json::json_pointer(place), Json());
     if (value.is_null() && is_all_to_all(place))
       value = json.at(Json::json_pointer(message_place(place)));
-    const double most = sizeof member == sizeof(int) ? 1e6 : 1e15;
-    if (!value.is_number() || value < least || value > most) {
-      throw InputError(fmt::format("{} must be a number from {} to {}, not {}", place.substr(1),
-                                   least, most, value.dump()));
-    }
-    value.get_to(member);
+    read_figure(place, value, least, sizeof member == sizeof(int) ? 1e6 : 1e15, member);
   });
+  each_optional_figure(hardware, [&](const char* place, auto& member, double usual, double most) {
+    read_figure(place, json.value(Json::json_pointer(place), Json(usual)), 0, most, member);
+  });
+  if (hardware.peak_tflops == 0) hardware.peak_tflops = hardware.bf16_tflops;
   hardware.timed_dtype = json.value("timed_dtype", "") == "fp32" ? DType::fp32 : DType::bf16;
   json.value("sources", Json::object()).get_to(hardware.sources);
   if (!json.contains("host")) {
@@ -117,6 +155,25 @@ Hardware read_hardware(const Json& json) {
 
 }  // namespace
 
+Links Hardware::links(int ranks_per_node) const {
+  Links shared{inside_node, between_nodes, nccl};
+  if (pcie_gb_per_s > 0) {
+    for (Wire& wire : shared.inside_node)
+      wire.gb_per_s = std::min(wire.gb_per_s, pcie_gb_per_s / ranks_per_node);
+  }
+  if (nics_per_node > 0 && nics_per_node < ranks_per_node) {
+    for (Wire& wire : shared.between_nodes)
+      wire.gb_per_s = wire.gb_per_s * nics_per_node / ranks_per_node;
+  }
+  return shared;
+}
+
+void Hardware::take_data_sheet() {
+  const DataSheet sheet = data_sheet_of(device).value_or(DataSheet{.bf16_tflops = bf16_tflops});
+  peak_tflops = sheet.bf16_tflops;
+  fp8_speedup = sheet.fp8_speedup;
+}
+
 std::vector<std::string> built_in_hardware_names() {
   std::vector<std::string> names;
   names.reserve(kBuiltIn.size());
@@ -124,11 +181,15 @@ std::vector<std::string> built_in_hardware_names() {
   return names;
 }
 
-Hardware load_hardware(const std::string& name_or_path) {
+std::optional<Hardware> built_in_hardware(const std::string& name) {
   for (const BuiltIn& profile : kBuiltIn) {
-    if (lower_case(profile.name) == lower_case(name_or_path))
-      return read_hardware(Json::parse(profile.text));
+    if (bare_name(profile.name) == bare_name(name)) return read_hardware(Json::parse(profile.text));
   }
+  return std::nullopt;
+}
+
+Hardware load_hardware(const std::string& name_or_path) {
+  if (std::optional<Hardware> known = built_in_hardware(name_or_path)) return std::move(*known);
   if (std::error_code error; !std::filesystem::exists(name_or_path, error)) {
     throw InputError(fmt::format("hardware \"{}\" is neither a built-in profile nor a file; {}",
                                  name_or_path,
@@ -139,6 +200,8 @@ Hardware load_hardware(const std::string& name_or_path) {
 
 Hardware hardware_from(const Json& json, const std::string& file) {
   try {
+    if (json.contains("gpu") && !json.contains("hardware_schema"))
+      return cluster_hardware(json, std::filesystem::path(file).stem());
     return read_hardware(json);
   } catch (const std::exception& error) {
     throw InputError(fmt::format("{}: {}", file, error.what()));
@@ -148,6 +211,8 @@ Hardware hardware_from(const Json& json, const std::string& file) {
 std::optional<Hardware> hardware_of_device(const std::string& device) {
   const std::string words = " " + device + " ";
   if (words.find(" MIG ") != std::string::npos) return std::nullopt;
+  // The size in a GH200's name is its host's.
+  if (words.ends_with(" GH200 120GB ")) return built_in_hardware("GH200");
   for (const BuiltIn& profile : kBuiltIn) {
     Hardware hardware = load_hardware(profile.name);
     if (words.ends_with(" " + hardware.device + " ")) return hardware;
@@ -163,6 +228,9 @@ std::string hardware_text(const Hardware& hardware) {
                {"sources", hardware.sources}};
   each_figure(hardware, [&](const std::string& place, const auto& member, double /*least*/) {
     json[Json::json_pointer(place)] = member;
+  });
+  each_optional_figure(hardware, [&](const char* place, const auto& member, double usual, double) {
+    if (member != usual) json[Json::json_pointer(place)] = member;
   });
   // A projected record's id has this text, which must stay as it was before all-to-all.
   for (const char* fabric : {"inside_node", "between_nodes"}) {

@@ -1,4 +1,4 @@
-// A hardware profile: what the cost model knows of a machine. docs/planning.md describes its JSON.
+// A hardware profile: what the cost model knows of a machine. docs/hardware.md describes its JSON.
 #pragma once
 
 #include <array>
@@ -38,6 +38,8 @@ struct Hardware {
   double bf16_tflops = 0;
   double fp32_tflops = 0;
   double matrix_efficiency = 1;
+  double peak_tflops = 0;  ///< The data sheet's dense bf16 rate, for MFU; else `bf16_tflops`.
+  double fp8_speedup = 0;  ///< The data sheet's fp8 rate over that; 0 without fp8.
   double memory_gb_per_s = 0;
   double memory_efficiency = 1;
   double launch_us = 0;        ///< The time of a computation of no size.
@@ -47,18 +49,32 @@ struct Hardware {
   std::int64_t host_bytes = 128'000'000'000;
   double host_gb_per_s = 40;  ///< What the host's AdamW reads plus what it writes.
   double link_gb_per_s = 19;  ///< Each way, between the device and pinned memory.
+  // What a rank reaches with the host's PCIe, or a network adapter, to itself.
   Fabric inside_node;
   Fabric between_nodes;
+  double pcie_gb_per_s = 0;  ///< What the host passes among all its GPUs; 0 with NVLink.
+  int nics_per_node = 0;     ///< 0 where each GPU has its own.
+  NcclModel nccl;
   DType timed_dtype = DType::bf16;
   std::map<std::string, std::vector<Timing>, std::less<>> timings;  ///< By kind of computation.
   std::map<std::string, std::string> sources;  ///< Where each group of figures is from.
 
-  [[nodiscard]] Links links() const { return {inside_node, between_nodes}; }
+  /// While so many ranks of each node communicate at once; by default all its devices.
+  [[nodiscard]] Links links(int ranks_per_node) const;
+  [[nodiscard]] Links links() const { return links(devices_per_node); }
+
+  /// Sets `peak_tflops` and `fp8_speedup` by the device's name.
+  void take_data_sheet();
 };
+
+inline constexpr double kMostLossPerDoubling = 0.9;
 
 std::vector<std::string> built_in_hardware_names();
 
-/// A built-in profile in any letter case, or a file. Throws InputError.
+/// Whatever its letter case, hyphens and spaces, and with or without "RTX".
+std::optional<Hardware> built_in_hardware(const std::string& name);
+
+/// A built-in profile, or a file with a profile or a cluster's plain fields. Throws InputError.
 Hardware load_hardware(const std::string& name_or_path);
 
 /// The contents of `file`. Throws InputError.

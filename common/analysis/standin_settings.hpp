@@ -44,6 +44,11 @@ struct StandInSettings {
         visit(wire.gb_per_s);
       }
     }
+    auto& nccl = settings.links.nccl;
+    for (auto* number : {&nccl.ramp_us, &nccl.nvls_gb_per_s, &nccl.network_step_us,
+                         &nccl.full_rate_nodes, &nccl.loss_per_doubling}) {
+      visit(*number);
+    }
   }
 };
 

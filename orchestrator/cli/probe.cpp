@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "common/base/error.hpp"
+#include "common/base/json_file.hpp"
 #include "common/base/text.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/cli/running.hpp"
@@ -31,12 +32,21 @@ std::string summary(const Hardware& hardware) {
   return text;
 }
 
+/// Unlike a cluster's plain fields, which someone wrote by hand.
+bool is_whole_profile(const fs::path& file) {
+  try {
+    const Json json = read_settings_file(file);
+    hardware_from(json, file);
+    return json.contains("hardware_schema");
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 /// Elsewhere --output adds to a file of records, which must not be lost to a slip.
 void require_replaceable(const fs::path& file) {
   if (!has_contents(file)) return;
-  try {
-    load_hardware(fs::absolute(file));
-  } catch (const InputError&) {
+  if (!is_whole_profile(file)) {
     throw InputError(
         fmt::format("--output would replace {}, which is no hardware profile; name another file",
                     file.string()));

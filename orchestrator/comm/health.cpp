@@ -191,6 +191,7 @@ void compare_with_profile(CollectiveRecords& records, const Task& task, const Ha
   const std::vector<std::string> exchanges = {"allreduce", "allgather", "reducescatter",
                                               "sendrecv"};
   if (task.pretend_nodes || task.benchmark.matmul) return;
+  const Links links = hardware.links();
   for (const Bunch& sizes : bunches(records, same_ranks)) {
     CollectiveRecord& largest = **std::ranges::max_element(
         sizes, {},
@@ -198,7 +199,7 @@ void compare_with_profile(CollectiveRecords& records, const Task& task, const Ha
     const auto exchange = std::ranges::find(exchanges, largest.collective.text());
     if (exchange == exchanges.end() || largest.timing == "shared") continue;
     const Fabric& fabric =
-        task.spans_hosts(member_ranks(largest)) ? hardware.between_nodes : hardware.inside_node;
+        task.spans_hosts(member_ranks(largest)) ? links.between_nodes : links.inside_node;
     const Wire wire = fabric.at(exchange - exchanges.begin());
     if (wire.gb_per_s <= 0) continue;
     for (CollectiveRecord* record : sizes) {

@@ -159,11 +159,9 @@ Input read_input(const std::string& argument, const Warn& warn) {
   std::error_code error;
   if (fs::is_directory(argument, error)) return read_folder(argument, warn);
   if (argument == "-" || fs::exists(argument, error)) return read_file(argument);
-  const std::vector<std::string> names = built_in_hardware_names();
-  if (std::ranges::count(names, lower_case(argument), lower_case) > 0)
-    return hardware_profile(load_hardware(argument));
+  if (const auto hardware = built_in_hardware(argument)) return hardware_profile(*hardware);
   throw InputError(fmt::format("there is no file or folder {}, and the built-in profiles are {}",
-                               argument, joined(names)));
+                               argument, joined(built_in_hardware_names())));
 }
 
 }  // namespace parorch::compare

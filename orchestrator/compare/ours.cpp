@@ -374,8 +374,8 @@ Profile hardware_profile(const Hardware& hardware) {
     part.kernels[std::string(parorch::name_of(program.step[i].op))].add({1, ms, ms});
     part.ms += ms;
   }
-  add_links(profile, hardware.inside_node, "inside a node");
-  add_links(profile, hardware.between_nodes, "between nodes");
+  add_links(profile, hardware.links().inside_node, "inside a node");
+  add_links(profile, hardware.links().between_nodes, "between nodes");
   profile.total_ms = profile.ranks.front().sum_ms();
 
   const auto add_rate = [&](const char* name, double rate, const char* unit) {

@@ -120,12 +120,18 @@ class Probe {
 
   Hardware measure(double seconds) {
     const auto began = std::chrono::steady_clock::now();
+    // A probed fabric is a latency and a bandwidth that hold as they were fitted, so the built-in
+    // profile's corrections of it go.
+    NcclModel& nccl = hardware_.nccl;
     if (ranks_per_node(place_) > 1) {
       hardware_.inside_node = measure_fabric(ranks_per_node(place_), 1);
+      hardware_.pcie_gb_per_s = nccl.ramp_us = nccl.nvls_gb_per_s = 0;
       hardware_.sources["inside_node"] = fmt::format("probed on {} ranks", ranks_per_node(place_));
     }
     if (place_.nodes > 1) {
       hardware_.between_nodes = measure_fabric(place_.nodes, place_.nodes);
+      nccl = {.nvls_gb_per_s = nccl.nvls_gb_per_s};
+      hardware_.nics_per_node = 0;
       hardware_.sources["between_nodes"] = fmt::format("probed on {} nodes", place_.nodes);
     }
     int shapes = 0;
@@ -136,6 +142,7 @@ class Probe {
     }
     if (shapes == 0) throw std::runtime_error("too little memory is free for any of the models");
     fit_rates(hardware_);
+    hardware_.take_data_sheet();
     measure_host();
     if (hardware_.gpu && grouped_bytes_ > 0)
       hardware_.communicator_bytes = std::max<std::int64_t>(0, grouped_bytes_ - alone_bytes_);

@@ -8,6 +8,7 @@
 #include <ctime>
 #include <set>
 
+#include "common/analysis/data_sheets.hpp"
 #include "common/base/text.hpp"
 #include "common/config/commands_model.hpp"
 #include "common/model/fingerprint.hpp"
@@ -16,7 +17,6 @@
 #include "common/protocol/expert_counts.hpp"
 #include "orchestrator/record/expert_load.hpp"
 #include "orchestrator/record/fields.hpp"
-#include "orchestrator/record/mfu.hpp"
 #include "orchestrator/record/windows.hpp"
 
 namespace parorch {

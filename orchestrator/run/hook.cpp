@@ -47,8 +47,8 @@ void preload(GroupSpec& spec, const fs::path& library) {
 
 void add_standin(GroupSpec& spec, const RunTask& task, const Grant& grant, int rank) {
   const Config& config = task.run.config;
-  const StandInSettings settings{rank, config.ranks, node_size(config, *task.hardware),
-                                 task.hardware->links()};
+  const int on_node = node_size(config, *task.hardware);
+  const StandInSettings settings{rank, config.ranks, on_node, task.hardware->links(on_node)};
   preload(spec, standin_path());
   spec.env[kStandInVariable] = settings.text();
   if (task.command.empty()) return;

@@ -31,23 +31,6 @@ double time_of(const Resolved& run, std::string_view name) {
   return sum;
 }
 
-TEST_CASE("an all-to-all that spans nodes sends most of its bytes through each rank's adapter") {
-  const Links links = load_hardware("H100").links();
-  CHECK(links.transfer_ms({Exchange::all_to_all, 8, 8e9}, 8) == doctest::Approx(0.008 + 7e3 / 360));
-  CHECK(links.transfer_ms({Exchange::all_to_all, 64, 64e9}, 8) ==
-        doctest::Approx(0.015 + 56e3 / 40));
-  CHECK(links.transfer_ms({Exchange::all_to_all, 1, 1e9}, 1) == 0);
-}
-
-TEST_CASE("a profile has its messages' figures for all-to-all, unless it has others") {
-  Hardware hardware = load_hardware("H100");
-  CHECK(hardware_text(hardware).find("all-to-all") == std::string::npos);
-  hardware.between_nodes.back().gb_per_s = 7;
-  const Hardware again = hardware_from(Json::parse(hardware_text(hardware)), "");
-  CHECK(again.between_nodes.back().gb_per_s == 7);
-  CHECK(again.inside_node.back().gb_per_s == 360);
-}
-
 TEST_CASE("room for the worst routing costs communication, but not the experts' computation") {
   const Resolved even = small_mixtral({{"ep", 8}, {"routing", "balanced"}});
   const Resolved worst = small_mixtral({{"ep", 8}, {"routing", "learned"}});

@@ -26,6 +26,15 @@ struct Job {
   }
 };
 
+TEST_CASE_FIXTURE(Job, "the link model reaches the stand-in whole") {
+  settings.links = load_hardware("H100").links();
+  const Links parsed = StandInSettings::parse(settings.text()).value().links;
+  for (const int ranks : {8, 512}) {
+    const Transfer transfer{Exchange::all_reduce, ranks, 1e10};
+    CHECK(parsed.transfer_ms(transfer, 8) == settings.links.transfer_ms(transfer, 8));
+  }
+}
+
 TEST_CASE_FIXTURE(Job,
                   "a collective takes the simulator's time, on the nodes that its group spans") {
   const CostModel simulator(hardware, DType::bf16, settings.node_size);

@@ -1,8 +1,9 @@
 // What cannot be brought about from outside on a machine without GPUs.
 #include <doctest/doctest.h>
 
+#include "common/analysis/data_sheets.hpp"
+#include "common/model/inventory.hpp"
 #include "orchestrator/host/cores.hpp"
-#include "orchestrator/record/mfu.hpp"
 #include "orchestrator/record/record.hpp"
 #include "orchestrator/record/record_json.hpp"
 #include "orchestrator/run/resources.hpp"

@@ -61,12 +61,16 @@ Transfer play_collective(const Call& call, const Group& group, std::vector<Write
   return {};
 }
 
+int ranks_on_node(const Group& group, const StandInSettings& settings) {
+  return static_cast<int>(std::ranges::count_if(group.ranks, [&](int rank) {
+    return rank / settings.node_size == settings.rank / settings.node_size;
+  }));
+}
+
 /// They pay the latency once.
 double play_collectives(std::span<const Call> calls, const Group& group,
                         const StandInSettings& settings, std::vector<Write>& writes) {
-  const auto on_node = static_cast<int>(std::ranges::count_if(group.ranks, [&](int rank) {
-    return rank / settings.node_size == settings.rank / settings.node_size;
-  }));
+  const int on_node = ranks_on_node(group, settings);
   double latency_ms = 0;
   double moving_ms = 0;
   for (const Call& call : calls) {
@@ -100,7 +104,8 @@ double messages_ms(std::span<const Call> calls, const Group& group,
     const auto most = [&](bool near) {
       return std::max(bytes[{near, Kind::send}], bytes[{near, Kind::receive}]);
     };
-    return settings.links.all_to_all_ms(most(true), most(false));
+    return settings.links.all_to_all_ms(most(true), most(false),
+                                        nodes_of(group.size(), ranks_on_node(group, settings)));
   }
   double ms = 0;
   for (const auto& [way, total] : bytes)

@@ -1,0 +1,11 @@
+// A cluster in a few plain fields: a built-in GPU, and what differs from that GPU's profile.
+#pragma once
+
+#include "common/analysis/hardware.hpp"
+
+namespace parorch {
+
+/// `fields` is an object with `gpu`; docs/hardware.md lists the others. Throws InputError.
+Hardware cluster_hardware(const Json& fields, const std::string& default_name);
+
+}  // namespace parorch
