@@ -11,9 +11,10 @@ function(parorch_embed_text target)
   target_include_directories(${target} PRIVATE ${folder})
 endfunction()
 
-# Likewise hardware/*.json, as the entries of an array.
-function(parorch_embed_hardware target)
-  file(GLOB profiles CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/hardware/*.json)
+# parorch_embed_profiles(TARGET NAME): likewise NAME/*.json, as the entries of an array in
+# "built_in_NAME.inc".
+function(parorch_embed_profiles target kind)
+  file(GLOB profiles CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${kind}/*.json)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${profiles})
   set(entries "")
   foreach(profile IN LISTS profiles)
@@ -22,7 +23,7 @@ function(parorch_embed_hardware target)
     string(APPEND entries "BuiltIn{\"${name}\", R\"json(${text})json\"},\n")
   endforeach()
   set(folder ${PROJECT_BINARY_DIR}/generated)
-  file(CONFIGURE OUTPUT ${folder}/built_in_hardware.inc CONTENT "@entries@" @ONLY)
+  file(CONFIGURE OUTPUT ${folder}/built_in_${kind}.inc CONTENT "@entries@" @ONLY)
   target_include_directories(${target} PRIVATE ${folder})
 endfunction()
 

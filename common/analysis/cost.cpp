@@ -121,21 +121,6 @@ double soft_cap_slowdown(const op::AttentionShape& shape, bool backward) {
   return shape.head_dim > 128 ? 3 : 1.6;
 }
 
-/// The causal half, or the window, of its matmuls, which reach about two thirds of a plain one's
-/// rate because of the softmax between them.
-Computation attention_of(const op::AttentionShape& shape, bool backward, double bytes) {
-  constexpr double kSoftmaxCost = 1.5;
-  const int depth =
-      backward ? 3 * shape.head_dim + 2 * shape.value_size() : shape.head_dim + shape.value_size();
-  const std::int64_t heads = std::int64_t{shape.batch} * shape.heads;
-  // Twice the scores that are computed.
-  const double hidden = std::pow(shape.seq + shape.lead() - shape.keys_seen(), 2);
-  const double area = real(heads) * (real(shape.seq) * (shape.seq + shape.lead()) - hidden);
-  return {backward ? op::AttentionBackward::kName : op::Attention::kName,
-          {{heads, shape.seq, shape.head_dim}, kSoftmaxCost * area * depth, bytes},
-          soft_cap_slowdown(shape, backward)};
-}
-
 std::vector<double> lengths_ms(const Json& timeline) {
   std::vector<double> times(timeline.size() / 2);
   for (std::size_t i = 0; i < times.size(); ++i)
@@ -151,6 +136,21 @@ double squared_distance(const Workload& a, const Workload& b) {
 }
 
 }  // namespace
+
+/// The causal half, or the window, of its matmuls, which reach about two thirds of a plain one's
+/// rate because of the softmax between them.
+Computation attention_of(const op::AttentionShape& shape, bool backward, double bytes) {
+  constexpr double kSoftmaxCost = 1.5;
+  const int depth =
+      backward ? 3 * shape.head_dim + 2 * shape.value_size() : shape.head_dim + shape.value_size();
+  const std::int64_t heads = std::int64_t{shape.batch} * shape.heads;
+  // Twice the scores that are computed.
+  const double hidden = std::pow(shape.seq + shape.lead() - shape.keys_seen(), 2);
+  const double area = real(heads) * (real(shape.seq) * (shape.seq + shape.lead()) - hidden);
+  return {backward ? op::AttentionBackward::kName : op::Attention::kName,
+          {{heads, shape.seq, shape.head_dim}, kSoftmaxCost * area * depth, bytes},
+          soft_cap_slowdown(shape, backward)};
+}
 
 std::optional<Computation> computation_at(const std::vector<Instruction>& step, std::size_t index) {
   const Op& operation = step[index].op;

@@ -14,6 +14,9 @@ struct Computation {
   double gpu_slowdown = 1;  ///< In bf16, where another kernel runs than the one that profiles time.
 };
 
+/// With operands of so many `bytes`.
+Computation attention_of(const op::AttentionShape& shape, bool backward, double bytes);
+
 /// Paired instructions are one computation, which counts for the first. Nothing for the second, for
 /// a join, for communication and for offloaded work.
 std::optional<Computation> computation_at(const std::vector<Instruction>& step, std::size_t index);

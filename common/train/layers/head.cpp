@@ -1,16 +1,11 @@
 #include "common/train/layers/head.hpp"
 
 namespace parorch {
-namespace {
 
-/// The most logits that exist at once. Fewer tokens at a time would slow the matmuls, and each pass
-/// reads the head and adds to its gradient, so a large vocabulary gets more.
 std::int64_t most_logits(std::int64_t vocab) {
   constexpr std::int64_t kTokens = 4096;
   return std::clamp<std::int64_t>(kTokens * vocab, 270'000'000, 640'000'000);
 }
-
-}  // namespace
 
 Head::Head(const LayerContext& context, const TokenBatch& batch)
     : context_(context),

@@ -7,6 +7,10 @@
 
 namespace parorch {
 
+/// The most logits that exist at once. Fewer tokens at a time would slow the matmuls, and each pass
+/// reads the head and adds to its gradient, so a large vocabulary gets more.
+std::int64_t most_logits(std::int64_t vocab);
+
 class Head {
  public:
   Head(const LayerContext& context, const TokenBatch& batch);

@@ -1,0 +1,145 @@
+#include "common/plan/estimate.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "common/plan/stage_load.hpp"
+#include "common/train/pipeline.hpp"
+
+namespace parorch {
+namespace {
+
+Parameters parameters_of(const std::vector<TensorSpec>& tensors) {
+  Parameters sum;
+  for (const TensorSpec& tensor : tensors)
+    sum.add({1, tensor.frozen ? 0.0 : 1.0}, static_cast<double>(tensor.count()));
+  return sum;
+}
+
+void add_work(Work& sum, const Work& work, double times) {
+  sum.forward.add(work.forward, times);
+  sum.backward.add(work.backward, times);
+  sum.host_ms += times * work.host_ms;
+  sum.kept_bytes += times * work.kept_bytes;
+}
+
+void add_layers(StageLoad& load, const LayerWork& layer, int count, const Config& config) {
+  const int to_recompute = config.recompute == Recompute::full
+                               ? config.recompute_layers.value_or(std::numeric_limits<int>::max())
+                               : 0;
+  const int recomputed = std::clamp(to_recompute - load.layers, 0, count);
+  add_work(load.work, layer.recomputed, recomputed);
+  add_work(load.work, layer.plain, count - recomputed);
+  load.weight_gradient_ms += (count - recomputed) * layer.weight_gradient_ms;
+  load.layers += count;
+  load.working_bytes = std::max(load.working_bytes, layer.working_bytes);
+  load.dense.add(layer.dense, count);
+  load.experts.add(layer.experts, count);
+  Parameters all = layer.dense;
+  all.add(layer.experts, 1);
+  if (all.all > load.largest_layer.all) load.largest_layer = all;
+}
+
+}  // namespace
+
+Estimator::Estimator(const Config& config, const ModelSpec& model, const Hardware& hardware,
+                     const Stack& stack)
+    : model_(model),
+      hardware_(hardware),
+      stack_(stack),
+      node_size_(node_size(config, hardware)),
+      costs_(hardware, config.dtype, node_size_),
+      embedding_(parameters_of(embedding_tensors(model))),
+      head_(parameters_of(head_tensors(model))) {
+  for (int layer = 0; layer < std::min<int>(model.layers, std::ssize(model.layer_pattern));
+       ++layer) {
+    const auto known = std::ranges::find(kinds_, model.layer(layer), &LayerShape::spec);
+    kind_of_.push_back(static_cast<int>(known - kinds_.begin()));
+    if (known == kinds_.end()) kinds_.emplace_back(model, layer);
+  }
+}
+
+const Estimator::Stages& Estimator::stages_of(const Config& config) {
+  Stages& stages = stages_[{config.pp, config.virtual_stages}];
+  if (!stages.empty()) return stages;
+  stages.resize(config.pp);
+  const std::vector<Chunk> chunks = split_layers(config, model_);
+  const auto count = static_cast<int>(chunks.size());
+  const bool even = stack_.even_stages && model_.layers % count == 0;
+  for (int chunk = 0, layer = 0; chunk < count; ++chunk) {
+    auto& runs = stages[chunk % config.pp];
+    for (const int end = layer + (even ? model_.layers / count : chunks[chunk].layers); layer < end;
+         ++layer) {
+      const int kind = kind_of_[layer % kind_of_.size()];
+      if (runs.empty() || runs.back().first != kind) runs.emplace_back(kind, 0);
+      ++runs.back().second;
+    }
+  }
+  return stages;
+}
+
+int Estimator::stage_layers(const Config& config) {
+  int most = 0;
+  for (const auto& runs : stages_of(config)) {
+    int layers = 0;
+    for (const auto& [kind, count] : runs) layers += count;
+    most = std::max(most, layers);
+  }
+  return most;
+}
+
+Estimate Estimator::estimate(const Config& config) {
+  const WorkModel work(config, model_, stack_, hardware_, costs_, node_size_);
+  const LayoutContext layout{config, stack_, hardware_, costs_, work};
+  std::vector<LayerWork> layers;
+  layers.reserve(kinds_.size());
+  for (const LayerShape& kind : kinds_) layers.push_back(work.layer(kind));
+
+  Estimate estimate;
+  const double microbatches = config.microbatches();
+  // One microbatch through all the stages, and the rest at the pace of the slowest.
+  double through_ms = 0;
+  double slowest_ms = 0;
+  double deferred_ms = 0;
+  double once_ms = 0;
+  for (const auto& runs : stages_of(config)) {
+    StageLoad load{.index = static_cast<int>(estimate.stages.size())};
+    for (const auto& [kind, count] : runs) add_layers(load, layers[kind], count, config);
+    const bool last = load.index == config.pp - 1;
+    if (load.index == 0 || (last && model_.tied)) load.ends.add(embedding_, 1.0 / config.tp);
+    if (last) {
+      const HeadWork head = work.head();
+      load.ends.add(head_, 1.0 / config.tp);
+      add_work(load.work, {head.work.forward, head.work.backward, head.work.host_ms}, 1);
+      load.loss_bytes = head.work.kept_bytes + head.logit_bytes;
+    }
+    const StageTime time = stage_time(load, layout);
+    estimate.stages.push_back(stage_memory(load, layout));
+    estimate.time.add(time.microbatch, microbatches / config.pp);
+    estimate.time.add(time.once, 1.0 / config.pp);
+    through_ms += time.microbatch.total();
+    slowest_ms = std::max(slowest_ms, time.microbatch.total());
+    once_ms = std::max(once_ms, time.once.total());
+    if (load.index > 0) deferred_ms += load.weight_gradient_ms;
+  }
+  if (config.pp == 1) return estimate;
+
+  double filling_ms = through_ms - slowest_ms;
+  if (config.pipeline_schedule == PipelineSchedule::zero_bubble) {
+    // A weight gradient that is put off leaves the path through the stages, and fills a gap too.
+    const double put_off = config.recompute == Recompute::selective && stack_.is_own() ? 0.6 : 1;
+    filling_ms -= (1 + put_off * std::min(1.0, (microbatches - 1) / (config.pp - 1))) * deferred_ms;
+  }
+  // Too few microbatches leave nothing to interleave.
+  const double step_ms =
+      std::max(microbatches * slowest_ms + std::max(0.0, filling_ms) / config.virtual_stages,
+               through_ms -
+                   (config.pipeline_schedule == PipelineSchedule::zero_bubble ? deferred_ms : 0) +
+                   (microbatches - 1) * slowest_ms / config.virtual_stages *
+                       (config.virtual_stages > 1 ? 1 : 0)) +
+      2 * (config.pp - 1) * stack_.pipeline_overlap * work.message_ms() + once_ms;
+  estimate.time[Cause::bubble] = std::max(0.0, step_ms - estimate.time.total());
+  return estimate;
+}
+
+}  // namespace parorch
