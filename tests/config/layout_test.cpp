@@ -52,7 +52,7 @@ TEST_CASE("impossible large-job layouts name the nearest valid choice") {
       {R"("cp": 0)", "cp must be a whole number from 1"},
       {R"("shard_ranks": 0)", "shard_ranks must be a whole number from 1"},
       {R"("recompute_layers": -1)", "recompute_layers must be a whole number from 0"},
-      {R"("pipeline_schedule": "zerobubble")", "zero-bubble"},
+      {R"("pipeline_schedule": "gpipe")", "zero-bubble"},
       {R"("cp": 4, "ranks": 7)", "tp 1 × cp 4 × pp 1; the nearest valid choice is ranks 8"},
       {R"("cp": 4, "ranks": 2)", "is ranks 4"},
       {R"("cp": 4, "seq": 100)", "is seq 96"},
