@@ -60,8 +60,9 @@ TEST_CASE("plan recomputes the fewest layers that fit") {
     run.config.memory_limit_bytes = predict(wanted, run.model, hardware).device_bytes + 500'000'000;
     const auto plan = rank_layouts(legal_layouts(run.config, run.model, run.given), run.model,
                                    hardware, 1'000'000, 1);
-    const auto partial = std::ranges::find_if(
-        plan, [](const PlannedLayout& layout) { return layout.config.recompute_layers; });
+    const auto partial = std::ranges::find_if(plan, [](const PlannedLayout& layout) {
+      return layout.config.recompute_layers.has_value();
+    });
     REQUIRE(partial != plan.end());
     CHECK(partial->prediction.fits);
     CHECK(partial->config.recompute_layers == 5);

@@ -120,7 +120,8 @@ std::vector<Layout> large_job_layouts() {
           const auto turn = static_cast<int>(layouts.size());
           const auto strategy = static_cast<Strategy>(turn % 4);
           Layout& layout = layouts.emplace_back(with_context(
-              small_layout(strategy, dp, tp, pp, 2 * pp - 1, pp > 1 ? 1 + turn % 2 : 1), cp));
+              small_layout(strategy, dp, tp, pp, pp > 1 ? pp + 1 : 1, pp > 1 ? 1 + turn % 2 : 1),
+              cp));
           Config& config = layout.config;
           if (turn % 5 < 3) config.shard_ranks = turn % 2 == 0 ? cp : std::gcd(2, cp * dp);
           config.recompute = static_cast<Recompute>(turn / 2 % 3);

@@ -100,20 +100,20 @@ TEST_CASE("selective recompute saves a quarter of llama3-8b's activations, and e
   CHECK(activations(Recompute::full, 99) == full);
 }
 
-TEST_CASE("zero-bubble's fullest stage has the activations of 1F1B's") {
+TEST_CASE("zero-bubble's fullest stage has the memory of 1F1B's") {
   for (const Recompute recompute : {Recompute::none, Recompute::selective, Recompute::full}) {
     Layout layout = llama_layout(4096, 4, 9);
     layout.config.recompute = recompute;
     layout.config.recompute_layers = 4;
     const auto fullest = [&](PipelineSchedule schedule) {
       layout.config.pipeline_schedule = schedule;
-      double bytes = 0;
-      for (int stage = 0; stage < 4; ++stage)
-        bytes = std::max(bytes, planned_bytes(layout, MemoryKind::activations, stage));
-      return bytes;
+      std::int64_t bytes = 0;
+      for (const Program& program : layout.programs())
+        bytes = std::max(bytes, plan_memory(program).arena_bytes);
+      return static_cast<double>(bytes);
     };
     CAPTURE(static_cast<int>(recompute));
-    CHECK(fullest(PipelineSchedule::zero_bubble) <= 1.05 * fullest(PipelineSchedule::one_f_one_b));
+    CHECK(fullest(PipelineSchedule::zero_bubble) <= 1.01 * fullest(PipelineSchedule::one_f_one_b));
   }
 }
 
