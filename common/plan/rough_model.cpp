@@ -1,6 +1,7 @@
 #include "common/plan/rough_model.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "common/model/inventory.hpp"
 #include "common/plan/predict.hpp"
@@ -41,6 +42,7 @@ RoughModel::RoughModel(const ModelSpec& model)
       expert_parameters_(static_cast<double>(expert_count(model))),
       active_parameters_(static_cast<double>(active_count(model))),
       trainable_parameters_(static_cast<double>(trainable_count(model))),
+      head_parameters_(1.0 * model.vocab * model.width),
       experts_train_(!model.lora) {
   const auto inner_of = [&](int layer) { return inner_activations(model, layer); };
   inner_ = static_cast<double>(model.sum_over_layers(inner_of)) / layers_;
@@ -94,6 +96,21 @@ int RoughModel::stage_layers(const Config& config) const {
 double RoughModel::recomputed(const Config& config) const {
   if (config.recompute != Recompute::full) return 0;
   return std::min(1.0, 1.0 * config.recompute_layers.value_or(layers_) * config.pp / layers_);
+}
+
+double RoughModel::imbalance(const Config& config) const {
+  if (config.pp == 1) return 1;
+  double layer_cost = std::max(1.0, active_parameters_ - head_parameters_) / layers_;
+  for (const auto& [attention, layers] : attentions_)
+    layer_cost += static_cast<double>(attention.query_width()) * attention.keys_seen(config.seq) *
+                  layers / layers_;
+  const double head = head_parameters_ / layer_cost;
+  const double mean = (layers_ + head) / config.pp;
+  const auto slowest = [&](double last_layers) {
+    last_layers = std::max<double>(last_layers, config.virtual_stages);
+    return std::max(last_layers + head, std::ceil((layers_ - last_layers) / (config.pp - 1)));
+  };
+  return std::min(slowest(std::floor(mean - head)), slowest(std::ceil(mean - head))) / mean;
 }
 
 double RoughModel::attention_ms(const Config& config, const Hardware& hardware,
@@ -152,7 +169,10 @@ std::int64_t RoughModel::arena_bytes(const Config& config) const {
   const double block = (selective ? 2 : 4) * residual +
                        tokens * (inner_ - (selective ? activated_ : 0)) / config.tp +
                        expert_activations(config) * expert_layers_ / layers_;
-  const double layers = 1.0 * layers_ / config.pp * std::min(config.microbatches(), config.pp);
+  const double in_flight =
+      config.pp + (config.virtual_stages > 1 ? (config.pp - 1.0) / config.virtual_stages : 0);
+  const double layers =
+      1.0 * layers_ / config.pp * std::min<double>(config.microbatches(), in_flight);
   const double whole_layers = std::max(1.0, layers * (1 - recomputed(config)));
   double saved = whole_layers * block + (layers - whole_layers) * residual;
   if (expert_layers_ > 0) {
@@ -212,7 +232,7 @@ double RoughModel::step_ms(const Config& config, const Hardware& hardware) const
                             std::min(1.0, 1.0 * config.microbatches() / config.pp);
     bubble *= 1 - 2 * deferred * costs.nominal_ms({.flops = 2 * active * tokens}) / microbatch_ms;
   }
-  const double turns = config.microbatches() + bubble;
+  const double turns = 1 + (config.microbatches() - 1) * imbalance(config) + bubble;
   // Communication that comes with every microbatch can hide behind all of them; the rest, behind
   // about one.
   double each_ms = 0;

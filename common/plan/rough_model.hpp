@@ -43,6 +43,8 @@ class RoughModel {
 
   /// The share of the layers that are recomputed in full.
   [[nodiscard]] double recomputed(const Config& config) const;
+  /// The slowest stage's work over the mean: stages have whole layers, and the last has the head.
+  [[nodiscard]] double imbalance(const Config& config) const;
   /// Of a microbatch in all layers and passes, with what the ring of context-parallel ranks adds.
   [[nodiscard]] double attention_ms(const Config& config, const Hardware& hardware,
                                     const CostModel& costs) const;
@@ -53,6 +55,7 @@ class RoughModel {
   int expert_layers_ = 0;
   ExpertsSpec experts_;
   double parameters_, expert_parameters_, active_parameters_, trainable_parameters_;
+  double head_parameters_;
   bool experts_train_;
   double inner_ = 0;      ///< The mean of inner_activations, without the routed experts'.
   double activated_ = 0;  ///< Of those, the results of activation functions.

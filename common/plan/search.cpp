@@ -20,7 +20,8 @@ std::pair<bool, double> merit(bool fits, double step_ms, std::int64_t bytes) {
 
 /// An arena is taken to be `shortfall` times its rough size.
 void sort_by_promise(std::vector<const Config*>& layouts, const RoughModel& rough,
-                     const PartialRecompute& partial, const Hardware& hardware, double shortfall) {
+                     const PartialRecompute& partial, const Hardware& hardware, double shortfall,
+                     std::int64_t most_instructions) {
   std::vector<std::pair<std::pair<bool, double>, const Config*>> scored;
   for (const Config* layout : layouts) {
     const std::int64_t bytes = rough.arena_bytes(*layout);
@@ -32,13 +33,16 @@ void sort_by_promise(std::vector<const Config*>& layouts, const RoughModel& roug
     scored.emplace_back(merit(may_fit, step_ms, bytes), layout);
   }
   std::ranges::sort(scored);
-  // The rough model is least sure across these classes, so the best of each are tried first.
+  // The rough model is least sure across these classes, so the best of each are tried first, if
+  // that takes little of the time.
+  constexpr int kLeastAffordable = 20;
   constexpr int kLeaders = 2;
   constexpr double kWithin = 1.5;
   std::map<std::tuple<int, Recompute, bool, bool, bool>, int> seen;
   std::set<const Config*> leaders;
   for (const auto& [promise, layout] : scored) {
     if (promise.first || promise.second > kWithin * scored.front().first.second) break;
+    if (rough.instructions(*layout) > most_instructions / kLeastAffordable) continue;
     if (++seen[{layout->ep, layout->recompute, layout->pp > 1, layout->tp > 1, layout->cp > 1}] <=
         kLeaders)
       leaders.insert(layout);
@@ -120,7 +124,7 @@ std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, cons
   std::vector<const Config*> left;
   left.reserve(layouts.size());
   for (const Config& layout : layouts) left.push_back(&layout);
-  sort_by_promise(left, rough, partial, hardware, 1);
+  sort_by_promise(left, rough, partial, hardware, 1, most_instructions);
   std::int64_t spent = 0;
   const auto take = [&](std::int64_t instructions) {
     const std::size_t first = planned.size();
@@ -150,7 +154,7 @@ std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, cons
     const std::size_t first = planned.size();
     take(ceil_div(most_instructions, kRounds) * round - spent);
     if (const auto shortfall = shortfall_of(std::span(planned).subspan(first), rough))
-      sort_by_promise(left, rough, partial, hardware, *shortfall);
+      sort_by_promise(left, rough, partial, hardware, *shortfall, most_instructions);
   }
   if (std::ranges::none_of(planned, [](const PlannedLayout& p) { return p.prediction.fits; })) {
     // Memory is tight, so it is the leanest that may still fit.

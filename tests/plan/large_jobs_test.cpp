@@ -122,6 +122,8 @@ double bubble_of_equal_costs(const char* schedule, int stages, int microbatches)
                                  {"global_batch", microbatches},
                                  {"micro_batch", 1}});
   run.model.vocab = 1;
+  // 1F1B already sends ahead of one layer's weight gradients, which is much of a thin stage.
+  run.model.layers = 4 * stages;
   Simulator simulator;
   for (int stage = 0; stage < stages; ++stage) {
     const Program program = build_step(run.config, run.model, stage);
