@@ -225,6 +225,12 @@ double RoughModel::step_ms(const Config& config, const Hardware& hardware) const
                      costs.transfer_ms({Exchange::all_reduce, config.tp, residual_bytes},
                                        std::min(config.tp, node));
   }
+  if (config.pp > 1) {
+    // A chunk sends forward and backward, and a send waits for its receive about half the time.
+    microbatch_ms += config.virtual_stages *
+                     costs.transfer_ms({Exchange::message, 2, residual_bytes / config.tp},
+                                       config.ranks > node ? 1 : 2);
+  }
   double bubble = (config.pp - 1.0) / config.virtual_stages;
   if (config.pipeline_schedule == PipelineSchedule::zero_bubble) {
     // A weight gradient that is put off leaves the path through the stages, and fills a gap too.
@@ -271,12 +277,14 @@ std::int64_t RoughModel::instructions(const Config& config) const {
   // Laying out a layer's parameters costs as much as two microbatches through it.
   constexpr std::int64_t kEachLayer = 36;
   constexpr std::int64_t kMoreWithExperts = 50;
-  constexpr std::int64_t kEachRingStep = 16;
+  constexpr std::int64_t kMoreWithTp = 8;
+  constexpr std::int64_t kEachRingStep = 26;
+  const std::int64_t a_pass = kEachLayer * (layers_ + config.pp) +
+                              kMoreWithExperts * expert_layers_ +
+                              (config.tp > 1 ? kMoreWithTp * layers_ : 0);
   const std::int64_t ring_steps =
       config.cp > 1 ? std::int64_t{config.cp} * layers_ * config.replica_batch() : 0;
-  return (kEachLayer * (layers_ + config.pp) + kMoreWithExperts * expert_layers_) *
-             (config.microbatches() + 2) +
-         kEachRingStep * ring_steps;
+  return a_pass * (config.microbatches() + 2) + kEachRingStep * ring_steps;
 }
 
 }  // namespace parorch

@@ -36,13 +36,15 @@ void sort_by_promise(std::vector<const Config*>& layouts, const RoughModel& roug
   // The rough model is least sure across these classes, so the best of each are tried first, if
   // that takes little of the time.
   constexpr int kLeastAffordable = 20;
+  constexpr int kAtAnyCost = 3;
   constexpr int kLeaders = 2;
   constexpr double kWithin = 1.5;
   std::map<std::tuple<int, Recompute, bool, bool, bool>, int> seen;
   std::set<const Config*> leaders;
   for (const auto& [promise, layout] : scored) {
     if (promise.first || promise.second > kWithin * scored.front().first.second) break;
-    if (rough.instructions(*layout) > most_instructions / kLeastAffordable) continue;
+    const bool cheap = rough.instructions(*layout) <= most_instructions / kLeastAffordable;
+    if (!cheap && std::ssize(leaders) >= kAtAnyCost) continue;
     if (++seen[{layout->ep, layout->recompute, layout->pp > 1, layout->tp > 1, layout->cp > 1}] <=
         kLeaders)
       leaders.insert(layout);
