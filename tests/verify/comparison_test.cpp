@@ -49,7 +49,7 @@ TEST_CASE("on GPUs a layout runs in fp32 and bf16, with graph and overlap, besid
   CHECK((alone.ranks == 1 && alone.dtype == DType::fp32 && !alone.graph));
   CHECK(alone.global_batch == checks[1].layout.config.global_batch);
   CHECK(checks_for({{"tp", 2}, {"dtype", "bf16"}}, {.gpus = 4}).size() == 1);
-  CHECK(checks_for(Json::object(), {.gpus = 8}).size() == 2 * 12);
+  CHECK(checks_for(Json::object(), {.gpus = 8}).size() == 2 * 17);
 }
 
 }  // namespace
