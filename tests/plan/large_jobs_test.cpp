@@ -60,8 +60,9 @@ TEST_CASE("plan recomputes the fewest layers that fit") {
     run.config.memory_limit_bytes = predict(wanted, run.model, hardware).device_bytes + 500'000'000;
     const auto plan = rank_layouts(legal_layouts(run.config, run.model, run.given), run.model,
                                    hardware, 1'000'000, 1);
-    const auto partial = std::ranges::find_if(
-        plan, [](const PlannedLayout& layout) { return layout.config.recompute_layers; });
+    const auto partial = std::ranges::find_if(plan, [](const PlannedLayout& layout) {
+      return layout.config.recompute_layers.has_value();
+    });
     REQUIRE(partial != plan.end());
     CHECK(partial->prediction.fits);
     CHECK(partial->config.recompute_layers == 5);
@@ -121,6 +122,8 @@ double bubble_of_equal_costs(const char* schedule, int stages, int microbatches)
                                  {"global_batch", microbatches},
                                  {"micro_batch", 1}});
   run.model.vocab = 1;
+  // 1F1B already sends ahead of one layer's weight gradients, which is much of a thin stage.
+  run.model.layers = 4 * stages;
   Simulator simulator;
   for (int stage = 0; stage < stages; ++stage) {
     const Program program = build_step(run.config, run.model, stage);
