@@ -22,7 +22,8 @@ Resolved small_mixtral(const Json& keys) {
 
 /// Of the operations with that name, on the first rank.
 double time_of(const Resolved& run, std::string_view name) {
-  const Hardware hardware = load_hardware("H100");
+  Hardware hardware = load_hardware("H100");
+  hardware.nccl = {};  // So that times are in proportion to bytes.
   const Program program = build_step(run.config, run.model, 0);
   const std::vector<double> ms = CostModel(hardware, DType::bf16, 8).step_ms(program);
   double sum = 0;

@@ -67,17 +67,21 @@ int ranks_on_node(const Group& group, const StandInSettings& settings) {
   }));
 }
 
-/// They pay the latency once.
+/// They pay the latency once, and those of a kind pass as one buffer.
 double play_collectives(std::span<const Call> calls, const Group& group,
                         const StandInSettings& settings, std::vector<Write>& writes) {
   const int on_node = ranks_on_node(group, settings);
-  double latency_ms = 0;
-  double moving_ms = 0;
+  std::map<Exchange, double> bytes;
   for (const Call& call : calls) {
     if (is_message(call)) continue;
     const Transfer transfer = play_collective(call, group, writes);
-    const double empty_ms =
-        settings.links.transfer_ms({transfer.exchange, transfer.ranks}, on_node);
+    bytes[transfer.exchange] += transfer.bytes;
+  }
+  double latency_ms = 0;
+  double moving_ms = 0;
+  for (const auto& [exchange, total] : bytes) {
+    const Transfer transfer{exchange, group.size(), total};
+    const double empty_ms = settings.links.transfer_ms({exchange, transfer.ranks}, on_node);
     latency_ms = std::max(latency_ms, empty_ms);
     moving_ms += settings.links.transfer_ms(transfer, on_node) - empty_ms;
   }
