@@ -23,6 +23,7 @@ parorch_library(sweep sweep parorch_run)
 parorch_library(verify verify parorch_analysis parorch_run)
 parorch_library(slurm slurm parorch_run)
 parorch_library(planning plan parorch_run)
+parorch_embed_text(parorch_planning plan/export/train.py)
 parorch_library(finetuning finetune parorch_finetune parorch_run)
 find_package(yaml-cpp REQUIRED)
 # Its target got a namespace in version 0.8.

@@ -39,6 +39,11 @@ target_link_libraries(test-faulty-worker PRIVATE parorch_cpu parorch_rank)
 add_dependencies(test-verify test-faulty-worker)
 
 parorch_tests(plan parorch_planning)
+add_executable(test-exporter plan/exporter/main.cpp)
+target_link_libraries(test-exporter PRIVATE parorch_planning)
+add_test(NAME export-parsers
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/plan/export_parsers_test.py $<TARGET_FILE:test-exporter>)
+set_tests_properties(export-parsers PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
 parorch_tests(hardware parorch_analysis)
 add_executable(bench-links EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/links.cpp)
 target_link_libraries(bench-links PRIVATE parorch_analysis)

@@ -14,7 +14,7 @@
 #include "common/plan/layouts.hpp"
 #include "orchestrator/cli/command.hpp"
 #include "orchestrator/cli/models.hpp"
-#include "orchestrator/plan/export.hpp"
+#include "orchestrator/plan/export_files.hpp"
 #include "orchestrator/record/files.hpp"
 
 namespace parorch {
@@ -27,8 +27,10 @@ Hardware hardware_to_plan_for(Session& session, const Arguments& arguments) {
   if (const std::vector<Gpu>& gpus = session.host.gpus(); !gpus.empty()) {
     if (auto known = hardware_of_device(gpus.front().name)) return *known;
   }
-  throw InputError(fmt::format("plan needs --hardware: one of {}, or a file from parorch probe",
-                               joined(built_in_hardware_names())));
+  throw InputError(
+      fmt::format("plan needs --hardware: one of {}, or a file that describes a cluster or is from "
+                  "parorch probe",
+                  joined(built_in_hardware_names())));
 }
 
 /// The given keys, and those that follow from the hardware.
@@ -152,41 +154,21 @@ void explain_routing(Session& session, const Resolved& run) {
 
 bool any_fits(const Plan& plan) { return plan.front().prediction.fits; }
 
-/// Returns what to say of a file that was in the way.
-std::string write_json(const std::string& name, const Json& json) {
-  std::string said;
-  if (has_contents(name) && !is_earlier_export(name, json))
-    said = fmt::format("The {} that was there is now {}\n", name, move_aside(name).string());
-  replace_file(std::filesystem::absolute(name), json_text(json, 2) + "\n");
-  return said;
-}
-
-/// Returns what to say of the files. Nothing is written unless all can be.
-std::string write_files(const Arguments& arguments, const Json& keys,
-                        std::span<const PlannedLayout> fitting) {
+/// Returns what to say of the files.
+std::string write_files(const Arguments& arguments, const Json& keys, const ModelSpec& model,
+                        const Hardware& hardware, std::span<const PlannedLayout> fitting) {
   constexpr int kUsualEmitted = 5;
   std::string text;
-  if (const std::string path = arguments.text("--emit-deepspeed"); !path.empty()) {
-    const auto best = std::ranges::find_if(fitting, [](const PlannedLayout& p) {
-      return p.config.tp * p.config.pp * p.config.ep == 1;
-    });
-    if (best == fitting.end()) {
-      throw InputError(
-          "a DeepSpeed config cannot split a model by tp, pp or ep, and no layout without them was "
-          "found to fit; plan with --tp 1 --pp 1 --ep 1 to see how many ranks would do");
-    }
-    text += write_json(path, deepspeed_config(best->config));
-    text += fmt::format(
-        "DeepSpeed config of the best layout without tp, pp or ep ({}): {}{}\n",
-        flags_of(layout_keys(best->config)), path,
-        best->config.recompute == Recompute::full ? "; turn on checkpointing in the model" : "");
+  if (arguments.has("--export")) {
+    const Config& best = fitting.front().config;
+    text += write_export(arguments.text("--export"), best.stack, best, model, hardware);
   }
+  if (const std::string path = arguments.text("--emit-deepspeed"); !path.empty())
+    text += write_deepspeed_config(path, fitting);
   if (const std::string path = arguments.text("--emit"); !path.empty()) {
     const auto count =
         std::min<std::size_t>(fitting.size(), arguments.count("--top", kUsualEmitted, 1));
-    text +=
-        write_json(path, sweep_of(std::filesystem::path(path).stem(), keys, fitting.first(count)));
-    text += fmt::format("To measure the best {}: parorch sweep {}\n", count, shell_word(path));
+    text += write_sweep(path, keys, fitting.first(count));
   }
   return text;
 }
@@ -208,6 +190,7 @@ int plan(Session& session, const Arguments& arguments) {
   for (const char* flag : {"--emit", "--emit-deepspeed"}) {
     if (arguments.has(flag)) file_to_write(flag, arguments.text(flag));
   }
+  if (arguments.has("--export")) require_export_folder(arguments.text("--export"));
   Hardware hardware = hardware_to_plan_for(session, arguments);
   if (arguments.has("--host-memory"))
     hardware.host_bytes = arguments.read("--host-memory", "", read_bytes);
@@ -265,7 +248,7 @@ int plan(Session& session, const Arguments& arguments) {
     text += fmt::format("  {}: {}\n", figures, source);
   text += advice;
   if (!fitting.empty()) {
-    text += write_files(arguments, keys, fitting);
+    text += write_files(arguments, keys, run.model, hardware, fitting);
     keys.update(layout_keys(fitting.front().config));
     text += fmt::format("Fastest: parorch run {}\n", flags_of(keys));
   }
@@ -274,7 +257,8 @@ int plan(Session& session, const Arguments& arguments) {
                                                    parameter_count(run.model))
                                        : "",
                text);
-  if (fitting.empty() && (arguments.has("--emit") || arguments.has("--emit-deepspeed")))
+  if (fitting.empty() &&
+      (arguments.has("--export") || arguments.has("--emit") || arguments.has("--emit-deepspeed")))
     throw std::runtime_error("no file is written, since no layout fits");
   return 0;
 }
@@ -286,10 +270,12 @@ Command plan_command() {
           "List the layouts of a config, whether each fits and how fast it should be; runs nothing",
           "parorch plan --model 6.7B --ranks 4 --hardware A40",
           {{"--hardware", "NAME|FILE",
-            joined(built_in_hardware_names()) + ", or a file from parorch probe [this GPU's]"},
+            joined(built_in_hardware_names()) +
+                ", or a file of a cluster or from parorch probe [this GPU's]"},
            {"--host-memory", "SIZE", "The host's memory for each GPU, for offload [the profile's]"},
            {"--top", "K", "Only the best K layouts [20 in the table, 5 with --emit]"},
            {"--all", "", "Simulate and list every layout, however long it takes"},
+           {"--export", "DIR", "Write the best layout as files that its stack launches"},
            {"--emit", "FILE", "Write a sweep file of the best layouts"},
            {"--emit-deepspeed,--deepspeed", "FILE",
             "Write the best layout without tp, pp or ep as a DeepSpeed config"}},

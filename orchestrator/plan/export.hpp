@@ -1,4 +1,4 @@
-// Planned layouts as files for other commands and other programs.
+// A planned layout as the files that a training stack launches; docs/export.md describes them.
 #pragma once
 
 #include <filesystem>
@@ -8,14 +8,28 @@
 
 namespace parorch {
 
+struct ExportedFile {
+  std::string name;
+  std::string text;
+};
+
+struct Export {
+  std::vector<ExportedFile> files;
+  std::vector<std::string> notes;  ///< Where a run of the files differs from the plan.
+};
+
+/// The built-in stacks' names, each of which is also its format's.
+std::vector<std::string> export_formats();
+
+/// The files for the absolute path `folder`; nothing is written. Throws InputError for an unknown
+/// format, and for a model or a key that it cannot express.
+Export export_layout(const std::string& format, const Config& config, const ModelSpec& model,
+                     const Hardware& hardware, const std::filesystem::path& folder);
+
 /// A sweep file of the layouts. `keys` is what they have in common.
 Json sweep_of(const std::string& name, const Json& keys, std::span<const PlannedLayout> layouts);
 
-/// DeepSpeed's config for a layout that does not split the model. Recomputation is not in it, since
-/// DeepSpeed leaves that to the model.
+/// DeepSpeed's config. Recomputation is not in it, since DeepSpeed leaves that to the model.
 Json deepspeed_config(const Config& config);
-
-/// Whether the file looks as if parorch had written it for the same purpose as `exported`.
-bool is_earlier_export(const std::filesystem::path& file, const Json& exported);
 
 }  // namespace parorch

@@ -1,0 +1,115 @@
+#include "orchestrator/plan/export_files.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <fstream>
+#include <iterator>
+#include <nlohmann/json.hpp>
+
+#include "common/base/error.hpp"
+#include "common/base/text.hpp"
+#include "common/base/words.hpp"
+#include "common/plan/layouts.hpp"
+#include "orchestrator/plan/export_formats.hpp"
+#include "orchestrator/record/files.hpp"
+
+namespace parorch {
+namespace {
+
+/// Each exported file's hash, by name, which tells an earlier export from a user's file or edit.
+constexpr const char* kExportHashes = ".parorch-export.json";
+
+std::string moved_aside(const std::filesystem::path& file) {
+  return fmt::format("The {} that was there is now {}\n", file.string(), move_aside(file).string());
+}
+
+std::string hash_of_file(const std::filesystem::path& file) {
+  std::ifstream in(file, std::ios::binary);
+  return hash_text(std::string(std::istreambuf_iterator<char>(in), {}));
+}
+
+/// Whether the file looks as if parorch had written it for the same purpose as `exported`.
+bool is_earlier_export(const std::filesystem::path& file, const Json& exported) {
+  const Json earlier = Json::parse(std::ifstream(file), nullptr, false);
+  if (!earlier.is_object() ||
+      earlier.value("description", Json()) != exported.value("description", Json()))
+    return false;
+  using Member = Json::object_t::value_type;
+  return std::ranges::equal(earlier.get_ref<const Json::object_t&>(),
+                            exported.get_ref<const Json::object_t&>(), {}, &Member::first,
+                            &Member::first);
+}
+
+std::string write_json(const std::string& file, const Json& json) {
+  const bool foreign = has_contents(file) && !is_earlier_export(file, json);
+  std::string said = foreign ? moved_aside(file) : "";
+  replace_file(std::filesystem::absolute(file), json_file_text(json));
+  return said;
+}
+
+}  // namespace
+
+void require_export_folder(const std::string& folder) {
+  if (folder.empty() || folder == "-")
+    throw InputError("--export takes a folder; --json prints to standard output");
+  if (std::filesystem::exists(folder) && !std::filesystem::is_directory(folder))
+    throw InputError(fmt::format("--export takes a folder, and {} is a file", folder));
+  require_writable(folder);
+}
+
+std::string write_export(const std::string& folder, const std::string& format, const Config& config,
+                         const ModelSpec& model, const Hardware& hardware) {
+  namespace fs = std::filesystem;
+  const fs::path place = fs::absolute(folder).lexically_normal();
+  const Export exported = export_layout(format, config, model, hardware, place);
+  require_export_folder(folder);
+  Json hashes = Json::object();
+  if (has_contents(place / kExportHashes)) {
+    const Json earlier = Json::parse(std::ifstream(place / kExportHashes), nullptr, false);
+    if (earlier.is_object()) hashes = earlier;
+  }
+  std::string said;
+  std::vector<std::string> names;
+  for (const auto& [name, text] : exported.files) {
+    const fs::path file = fs::path(folder) / name;
+    if (fs::is_directory(file) || (has_contents(file) && hashes[name] != hash_of_file(file)))
+      said += moved_aside(file);
+    replace_file(place / name, text);
+    hashes[name] = hash_text(text);
+    names.push_back(name);
+  }
+  replace_file(place / kExportHashes, json_file_text(hashes));
+  said += fmt::format("Exported for {}: {}\n", format, joined(names));
+  for (const std::string& note : exported.notes) said += fmt::format("  {}\n", note);
+  return said + fmt::format("To launch it: sbatch {}\n", shell_word(fs::path(folder) / kJobScript));
+}
+
+std::string write_deepspeed_config(const std::string& file,
+                                   std::span<const PlannedLayout> fitting) {
+  const auto best = std::ranges::find_if(fitting, [](const PlannedLayout& layout) {
+    const Config& config = layout.config;
+    return config.tp * config.pp * config.ep * config.cp == 1 &&
+           config.shard_group_size() == config.dp_cp();
+  });
+  if (best == fitting.end()) {
+    throw InputError(
+        "a DeepSpeed config cannot split a model by tp, pp or ep, and no layout without them was "
+        "found to fit; plan with --tp 1 --pp 1 --ep 1 to see how many ranks would do");
+  }
+  return write_json(file, deepspeed_config(best->config)) +
+         fmt::format("DeepSpeed config of the best layout without tp, pp or ep ({}): {}{}\n",
+                     flags_of(layout_keys(best->config)), file,
+                     best->config.recompute == Recompute::none
+                         ? ""
+                         : "; turn on checkpointing in the model");
+}
+
+std::string write_sweep(const std::string& file, const Json& keys,
+                        std::span<const PlannedLayout> layouts) {
+  return write_json(file, sweep_of(std::filesystem::path(file).stem(), keys, layouts)) +
+         fmt::format("To measure the best {}: parorch sweep {}\n", layouts.size(),
+                     shell_word(file));
+}
+
+}  // namespace parorch
