@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -28,6 +29,9 @@ struct Fault {
   int rank = 0;
   int step = 0;
 };
+
+struct Stack;
+inline constexpr const char* kOwnStack = "parorch";
 
 struct Config {
   std::string model = "125M";
@@ -94,7 +98,9 @@ struct Config {
   Launcher launcher = Launcher::parorch;
   bool measure = false;
   std::string step_pattern;       ///< Empty for none.
-  std::string stack = "parorch";  ///< A built-in stack profile's name, or a file.
+  std::string stack = kOwnStack;  ///< A built-in stack profile's name, or a file.
+  /// Read with `stack_of`. Resolving loads it, unless the stack is parorch's own.
+  std::shared_ptr<const Stack> stack_profile;
   /// No key sets this: `finetune` does, for a step that leaves some targets out of the loss.
   bool masked_loss = false;
 

@@ -10,6 +10,7 @@
 #include "common/base/error.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
+#include "common/config/stack.hpp"
 #include "common/model/lora.hpp"
 
 namespace parorch {
@@ -248,7 +249,8 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        .help = "Likewise for any command: it matches one line of output at each step, and may "
                "have the groups ms or s, loss, and memory_gb or memory_gib"},
       {"stack", member(&C::stack, "NAME|FILE", read_text),
-       "The training stack that predictions are for, or a file with its profile"},
+       "The training stack that predictions are for: " + joined(built_in_stack_names()) +
+           ", or a file with a profile"},
       {"env", assignments(&C::env), "Extra environment of the ranks"},
       {"backend", choice(&C::backend, {"cpu", "cuda"}), "Where the step runs",
        [](C& c, const Basis& b) {
@@ -326,9 +328,11 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        "zero-bubble fills the pipeline's bubble with weight gradients"},
       {"grad_dtype", choice(&C::grad_dtype, types), "The type in which gradients are summed",
        [](C& c, const Basis&) {
-         c.grad_dtype = share(c) / c.micro_batch > 8 ? DType::fp32 : c.dtype;
+         const DType own = share(c) / c.micro_batch > 8 ? DType::fp32 : c.dtype;
+         const bool follows_stack = c.stack_profile && c.dtype == DType::bf16;
+         c.grad_dtype = follows_stack ? c.stack_profile->grad_dtype.value_or(own) : own;
        },
-       "dtype, but fp32 beyond 8 microbatches"},
+       "dtype, but fp32 beyond 8 microbatches; or the stack's"},
       {"offload", choice(&C::offload, {"none", "optimizer", "zenflow"}),
        "Keep the optimizer's state on the host; zenflow also updates most of it less often"},
       {"pin_memory", boolean(&C::pin_memory), "Offload through pinned host memory"},

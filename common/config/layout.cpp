@@ -6,11 +6,17 @@
 
 #include "common/config/commands_model.hpp"
 #include "common/config/resolve.hpp"
+#include "common/config/stack.hpp"
 
 namespace parorch {
 namespace {
 
 using Problem = std::optional<std::string>;
+
+/// Otherwise the limits of the built-in worker do not hold.
+bool runs_in_own_engine(const Config& config) {
+  return config.command.empty() && !config.stack_profile;
+}
 
 /// The smaller of two that are equally near.
 int nearest_divisor(int whole, int wanted, const std::function<bool(int)>& valid = nullptr) {
@@ -97,7 +103,14 @@ Problem rank_problem(const Config& config) {
   }
   const int holders = config.dp_cp();
   const char* kind = has_cp ? "data- and context-parallel" : "data-parallel";
-  if (holders % config.ep != 0) {
+  const bool takes_tp = config.stack_profile && config.stack_profile->ep_takes_tp;
+  if (takes_tp && holders * config.tp % config.ep != 0) {
+    return fmt::format(
+        "ep {} is taken from the {} ranks of a stage and does not divide them; the nearest valid "
+        "choice is ep {}",
+        config.ep, holders * config.tp, nearest_divisor(holders * config.tp, config.ep));
+  }
+  if (!takes_tp && holders % config.ep != 0) {
     return fmt::format(
         "ep {} is taken from the {} {} ranks and does not divide them; the nearest valid choice "
         "is ranks {}",
@@ -180,7 +193,7 @@ Problem expert_problem(const Config& config, const ModelSpec& model) {
           config.ep, experts, model.name,
           nearest_divisor(std::gcd(experts, config.shard_group_size()), config.ep));
     }
-    if (!config.command.empty()) continue;
+    if (!runs_in_own_engine(config)) continue;
     if (config.offload == Offload::zenflow && !model.lora)
       return "offload zenflow does not select columns of experts; use offload optimizer";
     // Rows are numbered in 32 bits, and counted in fp32.
@@ -212,7 +225,7 @@ Problem worker_problem(const Config& config) {
       return "binding needs to start each rank; with launcher own, use the launcher's own binding";
     return std::nullopt;
   }
-  if (config.fp8 && config.stack == "parorch") {
+  if (config.fp8 && runs_in_own_engine(config)) {
     return "the built-in worker has no fp8 matmuls; use dtype bf16, or give fp8 to your own "
            "command, or to plan with a --stack that has it";
   }
@@ -237,7 +250,7 @@ Problem worker_problem(const Config& config) {
 Problem size_problem(const Config& config, const ModelSpec& model) {
   constexpr std::int64_t kMostLayerPasses = 65'536;
   const std::int64_t layers = ceil_div(model.layers, config.pp);
-  if (!config.command.empty()) return std::nullopt;
+  if (!runs_in_own_engine(config)) return std::nullopt;
   if (config.microbatches() * layers > kMostLayerPasses) {
     return fmt::format(
         "{} microbatches a step are too many: with {} layers on a rank the most is {}; raise "
@@ -261,6 +274,10 @@ Problem size_problem(const Config& config, const ModelSpec& model) {
 }  // namespace
 
 Problem layout_problem(const Config& config, const ModelSpec& model) {
+  // A command may do more than its stack's profile knows of.
+  if (config.stack_profile && config.command.empty()) {
+    if (Problem problem = stack_problem(config)) return problem;
+  }
   if (Problem problem = model_problem(config, model)) return problem;
   if (Problem problem = group_problem(config)) return problem;
   if (Problem problem = expert_problem(config, model)) return problem;
@@ -270,6 +287,12 @@ Problem layout_problem(const Config& config, const ModelSpec& model) {
 }
 
 Problem layout_problem(const Resolved& run) {
+  if (run.config.stack_profile && run.config.command.empty()) {
+    return fmt::format(
+        "stack {} says what a command trains with, and the built-in worker is stack parorch; give "
+        "a command, or ask parorch plan for a prediction",
+        run.config.stack_profile->name);
+  }
   if (run.knows_model() && !goes_by_name(run.config, run.model))
     return layout_problem(run.config, run.model);
   if (Problem problem = group_problem(run.config)) return problem;

@@ -11,6 +11,7 @@
 #include "common/config/commands_model.hpp"
 #include "common/config/layout_options.hpp"
 #include "common/config/lora_keys.hpp"
+#include "common/config/stack.hpp"
 #include "common/hub/cache.hpp"
 #include "common/model/inventory.hpp"
 #include "common/model/load.hpp"
@@ -102,12 +103,22 @@ void Resolver::find_model(Resolved& run) {
   }
 }
 
+void Resolver::find_stack(Config& config) {
+  config.stack = built_in_stack_name(config.stack).value_or(config.stack);
+  if (config.stack == kOwnStack) return;
+  std::shared_ptr<const Stack>& profile = stacks_[config.stack];
+  if (!profile) profile = std::make_shared<Stack>(load_stack(config.stack));
+  config.stack_profile = profile;
+  if (!built_in_stack_name(config.stack)) config.stack = absolute_path(config.stack);
+}
+
 Resolved Resolver::resolve(Json keys, const Site& site) {
   for (auto key = keys.begin(); key != keys.end();)
     key = key->is_null() ? keys.erase(key) : std::next(key);
   Resolved run{.given = std::move(keys)};
   Config& config = run.config;
   from_json(run.given, config);
+  find_stack(config);
   find_model(run);
   if (!config.adapter.empty()) config.adapter = absolute_path(config.adapter);
   apply_lora_keys(run);

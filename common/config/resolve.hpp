@@ -29,7 +29,7 @@ struct Resolved {
 /// model, or a bad value. Paths become absolute.
 Resolved resolve_defaults(const Json& keys, const Site& site = {});
 
-/// Resolves many configs, and loads each of their models once.
+/// Resolves many configs, and loads each of their models and stacks once.
 class Resolver {
  public:
   /// As resolve_defaults, of keys that are normalized.
@@ -37,14 +37,16 @@ class Resolver {
 
  private:
   void find_model(Resolved& run);
+  void find_stack(Config& config);
 
   std::map<std::string, ModelSpec> models_;
+  std::map<std::string, std::shared_ptr<const Stack>> stacks_;
 };
 
 /// Why the layout cannot exist, with the nearest one that can; nothing if it is legal.
 std::optional<std::string> layout_problem(const Config& config, const ModelSpec& model);
 
-/// Likewise, but a command is held only to a model that it was given.
+/// Likewise for a config that is to run. A command is held only to a model that it was given.
 std::optional<std::string> layout_problem(const Resolved& run);
 
 /// resolve_defaults, and an InputError for an impossible layout.

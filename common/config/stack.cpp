@@ -226,7 +226,13 @@ Stack load_stack(const std::string& name_or_path) {
   });
 }
 
-std::optional<std::string> stack_problem(const Config& config, const Stack& stack) {
+const Stack& stack_of(const Config& config) {
+  static const Stack own = load_stack(kOwnStack);
+  return config.stack_profile ? *config.stack_profile : own;
+}
+
+std::optional<std::string> stack_problem(const Config& config) {
+  const Stack& stack = stack_of(config);
   for (const Feature& feature : kFeatures) {
     if (feature.used(config) && !(stack.*feature.offered))
       return fmt::format("stack {} has no {}; leave it out, or use another stack", stack.name,
@@ -245,6 +251,9 @@ std::optional<std::string> stack_problem(const Config& config, const Stack& stac
     return fmt::format("stack {} has no selective recompute; use full or none", stack.name);
   if (stack.tp_is_sequence_parallel && config.tp > 1 && !config.sequence_parallel)
     return fmt::format("tp in stack {} comes with sequence_parallel; turn that on", stack.name);
+  if (stack.ep_takes_tp && config.tp > 1 && config.ep > 1 && !config.sequence_parallel)
+    return fmt::format("tp beside ep in stack {} needs sequence_parallel; turn that on",
+                       stack.name);
   if (config.offload == Offload::zenflow && !stack.is_own())
     return fmt::format("stack {} is not modelled with zenflow; use offload optimizer", stack.name);
   return std::nullopt;

@@ -11,8 +11,6 @@
 
 namespace parorch {
 
-inline constexpr const char* kOwnStack = "parorch";
-
 struct Stack {
   /// What `recompute: selective` runs again.
   enum class Selective : std::uint8_t { unsupported, elementwise, attention, every_other_matmul };
@@ -86,7 +84,9 @@ std::optional<std::string> built_in_stack_name(const std::string& name);
 /// A built-in profile, or a file. Throws InputError.
 Stack load_stack(const std::string& name_or_path);
 
-/// Why the stack cannot run that layout; nothing if it can.
-std::optional<std::string> stack_problem(const Config& config, const Stack& stack);
+const Stack& stack_of(const Config& config);
+
+/// Why its stack cannot run that layout; nothing if it can.
+std::optional<std::string> stack_problem(const Config& config);
 
 }  // namespace parorch

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "common/plan/few_microbatches.hpp"
 #include "common/plan/stage_load.hpp"
 #include "common/train/pipeline.hpp"
 
@@ -42,11 +43,10 @@ void add_layers(StageLoad& load, const LayerWork& layer, int count, const Config
 
 }  // namespace
 
-Estimator::Estimator(const Config& config, const ModelSpec& model, const Hardware& hardware,
-                     const Stack& stack)
+Estimator::Estimator(const Config& config, const ModelSpec& model, const Hardware& hardware)
     : model_(model),
       hardware_(hardware),
-      stack_(stack),
+      stack_(stack_of(config)),
       node_size_(node_size(config, hardware)),
       costs_(hardware, config.dtype, node_size_),
       embedding_(parameters_of(embedding_tensors(model))),
@@ -127,19 +127,36 @@ Estimate Estimator::estimate(const Config& config) {
   double filling_ms = through_ms - slowest_ms;
   if (config.pipeline_schedule == PipelineSchedule::zero_bubble) {
     // A weight gradient that is put off leaves the path through the stages, and fills a gap too.
-    const double put_off = config.recompute == Recompute::selective && stack_.is_own() ? 0.6 : 1;
-    filling_ms -= (1 + put_off * std::min(1.0, (microbatches - 1) / (config.pp - 1))) * deferred_ms;
+    // Under selective recompute our engine has room for fewer of them.
+    const double room = config.recompute == Recompute::selective && stack_.is_own() ? 0.5 : 1;
+    filling_ms -= (1 + room * std::min(1.0, (microbatches - 1) / (config.pp - 1))) * deferred_ms;
+    through_ms -= deferred_ms;
   }
-  // Too few microbatches leave nothing to interleave.
+  const double chunks = config.virtual_stages;
+  // With fewer microbatches than stages, interleaving has nothing to fill the gaps with.
+  const double passes_ms =
+      std::max(microbatches * slowest_ms + std::max(0.0, filling_ms) / chunks,
+               chunks > 1 ? through_ms + (microbatches - 1) * slowest_ms / chunks : 0);
   const double step_ms =
-      std::max(microbatches * slowest_ms + std::max(0.0, filling_ms) / config.virtual_stages,
-               through_ms -
-                   (config.pipeline_schedule == PipelineSchedule::zero_bubble ? deferred_ms : 0) +
-                   (microbatches - 1) * slowest_ms / config.virtual_stages *
-                       (config.virtual_stages > 1 ? 1 : 0)) +
-      2 * (config.pp - 1) * stack_.pipeline_overlap * work.message_ms() + once_ms;
+      passes_ms + 2 * (config.pp - 1) * stack_.pipeline_overlap * work.message_ms() + once_ms;
   estimate.time[Cause::bubble] = std::max(0.0, step_ms - estimate.time.total());
   return estimate;
+}
+
+Prediction prediction_of(const Estimate& estimate, const Config& config, const Hardware& hardware) {
+  const CauseTimes& time = estimate.time;
+  return judged(estimate.stages,
+                {.step_ms = time.total(),
+                 .exposed_communication_ms = time.sum(Cause::tensor, Cause::data),
+                 .bubble_ms = time[Cause::messages] + time[Cause::bubble],
+                 .offload_ms = time[Cause::offload]},
+                config, hardware);
+}
+
+Prediction predict_in_stack(const Config& config, const ModelSpec& model,
+                            const Hardware& hardware) {
+  if (stack_of(config).is_own()) return predict_quickly(config, model, hardware);
+  return prediction_of(Estimator(config, model, hardware).estimate(config), config, hardware);
 }
 
 }  // namespace parorch

@@ -2,6 +2,7 @@
 // whose programs parorch does not build, and chooses which layouts of its own engine are simulated.
 #pragma once
 
+#include <algorithm>
 #include <map>
 
 #include "common/plan/layer_work.hpp"
@@ -9,17 +10,24 @@
 
 namespace parorch {
 
+/// Our own engine's arena is seldom smaller than its estimate by more than this part.
+inline constexpr double kEstimatedMemoryError = 0.15;
+
 struct Estimate {
   CauseTimes time;  ///< Means over the stages, which add up to the step.
   std::vector<StageMemory> stages;
+
+  [[nodiscard]] const StageMemory& fullest() const {
+    return *std::ranges::max_element(stages, {}, &StageMemory::arena_bytes);
+  }
 };
 
 /// It remembers the shapes that it has seen, so each thread needs its own.
 class Estimator {
  public:
-  /// For layouts of one sequence length, type and number of ranks on a node, as `config` has.
-  Estimator(const Config& config, const ModelSpec& model, const Hardware& hardware,
-            const Stack& stack);
+  /// For layouts of one stack, sequence length, type and number of ranks on a node, as `config`
+  /// has.
+  Estimator(const Config& config, const ModelSpec& model, const Hardware& hardware);
 
   [[nodiscard]] Estimate estimate(const Config& config);
 
@@ -34,7 +42,7 @@ class Estimator {
 
   const ModelSpec& model_;
   const Hardware& hardware_;
-  const Stack& stack_;
+  Stack stack_;
   int node_size_;
   CostModel costs_;
   std::vector<LayerShape> kinds_;
@@ -42,5 +50,11 @@ class Estimator {
   Parameters embedding_, head_;
   std::map<std::pair<int, int>, Stages> stages_;  ///< By pp and virtual stages.
 };
+
+/// With its verdict on the memory.
+Prediction prediction_of(const Estimate& estimate, const Config& config, const Hardware& hardware);
+
+/// In the config's stack: simulated for parorch's own engine, and else estimated.
+Prediction predict_in_stack(const Config& config, const ModelSpec& model, const Hardware& hardware);
 
 }  // namespace parorch

@@ -7,102 +7,79 @@
 
 #include "common/base/text.hpp"
 #include "common/base/words.hpp"
+#include "common/plan/estimate.hpp"
+#include "common/plan/few_microbatches.hpp"
 #include "common/plan/layouts.hpp"
-#include "common/plan/rough_model.hpp"
 
 namespace parorch {
 namespace {
 
-/// The keys to add to a command that gave `from`. Defaults follow other keys, so a new split of the
-/// ranks states them again where they would move.
-Json changes(const Config& from, const Config& to) {
-  const Json before = from;
-  const Json after = to;
-  Json keys = Json::object();
-  const auto add_if_changed = [&](const char* name) {
-    if (after[name] != before[name]) keys[name] = after[name].is_null() ? Json("all") : after[name];
-  };
-  for (const char* name : {"ranks", "global_batch"}) add_if_changed(name);
-  for (const char* name : kPlannedKeys) add_if_changed(name);
-  if (from.ep != to.ep || from.cp != to.cp || from.shard_ranks != to.shard_ranks ||
-      (to.shard_ranks && from.shards() != to.shards()))
-    keys["ranks"] = to.ranks;
-  if (from.dp() != to.dp() || from.dp_cp() != to.dp_cp()) {
-    keys["ranks"] = to.ranks;
-    keys["strategy"] = after["strategy"];
-    keys["micro_batch"] = to.micro_batch;
-  }
-  return keys;
-}
-
 /// How many keys differ; then how finely the work is split or repeated, which costs time.
 std::pair<int, std::int64_t> distance(const Config& from, const Config& to) {
-  const auto count = [](auto... differs) { return (static_cast<int>(differs) + ...); };
-  return {count(from.strategy != to.strategy, from.tp != to.tp, from.pp != to.pp, from.ep != to.ep,
-                from.micro_batch != to.micro_batch, from.recompute != to.recompute,
-                from.sequence_parallel != to.sequence_parallel,
-                from.virtual_stages != to.virtual_stages, from.cp != to.cp,
-                from.shard_ranks != to.shard_ranks, from.recompute_layers != to.recompute_layers,
-                from.pipeline_schedule != to.pipeline_schedule),
-          std::int64_t{to.tp} * to.cp * to.pp * to.microbatches() +
-              count(to.recompute != Recompute::none)};
+  return {keys_apart(from, to), std::int64_t{to.tp} * to.cp * to.pp * to.microbatches() +
+                                    (to.recompute != Recompute::none ? 1 : 0)};
+}
+
+/// With their estimated memory, without those that are sure to be too large.
+std::vector<Fit> plausible_fits(std::vector<Config> layouts, const ModelSpec& model,
+                                const Room& room) {
+  std::vector<Fit> fits;
+  if (layouts.empty()) return fits;
+  const Hardware any = load_hardware("A100");  // The memory does not depend on it.
+  Estimator estimator(layouts.front(), model, any);
+  const double least = stack_of(layouts.front()).is_own() ? 1 - kEstimatedMemoryError : 1;
+  for (Config& layout : layouts) {
+    const StageMemory memory = estimator.estimate(layout).fullest();
+    if (least * static_cast<double>(memory.arena_bytes) <=
+        static_cast<double>(room(layout, memory.groups)))
+      fits.push_back({std::move(layout), memory.arena_bytes, memory.host_bytes});
+  }
+  return fits;
 }
 
 /// Up to `most` layouts that fit, the nearest to `from` first, none a mere addition to an earlier.
 std::vector<Fit> nearest_fits(std::vector<Config> layouts, const Config& from,
                               const ModelSpec& model, const Room& room, std::size_t most) {
   constexpr std::int64_t kMostInstructions = 1'000'000;
-  const RoughModel rough(model);
-  std::erase_if(layouts, [&](const Config& c) { return rough.arena_bytes(c) > room(c, 0); });
+  std::vector<Fit> candidates = plausible_fits(std::move(layouts), model, room);
   std::vector<Fit> fits;
   const auto try_in_order = [&] {
     std::int64_t instructions = 0;
-    for (const Config& layout : layouts) {
+    for (const Fit& candidate : candidates) {
+      const Config& layout = candidate.config;
       if (fits.size() == most || instructions > kMostInstructions) return;
-      if (!fits.empty() && distance(from, layout).first > distance(from, fits[0].config).first)
-        return;
+      if (!fits.empty() && keys_apart(from, layout) > keys_apart(from, fits[0].config)) return;
       const auto same_remedy = [&](const Fit& fit) {
         Config other = fit.config;
         other.micro_batch = layout.micro_batch;
         other.strategy = layout.strategy;
         if (other.cp != from.cp && layout.cp != from.cp) other.cp = layout.cp;
         if (other.ep != from.ep && layout.ep != from.ep) other.ep = layout.ep;
-        return distance(other, layout).first == 0;
+        return keys_apart(other, layout) == 0;
       };
       if (std::ranges::any_of(fits, same_remedy)) continue;
-      instructions += rough.instructions(with_few_microbatches(layout));
+      if (!stack_of(layout).is_own()) {
+        fits.push_back(candidate);
+        continue;
+      }
+      instructions += simulated_instructions(layout, model);
       const StageMemory memory = fullest_memory_quickly(layout, model);
       if (memory.arena_bytes <= room(layout, memory.groups))
         fits.push_back({layout, memory.arena_bytes, memory.host_bytes});
     }
   };
-  std::ranges::stable_sort(layouts, {}, [&](const Config& c) {
-    return std::pair(distance(from, c), rough.arena_bytes(c));
+  std::ranges::stable_sort(candidates, {}, [&](const Fit& fit) {
+    return std::pair(distance(from, fit.config), fit.arena_bytes);
   });
   try_in_order();
   if (!fits.empty()) return fits;
   most = 1;
-  std::ranges::stable_sort(layouts, {}, [&](const Config& c) { return rough.arena_bytes(c); });
+  std::ranges::stable_sort(candidates, {}, &Fit::arena_bytes);
   try_in_order();
   return fits;
 }
 
 }  // namespace
-
-Config with_few_microbatches(Config config) {
-  const int enough = std::max(16, 4 * config.pp) + config.microbatches() % config.pp;
-  config.global_batch = std::min(config.microbatches(), enough) * config.micro_batch * config.dp();
-  return config;
-}
-
-StageMemory fullest_memory_quickly(const Config& config, const ModelSpec& model) {
-  constexpr std::int64_t kBytesAToken = 12;  // An input, a target and a loss.
-  const Config brief = with_few_microbatches(config);
-  StageMemory memory = fullest_memory(brief, model);
-  memory.arena_bytes +=
-      kBytesAToken * (config.replica_batch() - brief.replica_batch()) * config.seq;
-  return memory;
-}
 
 Json bytes_by_kind(const std::array<std::int64_t, kMemoryKinds>& kind_bytes) {
   Json memory = Json::object();
@@ -128,14 +105,15 @@ std::string split_by_kind(const std::array<std::int64_t, kMemoryKinds>& kind_byt
 }
 
 std::optional<Fit> fit_on_more_ranks(const Config& config, const ModelSpec& model,
-                                     const Json& fixed, const Room& room) {
+                                     const Json& fixed, const Room& room, bool as_planned) {
   constexpr int kMostRanks = 4096;
   constexpr int kLargestBatch = 500'000'000;
   for (Config more = config; 2 * more.ranks <= kMostRanks && more.global_batch <= kLargestBatch;) {
     more.ranks *= 2;
     if (!fixed.contains("global_batch")) more.global_batch *= 2;
-    const std::vector<Fit> fits =
-        nearest_fits(legal_layouts(more, model, fixed), config, model, room, 1);
+    std::vector<Config> layouts = legal_layouts(more, model, fixed);
+    if (as_planned) sum_gradients_alike(layouts);
+    const std::vector<Fit> fits = nearest_fits(std::move(layouts), config, model, room, 1);
     if (!fits.empty()) return fits.front();
   }
   return std::nullopt;
@@ -145,13 +123,13 @@ std::string fitting_advice(const Config& config, const ModelSpec& model, const R
   constexpr std::size_t kMostNamed = 3;
   const auto words_for = [&](const Fit& fit) {
     return fmt::format(
-        "{} ({}{})", flags_of(changes(config, fit.config)), format_bytes(fit.arena_bytes),
+        "{} ({}{})", flags_of(changed_keys(config, fit.config)), format_bytes(fit.arena_bytes),
         fit.host_bytes > 0
             ? fmt::format(", and {} a rank on the host", format_bytes(fit.host_bytes))
             : "");
   };
   std::vector<Config> others = legal_layouts(config, model, Json::object());
-  std::erase_if(others, [&](const Config& other) { return distance(config, other).first == 0; });
+  std::erase_if(others, [&](const Config& other) { return keys_apart(config, other) == 0; });
   std::vector<std::string> words;
   for (const Fit& fit : nearest_fits(std::move(others), config, model, room, kMostNamed))
     words.push_back(words_for(fit));

@@ -7,12 +7,6 @@
 
 namespace parorch {
 
-/// Once the pipeline is in its stride, more microbatches add nothing to the arena but their tokens.
-Config with_few_microbatches(Config config);
-
-/// As fullest_memory, from the step of with_few_microbatches.
-StageMemory fullest_memory_quickly(const Config& config, const ModelSpec& model);
-
 /// A worker's `memory` figure.
 Json bytes_by_kind(const std::array<std::int64_t, kMemoryKinds>& kind_bytes);
 
@@ -30,9 +24,10 @@ struct Fit {
 };
 
 /// A layout that fits on the fewest of 2, 4, 8, ... times the ranks, with the keys in `fixed` held.
-/// Its `batch` is the same, unless `global_batch` is held.
+/// Its `batch` is the same, unless `global_batch` is held. Its gradients have their default type,
+/// or `as_planned` the one that all of a plan's have.
 std::optional<Fit> fit_on_more_ranks(const Config& config, const ModelSpec& model,
-                                     const Json& fixed, const Room& room);
+                                     const Json& fixed, const Room& room, bool as_planned = false);
 
 /// "fits as: --strategy zero3 (29.8 GB), --recompute full (41.0 GB)": flags to add, the fewest
 /// first, that keep the ranks and the global batch. If there are none, it names offload

@@ -7,6 +7,7 @@
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/config/resolve.hpp"
+#include "common/config/stack.hpp"
 
 namespace parorch {
 namespace {
@@ -41,7 +42,10 @@ std::vector<int> context_degrees(const Config& config) {
 
 std::vector<Strategy> strategies(const Config& config, bool must_shard) {
   if (must_shard) return {Strategy::zero1, Strategy::zero2, Strategy::zero3};
-  if (config.dp_cp() <= 1) return {unsharded(config)};
+  const bool has_unsharded = std::ranges::count(stack_of(config).strategies, Strategy::zero0) > 0;
+  // Experts that tp does not split have holders even in a lone replica.
+  const bool alone = config.dp_cp() <= 1 && (config.ep == 1 || !stack_of(config).ep_takes_tp);
+  if (alone && has_unsharded) return {unsharded(config)};
   return {unsharded(config), Strategy::zero1, Strategy::zero2, Strategy::zero3};
 }
 
@@ -81,11 +85,19 @@ std::vector<int> interleavings(const Config& config, const ModelSpec& model) {
 }
 
 std::vector<int> expert_degrees(const Config& config, const ModelSpec& model) {
-  int common = model.has_experts() ? config.dp_cp() : 1;
+  const int tensor_ranks = stack_of(config).ep_takes_tp ? config.tp : 1;
+  int common = model.has_experts() ? config.dp_cp() * tensor_ranks : 1;
   for (const LayerSpec& layer : model.layer_pattern) {
     if (layer.experts) common = std::gcd(common, layer.experts->count);
   }
   return divisors(common);
+}
+
+DType usual_grad_dtype(Config config) {
+  static const Key& key = *find_key("grad_dtype");
+  static const ModelSpec any_model;
+  key.set_default(config, {Json(), any_model, Site()});
+  return config.grad_dtype;
 }
 
 }  // namespace
@@ -103,10 +115,11 @@ std::vector<Config> legal_layouts(const Config& base, const ModelSpec& model, co
     }
     layouts = std::move(varied);
   };
-  vary("tp", &Config::tp, [](const Config& c) { return divisors(c.ranks); });
+  const Stack& stack = stack_of(base);
+  vary("tp", &Config::tp, [&](const Config& c) { return divisors(stack.tp ? c.ranks : 1); });
   std::erase_if(layouts,
                 [&](const Config& c) { return model.layer(0).attention.heads % c.tp != 0; });
-  vary("pp", &Config::pp, [](const Config& c) { return divisors(c.ranks / c.tp); });
+  vary("pp", &Config::pp, [&](const Config& c) { return divisors(stack.pp ? c.ranks / c.tp : 1); });
   std::erase_if(layouts, [&](const Config& c) { return c.dp_cp() == 0 || c.pp > model.layers; });
   vary("cp", &Config::cp, context_degrees);
   std::erase_if(layouts,
@@ -136,12 +149,25 @@ std::vector<Config> legal_layouts(const Config& base, const ModelSpec& model, co
        [&](const Config& c) { return interleavings(c, model); });
   vary("pipeline_schedule", &Config::pipeline_schedule, schedules);
   if (!fixed.contains("grad_dtype")) {
-    const Key& key = *find_key("grad_dtype");
-    const Site site;
-    for (Config& layout : layouts) key.set_default(layout, {fixed, model, site});
+    for (Config& layout : layouts) layout.grad_dtype = usual_grad_dtype(layout);
   }
   std::erase_if(layouts, [&](const Config& c) { return layout_problem(c, model).has_value(); });
   return layouts;
+}
+
+void sum_gradients_alike(std::vector<Config>& layouts) {
+  if (std::ranges::count(layouts, DType::fp32, &Config::grad_dtype) == 0) return;
+  for (Config& layout : layouts) layout.grad_dtype = DType::fp32;
+}
+
+int keys_apart(const Config& from, const Config& to) {
+  const auto count = [](auto... differs) { return (static_cast<int>(differs) + ...); };
+  return count(from.strategy != to.strategy && (from.shards() || to.shards()), from.tp != to.tp,
+               from.pp != to.pp, from.ep != to.ep, from.micro_batch != to.micro_batch,
+               from.recompute != to.recompute, from.sequence_parallel != to.sequence_parallel,
+               from.virtual_stages != to.virtual_stages, from.cp != to.cp,
+               from.shard_ranks != to.shard_ranks, from.recompute_layers != to.recompute_layers,
+               from.pipeline_schedule != to.pipeline_schedule);
 }
 
 Json layout_keys(const Config& config) {
@@ -152,6 +178,28 @@ Json layout_keys(const Config& config) {
     Json value = key.codec.write(config);
     if (key.set_default != nullptr || value != key.codec.write(usual))
       keys[name] = std::move(value);
+  }
+  if (config.grad_dtype != usual_grad_dtype(config))
+    keys["grad_dtype"] = find_key("grad_dtype")->codec.write(config);
+  return keys;
+}
+
+Json changed_keys(const Config& from, const Config& to) {
+  const Json before = from;
+  const Json after = to;
+  Json keys = Json::object();
+  const auto add_if_changed = [&](const char* name) {
+    if (after[name] != before[name]) keys[name] = after[name].is_null() ? Json("all") : after[name];
+  };
+  for (const char* name : {"ranks", "global_batch"}) add_if_changed(name);
+  for (const char* name : kPlannedKeys) add_if_changed(name);
+  if (from.ep != to.ep || from.cp != to.cp || from.shard_ranks != to.shard_ranks ||
+      (to.shard_ranks && from.shards() != to.shards()))
+    keys["ranks"] = to.ranks;
+  if (from.dp() != to.dp() || from.dp_cp() != to.dp_cp()) {
+    keys["ranks"] = to.ranks;
+    keys["strategy"] = after["strategy"];
+    keys["micro_batch"] = to.micro_batch;
   }
   return keys;
 }

@@ -24,10 +24,20 @@ inline constexpr std::array kPlannedKeys = {"strategy",
                                             "pipeline_schedule",
                                             "offload"};
 
-/// Every legal layout with the ranks and the global batch of `base`, and with its value for each
-/// key in the object `fixed`. Layouts that are the same program come once. Of `cp` and
-/// `shard_ranks` it has only the values that could pay, and that of `base`.
+/// Every layout that its stack can run, with the ranks and the global batch of `base`, and with its
+/// value for each key in the object `fixed`. Layouts that are the same program come once. Of `cp`
+/// and `shard_ranks` it has only the values that could pay, and that of `base`.
 std::vector<Config> legal_layouts(const Config& base, const ModelSpec& model, const Json& fixed);
+
+/// Gives them all fp32 gradients if any has them, so that none wins by summing less exactly.
+void sum_gradients_alike(std::vector<Config>& layouts);
+
+/// In how many of the planned keys two layouts differ.
+int keys_apart(const Config& from, const Config& to);
+
+/// The keys to add to a command that gave `from`. Defaults follow other keys, so a new split of the
+/// ranks states them again where they would move.
+Json changed_keys(const Config& from, const Config& to);
 
 /// The keys that make a layout, but for those that go without saying.
 Json layout_keys(const Config& config);

@@ -1,8 +1,9 @@
 #include "common/plan/predict.hpp"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
+#include <limits>
 
+#include "common/config/stack.hpp"
 #include "common/model/load.hpp"
 #include "common/program/memory_plan.hpp"
 #include "common/train/step.hpp"
@@ -118,18 +119,26 @@ bool fits_host(const Config& config, const Hardware& hardware, const StageMemory
          hardware.memory_bytes / node_size(config, hardware);
 }
 
-Prediction predict(const Config& config, const ModelSpec& model, const Hardware& hardware,
-                   std::span<const std::vector<double>> measured_ms) {
-  Prediction prediction{.fits = true};
-  CostModel costs(hardware, config.dtype, node_size(config, hardware));
-  WindowSimulator simulator(config, hardware.contention);
-  for (int stage = 0; stage < config.pp; ++stage) {
-    const Program program = build_step(config, model, rank_of_stage(config, stage));
-    simulator.add_stage(program, measured_ms.empty() ? costs.step_ms(program)
-                                                     : costs.step_ms(program, measured_ms[stage]));
-    const StageMemory& memory = prediction.stages.emplace_back(memory_of(program));
-    if (memory.arena_bytes > room_bytes(config, hardware, memory.groups)) prediction.fits = false;
-    if (!fits_host(config, hardware, memory)) prediction.fits = false;
+std::int64_t margin_bytes(const Config& config, const Hardware& hardware) {
+  // On the CPU the limit is on the arena, which is known to the byte.
+  if (!hardware.gpu) return 0;
+  const std::int64_t bytes =
+      config.memory_limit_bytes > 0 ? config.memory_limit_bytes : hardware.memory_bytes;
+  return std::llround(stack_of(config).memory_margin * static_cast<double>(bytes));
+}
+
+Prediction judged(std::vector<StageMemory> stages, const SimulatedStep& time, const Config& config,
+                  const Hardware& hardware) {
+  Prediction prediction{.stages = std::move(stages),
+                        .time = time,
+                        .headroom_bytes = std::numeric_limits<std::int64_t>::max()};
+  bool host_has_room = true;
+  for (std::size_t stage = 0; stage < prediction.stages.size(); ++stage) {
+    const StageMemory& memory = prediction.stages[stage];
+    prediction.headroom_bytes =
+        std::min(prediction.headroom_bytes,
+                 room_bytes(config, hardware, memory.groups) - memory.arena_bytes);
+    host_has_room = host_has_room && fits_host(config, hardware, memory);
     prediction.host_bytes = std::max(prediction.host_bytes, memory.host_bytes);
     if (const std::int64_t bytes = memory.arena_bytes + library_bytes(hardware, memory.groups);
         bytes > prediction.device_bytes) {
@@ -137,8 +146,24 @@ Prediction predict(const Config& config, const ModelSpec& model, const Hardware&
       prediction.fullest = stage;
     }
   }
-  prediction.time = simulator.run();
+  prediction.fits = host_has_room && prediction.headroom_bytes >= 0;
+  prediction.too_close_to_call =
+      host_has_room && std::abs(prediction.headroom_bytes) < margin_bytes(config, hardware);
   return prediction;
+}
+
+Prediction predict(const Config& config, const ModelSpec& model, const Hardware& hardware,
+                   std::span<const std::vector<double>> measured_ms) {
+  CostModel costs(hardware, config.dtype, node_size(config, hardware));
+  WindowSimulator simulator(config, hardware.contention);
+  std::vector<StageMemory> stages;
+  for (int stage = 0; stage < config.pp; ++stage) {
+    const Program program = build_step(config, model, rank_of_stage(config, stage));
+    simulator.add_stage(program, measured_ms.empty() ? costs.step_ms(program)
+                                                     : costs.step_ms(program, measured_ms[stage]));
+    stages.push_back(memory_of(program));
+  }
+  return judged(std::move(stages), simulator.run(), config, hardware);
 }
 
 double pipeline_ms(std::span<const double> stage_ms, int microbatches) {
@@ -167,26 +192,6 @@ double pipeline_ms(std::span<const double> stage_ms, int microbatches) {
     simulator.add_stage(program, times);
   }
   return simulator.run().step_ms;
-}
-
-Json prediction_json(const Config& config, const Prediction& prediction) {
-  Json arenas = Json::array();
-  for (int rank = 0; rank < config.ranks; ++rank)
-    arenas.push_back(prediction.stages[rank / rank_of_stage(config, 1)].arena_bytes);
-  Json kinds = Json::object();
-  for (int kind = 0; kind < kMemoryKinds; ++kind) {
-    kinds[std::string(name_of(static_cast<MemoryKind>(kind))) + "_gb"] =
-        static_cast<double>(prediction.stages[prediction.fullest].kind_bytes.at(kind)) / 1e9;
-  }
-  return {{"fits", prediction.fits},
-          {"arena_bytes", std::move(arenas)},
-          {"device_gb", static_cast<double>(prediction.device_bytes) / 1e9},
-          {"host_gb", static_cast<double>(prediction.host_bytes) / 1e9},
-          {"mem_profile", std::move(kinds)},
-          {"step_ms", prediction.time.step_ms},
-          {"exposed_communication_ms", prediction.time.exposed_communication_ms},
-          {"bubble_ms", prediction.time.bubble_ms},
-          {"offload_ms", prediction.time.offload_ms}};
 }
 
 }  // namespace parorch

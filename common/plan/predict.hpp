@@ -19,10 +19,14 @@ struct StageMemory {
 struct Prediction {
   std::vector<StageMemory> stages;
   SimulatedStep time;
-  std::size_t fullest = 0;        ///< The stage that takes most,
-  std::int64_t device_bytes = 0;  ///< and that, with its libraries.
-  std::int64_t host_bytes = 0;    ///< The most that a rank offloads.
+  std::size_t fullest = 0;          ///< The stage that takes most,
+  std::int64_t device_bytes = 0;    ///< and that, with its libraries.
+  std::int64_t host_bytes = 0;      ///< The most that a rank offloads.
+  std::int64_t headroom_bytes = 0;  ///< That the tightest stage leaves free; below 0 if it lacks.
   bool fits = false;
+  bool too_close_to_call = false;  ///< Either way, the headroom is within the stack's error.
+
+  [[nodiscard]] bool fits_safely() const { return fits && !too_close_to_call; }
 };
 
 /// The first rank of a pipeline stage, which stands for the stage.
@@ -46,9 +50,16 @@ std::int64_t room_bytes(const Config& config, const Hardware& hardware, int grou
 /// Whether the ranks of a node find room on its host for what each offloads.
 bool fits_host(const Config& config, const Hardware& hardware, const StageMemory& memory);
 
-/// The config must be a legal layout. `measured_ms`, unless it is empty, has each stage's times by
-/// instruction, which then replace the profile's for all but communication. Under ZenFlow the
-/// time is the mean over a window without a selection.
+/// With less headroom than this, a fit is in doubt.
+std::int64_t margin_bytes(const Config& config, const Hardware& hardware);
+
+/// Holds the stages' memory against the hardware's.
+Prediction judged(std::vector<StageMemory> stages, const SimulatedStep& time, const Config& config,
+                  const Hardware& hardware);
+
+/// In parorch's own engine. The config must be a legal layout. `measured_ms`, unless it is empty,
+/// has each stage's times by instruction, which then replace the profile's for all but
+/// communication. Under ZenFlow the time is the mean over a window without a selection.
 Prediction predict(const Config& config, const ModelSpec& model, const Hardware& hardware,
                    std::span<const std::vector<double>> measured_ms = {});
 
@@ -56,9 +67,5 @@ Prediction predict(const Config& config, const ModelSpec& model, const Hardware&
 /// backward passes. An interleaved pipeline's bubble is that of as many microbatches as it has
 /// passes.
 double pipeline_ms(std::span<const double> stage_ms, int microbatches);
-
-/// `fits`, `arena_bytes` by rank, `device_gb`, `host_gb`, `mem_profile`, `step_ms`,
-/// `exposed_communication_ms`, `bubble_ms` and `offload_ms`.
-Json prediction_json(const Config& config, const Prediction& prediction);
 
 }  // namespace parorch

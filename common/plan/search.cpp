@@ -2,71 +2,16 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <functional>
 #include <future>
-#include <map>
-#include <set>
 
-#include "common/plan/fit.hpp"
-#include "common/plan/partial_recompute.hpp"
+#include "common/plan/candidates.hpp"
+#include "common/plan/few_microbatches.hpp"
+#include "common/plan/layouts.hpp"
 
 namespace parorch {
 namespace {
-
-/// Smaller is better.
-std::pair<bool, double> merit(bool fits, double step_ms, std::int64_t bytes) {
-  return {!fits, fits ? step_ms : static_cast<double>(bytes)};
-}
-
-/// An arena is taken to be `shortfall` times its rough size.
-void sort_by_promise(std::vector<const Config*>& layouts, const RoughModel& rough,
-                     const PartialRecompute& partial, const Hardware& hardware, double shortfall,
-                     std::int64_t most_instructions) {
-  std::vector<std::pair<std::pair<bool, double>, const Config*>> scored;
-  for (const Config* layout : layouts) {
-    const std::int64_t bytes = rough.arena_bytes(*layout);
-    const double spare_bytes = static_cast<double>(room_bytes(*layout, hardware, 0)) / shortfall -
-                               static_cast<double>(bytes);
-    const bool may_fit = spare_bytes >= 0;
-    const std::optional<Config> lighter = partial.guess(*layout, spare_bytes);
-    const double step_ms = may_fit ? rough.step_ms(lighter ? *lighter : *layout, hardware) : 0;
-    scored.emplace_back(merit(may_fit, step_ms, bytes), layout);
-  }
-  std::ranges::sort(scored);
-  // The rough model is least sure across these classes, so the best of each are tried first, if
-  // that takes little of the time.
-  constexpr int kLeastAffordable = 20;
-  constexpr int kAtAnyCost = 3;
-  constexpr int kLeaders = 2;
-  constexpr double kWithin = 1.5;
-  std::map<std::tuple<int, Recompute, bool, bool, bool>, int> seen;
-  std::set<const Config*> leaders;
-  for (const auto& [promise, layout] : scored) {
-    if (promise.first || promise.second > kWithin * scored.front().first.second) break;
-    const bool cheap = rough.instructions(*layout) <= most_instructions / kLeastAffordable;
-    if (!cheap && std::ssize(leaders) >= kAtAnyCost) continue;
-    if (++seen[{layout->ep, layout->recompute, layout->pp > 1, layout->tp > 1, layout->cp > 1}] <=
-        kLeaders)
-      leaders.insert(layout);
-  }
-  std::ranges::stable_partition(scored,
-                                [&](const auto& entry) { return leaders.contains(entry.second); });
-  std::ranges::transform(scored, layouts.begin(), [](const auto& entry) { return entry.second; });
-}
-
-/// If most of these did not fit, how many times their rough size they took: the lower quartile.
-std::optional<double> shortfall_of(std::span<const PlannedLayout> planned,
-                                   const RoughModel& rough) {
-  const auto fits = [](const PlannedLayout& layout) { return layout.prediction.fits; };
-  if (2 * std::ranges::count_if(planned, fits) >= std::ssize(planned)) return std::nullopt;
-  std::vector<double> ratios;
-  for (const auto& [config, prediction] : planned) {
-    ratios.push_back(static_cast<double>(prediction.device_bytes) /
-                     static_cast<double>(rough.arena_bytes(config)));
-  }
-  std::ranges::sort(ratios);
-  return ratios[ratios.size() / 4];
-}
 
 void in_parallel(std::size_t count, int threads, const std::function<void(std::size_t)>& task) {
   std::atomic<std::size_t> next = 0;
@@ -81,38 +26,160 @@ void in_parallel(std::size_t count, int threads, const std::function<void(std::s
   for (std::future<void>& helper : helpers) helper.get();
 }
 
-/// For the layouts that would be fastest with it, and as many as `instructions` allow.
-void add_partial_recompute(std::vector<PlannedLayout>& planned, const RoughModel& rough,
-                           const PartialRecompute& partial, const Hardware& hardware,
-                           std::int64_t instructions, int threads) {
-  std::vector<std::pair<double, std::size_t>> promising;
-  for (std::size_t i = 0; i < planned.size(); ++i) {
-    const auto& [config, prediction] = planned[i];
-    const StageMemory& memory = prediction.stages[prediction.fullest];
-    // A layer keeps more than its rough size, so some that seem to need no recompute do.
-    constexpr double kUsable = 0.8;
-    const auto spare_bytes =
-        static_cast<double>(room_bytes(config, hardware, memory.groups) - memory.arena_bytes);
-    const std::optional<Config> lighter = partial.guess(config, kUsable * spare_bytes);
-    if (!prediction.fits || !lighter) continue;
-    promising.emplace_back(prediction.time.step_ms * rough.step_ms(*lighter, hardware) /
-                               rough.step_ms(config, hardware),
-                           i);
+/// Smaller is better.
+std::pair<int, double> merit_of(const PlannedLayout& layout) {
+  const Prediction& prediction = layout.prediction;
+  if (!prediction.fits) return {2, static_cast<double>(prediction.device_bytes)};
+  return {prediction.too_close_to_call ? 1 : 0, prediction.time.step_ms};
+}
+
+/// By its estimate, times what simulating its neighbours has shown.
+std::pair<bool, double> promise_of(const Candidate& candidate, double time_ratio,
+                                   double memory_ratio) {
+  const double bytes = candidate.arena_bytes * memory_ratio;
+  const int more_layers =
+      candidate.stage_layers - candidate.config.recompute_layers.value_or(0) - 1;
+  if (bytes - more_layers * candidate.layer_bytes > candidate.safe_bytes) return {true, bytes};
+  return {false, candidate.step_ms * time_ratio};
+}
+
+/// The estimate of how many layers to recompute may be off by some. Nothing if the layout turns out
+/// to need none, or all.
+std::optional<PlannedLayout> with_layers_settled(const Candidate& candidate, Prediction first,
+                                                 const ModelSpec& model, const Hardware& hardware) {
+  const auto margin = static_cast<double>(margin_bytes(candidate.config, hardware));
+  PlannedLayout tried{candidate.config, std::move(first)};
+  std::optional<PlannedLayout> best;
+  int layers = tried.config.recompute_layers.value_or(0);
+  int too_few = -1;
+  int enough = candidate.stage_layers;
+  while (true) {
+    const double spare_layers =
+        (static_cast<double>(tried.prediction.headroom_bytes) - margin) / candidate.layer_bytes;
+    if (tried.prediction.fits_safely()) {
+      enough = layers;
+      best = tried;
+      constexpr double kMayHoldALayer = 0.7;
+      if (spare_layers < kMayHoldALayer) break;
+    } else {
+      too_few = layers;
+    }
+    if (enough - too_few <= 1) break;
+    layers = static_cast<int>(
+        std::clamp(layers - std::floor(spare_layers), too_few + 1.0, enough - 1.0));
+    tried.config.recompute_layers = layers;
+    tried.prediction = predict_quickly(tried.config, model, hardware);
   }
-  std::ranges::sort(promising);
-  std::size_t count = 0;
-  for (; count < promising.size() && instructions > 0; ++count) {
-    constexpr int kUsualProbes = 3;
-    const Config& config = planned[promising[count].second].config;
-    instructions -= rough.instructions(config) +
-                    kUsualProbes * rough.instructions(with_few_microbatches(config));
+  return enough > 0 ? best : std::nullopt;
+}
+
+/// Simulates the candidates in the order of their promise.
+class Simulations {
+ public:
+  Simulations(const std::vector<Candidate>& candidates, const ModelSpec& model,
+              const Hardware& hardware, int threads)
+      : model_(model), hardware_(hardware), threads_(threads) {
+    for (const Candidate& candidate : candidates)
+      open_.push_back({&candidate, simulated_instructions(candidate.config, model)});
   }
-  std::vector<std::optional<PlannedLayout>> found(count);
-  in_parallel(count, threads,
-              [&](std::size_t i) { found[i] = partial.just_enough(planned[promising[i].second]); });
-  for (std::optional<PlannedLayout>& layout : found) {
-    if (layout) planned.push_back(std::move(*layout));
+
+  std::vector<PlannedLayout> run(std::int64_t most_instructions) && {
+    std::int64_t all_instructions = 0;
+    for (const Open& each : open_) all_instructions += each.instructions;
+    // A whole list is worth a little more time.
+    if (all_instructions / 3 * 2 <= most_instructions) simulate_first(open_.size());
+    // In rounds, whose size does not depend on the threads, so that every machine finds the same.
+    constexpr int kRounds = 12;
+    constexpr std::size_t kMostInARound = 32;
+    while (!open_.empty() && spent_ < most_instructions * (has_fit() ? 1 : 2)) {
+      const std::size_t most = std::min(kMostInARound, open_.size());
+      std::ranges::partial_sort(open_, open_.begin() + static_cast<std::ptrdiff_t>(most), {},
+                                &Open::promise);
+      std::size_t count = 0;
+      for (std::int64_t instructions = 0;
+           count < most && (count < 2 || instructions < most_instructions / kRounds);)
+        instructions += open_[count++].instructions;
+      simulate_first(count);
+    }
+    return std::move(planned_);
   }
+
+ private:
+  struct Open {
+    const Candidate* candidate;
+    std::int64_t instructions;
+    /// Of the nearest simulated layouts: how far they are, how many, and the sums of their
+    /// simulated over their estimated figures.
+    int apart = 4;
+    int neighbours = 1;
+    double time_ratios = 1, memory_ratios = 1;
+
+    /// The farther a layout is from all that is known, the more it may surprise.
+    [[nodiscard]] std::tuple<bool, double, const Candidate*> promise() const {
+      constexpr double kDoubtForAKey = 0.012;
+      const double hope = (1 - kDoubtForAKey * apart) / neighbours;
+      const auto [too_large, figure] =
+          promise_of(*candidate, time_ratios * hope, memory_ratios * hope);
+      return {too_large, figure, candidate};
+    }
+  };
+
+  [[nodiscard]] bool has_fit() const {
+    return std::ranges::any_of(planned_,
+                               [](const PlannedLayout& layout) { return layout.prediction.fits; });
+  }
+
+  void simulate_first(std::size_t count) {
+    const std::vector<Open> taken(open_.begin(),
+                                  open_.begin() + static_cast<std::ptrdiff_t>(count));
+    open_.erase(open_.begin(), open_.begin() + static_cast<std::ptrdiff_t>(count));
+    std::vector<Prediction> firsts(count);
+    std::vector<std::optional<PlannedLayout>> results(count);
+    in_parallel(count, threads_, [&](std::size_t i) {
+      const Candidate& candidate = *taken[i].candidate;
+      firsts[i] = predict_quickly(candidate.config, model_, hardware_);
+      results[i] = candidate.layer_bytes > 0
+                       ? with_layers_settled(candidate, firsts[i], model_, hardware_)
+                       : PlannedLayout{candidate.config, firsts[i]};
+    });
+    for (std::size_t i = 0; i < count; ++i) {
+      spent_ += taken[i].instructions * (taken[i].candidate->layer_bytes > 0 ? 2 : 1);
+      learn(*taken[i].candidate, firsts[i]);
+      if (std::optional<PlannedLayout>& result = results[i]) planned_.push_back(std::move(*result));
+    }
+  }
+
+  void learn(const Candidate& known, const Prediction& prediction) {
+    const double time_ratio = prediction.time.step_ms / known.step_ms;
+    const double memory_ratio =
+        static_cast<double>(prediction.stages[prediction.fullest].arena_bytes) / known.arena_bytes;
+    for (Open& other : open_) {
+      const int apart = keys_apart(known.config, other.candidate->config);
+      if (apart > other.apart) continue;
+      if (apart < other.apart) other = {other.candidate, other.instructions, apart, 0, 0, 0};
+      ++other.neighbours;
+      other.time_ratios += time_ratio;
+      other.memory_ratios += memory_ratio;
+    }
+  }
+
+  const ModelSpec& model_;
+  const Hardware& hardware_;
+  int threads_;
+  std::vector<Open> open_;
+  std::vector<PlannedLayout> planned_;
+  std::int64_t spent_ = 0;
+};
+
+void keep_most_promising(std::vector<Candidate>& candidates, std::size_t count) {
+  if (candidates.size() <= count) return;
+  std::ranges::stable_sort(candidates, {}, [](const Candidate& c) {
+    return promise_of(c, 1, 1 - kEstimatedMemoryError);
+  });
+  // The leanest stay, in case that none of the others fits after all.
+  const auto rest = candidates.begin() + static_cast<std::ptrdiff_t>(count - count / 10);
+  std::ranges::stable_sort(rest, candidates.end(), {}, &Candidate::arena_bytes);
+  candidates.resize(count);
 }
 
 }  // namespace
@@ -120,54 +187,25 @@ void add_partial_recompute(std::vector<PlannedLayout>& planned, const RoughModel
 std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, const ModelSpec& model,
                                         const Hardware& hardware, std::int64_t most_instructions,
                                         int threads) {
+  constexpr std::size_t kMostEstimated = 200;
+  constexpr std::size_t kMostToSimulate = 4000;
+  const bool all = most_instructions == kEveryLayout;
+  Estimator estimator(layouts.front(), model, hardware);
+  std::vector<Candidate> candidates = candidates_of(layouts, estimator, hardware);
   std::vector<PlannedLayout> planned;
-  const RoughModel rough(model);
-  const PartialRecompute partial(layouts, model, rough, hardware);
-  std::vector<const Config*> left;
-  left.reserve(layouts.size());
-  for (const Config& layout : layouts) left.push_back(&layout);
-  sort_by_promise(left, rough, partial, hardware, 1, most_instructions);
-  std::int64_t spent = 0;
-  const auto take = [&](std::int64_t instructions) {
-    const std::size_t first = planned.size();
-    std::vector<const Config*> passed;
-    for (const Config* layout : left) {
-      const std::int64_t cost = rough.instructions(*layout);
-      if (instructions <= 0 || (cost > most_instructions && !planned.empty())) {
-        passed.push_back(layout);
-        continue;
-      }
-      instructions -= cost;
-      spent += cost;
-      planned.push_back({*layout});
+  if (stack_of(layouts.front()).is_own()) {
+    if (!all) keep_most_promising(candidates, kMostToSimulate);
+    planned = Simulations(candidates, model, hardware, threads).run(most_instructions);
+  } else {
+    planned.reserve(candidates.size());
+    for (Candidate& each : candidates) {
+      Prediction prediction = prediction_of(estimator.estimate(each.config), each.config, hardware);
+      planned.push_back({std::move(each.config), std::move(prediction)});
     }
-    left = std::move(passed);
-    in_parallel(planned.size() - first, threads, [&](std::size_t i) {
-      planned[first + i].prediction = predict(planned[first + i].config, model, hardware);
-    });
-  };
-  // A whole list is worth a little more time.
-  std::int64_t all_instructions = 0;
-  for (const Config& layout : layouts) all_instructions += rough.instructions(layout);
-  if (all_instructions * 2 / 3 <= most_instructions) take(all_instructions);
-  // In rounds, so that the time does not all go to layouts that turn out too large.
-  constexpr int kRounds = 3;
-  for (int round = 1; round <= kRounds && !left.empty(); ++round) {
-    const std::size_t first = planned.size();
-    take(ceil_div(most_instructions, kRounds) * round - spent);
-    if (const auto shortfall = shortfall_of(std::span(planned).subspan(first), rough))
-      sort_by_promise(left, rough, partial, hardware, *shortfall, most_instructions);
   }
-  if (std::ranges::none_of(planned, [](const PlannedLayout& p) { return p.prediction.fits; })) {
-    // Memory is tight, so it is the leanest that may still fit.
-    std::ranges::stable_sort(left, {}, [&](const Config* c) { return rough.arena_bytes(*c); });
-    take(most_instructions / 4);
-  }
-  add_partial_recompute(planned, rough, partial, hardware, most_instructions / 4, threads);
-  std::ranges::stable_sort(planned, {}, [](const PlannedLayout& layout) {
-    const Prediction& prediction = layout.prediction;
-    return merit(prediction.fits, prediction.time.step_ms, prediction.device_bytes);
-  });
+  std::ranges::stable_sort(planned, {}, merit_of);
+  if (!all && !stack_of(layouts.front()).is_own() && planned.size() > kMostEstimated)
+    planned.resize(kMostEstimated);
   return planned;
 }
 

@@ -1,5 +1,7 @@
-// Predicts many layouts, and ranks them.
+// Ranks many layouts in bounded time.
 #pragma once
+
+#include <limits>
 
 #include "common/plan/predict.hpp"
 
@@ -10,9 +12,16 @@ struct PlannedLayout {
   Prediction prediction;
 };
 
-/// Those that fit, fastest first, then the others, smallest first. It takes the most promising
-/// layouts first, and leaves out the rest once it has built about `most_instructions`. Where the
-/// layouts differ in `recompute`, it adds some that recompute just enough layers to fit.
+inline constexpr std::int64_t kEveryLayout = std::numeric_limits<std::int64_t>::max();
+
+/// Those that fit safely, fastest first; then likewise those too close to call; then the others,
+/// smallest first. Where the layouts differ in `recompute`, it adds some that recompute just enough
+/// layers to fit. There must be a layout.
+///
+/// Every layout is estimated. For another stack that is the prediction, and the best few hundred
+/// are returned. For our own engine, the most promising are simulated until about
+/// `most_instructions` have been built, and each corrects the estimates of its neighbours.
+/// kEveryLayout returns all.
 std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, const ModelSpec& model,
                                         const Hardware& hardware, std::int64_t most_instructions,
                                         int threads);

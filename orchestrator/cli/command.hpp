@@ -49,6 +49,8 @@ struct Command {
   /// Another command's options among these words. They go to `rest` if a key of their name refuses
   /// their value.
   std::vector<Option> (*passes_on)(const std::vector<std::string>& words) = nullptr;
+  /// Its --ranks may also be a list or a word, which it then reads itself, as an option.
+  bool lists_ranks = false;
 };
 
 /// Parses the command line and runs the command that it names.
@@ -73,6 +75,7 @@ Command report_command();
 Command accept_command();
 Command verify_command();
 Command plan_command();
+Command explain_command();
 Command probe_command();
 Command comm_command();
 Command compare_command();

@@ -33,6 +33,7 @@ int main(int argc, char** argv) {
             report_command(),
             verify_command(),
             plan_command(),
+            explain_command(),
             probe_command(),
             comm_command(),
             accept_command(),

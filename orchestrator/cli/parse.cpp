@@ -109,6 +109,8 @@ void collect(const Command& command, const std::vector<Option>& passed_on, const
     if (values.empty()) continue;
     if (std::ranges::count(passed_on, flag, first_name) > 0 && !takes(key, values.back())) {
       arguments.rest.insert(arguments.rest.begin(), flag + "=" + values.back());
+    } else if (command.lists_ranks && key.name == "ranks" && !takes(key, values.back())) {
+      arguments.given[flag] = values;
     } else {
       arguments.keys[key.name] = key.codec.merges ? Json(values) : Json(values.back());
     }

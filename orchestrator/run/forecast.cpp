@@ -4,12 +4,25 @@
 
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
+#include "common/plan/estimate.hpp"
 #include "common/plan/fit.hpp"
 #include "common/train/step.hpp"
 #include "orchestrator/host/cores.hpp"
 #include "orchestrator/run/projection.hpp"
 
 namespace parorch {
+namespace {
+
+/// What keeps a command with a `stack` from having a prediction.
+std::optional<std::string> obstacle_to_prediction(const Resolved& run) {
+  if (!run.model_problem.empty()) return run.model_problem;
+  if (!run.uses("model")) return "give --model, so that its sizes are known";
+  Config alone = run.config;
+  alone.command.clear();
+  return layout_problem(alone, run.model);
+}
+
+}  // namespace
 
 void attach_hardware(Session& session, std::vector<RunTask>& tasks, const std::string& hardware,
                      bool project) {
@@ -34,11 +47,22 @@ void attach_hardware(Session& session, std::vector<RunTask>& tasks, const std::s
 }
 
 void add_prediction(TrainingRecord& record, const RunTask& task) {
-  if (!task.hardware || !task.command.empty()) return;
   const Config& config = task.run.config;
-  const Prediction prediction = predict(config, task.run.model, *task.hardware);
+  if (!task.hardware) return;
+  if (!task.command.empty()) {
+    if (!config.stack_profile) return;
+    if (const auto obstacle = obstacle_to_prediction(task.run)) {
+      record.notes.edit().emplace_back("no prediction: " + *obstacle);
+      return;
+    }
+  }
+  const Prediction prediction = predict_in_stack(config, task.run.model, *task.hardware);
   const SimulatedStep& time = prediction.time;
   const auto measured_ms = record.step_ms->median.number();
+  // A projection of our own engine has the simulator's bubble, but a command's is a measurement of
+  // its own.
+  const bool is_comparable =
+      record.timing == "measured" || (record.timing == "projected" && !task.command.empty());
   record.prediction = recorded::Prediction{
       .hardware = task.hardware->name,
       .fits = prediction.fits,
@@ -48,8 +72,7 @@ void add_prediction(TrainingRecord& record, const RunTask& task) {
       .exposed_communication_ms = time.exposed_communication_ms,
       .bubble_ms = time.bubble_ms,
       .offload_ms = time.offload_ms,
-      .step_error =
-          measured_ms && record.timing == "measured" ? time.step_ms / *measured_ms - 1 : Number()};
+      .step_error = measured_ms && is_comparable ? time.step_ms / *measured_ms - 1 : Number()};
 }
 
 std::optional<GroupOutcome> certain_oom(Host& host, const RunTask& task) {

@@ -4,9 +4,9 @@
 #include "common/analysis/breakdown.hpp"
 #include "common/analysis/cost.hpp"
 #include "common/config/resolve.hpp"
+#include "common/plan/estimate.hpp"
 #include "common/plan/layouts.hpp"
 #include "common/plan/predict.hpp"
-#include "common/plan/rough_model.hpp"
 #include "common/train/step.hpp"
 
 namespace parorch::test {
@@ -66,16 +66,19 @@ TEST_CASE("attention costs more with a soft cap, and less with short values") {
         doctest::Approx(0.8 * computation(plain).workload.flops));
 }
 
-TEST_CASE("the rough memory of experts is under the arena, and near it") {
+TEST_CASE("the estimated memory of experts is near the arena") {
   for (const char* routing : {"balanced", "learned"}) {
     const Resolved run =
         small_mixtral({{"routing", routing}, {"micro_batch", 2}, {"batch", 2}, {"ranks", 4}});
-    const RoughModel rough(run.model);
+    const Hardware hardware = load_hardware("H100");
+    Estimator estimator(run.config, run.model, hardware);
     for (const Config& layout : legal_layouts(run.config, run.model, run.given)) {
       const std::int64_t bytes = fullest_memory(layout, run.model).arena_bytes;
       INFO(routing, " ", flags_of(layout_keys(layout)));
-      CHECK(rough.arena_bytes(layout) <= bytes);
-      CHECK(rough.arena_bytes(layout) > bytes / 2);
+      const double ratio = static_cast<double>(estimator.estimate(layout).fullest().arena_bytes) /
+                           static_cast<double>(bytes);
+      CHECK(ratio < 1 / (1 - kEstimatedMemoryError));
+      CHECK(ratio > 0.7);
     }
   }
 }

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "common/config/resolve.hpp"
+#include "common/plan/estimate.hpp"
 #include "common/plan/fit.hpp"
 #include "common/plan/layouts.hpp"
-#include "common/plan/rough_model.hpp"
 #include "common/plan/search.hpp"
 #include "common/train/step.hpp"
 #include "tests/support/harness.hpp"
@@ -87,16 +87,18 @@ TEST_CASE("on a slow network, ZeRO-3 inside each node beats ZeRO-3 across them")
   CHECK(plan[0].prediction.device_bytes > plan[1].prediction.device_bytes);
 }
 
-TEST_CASE("at long sequences the rough model stays under the arena, and near the simulated time") {
+TEST_CASE("at long sequences the estimate is near the arena and the simulated time") {
   const Hardware hardware = load_hardware("H100");
   const Resolved run = short_llama(4, R"("ranks": 4, "seq": 65536, "global_batch": 2, "pp": 1,
       "strategy": "zero1")");
-  const RoughModel rough(run.model);
+  Estimator estimator(run.config, run.model, hardware);
   for (const Config& layout : legal_layouts(run.config, run.model, run.given)) {
     const Prediction prediction = predict(layout, run.model, hardware);
     INFO(flags_of(layout_keys(layout)));
-    CHECK(rough.arena_bytes(layout) <= prediction.stages[0].arena_bytes);
-    CHECK(rough.step_ms(layout, hardware) == doctest::Approx(prediction.time.step_ms).epsilon(0.3));
+    const Estimate estimate = estimator.estimate(layout);
+    CHECK(static_cast<double>(estimate.fullest().arena_bytes) ==
+          doctest::Approx(prediction.stages[0].arena_bytes).epsilon(kEstimatedMemoryError));
+    CHECK(estimate.time.total() == doctest::Approx(prediction.time.step_ms).epsilon(0.15));
   }
 }
 
