@@ -36,7 +36,10 @@ Json deepspeed_config(const Config& config) {
       {"data_types", {{"grad_accum_dtype", config.grad_dtype == DType::bf16 ? "bf16" : "fp32"}}},
       {"optimizer", {{"type", "AdamW"}, {"params", adamw}}},
       {"zero_optimization", zero}};
-  if (config.tp > 1) json["tensor_parallel"] = {{"autotp_size", config.tp}};
+  if (config.tp > 1) {
+    json["tensor_parallel"] = {{"autotp_size", config.tp}};
+    json.erase("train_batch_size");  // DeepSpeed would check it as if each rank were a replica.
+  }
   if (config.cp > 1) json["sequence_parallel_size"] = config.cp;
   if (config.ep > 1) json["expert_parallel"] = {{"enabled", true}, {"autoep_size", config.ep}};
   return json;

@@ -184,7 +184,7 @@ def planned():
             dataset=ConcatThenSplitPackingConfig(dataset=DATASETS["c4"])
         ),
         metrics=MetricsProcessor.Config(log_freq=1),
-        debug=DebugConfig(seed={seed}),
+        debug=DebugConfig(seed={seed}{seed_axes}),
         checkpointer=None,
         validator=None,
     )
@@ -229,6 +229,8 @@ std::string titan_recipe(const ExportJob& job, const TitanFlavor& flavor,
       "offload"_a = python_bool(config.offload == Offload::optimizer),
       "clip"_a = config.clip > 0 ? fmt::to_string(config.clip) : R"(float("inf"))",
       "vocab"_a = job.model.vocab, "seed"_a = config.seed,
+      "seed_axes"_a =
+          config.offload == Offload::none ? "" : R"(, distinct_seed_mesh_axes=["pp", "dp_shard"])",
       "assets"_a = Json(assets).dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 

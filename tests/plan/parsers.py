@@ -1,4 +1,4 @@
-"""parsers.py FORMAT [FOLDER RANKS]...: prints each export as the stack itself reads it, in our keys.
+"""parsers.py FORMAT [FOLDER RANKS]...: prints each export as its stack reads it, in our keys.
 
 There is no GPU and there are no peers here, so what a parser asks of those is answered for it.
 """
@@ -14,19 +14,19 @@ def deepspeed(folder, ranks):
     from deepspeed.runtime.config import DeepSpeedConfig
 
     settings = json.loads((folder / "ds_config.json").read_text())
-    tp = settings.get("tensor_parallel", {}).get("autotp_size", 1)
     with (
-        mock.patch("deepspeed.comm.get_world_size", return_value=ranks // tp),
+        mock.patch("deepspeed.comm.get_world_size", return_value=ranks),
         mock.patch("deepspeed.comm.get_rank", return_value=0),
     ):
-        config = DeepSpeedConfig(str(folder / "ds_config.json") if tp > 1 else settings)
+        config = DeepSpeedConfig(settings)
+    tp = config.tensor_parallel_config.autotp_size or 1
     experts = config.expert_parallel_config
     return {
         "strategy": f"zero{int(config.zero_optimization_stage)}",
-        "global_batch": config.train_batch_size,
+        "global_batch": config.train_batch_size // tp,
         "micro_batch": config.train_micro_batch_size_per_gpu,
-        "tp": config.tensor_parallel_config.autotp_size or 1,
-        "cp": ranks // tp // config.world_size,
+        "tp": tp,
+        "cp": ranks // config.world_size,
         "ep": experts.autoep_size if experts.enabled else 1,
     }
 
@@ -89,6 +89,7 @@ def megatron(folder, ranks):
     with (
         mock.patch.dict(os.environ, env),
         mock.patch.object(sys, "argv", ["pretrain_gpt.py", *words]),
+        mock.patch("torch.cuda.get_device_capability", return_value=(9, 0)),
         mock.patch.object(arguments, "get_device_arch_version", return_value=9),
         mock.patch.object(arguments, "is_te_min_version", return_value=True),
         mock.patch.object(transformer_config, "is_te_min_version", return_value=True),
@@ -119,7 +120,7 @@ def megatron(folder, ranks):
 def nanotron(folder, _ranks):
     sys.path.insert(0, os.environ["NANOTRON"] + "/src")
     for name in ("", ".flash_attn_interface", ".modules.mha", ".layers.rotary", ".bert_padding"):
-        sys.modules.setdefault("flash_attn" + name, mock.MagicMock(__spec__=mock.Mock()))
+        sys.modules["flash_attn" + name] = mock.MagicMock(__spec__=mock.Mock(), __version__="2.7")
     from nanotron.config import get_config_from_file
 
     config = get_config_from_file(str(folder / "nanotron.yaml"))
