@@ -5,7 +5,7 @@ from __future__ import annotations
 import deepspeed
 import torch
 from llama import config_of, logged_steps, parser, random_ids, take_device
-from transformers import LlamaForCausalLM
+from transformers import AutoModelForCausalLM
 
 
 def main() -> None:
@@ -22,7 +22,7 @@ def main() -> None:
         "zero_optimization": {"stage": args.stage},
     }
     with deepspeed.zero.Init(config_dict_or_path=settings) if args.stage == 3 else device:
-        model = LlamaForCausalLM(config_of(args))
+        model = AutoModelForCausalLM.from_config(config_of(args), dtype=torch.bfloat16)
     if args.recompute:
         model.gradient_checkpointing_enable()
     groups = [

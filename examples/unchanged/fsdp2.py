@@ -6,20 +6,23 @@ import torch
 import torch.distributed as dist
 from llama import config_of, logged_steps, parser, random_ids, take_device
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from transformers import LlamaForCausalLM
+from transformers import AutoModelForCausalLM
 
 
 def main() -> None:
-    args = parser().parse_args()
+    options = parser()
+    options.add_argument("--stage", type=int, choices=(2, 3), default=3, help="ZeRO's")
+    args = options.parse_args()
     device = take_device()
     dist.init_process_group("nccl", device_id=device)
     with torch.device("meta"):
-        model = LlamaForCausalLM(config_of(args))
+        model = AutoModelForCausalLM.from_config(config_of(args), dtype=torch.float32)
     if args.recompute:
         model.gradient_checkpointing_enable({"use_reentrant": False})
     policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
-    for module in [*model.model.layers, model]:
-        fully_shard(module, mp_policy=policy)
+    for layer in model.model.layers:
+        fully_shard(layer, mp_policy=policy, reshard_after_forward=args.stage == 3)
+    fully_shard(model, mp_policy=policy)
     model.to_empty(device=device)
     model.model.rotary_emb = type(model.model.rotary_emb)(model.config).to(device)
     for parameter in model.parameters():

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from transformers import LlamaConfig
+from transformers import AutoConfig, LlamaConfig
 
 # Layers, width, MLP width, heads, key-value heads, vocabulary.
 SHAPES = {
@@ -23,6 +23,7 @@ SHAPES = {
 def parser() -> argparse.ArgumentParser:
     options = argparse.ArgumentParser()
     options.add_argument("--size", choices=SHAPES, default="small")
+    options.add_argument("--config", help="a config.json of a model like Llama, in place of --size")
     options.add_argument("--seq", type=int, default=1024)
     options.add_argument("--micro-batch", type=int, default=1)
     options.add_argument("--accumulate", type=int, default=1, help="microbatches in a step")
@@ -33,6 +34,8 @@ def parser() -> argparse.ArgumentParser:
 
 
 def config_of(args: argparse.Namespace) -> Any:
+    if args.config:
+        return AutoConfig.from_pretrained(args.config, use_cache=False)
     layers, width, mlp_width, heads, kv_heads, vocab = SHAPES[args.size]
     return LlamaConfig(
         num_hidden_layers=layers,

@@ -50,7 +50,7 @@ Export export_deepspeed(const ExportJob& job) {
   job.refuse_keys({"pp", "sequence_parallel", "capacity_factor", "router_loss"});
   job.require(!config.fp8, "dtype fp8", "plan with --dtype bf16");
   job.require(job.shard_groups() == 1, "hybrid sharding, since DeepSpeed has dropped MiCS",
-              "plan without --shard-ranks");
+              "plan with --shard-ranks all");
   job.require(config.tp == 1 || (config.cp == 1 && config.ep == 1), "tp beside cp or ep",
               "plan with --tp 1");
   const std::string& family = job.model.family->model_type;

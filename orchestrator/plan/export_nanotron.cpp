@@ -108,7 +108,7 @@ void require_nanotron_layout(const ExportJob& job) {
   job.refuse_keys({"ep", "virtual_stages", "pipeline_schedule", "recompute_layers", "offload",
                    "capacity_factor", "router_loss", "lora_rank", "tokens"});
   job.require(job.zero_stage() <= 1, "ZeRO above stage 1", "plan with --strategy zero1");
-  job.require(job.shard_groups() == 1, "hybrid sharding", "plan without --shard-ranks");
+  job.require(job.shard_groups() == 1, "hybrid sharding", "plan with --shard-ranks all");
   job.require(config.dtype == DType::bf16 && !config.fp8, "any dtype but bf16",
               "plan with --dtype bf16");
   job.require(config.recompute != Recompute::selective, "recompute selective",

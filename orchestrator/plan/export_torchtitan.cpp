@@ -69,7 +69,7 @@ void require_titan_layout(const ExportJob& job) {
               "plan with --dtype bf16");
   job.require(shard % config.cp == 0 && shard * config.tp % config.ep == 0,
               "cp or ep over ranks that do not shard together",
-              "plan with --strategy zero3, and without --shard-ranks");
+              "plan with --strategy zero3 --shard-ranks all");
   job.require(!job.model.has_experts() || config.ep >= config.tp, "experts with ep below tp",
               "plan with --tp 1");
   job.require(attention.kv_heads % config.tp == 0,
