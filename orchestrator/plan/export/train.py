@@ -74,6 +74,7 @@ def build_model(args: argparse.Namespace, config: Any, dtype: torch.dtype) -> An
         model = factory.from_pretrained(args.model, config=config, dtype=dtype)
     else:
         model = factory.from_config(config, dtype=dtype)
+        model.tie_weights()
     if args.recompute:
         enable_recompute(model, args)
     if args.adapter or args.lora_rank:
@@ -115,6 +116,7 @@ def under_deepspeed(args: argparse.Namespace, config: Any) -> tuple[Train, int]:
 def under_accelerate(args: argparse.Namespace, config: Any) -> tuple[Train, int]:
     from accelerate import Accelerator
     from torch.distributed.fsdp import MixedPrecisionPolicy
+    from transformers.initialization import no_init_weights
 
     accelerator = Accelerator()
     fsdp = getattr(accelerator.state, "fsdp_plugin", None)
@@ -122,16 +124,11 @@ def under_accelerate(args: argparse.Namespace, config: Any) -> tuple[Train, int]
         fsdp.activation_checkpointing = False  # build_model checkpoints whole layers.
         if accelerator.mixed_precision == "bf16" and args.grad_dtype == "fp32":
             fsdp.mixed_precision_policy = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
-    # FSDP takes the values of the first rank's model.
+    # FSDP takes the first rank's values, so the others leave their memory untouched. The meta
+    # device would not do: Accelerate tells the optimizer's parameters apart by their addresses.
     needs_values = not fsdp or not fsdp.cpu_ram_efficient_loading or accelerator.is_main_process
-    with torch.device("cpu" if needs_values or args.pretrained or args.adapter else "meta"):
+    with contextlib.nullcontext() if needs_values else no_init_weights():
         model = build_model(args, config, torch.float32)
-    for module in model.modules():
-        if any(buffer.is_meta for buffer in module.buffers(recurse=False)):
-            # No checkpoint has the rotary frequencies, so each rank computes its own.
-            for name, buffer in module.named_buffers(recurse=False):
-                setattr(module, name, torch.empty_like(buffer, device="cpu"))
-            model._init_weights(module)
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(trained, args.lr, weight_decay=args.weight_decay, fused=True)
     model, optimizer = accelerator.prepare(model, optimizer)
