@@ -115,7 +115,6 @@ FieldReaders fields_of(Stack& stack) {
   flag("frees_gradients", stack.frees_gradients);
   flag("zero_all_reduces", stack.zero_all_reduces);
   figure("optimizer_bytes", stack.optimizer_bytes, 0, 100);
-  figure("extra_gradient_bytes", stack.extra_gradient_bytes, 0, 100);
   figure("update_bytes", stack.update_bytes, 0, 100);
   figure("bucket_gb", stack.bucket_gb, 0, 100);
   figure("residual_copies", stack.residual_copies, 0, 100);
@@ -125,6 +124,7 @@ FieldReaders fields_of(Stack& stack) {
   figure("gate_copies", stack.gate_copies, 0, 100);
   figure("logit_bytes", stack.logit_bytes, 0, 100);
   figure("allocator_slack", stack.allocator_slack, 0, 1);
+  figure("reclaimable_slack", stack.reclaimable_slack, 0, 1);
   figure("matmul_efficiency", stack.matmul_efficiency, 0.01, 10);
   figure("attention_efficiency", stack.attention_efficiency, 0.01, 10);
   figure("elementwise_traffic", stack.elementwise_traffic, 0, 100);

@@ -37,16 +37,16 @@ struct Stack {
 
   // Memory. Bytes are for each parameter or logit, and copies for each layer and microbatch.
   double optimizer_bytes = 10;
-  double extra_gradient_bytes = 0;
   double update_bytes = 0;  ///< Only during the optimizer's step.
   double bucket_gb = 0;
-  double residual_copies = 0;  ///< Beyond the four that every stack keeps.
-  double rms_norm_copies = 0;  ///< And further ones of each RMSNorm's input.
-  double routed_copies = 2;    ///< Of the tokens that go to experts.
-  double gate_copies = 0;      ///< Of a gated MLP's activation.
-  double gathered_copies = 0;  ///< Of the residual stream, as sequence parallelism gathers it.
-  double logit_bytes = 0;      ///< 0 where the loss takes a few tokens at a time.
-  double allocator_slack = 0;  ///< What is reserved beyond the tensors, as a part of them.
+  double residual_copies = 0;    ///< Beyond the four that every stack keeps.
+  double rms_norm_copies = 0;    ///< And further ones of each RMSNorm's input.
+  double routed_copies = 2;      ///< Of the tokens that go to experts.
+  double gate_copies = 0;        ///< Of a gated MLP's activation.
+  double gathered_copies = 0;    ///< Of the residual stream, as sequence parallelism gathers it.
+  double logit_bytes = 0;        ///< 0 where the loss takes a few tokens at a time.
+  double allocator_slack = 0;    ///< What is reserved beyond the tensors, as a part of them.
+  double reclaimable_slack = 0;  ///< The part of that which is given back when memory runs out.
 
   // Kernels, relative to the hardware profile's.
   double matmul_efficiency = 1;

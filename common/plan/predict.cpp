@@ -134,7 +134,12 @@ Prediction judged(std::vector<StageMemory> stages, const SimulatedStep& time, co
                         .headroom_bytes = std::numeric_limits<std::int64_t>::max()};
   bool host_has_room = true;
   for (std::size_t stage = 0; stage < prediction.stages.size(); ++stage) {
-    const StageMemory& memory = prediction.stages[stage];
+    StageMemory& memory = prediction.stages[stage];
+    const std::int64_t freed = std::clamp<std::int64_t>(
+        memory.arena_bytes - room_bytes(config, hardware, memory.groups), 0, memory.cached_bytes);
+    memory.arena_bytes -= freed;
+    memory.cached_bytes -= freed;
+    memory.kind_bytes.at(static_cast<std::size_t>(MemoryKind::buffers)) -= freed;
     prediction.headroom_bytes =
         std::min(prediction.headroom_bytes,
                  room_bytes(config, hardware, memory.groups) - memory.arena_bytes);

@@ -14,6 +14,7 @@ struct StageMemory {
   std::array<std::int64_t, kMemoryKinds> kind_bytes{};
   int groups = 0;
   std::int64_t host_bytes = 0;
+  std::int64_t cached_bytes = 0;  ///< Of the buffers: what an allocator frees before it gives up.
 };
 
 struct Prediction {
@@ -23,6 +24,7 @@ struct Prediction {
   std::int64_t device_bytes = 0;    ///< and that, with its libraries.
   std::int64_t host_bytes = 0;      ///< The most that a rank offloads.
   std::int64_t headroom_bytes = 0;  ///< That the tightest stage leaves free; below 0 if it lacks.
+  double time_spread = 0;  ///< Of the time's logarithm, where measurements have corrected it.
   bool fits = false;
   bool too_close_to_call = false;  ///< Either way, the headroom is within the stack's error.
 

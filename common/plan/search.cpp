@@ -184,6 +184,10 @@ void keep_most_promising(std::vector<Candidate>& candidates, std::size_t count) 
 
 }  // namespace
 
+void sort_best_first(std::vector<PlannedLayout>& layouts) {
+  std::ranges::stable_sort(layouts, {}, merit_of);
+}
+
 std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, const ModelSpec& model,
                                         const Hardware& hardware, std::int64_t most_instructions,
                                         int threads) {
@@ -203,7 +207,7 @@ std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, cons
       planned.push_back({std::move(each.config), std::move(prediction)});
     }
   }
-  std::ranges::stable_sort(planned, {}, merit_of);
+  sort_best_first(planned);
   if (!all && !stack_of(layouts.front()).is_own() && planned.size() > kMostEstimated)
     planned.resize(kMostEstimated);
   return planned;

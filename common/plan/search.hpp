@@ -12,10 +12,13 @@ struct PlannedLayout {
   Prediction prediction;
 };
 
+/// Those that fit safely, fastest first; then likewise those too close to call; then the others,
+/// smallest first.
+void sort_best_first(std::vector<PlannedLayout>& layouts);
+
 inline constexpr std::int64_t kEveryLayout = std::numeric_limits<std::int64_t>::max();
 
-/// Those that fit safely, fastest first; then likewise those too close to call; then the others,
-/// smallest first. Where the layouts differ in `recompute`, it adds some that recompute just enough
+/// The best first. Where the layouts differ in `recompute`, it adds some that recompute just enough
 /// layers to fit. There must be a layout.
 ///
 /// Every layout is estimated. For another stack that is the prediction, and the best few hundred

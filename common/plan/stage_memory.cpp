@@ -63,8 +63,7 @@ double add_state(const Parameters& parameters, int holders, const LayoutContext&
         config.offload != Offload::none &&
         (stack.is_own() ? config.microbatches() == 1 : layout.zero_stage() >= 2);
     if (!leave_at_once)
-      state.gradients +=
-          (type_bytes(config.grad_dtype) + stack.extra_gradient_bytes) * trainable * from_stage(2);
+      state.gradients += type_bytes(config.grad_dtype) * trainable * from_stage(2);
   }
   double optimizer_bytes = config.dtype == DType::fp32 ? 8 : stack.optimizer_bytes;
   if (config.offload != Offload::none)
@@ -127,14 +126,16 @@ StageMemory stage_memory(const StageLoad& load, const LayoutContext& layout) {
 
   Holdings peak = std::ranges::max(
       {at_loss, in_last_layer, in_first_layer, at_embedding, at_update}, {}, &Holdings::total);
-  peak.buffers += stack.allocator_slack * peak.total();
+  const double slack_bytes = stack.allocator_slack * peak.total();
+  peak.buffers += slack_bytes;
   const auto whole = [](double bytes) -> std::int64_t {
     return std::llround(std::min(bytes, 1e18));
   };
   StageMemory memory{
       .kind_bytes = {whole(peak.weights), whole(peak.gradients), whole(peak.optimizer),
                      whole(peak.activations), whole(peak.buffers)},
-      .groups = communicators(layout)};
+      .groups = communicators(layout),
+      .cached_bytes = whole(stack.reclaimable_slack * slack_bytes)};
   memory.arena_bytes = std::reduce(memory.kind_bytes.begin(), memory.kind_bytes.end());
   // A master weight, two moments, and the gradient and weight on their way.
   if (config.offload != Offload::none)

@@ -109,7 +109,7 @@ StageTime stage_time(const StageLoad& load, const LayoutContext& layout) {
   time.once[Cause::data] += exposed(layers.replicas_ms, ends.replicas_ms, backward_ms);
 
   double host_ms = load.work.host_ms;
-  if (each_time && config.shard_group_size() > 1)
+  if (each_time)
     host_ms += stack.collective_host_ms * load.layers *
                (stage == 3          ? 3
                 : gathers_each_time ? 2

@@ -76,6 +76,7 @@ Command accept_command();
 Command verify_command();
 Command plan_command();
 Command explain_command();
+Command tune_command();
 Command probe_command();
 Command comm_command();
 Command compare_command();

@@ -34,7 +34,7 @@ Command explain_command() {
       true,
       explain_config,
       Rest::nothing,
-      {.without = kKeysOfRuns,
+      {.without = {kKeysOfCommands.begin(), kKeysOfCommands.end()},
        .defaults = {{"ranks", "the fewest that the layout takes"},
                     {"backend", "the profile's"},
                     {"nodes", "as many as the profile needs"}}}};

@@ -34,6 +34,7 @@ int main(int argc, char** argv) {
             verify_command(),
             plan_command(),
             explain_command(),
+            tune_command(),
             probe_command(),
             comm_command(),
             accept_command(),

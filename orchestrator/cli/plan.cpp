@@ -10,8 +10,10 @@
 #include "common/base/words.hpp"
 #include "common/config/stack.hpp"
 #include "common/plan/layouts.hpp"
+#include "common/plan/tuner.hpp"
 #include "orchestrator/cli/planning.hpp"
 #include "orchestrator/plan/export_files.hpp"
+#include "orchestrator/plan/measured.hpp"
 #include "orchestrator/plan/tables.hpp"
 #include "orchestrator/record/files.hpp"
 
@@ -52,16 +54,8 @@ std::string write_files(const Arguments& arguments, const PlannedJob& job, const
   std::string text;
   if (const std::string path = arguments.text("--emit-deepspeed"); !path.empty())
     text += write_deepspeed_config(path, plan_for_deepspeed(job, effort));
-  if (arguments.has("--export")) {
-    const Config& best = plan.layouts.front().config;
-    if (stack_of(best).export_format.empty()) {
-      throw InputError(
-          fmt::format("the profile of stack {} names no launch files; give it a base, or an export",
-                      stack_of(best).name));
-    }
-    text += write_export(arguments.text("--export"), stack_of(best).export_format, best,
-                         job.run.model, job.hardware);
-  }
+  if (arguments.has("--export"))
+    text += export_for_stack(arguments.text("--export"), plan.layouts.front().config, job);
   if (const std::string path = arguments.text("--emit"); !path.empty()) {
     const auto count =
         std::min<std::size_t>(plan.fitting().size(), arguments.count("--top", kUsualEmitted, 1));
@@ -98,13 +92,35 @@ std::string next_command(const PlannedJob& job, const Config& best, const Argume
   return "Fastest: parorch explain " + flags_of(keys) + hardware;
 }
 
-int plan_one_size(const PlannedJob& job, const Arguments& arguments, const SearchEffort& effort,
-                  const std::string& preface) {
+/// `said` is set to what the runs have shown.
+Plan corrected_plan(Session& session, const PlannedJob& job, const Arguments& arguments,
+                    const SearchEffort& effort, std::string& said) {
+  constexpr std::size_t kMostListed = 200;
+  const std::vector<Measurement> runs =
+      read_measurements(arguments.all("--measured"), job, session.console.warnings());
+  if (runs.empty()) throw InputError("--measured has no run of this stack and backend");
+  const std::vector<Config> legal = required_layouts(job);
+  const std::vector<PlannedLayout> layouts = contenders(job, legal, effort);
+  const Tuner tuner(layouts, job.run.model, job.hardware, runs, !job.run.config.stack_profile);
+  Plan plan{.legal = legal.size()};
+  for (std::size_t i = 0; i < layouts.size(); ++i) plan.layouts.push_back(tuner.corrected(i));
+  sort_best_first(plan.layouts);
+  if (!effort.all && job.run.config.stack_profile)
+    plan.layouts.resize(std::min(kMostListed, plan.layouts.size()));
+  said = fmt::format("Corrected by {}: {}.\n", counted(runs.size(), "measured run"),
+                     tuner.factors_text());
+  return plan;
+}
+
+int plan_one_size(Session& session, const PlannedJob& job, const Arguments& arguments,
+                  const SearchEffort& effort, const std::string& preface) {
   constexpr int kUsualRows = 20;
   const auto top = static_cast<std::size_t>(arguments.count("--top", kUsualRows, 1));
   const TrainingBudget budget = read_budget(arguments);
-  Plan plan = plan_of(job, effort);
-  const std::string advice = plan.fits() ? "" : rescue(plan, job, effort);
+  std::string advice;
+  Plan plan = arguments.has("--measured") ? corrected_plan(session, job, arguments, effort, advice)
+                                          : plan_of(job, effort);
+  if (!plan.fits() && !arguments.has("--measured")) advice = rescue(plan, job, effort);
   const std::span<const PlannedLayout> all = plan.layouts;
   const auto best = all.first(std::min(top, all.size()));
   const auto shown = effort.all && !arguments.has("--top") ? all : best;
@@ -224,27 +240,31 @@ int plan(Session& session, const Arguments& arguments) {
   const SearchEffort effort{arguments.has("--all"), planning_threads(session)};
   if (!arguments.has("--ranks")) {
     announce_job(session, arguments.keys, hardware);
-    return plan_one_size(job_on(hardware, arguments.keys), arguments, effort, "");
+    return plan_one_size(session, job_on(hardware, arguments.keys), arguments, effort, "");
   }
+  if (arguments.has("--measured"))
+    throw InputError("--measured corrects a plan for one number of ranks; give --ranks one");
   const bool fewest = lower_case(arguments.text("--ranks")) == "fewest";
   const std::set<int> counts =
       fewest ? std::set{hardware.devices_per_node} : read_rank_list(arguments.text("--ranks"));
   announce_job(session, with_ranks(arguments.keys, *counts.rbegin()), hardware);
   if (!fewest) return plan_scaling(hardware, counts, arguments, effort);
   const int ranks = fewest_ranks_that_fit(hardware, arguments.keys, {false, effort.threads});
-  return plan_one_size(job_on(hardware, with_ranks(arguments.keys, ranks)), arguments, effort,
-                       fmt::format("The fewest ranks that fit safely are {}.\n", ranks));
+  return plan_one_size(session, job_on(hardware, with_ranks(arguments.keys, ranks)), arguments,
+                       effort, fmt::format("The fewest ranks that fit safely are {}.\n", ranks));
 }
 
 std::vector<Option> plan_options() {
   std::vector<Option> options = prediction_options();
-  options.insert(options.end(),
-                 {{"--top", "K", "Only the best K layouts [20 in the table, 5 with --emit]"},
-                  {"--all", "", "Predict and list every layout, however long it takes"},
-                  {"--export", "DIR", "Write the best layout as files that its stack launches"},
-                  {"--emit", "FILE", "Write a sweep file of the best layouts"},
-                  {"--emit-deepspeed,--deepspeed", "FILE",
-                   "Write the best layout without tp, pp or ep as a DeepSpeed config"}});
+  options.insert(
+      options.end(),
+      {{"--top", "K", "Only the best K layouts [20 in the table, 5 with --emit]"},
+       {"--all", "", "Predict and list every layout, however long it takes"},
+       {"--measured", "PATH", "Correct the predictions by real runs: results, or JSON lines"},
+       {"--export", "DIR", "Write the best layout as files that its stack launches"},
+       {"--emit", "FILE", "Write a sweep file of the best layouts"},
+       {"--emit-deepspeed,--deepspeed", "FILE",
+        "Write the best layout without tp, pp or ep as a DeepSpeed config"}});
   return options;
 }
 
@@ -258,7 +278,7 @@ Command plan_command() {
           true,
           plan,
           Rest::nothing,
-          {.without = kKeysOfRuns,
+          {.without = {kKeysOfCommands.begin(), kKeysOfCommands.end()},
            .defaults = {{"ranks", "must be given; also a list such as 8,16,32, or fewest"},
                         {"backend", "the profile's"},
                         {"nodes", "as many as the profile needs"},

@@ -5,7 +5,9 @@
 #include "common/base/error.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
+#include "common/config/stack.hpp"
 #include "orchestrator/cli/models.hpp"
+#include "orchestrator/plan/export_files.hpp"
 
 namespace parorch {
 namespace {
@@ -64,8 +66,23 @@ Hardware hardware_to_plan_for(Session& session, const Arguments& arguments) {
 void announce_job(Session& session, const Json& keys, const Hardware& hardware) {
   fetch_config(session, keys);
   const Resolved run = job_on(hardware, keys).run;
+  const Config& config = run.config;
+  if (config.stack_profile && !hardware.gpu) {
+    throw InputError(fmt::format("the profile of stack {} is for GPUs, and {} is a CPU's",
+                                 config.stack_profile->name, hardware.name));
+  }
   announce_model(session, run);
   explain_routing(session, run);
+}
+
+std::string export_for_stack(const std::string& folder, const Config& layout,
+                             const PlannedJob& job) {
+  const Stack& stack = stack_of(layout);
+  if (stack.export_format.empty()) {
+    throw InputError(fmt::format(
+        "the profile of stack {} names no launch files; give it a base, or an export", stack.name));
+  }
+  return write_export(folder, stack.export_format, layout, job.run.model, job.hardware);
 }
 
 int planning_threads(Session& session) {

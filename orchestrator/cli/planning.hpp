@@ -1,4 +1,4 @@
-// What `plan` and `explain` share: the hardware, and the job that their keys describe.
+// What `plan`, `explain` and `tune` share: the hardware, and the job that their keys describe.
 #pragma once
 
 #include "orchestrator/cli/command.hpp"
@@ -12,10 +12,10 @@ Hardware hardware_to_plan_for(Session& session, const Arguments& arguments);
 /// Fetches the model's config if need be, and says what is worth knowing about it.
 void announce_job(Session& session, const Json& keys, const Hardware& hardware);
 
-int planning_threads(Session& session);
+/// Returns what to say of the files. Throws InputError.
+std::string export_for_stack(const std::string& folder, const Config& layout,
+                             const PlannedJob& job);
 
-/// The keys that neither command takes.
-inline const std::vector<std::string> kKeysOfRuns = {"command", "params", "launcher", "measure",
-                                                     "step_pattern"};
+int planning_threads(Session& session);
 
 }  // namespace parorch

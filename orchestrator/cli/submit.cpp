@@ -8,6 +8,7 @@
 #include "orchestrator/cli/report.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/cli/submission.hpp"
+#include "orchestrator/cli/tune_job.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/record.hpp"
 #include "orchestrator/record/record_json.hpp"
@@ -138,6 +139,10 @@ int submit(Session& session, const Arguments& arguments) {
   if (arguments.text("--output").find('%') != std::string::npos)
     session.console.warning("--output is the file that records are added to; sbatch's log is -o");
   if (arguments.has("--each-node")) return submit_each_node(session, arguments);
+  // A sweep file of that name wins.
+  if (!arguments.rest.empty() && arguments.rest.front() == "tune" && !fs::is_regular_file("tune") &&
+      !fs::exists("tune.json"))
+    return submit_tune(session, arguments);
   std::vector<std::string> words = arguments.rest;
   check_sbatch_spelling(words, own_flags());
   std::erase(words, "--");
@@ -199,31 +204,33 @@ int submit(Session& session, const Arguments& arguments) {
 }  // namespace
 
 Command submit_command() {
-  return {"submit",
-          "Queue a sweep FILE as Slurm arrays; other options go to sbatch",
-          "parorch submit full --partition gpu --account lab --setup 'module load cuda'\n"
-          "  parorch submit --each-node 'gpu[01-16]' probe --ranks 4 --partition gpu",
-          {{"--print", "", "Show the batch scripts and send nothing"},
-           {"--setup", "LINE", "A shell line to run first in each job; may be repeated"},
-           {"--throttle", "N", "Run at most N tasks of an array at once"},
-           {"--configs-per-task", "N", "Give each task this many configs [1]"},
-           {"--each-node", "NODES",
-            "Run probe, verify, comm, a config or the FILE on each of these nodes, or all"},
-           hardware_option(),
-           project_option(),
-           skip_oom_option(),
-           sweep_out_option(),
-           output_option(),
-           retry_option(),
-           retries_option()},
-          true,
-          submit,
-          Rest::unknown,
-          {.defaults = {{"backend", "cuda"},
-                        {"ranks", "the file's; it must be given"},
-                        {"share_gpus", "false"}}},
-          "FILE",
-          node_check_options};
+  return {
+      "submit",
+      "Queue a sweep FILE as Slurm arrays; other options go to sbatch",
+      "parorch submit full --partition gpu --account lab --setup 'module load cuda'\n"
+      "  parorch submit tune --model 6.7B --ranks 8 --hardware A100 --trials 6 --partition gpu\n"
+      "  parorch submit --each-node 'gpu[01-16]' probe --ranks 4 --partition gpu",
+      {{"--print", "", "Show the batch scripts and send nothing"},
+       {"--setup", "LINE", "A shell line to run first in each job; may be repeated"},
+       {"--throttle", "N", "Run at most N tasks of an array at once"},
+       {"--configs-per-task", "N", "Give each task this many configs [1]"},
+       {"--each-node", "NODES",
+        "Run probe, verify, comm, a config or the FILE on each of these nodes, or all"},
+       hardware_option(),
+       project_option(),
+       skip_oom_option(),
+       sweep_out_option(),
+       output_option(),
+       retry_option(),
+       retries_option()},
+      true,
+      submit,
+      Rest::unknown,
+      {.defaults = {{"backend", "cuda"},
+                    {"ranks", "the file's; it must be given"},
+                    {"share_gpus", "false"}}},
+      "FILE",
+      node_check_options};
 }
 
 }  // namespace parorch

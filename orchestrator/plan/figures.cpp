@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/config/stack.hpp"
@@ -50,6 +52,11 @@ LayoutFigures figures_of(const PlannedLayout& layout, const PlannedJob& job,
   const double step_ms = layout.prediction.time.step_ms;
   LayoutFigures figures{step_ms * stack.low_time, step_ms * stack.high_time,
                         1e3 * config.global_batch * config.seq / step_ms};
+  if (const double spread = layout.prediction.time_spread; spread > 0) {
+    constexpr double kFourInFive = 1.28;  // Standard deviations.
+    figures.low_ms = step_ms * std::exp(-kFourInFive * spread);
+    figures.high_ms = step_ms * std::exp(kFourInFive * spread);
+  }
   if (job.hardware.gpu && config.dtype == DType::bf16) {
     figures.mfu = figures.tokens_per_s * flops_per_token(job.run.model, config.seq) /
                   (job.hardware.peak_tflops * 1e12 * config.ranks);

@@ -76,10 +76,6 @@ PlannedJob job_on(const Hardware& hardware, const Json& given) {
   if (!config.tokens.empty()) job.keys["tokens"] = config.tokens;
   if (!config.adapter.empty()) job.keys["adapter"] = config.adapter;
   if (config.stack_profile) job.keys["stack"] = config.stack;
-  if (config.stack_profile && !hardware.gpu) {
-    throw InputError(fmt::format("the profile of stack {} is for GPUs, and {} is a CPU's",
-                                 config.stack_profile->name, hardware.name));
-  }
   if (config.fp8 && hardware.fp8_speedup == 0)
     throw InputError(fmt::format("{} has no fp8 matmuls; use dtype bf16", hardware.name));
   return job;
@@ -104,14 +100,35 @@ Plan plan_of(const PlannedJob& job, const std::vector<Config>& layouts,
       layouts.size()};
 }
 
-Plan plan_of(const PlannedJob& job, const SearchEffort& effort) {
-  const std::vector<Config> layouts = layouts_of(job);
+std::vector<Config> required_layouts(const PlannedJob& job) {
+  std::vector<Config> layouts = layouts_of(job);
   if (layouts.empty()) {
     throw InputError(
         "no layout has these keys: " +
         layout_problem(job.run.config, job.run.model).value_or("they rule each other out"));
   }
-  return plan_of(job, layouts, effort);
+  return layouts;
+}
+
+Plan plan_of(const PlannedJob& job, const SearchEffort& effort) {
+  return plan_of(job, required_layouts(job), effort);
+}
+
+std::vector<PlannedLayout> contenders(const PlannedJob& job, const std::vector<Config>& layouts,
+                                      const SearchEffort& effort) {
+  constexpr std::size_t kMostContenders = 5000;
+  constexpr double kMayFit = 1.5;
+  const bool all = effort.all || job.run.config.stack_profile;
+  std::vector<PlannedLayout> planned = plan_of(job, layouts, {all, effort.threads}).layouts;
+  if (effort.all || planned.size() <= kMostContenders) return planned;
+  std::ranges::stable_sort(planned, {}, [](const PlannedLayout& layout) {
+    const Prediction& p = layout.prediction;
+    const bool hopeless = static_cast<double>(p.device_bytes) >
+                          kMayFit * static_cast<double>(p.device_bytes + p.headroom_bytes);
+    return std::pair(hopeless, hopeless ? static_cast<double>(p.device_bytes) : p.time.step_ms);
+  });
+  planned.resize(kMostContenders);
+  return planned;
 }
 
 std::string rescue(Plan& plan, const PlannedJob& job, const SearchEffort& effort) {

@@ -8,11 +8,17 @@
 
 namespace parorch {
 
+/// They say how a run starts, which no prediction depends on.
+inline constexpr std::array kKeysOfCommands = {"command", "params", "launcher", "measure",
+                                               "step_pattern"};
+
 struct PlannedJob {
   const Hardware& hardware;
   Json
       keys;  ///< Those that were given, and those that follow from the hardware. A plan holds them.
   Resolved run;
+  bool has_command =
+      false;  ///< A program of the user's is to run it, of which the keys say nothing.
 };
 
 /// Throws InputError.
@@ -36,8 +42,13 @@ std::vector<Config> layouts_of(const PlannedJob& job);
 
 /// Ranks some of them.
 Plan plan_of(const PlannedJob& job, const std::vector<Config>& layouts, const SearchEffort& effort);
-/// Throws InputError if no layout is legal.
+/// As layouts_of, but throws InputError if there is none.
+std::vector<Config> required_layouts(const PlannedJob& job);
 Plan plan_of(const PlannedJob& job, const SearchEffort& effort);
+
+/// Every layout that corrections could make the best, with its prediction.
+std::vector<PlannedLayout> contenders(const PlannedJob& job, const std::vector<Config>& layouts,
+                                      const SearchEffort& effort);
 
 /// Turns a plan in which nothing fits into one with offload, if that helps and the keys leave it
 /// open. Returns what to tell the user.

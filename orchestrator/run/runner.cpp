@@ -261,7 +261,8 @@ class Runner {
   }
 
   void show_outcome(std::size_t index, const TrainingRecord& record) {
-    if (policy_.sweep) session_.console.line(title(index) + ": " + outcome_line(record));
+    if (policy_.sweep && !policy_.quiet)
+      session_.console.line(title(index) + ": " + outcome_line(record));
   }
 
   void show_progress() {

@@ -22,6 +22,7 @@ struct RunPolicy {
   /// an `invalid` record. Otherwise the first is run again and the second is an InputError.
   bool sweep = false;
   bool fresh = false;      ///< Even in a sweep, no earlier record counts.
+  bool quiet = false;      ///< The caller says how a sweep's configs have ended.
   bool skip_oom = false;   ///< A config that is certain not to fit gets its record without a run.
   std::set<Status> retry;  ///< Earlier outcomes that do not count as done.
   int retries = 0;         ///< Further attempts, at once, after NCCL-crash or timeout.

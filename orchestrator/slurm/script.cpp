@@ -186,6 +186,15 @@ std::string array_script(const Submission& submission, const SlurmArray& array,
       fmt::format("{} --shard \"$SLURM_ARRAY_TASK_ID/{}\"", shell_words(command), array.tasks));
 }
 
+std::string tune_script(const Submission& submission, const SlurmArray& need, Words command,
+                        const std::string& key_flags, const Words& program) {
+  command.insert(command.end(), {"--out", submission.results});
+  command.insert(command.end(), submission.sweep_flags.begin(), submission.sweep_flags.end());
+  return script(submission, job_options(submission, need), "%j.log",
+                fmt::format("{} {}{}", shell_words(command), key_flags,
+                            program.empty() ? "" : " -- " + shell_words(program)));
+}
+
 std::string node_script(const Submission& submission, const SlurmArray& need,
                         const std::string& node, const Words& check, const std::string& after) {
   std::vector<SbatchOption> options = job_options(submission, need);

@@ -41,6 +41,12 @@ std::string node_script(const Submission& submission, const SlurmArray& need,
                         const std::string& node, const std::vector<std::string>& check,
                         const std::string& after);
 
+/// Runs parorch with `command` and the submission's options, then `key_flags`, which are quoted
+/// already, and then the user's `program`, if any.
+std::string tune_script(const Submission& submission, const SlurmArray& need,
+                        std::vector<std::string> command, const std::string& key_flags,
+                        const std::vector<std::string>& program);
+
 /// The value of the last of sbatch's options with this long or short name; empty if there is none.
 std::string option_value(const std::vector<SbatchOption>& options, const std::string& name,
                          const std::string& letter);

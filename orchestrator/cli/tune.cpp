@@ -1,0 +1,226 @@
+// parorch tune: the fastest layout of a job, in few real runs.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/base/words.hpp"
+#include "common/plan/tuner.hpp"
+#include "orchestrator/cli/report.hpp"
+#include "orchestrator/cli/running.hpp"
+#include "orchestrator/cli/tune_job.hpp"
+#include "orchestrator/plan/export_files.hpp"
+#include "orchestrator/plan/measured.hpp"
+#include "orchestrator/record/record_json.hpp"
+#include "orchestrator/run/forecast.hpp"
+
+namespace parorch {
+namespace {
+
+Tuner tuner_of(const TuneJob& tuned, std::span<const Measurement> runs) {
+  const PlannedJob& job = tuned.job;
+  return {tuned.layouts, job.run.model, job.hardware, runs,
+          !job.has_command && !job.run.config.stack_profile};
+}
+
+std::string layout_flags(const TuneJob& tuned, std::size_t layout) {
+  return flags_of(layout_keys(tuned.layouts[layout].config));
+}
+
+int name_next(const TuneJob& tuned, const std::vector<Measurement>& runs,
+              const Arguments& arguments, const SiteOf& site_of) {
+  const Tuner tuner = tuner_of(tuned, runs);
+  const auto config_of = [&](std::optional<std::size_t> layout) {
+    return layout ? Json(tuned.task(*layout, site_of).run.config) : Json();
+  };
+  const std::optional<std::size_t> best = tuner.best();
+  const std::optional<std::size_t> next = tuner.next();
+  std::string text;
+  if (best) {
+    text += fmt::format("Best so far: {}, at {:.1f} ms a step\n", layout_flags(tuned, *best),
+                        tuner.corrected(*best).prediction.time.step_ms);
+    if (arguments.has("--export"))
+      text += export_for_stack(arguments.text("--export"), tuned.layouts[*best].config, tuned.job);
+  }
+  if (next) {
+    text += fmt::format("Try next: {}, predicted at {:.1f} ms\n", layout_flags(tuned, *next),
+                        tuner.corrected(*next).prediction.time.step_ms);
+  } else {
+    text += best ? "Nothing is left that could win.\n" : "Nothing is left that could fit.\n";
+  }
+  print_result(arguments,
+               json_text({{"next", config_of(next)}, {"best", config_of(best)}}, 1) + "\n", text);
+  return 0;
+}
+
+/// The trials of one command. Each choice follows from the records before it, so the same command
+/// finds its earlier trials again in the same order, and runs none of them twice.
+class Trials {
+ public:
+  Trials(Session& session, const Arguments& arguments, const TuneJob& tuned,
+         std::vector<Measurement> earlier)
+      : session_(session),
+        arguments_(arguments),
+        tuned_(tuned),
+        store_(sweep_folder(arguments, tuned.name), session.console.warnings()),
+        runs_(std::move(earlier)) {}
+
+  int run(const SiteOf& site_of) {
+    constexpr int kMostFailures = 3;
+    const int most = arguments_.count("--trials", tuned_.usual_trials(), 1);
+    session_.console.line(fmt::format("{} to choose from, in at most {}",
+                                      counted(tuned_.layouts.size(), "layout"),
+                                      counted(most, "trial")));
+    std::string ending = "It has made its trials; a larger --trials goes on from here.";
+    int failures = 0;
+    while (std::ssize(records_) < most) {
+      const Tuner tuner = tuner_of(tuned_, runs_);
+      const std::optional<std::size_t> next = tuner.next();
+      if (!next) {
+        ending =
+            tuner.best() ? "Nothing is left that could win." : "Nothing is left that could fit.";
+        break;
+      }
+      try_layout(*next, tuned_.task(*next, site_of), tuner.corrected(*next).prediction);
+      failures = runs_.back().step_ms || runs_.back().oom ? 0 : failures + 1;
+      if (failures == kMostFailures && !tuner.best()) {
+        ending =
+            "No trial gave a step time, and the last three failed for another cause than memory.";
+        break;
+      }
+    }
+    return conclude(ending);
+  }
+
+ private:
+  void try_layout(std::size_t layout, const RunTask& task, const Prediction& expected) {
+    std::vector<RunTask> tasks = {task};
+    if (records_.empty() && !task.problem.empty()) throw InputError(task.problem);
+    check_runnable(session_, tasks,
+                   {"Run it on a node with a GPU, or queue it with parorch submit tune"});
+    attach_hardware(session_, tasks, arguments_.text("--hardware"), arguments_.has("--project"));
+    if (records_.empty()) {
+      require_startable(session_, tasks.front());
+      store_.create();
+    }
+    RunPolicy policy = policy_of(arguments_);
+    policy.sweep = true;
+    policy.quiet = true;
+    RunResult result = run_tasks(session_, tasks, store_, policy);
+    if (result.error) std::rethrow_exception(result.error);
+    const TrainingRecord& record = records_.emplace_back(std::move(result.records.at(0)));
+    layouts_.push_back(layout);
+    commands_.push_back(tasks.front().command);
+    runs_.push_back(measurement_of(tuned_.layouts[layout].config, tuned_.job.run.model, record));
+    const std::optional<double>& ms = runs_.back().step_ms;
+    const std::string outcome =
+        ms ? fmt::format("{:.1f} ms a step{}", *ms, label_of(record))
+        : record.status == Status::ok
+            ? "it ended without a step time"
+            : fmt::format("{}: {}", record.status.text(), record.error.text());
+    session_.console.line(fmt::format("trial {}: {}\n  predicted {:.1f} ms in {:.1f} GB; {}",
+                                      records_.size(), layout_flags(tuned_, layout),
+                                      expected.time.step_ms,
+                                      static_cast<double>(expected.device_bytes) / 1e9, outcome));
+  }
+
+  static std::string label_of(const TrainingRecord& record) {
+    return record.timing == "measured" ? "" : fmt::format(" ({})", record.timing.text());
+  }
+
+  /// The trials that gave a time, the fastest first.
+  [[nodiscard]] std::vector<std::pair<double, std::size_t>> standings() const {
+    std::vector<std::pair<double, std::size_t>> timed;
+    for (std::size_t i = 0; i < records_.size(); ++i) {
+      if (const auto& ms = runs_[runs_.size() - records_.size() + i].step_ms)
+        timed.emplace_back(*ms, i);
+    }
+    std::ranges::sort(timed);
+    return timed;
+  }
+
+  [[nodiscard]] std::string launch_command(std::size_t trial) const {
+    if (commands_[trial].empty()) return "parorch run " + flags_of(tuned_.keys[layouts_[trial]]);
+    std::vector<std::string> words = commands_[trial];
+    for (std::string& word : words) word = shell_word(word);
+    return joined(words, " ");
+  }
+
+  int conclude(const std::string& ending) {
+    const Tuner tuner = tuner_of(tuned_, runs_);
+    const auto timed = standings();
+    std::string text = ending + "\n";
+    if (!timed.empty()) {
+      const auto [best_ms, trial] = timed.front();
+      text +=
+          fmt::format("Learned: {}\nWinner: {}, at {:.1f} ms a step{}", tuner.factors_text(),
+                      layout_flags(tuned_, layouts_[trial]), best_ms, label_of(records_[trial]));
+      if (timed.size() > 1)
+        text += fmt::format("; the runner-up takes {:.1f}% longer",
+                            100 * (timed[1].first / best_ms - 1));
+      text += fmt::format("\nTo launch it: {}\n", launch_command(trial));
+    }
+    if (const auto best = tuner.best()) {
+      if (timed.empty() || *best != layouts_[timed.front().second])
+        text += fmt::format("Fastest of all, from --measured: {}\n", layout_flags(tuned_, *best));
+      if (arguments_.has("--export"))
+        text +=
+            export_for_stack(arguments_.text("--export"), tuned_.layouts[*best].config, tuned_.job);
+    }
+    if (!records_.empty())
+      text += fmt::format("Records: {}\n{}", store_.results_file().string(),
+                          leave_report(session_, store_));
+    const Json best = timed.empty() ? Json() : record_json(records_[timed.front().second]);
+    print_result(arguments_,
+                 json_text({{"best", best}, {"trials", records_json(records_)}}, 1) + "\n", text);
+    return tuner.best() ? 0 : 1;
+  }
+
+  Session& session_;
+  const Arguments& arguments_;
+  const TuneJob& tuned_;
+  Store store_;
+  std::vector<Measurement> runs_;  ///< Those of --measured, and then one for each trial.
+  // By trial.
+  TrainingRecords records_;
+  std::vector<std::size_t> layouts_;
+  std::vector<std::vector<std::string>> commands_;
+};
+
+int tune(Session& session, const Arguments& arguments) {
+  if (arguments.has("--export")) require_export_folder(arguments.text("--export"));
+  const Hardware hardware = hardware_to_tune_on(session, arguments);
+  const SiteOf site_of = [&](const Json& keys) { return session.host.site(keys); };
+  const TuneJob tuned = tune_job(session, arguments, hardware, site_of);
+  std::vector<Measurement> earlier =
+      read_measurements(arguments.all("--measured"), tuned.job, session.console.warnings());
+  if (arguments.has("--next")) return name_next(tuned, earlier, arguments, site_of);
+  return Trials(session, arguments, tuned, std::move(earlier)).run(site_of);
+}
+
+}  // namespace
+
+Command tune_command() {
+  return {"tune",
+          "Find a job's fastest layout in few real runs; the same command resumes",
+          "parorch tune --model 1.3B --ranks 4 --trials 6\n"
+          "  parorch tune --model llama3-8b --ranks 8 --stack megatron -- python train.py --tp "
+          "{tp} --pp {pp}",
+          {{"SWEEP", "?", "A sweep file whose configs are the only candidates"},
+           {"--trials", "N", "The most runs [a third of the layouts, from 2 to 8]"},
+           {"--measured", "PATH", "Earlier runs to learn from: results, or JSON lines"},
+           {"--next", "", "Run nothing, and name the config to try next"},
+           {"--export", "DIR", "Write the winner as files that its stack launches"},
+           hardware_option(),
+           project_option(),
+           {"--out", "DIR", "The results folder [one under results/, named after the job]"},
+           retry_option(),
+           retries_option()},
+          true,
+          tune,
+          Rest::after_dashes,
+          {.without = {"fault"},
+           .defaults = {{"ranks", "must be given"},
+                        {"measure", "true, unless step_pattern is given"}}}};
+}
+
+}  // namespace parorch
