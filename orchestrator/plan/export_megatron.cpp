@@ -2,9 +2,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "common/base/words.hpp"
+#include "common/config/stack.hpp"
 #include "common/program/ops/optimizer.hpp"
 #include "orchestrator/plan/export_formats.hpp"
 
@@ -66,8 +66,7 @@ void add_data_parallelism(const ExportJob& job, MegatronArguments& arguments) {
 
 void add_expert_parallelism(const ExportJob& job, MegatronArguments& arguments) {
   const Config& config = job.config;
-  // ep takes the data-parallel ranks first, and tensor-parallel ones only where it needs more.
-  const int expert_tp = std::gcd(config.tp, config.tp * config.dp_cp() / config.ep);
+  const int expert_tp = stack_of(config).ep_takes_tp && config.ep > 1 ? 1 : config.tp;
   arguments.insert(arguments.end(), {fmt::format("--expert-model-parallel-size {}", config.ep),
                                      fmt::format("--expert-tensor-parallel-size {}", expert_tp),
                                      "--moe-token-dispatcher-type alltoall",

@@ -59,6 +59,7 @@ LAYOUTS = {
         ZERO3 | {"model": "smollm3-3b", "shard_ranks": 8, "recompute": "full"},
         ZERO1 | MOE | SP | {"pp": 2, "capacity_factor": 1.25, "router_loss": 0.01},
         ZERO1 | SP | {"model": "deepseek-v3", "ep": 8, "pp": 4, "virtual_stages": 2},
+        ZERO1 | MOE | SP | {"ep": 32, "stack": "megatron"},
         {"model": "gpt-oss-20b", "ep": 8},
         {"model": "qwen1.5-moe-a2.7b", "ep": 4},
         {"model": "mistral-7b", "tp": 16},

@@ -42,6 +42,9 @@ TEST_CASE("Megatron's arguments have the model and the layout") {
   check_has(arguments("model: 'qwen3-235b-a22b', pp: 4, ep: 4, capacity_factor: 1.5"),
             {"--num-experts 128\n", "--expert-model-parallel-size 4\n", "--qk-layernorm\n",
              "--moe-expert-capacity-factor 1.5\n", "--pipeline-model-parallel-layout Et*"});
+  check_has(
+      arguments("model: 'mixtral-8x7b', stack: 'megatron', tp: 4, ep: 8, sequence_parallel: true"),
+      {"--expert-model-parallel-size 8\n--expert-tensor-parallel-size 1\n"});
   const std::string gpt = arguments("model: '1.3B'", "megatron-unfused");
   check_has(gpt, {"--transformer-impl local\n", "learned_absolute"});
   CHECK(!says(gpt, "--disable-bias-linear"));
