@@ -43,6 +43,7 @@ FILES = {
     DATA / "profiles/base.json.gz": "fast.json.gz fast/traces/rank0.json.gz",
     DATA / "profiles/fp32.json.gz": "slow.json.gz slow/traces/rank0.json.gz",
     ROOT / "hardware/A40.json": "my-node.json",
+    ROOT / "bench/clusters/selene-a100.json": "cluster.json",
     ROOT / "sweeps": "sweeps",
     ROOT / "examples": "examples",
 }
