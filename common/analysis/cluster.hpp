@@ -5,7 +5,7 @@
 
 namespace parorch {
 
-/// `fields` is an object with `gpu`; docs/hardware.md lists the others. Throws InputError.
-Hardware cluster_hardware(const Json& fields, const std::string& default_name);
+/// `json` is an object with `gpu`; docs/hardware.md lists the others. Throws InputError.
+Hardware cluster_hardware(const Json& json, const std::string& default_name);
 
 }  // namespace parorch

@@ -48,10 +48,10 @@ void append_yaml(std::string& text, const Json& object, const std::string& inden
     const Json& value = item.value();
     text += indent + item.key() + ":";
     if (value.is_object()) {
-      text += "\n";
+      text += '\n';
       append_yaml(text, value, indent + "  ");
     } else if (value.is_array() && !value.empty() && value.front().is_object()) {
-      text += "\n";
+      text += '\n';
       for (const Json& entry : value) {
         const std::size_t start = text.size();
         append_yaml(text, entry, indent + "  ");
