@@ -2,7 +2,7 @@
 # wherever it is put.
 
 set(shared share/parorch)
-set(folders sweeps slurm hardware examples schemas)
+set(folders sweeps slurm hardware stacks examples schemas)
 foreach(folder ${folders})
   install(DIRECTORY ${folder} DESTINATION ${shared} USE_SOURCE_PERMISSIONS
     PATTERN __pycache__ EXCLUDE)

@@ -108,6 +108,8 @@ FieldReaders fields_of(Stack& stack) {
     };
   };
   flag("tp_is_sequence_parallel", stack.tp_is_sequence_parallel);
+  flag("interleaves_whole_rounds", stack.interleaves_whole_rounds);
+  flag("fills_pipeline", stack.fills_pipeline);
   flag("ep_takes_tp", stack.ep_takes_tp);
   flag("even_stages", stack.even_stages);
   flag("stores_scores", stack.stores_scores);
@@ -254,6 +256,18 @@ std::optional<std::string> stack_problem(const Config& config) {
   if (stack.ep_takes_tp && config.tp > 1 && config.ep > 1 && !config.sequence_parallel)
     return fmt::format("tp beside ep in stack {} needs sequence_parallel; turn that on",
                        stack.name);
+  const int microbatches = config.dp() > 0 ? config.microbatches() : 0;
+  if (stack.interleaves_whole_rounds && config.virtual_stages > 1 &&
+      microbatches % config.pp != 0) {
+    return fmt::format(
+        "stack {} interleaves only if pp {} divides the {} microbatches; use virtual_stages 1",
+        stack.name, config.pp, microbatches);
+  }
+  if (stack.fills_pipeline && microbatches > 0 && microbatches < config.pp) {
+    return fmt::format(
+        "stack {} needs as many microbatches as pp {}, and there are {}; lower micro_batch",
+        stack.name, config.pp, microbatches);
+  }
   if (config.offload == Offload::zenflow && !stack.is_own())
     return fmt::format("stack {} is not modelled with zenflow; use offload optimizer", stack.name);
   return std::nullopt;

@@ -28,6 +28,8 @@ struct Stack {
   // How it runs that.
   std::optional<DType> grad_dtype;  ///< None for the key's own default.
   bool tp_is_sequence_parallel = false;
+  bool interleaves_whole_rounds = false;  ///< With virtual stages, pp must divide the microbatches.
+  bool fills_pipeline = false;            ///< It takes no fewer microbatches than stages.
   bool ep_takes_tp = false;  ///< With `ep`, tp does not split the experts, and its ranks may join.
   bool even_stages = false;  ///< Stages have equally many layers, whatever the head costs.
   bool stores_scores = false;     ///< Attention without FlashAttention.

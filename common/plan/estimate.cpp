@@ -24,7 +24,8 @@ void add_work(Work& sum, const Work& work, double times) {
   sum.kept_bytes += times * work.kept_bytes;
 }
 
-void add_layers(StageLoad& load, const LayerWork& layer, int count, const Config& config) {
+void add_layers(StageLoad& load, const LayerWork& layer, int count, const LayoutContext& layout) {
+  const Config& config = layout.config;
   const int to_recompute = config.recompute == Recompute::full
                                ? config.recompute_layers.value_or(std::numeric_limits<int>::max())
                                : 0;
@@ -36,8 +37,9 @@ void add_layers(StageLoad& load, const LayerWork& layer, int count, const Config
   load.working_bytes = std::max(load.working_bytes, layer.working_bytes);
   load.dense.add(layer.dense, count);
   load.experts.add(layer.experts, count);
-  Parameters all = layer.dense;
-  all.add(layer.experts, 1);
+  Parameters all;
+  if (config.shard_group_size() > 1 || layout.stack.fp32_parameters) all.add(layer.dense, 1);
+  if (layout.expert_holders() > 1 || layout.stack.fp32_parameters) all.add(layer.experts, 1);
   if (all.all > load.largest_layer.all) load.largest_layer = all;
 }
 
@@ -102,15 +104,17 @@ Estimate Estimator::estimate(const Config& config) {
   double slowest_ms = 0;
   double deferred_ms = 0;
   double once_ms = 0;
+  double head_ms = 0;
   for (const auto& runs : stages_of(config)) {
     StageLoad load{.index = static_cast<int>(estimate.stages.size())};
-    for (const auto& [kind, count] : runs) add_layers(load, layers[kind], count, config);
+    for (const auto& [kind, count] : runs) add_layers(load, layers[kind], count, layout);
     const bool last = load.index == config.pp - 1;
     if (load.index == 0 || (last && model_.tied)) load.ends.add(embedding_, 1.0 / config.tp);
     if (last) {
       const HeadWork head = work.head();
       load.ends.add(head_, 1.0 / config.tp);
       add_work(load.work, {head.work.forward, head.work.backward, head.work.host_ms}, 1);
+      head_ms = head.work.forward.total() + head.work.backward.total();
       load.loss_bytes = head.work.kept_bytes + head.logit_bytes;
     }
     const StageTime time = stage_time(load, layout);
@@ -137,8 +141,14 @@ Estimate Estimator::estimate(const Config& config) {
   const double passes_ms =
       std::max(microbatches * slowest_ms + std::max(0.0, filling_ms) / chunks,
                chunks > 1 ? through_ms + (microbatches - 1) * slowest_ms / chunks : 0);
-  const double step_ms =
-      passes_ms + 2 * (config.pp - 1) * stack_.pipeline_overlap * work.message_ms() + once_ms;
+  // The stages take their chunks in step, so all wait while the last one also runs the head.
+  const double lopsided_ms =
+      chunks > 1
+          ? microbatches * std::max(0.0, head_ms - slowest_ms / chunks) * (1 - 1.0 / config.pp)
+          : 0;
+  const double step_ms = passes_ms + lopsided_ms +
+                         2 * (config.pp - 1) * stack_.pipeline_overlap * work.message_ms() +
+                         once_ms;
   estimate.time[Cause::bubble] = std::max(0.0, step_ms - estimate.time.total());
   return estimate;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/program/memory_plan.hpp"
+#include "common/train/step.hpp"
 
 namespace parorch {
 namespace {
@@ -70,6 +71,19 @@ Prediction predict_quickly(const Config& config, const ModelSpec& model, const H
   for (int stage = 0; stage < config.pp; ++stage)
     add_token_bytes(longer.stages[stage], brief, config, stage == config.pp - 1);
   return judged(std::move(longer.stages), longer.time, config, hardware);
+}
+
+void settle_memory(Prediction& prediction, const Config& config, const ModelSpec& model,
+                   const Hardware& hardware) {
+  constexpr std::int64_t kMostInstructions = 600'000;
+  if (!is_long(config, model) ||
+      instructions_of(config, model, config.microbatches()) > kMostInstructions)
+    return;
+  std::vector<StageMemory> stages;
+  stages.reserve(config.pp);
+  for (int stage = 0; stage < config.pp; ++stage)
+    stages.push_back(memory_of(build_step(config, model, rank_of_stage(config, stage))));
+  prediction = judged(std::move(stages), prediction.time, config, hardware);
 }
 
 StageMemory fullest_memory_quickly(const Config& config, const ModelSpec& model) {

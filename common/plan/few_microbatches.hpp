@@ -9,6 +9,11 @@ namespace parorch {
 /// As predict.
 Prediction predict_quickly(const Config& config, const ModelSpec& model, const Hardware& hardware);
 
+/// The memory of a short step may be a few thousandths less, as its buffers fall elsewhere. This
+/// makes it exact, if the whole step takes at most about a second to build.
+void settle_memory(Prediction& prediction, const Config& config, const ModelSpec& model,
+                   const Hardware& hardware);
+
 /// As fullest_memory.
 StageMemory fullest_memory_quickly(const Config& config, const ModelSpec& model);
 

@@ -112,7 +112,7 @@ std::optional<Fit> fit_on_more_ranks(const Config& config, const ModelSpec& mode
     more.ranks *= 2;
     if (!fixed.contains("global_batch")) more.global_batch *= 2;
     std::vector<Config> layouts = legal_layouts(more, model, fixed);
-    if (as_planned) sum_gradients_alike(layouts);
+    if (as_planned) sum_gradients_alike(layouts, fixed);
     const std::vector<Fit> fits = nearest_fits(std::move(layouts), config, model, room, 1);
     if (!fits.empty()) return fits.front();
   }

@@ -234,7 +234,6 @@ double WorkModel::kept_bytes(const LayerShape& shape) const {
   const LayerSpec& spec = shape.spec;
   const int norms = (spec.pre_norm ? 2 : 0) + (spec.post_norm ? 2 : 0);
   double bytes = (2 + norms + stack_.residual_copies) * residual_bytes_ +
-                 stack_.gathered_copies * (whole_bytes_ - residual_bytes_) +
                  tokens_ * shape.inner_activations / config_.tp * element_bytes_ +
                  kKeptScoreElements * scores(spec.attention) * element_bytes_;
   if (spec.norm.kind == NormKind::rms_norm) {
@@ -324,6 +323,11 @@ LayerWork WorkModel::layer(const LayerShape& shape) const {
   const double kept = config_.recompute == Recompute::full ? residual_bytes_ : work.kept_bytes;
   layer.working_bytes = whole_kept_bytes - kept + 2 * whole_bytes_ + activation_bytes(spec) +
                         2 * scores(spec.attention) * element_bytes_;
+  // In our engine the last layer's weight gradients still hold their operands, gathered or
+  // recomputed.
+  if (stack_.is_own() && config_.tp > 1) layer.working_bytes += 4 * whole_bytes_;
+  if (stack_.is_own() && config_.recompute == Recompute::full)
+    layer.working_bytes += whole_kept_bytes / 2;
   if (spec.experts) {
     layer.working_bytes += 2 * room_for_rows(*spec.experts) * routed_rows(*spec.experts) *
                            model_.width * element_bytes_;

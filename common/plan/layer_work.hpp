@@ -61,6 +61,8 @@ class WorkModel {
 
   [[nodiscard]] LayerWork layer(const LayerShape& shape) const;
   [[nodiscard]] HeadWork head() const;
+  /// Of the residual stream: what sequence parallelism gathers from the other ranks.
+  [[nodiscard]] double gathered_bytes() const { return whole_bytes_ - residual_bytes_; }
   /// Of a pipeline's message between two stages.
   [[nodiscard]] double message_ms() const;
   /// Among `ranks` ranks that are `stride` apart.

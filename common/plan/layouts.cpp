@@ -155,9 +155,16 @@ std::vector<Config> legal_layouts(const Config& base, const ModelSpec& model, co
   return layouts;
 }
 
-void sum_gradients_alike(std::vector<Config>& layouts) {
-  if (std::ranges::count(layouts, DType::fp32, &Config::grad_dtype) == 0) return;
-  for (Config& layout : layouts) layout.grad_dtype = DType::fp32;
+void sum_gradients_alike(std::vector<Config>& layouts, const Json& fixed) {
+  const auto differs = [&](const Config& c) {
+    return c.microbatches() != layouts.front().microbatches();
+  };
+  if (fixed.contains("grad_dtype") || std::ranges::none_of(layouts, differs)) return;
+  Config finest = layouts.front();
+  finest.ranks = finest.tp * finest.cp * finest.pp;
+  finest.micro_batch = 1;
+  const DType type = usual_grad_dtype(finest);
+  for (Config& layout : layouts) layout.grad_dtype = type;
 }
 
 int keys_apart(const Config& from, const Config& to) {
@@ -201,6 +208,7 @@ Json changed_keys(const Config& from, const Config& to) {
     keys["strategy"] = after["strategy"];
     keys["micro_batch"] = to.micro_batch;
   }
+  if (to.grad_dtype != usual_grad_dtype(to)) keys["grad_dtype"] = after["grad_dtype"];
   return keys;
 }
 

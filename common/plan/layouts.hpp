@@ -29,8 +29,10 @@ inline constexpr std::array kPlannedKeys = {"strategy",
 /// and `shard_ranks` it has only the values that could pay, and that of `base`.
 std::vector<Config> legal_layouts(const Config& base, const ModelSpec& model, const Json& fixed);
 
-/// Gives them all fp32 gradients if any has them, so that none wins by summing less exactly.
-void sum_gradients_alike(std::vector<Config>& layouts);
+/// Gives them all gradients of one type, so that none wins by summing less exactly. Unless their
+/// microbatches are already settled, it is the type that any layout of the job could use, so that
+/// holding a key does not change it.
+void sum_gradients_alike(std::vector<Config>& layouts, const Json& fixed);
 
 /// In how many of the planned keys two layouts differ.
 int keys_apart(const Config& from, const Config& to);

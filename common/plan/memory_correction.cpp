@@ -65,9 +65,14 @@ double MemoryCorrection::factor() const {
 double MemoryCorrection::chance_to_fit(const Config& layout, const Prediction& prediction) const {
   if (!fits_host(layout, hardware_, prediction.stages[prediction.fullest])) return 0;
   const double room = leeway(layout, prediction);
+  // Now and then a layout takes far less than predicted, or far more.
+  constexpr double kFarOff = 0.03;
   double sum = 0;
-  for (const auto& [log_factor, chance] : chances_)
-    sum += chance * normal_below((room - log_factor) / layout_spread_);
+  for (const auto& [log_factor, chance] : chances_) {
+    const double deviations = (room - log_factor) / layout_spread_;
+    sum += chance *
+           ((1 - kFarOff) * normal_below(deviations) + kFarOff * normal_below(deviations / 8));
+  }
   return sum;
 }
 

@@ -90,17 +90,8 @@ class Simulations {
     if (all_instructions / 3 * 2 <= most_instructions) simulate_first(open_.size());
     // In rounds, whose size does not depend on the threads, so that every machine finds the same.
     constexpr int kRounds = 12;
-    constexpr std::size_t kMostInARound = 32;
-    while (!open_.empty() && spent_ < most_instructions * (has_fit() ? 1 : 2)) {
-      const std::size_t most = std::min(kMostInARound, open_.size());
-      std::ranges::partial_sort(open_, open_.begin() + static_cast<std::ptrdiff_t>(most), {},
-                                &Open::promise);
-      std::size_t count = 0;
-      for (std::int64_t instructions = 0;
-           count < most && (count < 2 || instructions < most_instructions / kRounds);)
-        instructions += open_[count++].instructions;
-      simulate_first(count);
-    }
+    while (!open_.empty() && spent_ < most_instructions * (has_fit() ? 1 : 2))
+      simulate_first(choose_round(most_instructions / kRounds));
     return std::move(planned_);
   }
 
@@ -127,6 +118,27 @@ class Simulations {
   [[nodiscard]] bool has_fit() const {
     return std::ranges::any_of(planned_,
                                [](const PlannedLayout& layout) { return layout.prediction.fits; });
+  }
+
+  /// Moves the most promising to the front, and returns how many. Of two neighbours it takes one,
+  /// which will tell of the other.
+  std::size_t choose_round(std::int64_t instructions) {
+    constexpr std::size_t kMostInARound = 32;
+    constexpr std::size_t kLookedAt = 256;
+    const auto looked_at =
+        open_.begin() + static_cast<std::ptrdiff_t>(std::min(kLookedAt, open_.size()));
+    std::ranges::partial_sort(open_, looked_at, {}, &Open::promise);
+    std::size_t count = 0;
+    for (auto next = open_.begin();
+         next != looked_at && count < kMostInARound && (count < 2 || instructions > 0); ++next) {
+      const auto is_neighbour = [&](const Open& taken) {
+        return keys_apart(taken.candidate->config, next->candidate->config) <= 1;
+      };
+      if (std::ranges::any_of(std::span(open_).first(count), is_neighbour)) continue;
+      instructions -= next->instructions;
+      std::swap(open_[count++], *next);
+    }
+    return count;
   }
 
   void simulate_first(std::size_t count) {
@@ -200,6 +212,8 @@ std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, cons
   if (stack_of(layouts.front()).is_own()) {
     if (!all) keep_most_promising(candidates, kMostToSimulate);
     planned = Simulations(candidates, model, hardware, threads).run(most_instructions);
+    sort_best_first(planned);
+    settle_memory(planned.front().prediction, planned.front().config, model, hardware);
   } else {
     planned.reserve(candidates.size());
     for (Candidate& each : candidates) {

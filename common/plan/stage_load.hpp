@@ -16,7 +16,7 @@ struct StageLoad {
   double loss_bytes = 0;          ///< Only on the last stage.
   Parameters dense, experts;      ///< Of its layers, before ZeRO.
   Parameters ends;                ///< The embedding and the head, where it has them.
-  Parameters largest_layer;
+  Parameters largest_layer;       ///< Of those that ZeRO could shard.
 };
 
 struct LayoutContext {

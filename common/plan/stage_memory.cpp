@@ -82,8 +82,8 @@ double gathered_bytes(const StageLoad& load, const LayoutContext& layout) {
     return element * (load.dense.all + load.experts.all + load.ends.all);
   if (layout.zero_stage() < 3) return 0;
   // The one in use and the next. FSDP also keeps its root, which has the embedding and the head.
-  return element *
-         (2 * load.largest_layer.all + load.ends.all * (layout.stack.fp32_parameters ? 1 : 0.5));
+  return element * (std::min(2, load.layers) * load.largest_layer.all +
+                    load.ends.all * (layout.stack.fp32_parameters ? 1 : 0.5));
 }
 
 }  // namespace
@@ -105,6 +105,11 @@ StageMemory stage_memory(const StageLoad& load, const LayoutContext& layout) {
           : type_bytes(config.grad_dtype) + (stack.fp32_parameters ? type_bytes(config.dtype) : 0);
   Holdings computing = state;
   computing.buffers += gathered_bytes(load, layout);
+  // PyTorch reuses a collective's tensor only once the device has passed it, and the host runs
+  // ahead by as many layers as the launch queue holds.
+  constexpr int kLayersAhead = 32;
+  computing.buffers +=
+      stack.gathered_copies * std::min(load.layers, kLayersAhead) * layout.work.gathered_bytes();
   Holdings at_loss = computing;
   if (stack.frees_gradients && config.microbatches() == 1) at_loss.gradients = 0;
   at_loss.activations = microbatches_in_flight(config, load.index) * load.work.kept_bytes;
@@ -112,7 +117,8 @@ StageMemory stage_memory(const StageLoad& load, const LayoutContext& layout) {
   at_loss.activations += load.loss_bytes;
   in_last_layer.activations += load.working_bytes;
   in_last_layer.buffers +=
-      whole_gradient_bytes * (2 * load.largest_layer.trainable + load.ends.trainable / 4);
+      whole_gradient_bytes *
+      (std::min(2, load.layers) * load.largest_layer.trainable + load.ends.trainable / 4);
   Holdings in_first_layer = computing;
   in_first_layer.activations =
       in_last_layer.activations - load.work.kept_bytes / config.virtual_stages;

@@ -75,8 +75,8 @@ double likeness(const Config& a, const Config& b) {
 }
 
 double covariance(const Config& a, const Factors& a_slopes, const Config& b,
-                  const Factors& b_slopes) {
-  double sum = kLayoutSpread * kLayoutSpread * likeness(a, b);
+                  const Factors& b_slopes, double layout_spread) {
+  double sum = layout_spread * layout_spread * likeness(a, b);
   for (std::size_t i = 0; i < a_slopes.size(); ++i)
     sum += a_slopes.at(i) * b_slopes.at(i) * kFactorSpreads.at(i) * kFactorSpreads.at(i);
   return sum;
@@ -103,6 +103,11 @@ TimeCorrection::TimeCorrection(const Hardware& hardware, std::span<const Measure
     const double predicted_ms = predict_in_stack(each.config, *each.model, hardware).time.step_ms;
     runs_.push_back({&each, std::log(*each.step_ms / predicted_ms), {}, kRunSpread});
   }
+  // A model that is far off on the whole is less to be trusted on the differences too.
+  std::vector<double> sizes = {0};
+  for (const Run& run : runs_) sizes.push_back(std::abs(run.error));
+  std::ranges::sort(sizes);
+  layout_spread_ = std::max(kLayoutSpread, sizes[sizes.size() / 2] / 4);
   // Gauss-Newton, since slower links or a slower host show only once they no longer hide.
   constexpr int kIterations = 8;
   constexpr double kLongestMove = 0.7;
@@ -119,7 +124,7 @@ TimeCorrection::TimeCorrection(const Hardware& hardware, std::span<const Measure
     }
     // A run that nothing explains, such as one beside a bad node, must not drag the factors along.
     for (Run& run : runs_) {
-      const double excess = std::abs(run.error - run.response.change) - 2 * kLayoutSpread;
+      const double excess = std::abs(run.error - run.response.change) - 2 * layout_spread_;
       if (iteration >= kIterations / 2) run.noise = kRunSpread + std::max(0.0, excess) / 4;
     }
   }
@@ -163,7 +168,7 @@ void TimeCorrection::solve() {
   for (const Run& run : runs_) {
     const auto with = [&](const Run& other) {
       return covariance(run.measurement->config, run.response.slopes, other.measurement->config,
-                        other.response.slopes);
+                        other.response.slopes, layout_spread_);
     };
     std::vector<double> row;
     row.reserve(cholesky_.size() + 1);
@@ -193,10 +198,12 @@ std::vector<TimeCorrection::Belief> TimeCorrection::beliefs(std::span<const Plan
     std::vector<double> shared;
     shared.reserve(runs_.size());
     for (const Run& run : runs_)
-      shared.push_back(covariance(config, slopes, run.measurement->config, run.response.slopes));
+      shared.push_back(
+          covariance(config, slopes, run.measurement->config, run.response.slopes, layout_spread_));
     const double correction = change - inner(slopes, logs_) + inner(shared, weights_);
     const std::vector<double> known = solve_lower(cholesky_, std::move(shared));
-    const double variance = covariance(config, slopes, config, slopes) - inner(known, known);
+    const double variance =
+        covariance(config, slopes, config, slopes, layout_spread_) - inner(known, known);
     found.push_back({prediction.time.step_ms * std::exp(correction),
                      std::sqrt(std::max(0.0, variance) + kRunSpread * kRunSpread)});
   }

@@ -57,6 +57,7 @@ class TimeCorrection {
   const Hardware& hardware_;
   std::vector<Run> runs_;
   Factors logs_{};
+  double layout_spread_ = 0;
   std::vector<std::vector<double>> cholesky_;  ///< Of the runs' covariance.
   std::vector<double> weights_;                ///< Its inverse, times their errors.
 };

@@ -86,7 +86,7 @@ std::optional<std::size_t> Tuner::next() const {
   // Gains are logarithms of speed-ups. One within the noise is none.
   constexpr double kNoise = 0.01;
   constexpr double kLeastGain = 1e-4;
-  constexpr double kLeastChance = 0.01;
+  constexpr double kLeastChance = 0.002;
   const std::optional<std::size_t> fastest = best();
   std::optional<std::size_t> next;
   double most = fastest ? kLeastGain : 0;

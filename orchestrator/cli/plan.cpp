@@ -12,6 +12,7 @@
 #include "common/plan/layouts.hpp"
 #include "common/plan/tuner.hpp"
 #include "orchestrator/cli/planning.hpp"
+#include "orchestrator/plan/export.hpp"
 #include "orchestrator/plan/export_files.hpp"
 #include "orchestrator/plan/measured.hpp"
 #include "orchestrator/plan/tables.hpp"
@@ -47,6 +48,27 @@ std::vector<PlannedLayout> plan_for_deepspeed(const PlannedJob& job, const Searc
   return {};
 }
 
+/// A stack's files refuse some layouts for some models, and then the next best will do.
+std::string export_best(const std::string& folder, const Plan& plan, const PlannedJob& job) {
+  std::string refusal;
+  for (const auto& [config, prediction] : plan.fitting()) {
+    try {
+      export_layout(stack_of(config).export_format, config, job.run.model, job.hardware,
+                    std::filesystem::absolute(folder));
+    } catch (const InputError& error) {
+      if (refusal.empty()) refusal = error.what();
+      continue;
+    }
+    const std::string said = export_for_stack(folder, config, job);
+    if (refusal.empty()) return said;
+    return fmt::format(
+        "The best layout cannot be exported: {}.\nThe files have the best that can, at {:.1f} ms a "
+        "step: {}\n{}",
+        refusal, prediction.time.step_ms, flags_of(layout_keys(config)), said);
+  }
+  return export_for_stack(folder, plan.layouts.front().config, job);  // It throws.
+}
+
 /// Returns what to say of the files.
 std::string write_files(const Arguments& arguments, const PlannedJob& job, const Plan& plan,
                         const SearchEffort& effort) {
@@ -54,8 +76,7 @@ std::string write_files(const Arguments& arguments, const PlannedJob& job, const
   std::string text;
   if (const std::string path = arguments.text("--emit-deepspeed"); !path.empty())
     text += write_deepspeed_config(path, plan_for_deepspeed(job, effort));
-  if (arguments.has("--export"))
-    text += export_for_stack(arguments.text("--export"), plan.layouts.front().config, job);
+  if (arguments.has("--export")) text += export_best(arguments.text("--export"), plan, job);
   if (const std::string path = arguments.text("--emit"); !path.empty()) {
     const auto count =
         std::min<std::size_t>(plan.fitting().size(), arguments.count("--top", kUsualEmitted, 1));
@@ -294,7 +315,8 @@ Command plan_command() {
                         {"recompute", "each"},
                         {"sequence_parallel", "each"},
                         {"virtual_stages", "each"},
-                        {"grad_dtype", "the same for all: fp32 if any would have it"}}},
+                        {"grad_dtype",
+                         "the same for all: the stack's, or fp32 above a global batch of 8"}}},
           "",
           nullptr,
           true};

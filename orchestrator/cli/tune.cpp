@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "common/base/text.hpp"
 #include "common/base/words.hpp"
 #include "common/plan/tuner.hpp"
 #include "orchestrator/cli/report.hpp"
@@ -112,15 +113,17 @@ class Trials {
     commands_.push_back(tasks.front().command);
     runs_.push_back(measurement_of(tuned_.layouts[layout].config, tuned_.job.run.model, record));
     const std::optional<double>& ms = runs_.back().step_ms;
+    const std::optional<double> gb = record.device_gb.number();
     const std::string outcome =
-        ms ? fmt::format("{:.1f} ms a step{}", *ms, label_of(record))
+        ms ? fmt::format("took {:.1f} ms{}{}", *ms, label_of(record),
+                         gb ? " in " + format_bytes(std::llround(*gb * 1e9)) : "")
         : record.status == Status::ok
             ? "it ended without a step time"
             : fmt::format("{}: {}", record.status.text(), record.error.text());
-    session_.console.line(fmt::format("trial {}: {}\n  predicted {:.1f} ms in {:.1f} GB; {}",
+    session_.console.line(fmt::format("trial {}: {}\n  predicted {:.1f} ms in {}; {}",
                                       records_.size(), layout_flags(tuned_, layout),
-                                      expected.time.step_ms,
-                                      static_cast<double>(expected.device_bytes) / 1e9, outcome));
+                                      expected.time.step_ms, format_bytes(expected.device_bytes),
+                                      outcome));
   }
 
   static std::string label_of(const TrainingRecord& record) {

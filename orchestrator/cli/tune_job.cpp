@@ -28,18 +28,21 @@ Json without_command(Json keys) {
   return keys;
 }
 
+/// Their defaults would not say what such a command does.
+bool is_left_to_the_search(std::string_view key) {
+  return key == "strategy" || key == "recompute_layers";
+}
+
 /// Holds every key of the layout that the command has no placeholder for, so that it could not
 /// take.
 void hold_unused_keys(PlannedJob& job, const Resolved& run) {
-  Resolved bare = run;
-  bare.given = Json::object();
   bool varies = false;
   const Json values = run.config;
   for (const char* key : kPlannedKeys) {
     const bool is_open = !job.keys.contains(key);
-    if (is_open && bare.uses(key)) {
+    if (is_open && run.uses(key)) {
       varies = true;
-    } else if (is_open && std::string_view(key) != "strategy") {
+    } else if (is_open && !is_left_to_the_search(key)) {
       job.keys[key] = values[key].is_null() ? Json("all") : values[key];
     }
   }
@@ -67,9 +70,9 @@ void add_searched_layouts(TuneJob& tuned, const Json& keys, const Resolved& run,
     if (layouts.empty()) throw InputError("give --strategy: how the command shards its model");
   }
   tuned.layouts = contenders(job, layouts, effort);
-  if (job.keys.contains("recompute_layers")) {
-    std::erase_if(tuned.layouts, [&](const PlannedLayout& layout) {
-      return layout.config.recompute_layers != job.run.config.recompute_layers;
+  if (!run.uses("recompute_layers")) {
+    std::erase_if(tuned.layouts, [](const PlannedLayout& layout) {
+      return layout.config.recompute_layers.has_value();
     });
   }
   for (const PlannedLayout& layout : tuned.layouts) {

@@ -88,7 +88,7 @@ std::span<const PlannedLayout> Plan::fitting() const {
 
 std::vector<Config> layouts_of(const PlannedJob& job) {
   std::vector<Config> layouts = legal_layouts(job.run.config, job.run.model, job.keys);
-  sum_gradients_alike(layouts);
+  sum_gradients_alike(layouts, job.keys);
   return layouts;
 }
 

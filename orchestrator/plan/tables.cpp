@@ -94,16 +94,19 @@ std::string layout_table(std::span<const PlannedLayout> layouts, const PlannedJo
   const bool offloads = layouts.front().config.offload != Offload::none;
   std::vector<Cells> rows = {{"layout", "micro", "with", "GB", "free"}};
   append(rows[0], speed_headings(budget));
-  append(rows[0], offloads ? Cells{"exposed", "offload", "host"} : Cells{"exposed", "bubble"});
+  // The days and cost take the place of the waits.
+  if (!budget.tokens) append(rows[0], {"exposed", offloads ? "offload" : "bubble"});
+  if (offloads) rows[0].emplace_back("host");
   bool doubts = false;
   for (const PlannedLayout& layout : layouts) {
     const SimulatedStep& time = layout.prediction.time;
     Cells& row = rows.emplace_back(layout_cells(layout.config));
     append(row, memory_cells(layout.prediction));
     append(row, speed_cells(layout, job, budget));
-    for (const double ms :
-         {time.exposed_communication_ms, offloads ? time.offload_ms : time.bubble_ms})
-      row.push_back(ms_cell(ms, time.step_ms));
+    if (!budget.tokens) {
+      append(row, {ms_cell(time.exposed_communication_ms, time.step_ms),
+                   ms_cell(offloads ? time.offload_ms : time.bubble_ms, time.step_ms)});
+    }
     if (offloads) row.push_back(gb_cell(layout.prediction.host_bytes));
     doubts = doubts || layout.prediction.too_close_to_call;
   }

@@ -5,6 +5,7 @@
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
 #include "common/plan/estimate.hpp"
+#include "common/plan/few_microbatches.hpp"
 #include "common/plan/fit.hpp"
 #include "common/train/step.hpp"
 #include "orchestrator/host/cores.hpp"
@@ -56,7 +57,8 @@ void add_prediction(TrainingRecord& record, const RunTask& task) {
       return;
     }
   }
-  const Prediction prediction = predict_in_stack(config, task.run.model, *task.hardware);
+  Prediction prediction = predict_in_stack(config, task.run.model, *task.hardware);
+  if (task.command.empty()) settle_memory(prediction, config, task.run.model, *task.hardware);
   const SimulatedStep& time = prediction.time;
   const auto measured_ms = record.step_ms->median.number();
   // A projection of our own engine has the simulator's bubble, but a command's is a measurement of

@@ -23,6 +23,7 @@ LACKS = re.compile("no GPU here|none is visible|not on PATH|Slurm allocation|onl
 SMALLER = [
     (r"1KB:1GB", "1KB:4KB"),
     (r"^(parorch (?:accept )?comm .*)", r"\1 --iterations 2"),
+    (r"tune --model 1\.3B --ranks 4", "tune --model tiny --ranks 2 --trials 2"),
     (r"--like 1\.3B", "--like tiny"),
     (r"verify --model 125M", "verify --model tiny"),
     (r"verify --ranks \d+$", "verify --ranks 2"),
