@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Fits some figures of a stack's profile to the published step times, and scores the jobs left out.
+"""Fits figures of a stack's profile to the published step times, and scores the jobs left out.
 
-Every third job of each source is left out. Without figures it only scores; fitting needs SciPy. Run it
-from the repository's root:
+Every third job of each source is left out. Without figures it only scores; fitting needs SciPy.
+Run it from the repository's root:
 
   bench/fit_stack.py torchtitan attention_efficiency fp8_efficiency
 """
@@ -49,7 +49,10 @@ def fit(rows: list[Row], start: dict[str, float], profile: Path, parorch: str) -
         moves = [(v - s) / max(s, 0.3) for v, s in zip(values, start.values(), strict=True)]
         return [e / math.sqrt(len(errors)) for e in damped] + [PRIOR * move for move in moves]
 
-    most = [1 if "overlap" in name or "fp8" in name else 10 if "efficiency" in name else 100 for name in start]
+    most = [
+        1 if "overlap" in name or "fp8" in name else 10 if "efficiency" in name else 100
+        for name in start
+    ]
     first = [min(max(v, 0.05), m - 0.05) for v, m in zip(start.values(), most, strict=True)]
     found = least_squares(residuals, first, bounds=(0.01, most), diff_step=1e-2, max_nfev=12).x
     figures = {name: float(f"{value:.2g}") for name, value in zip(start, found, strict=True)}
@@ -68,7 +71,9 @@ def main() -> None:
         profile = Path(folder, "profile.json")
         profile.write_text(json.dumps({"base": options.stack}))
         rows = score.load(Path("bench/published/runs.jsonl"))
-        fitted, left_out = split([r | {"stack": str(profile)} for r in rows if r["stack"] == options.stack])
+        fitted, left_out = split(
+            [r | {"stack": str(profile)} for r in rows if r["stack"] == options.stack]
+        )
         if options.figures:
             fit(fitted, {name: shipped[name] for name in options.figures}, profile, options.parorch)
         print("On the jobs left out:")

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""How long planning takes, whether its search finds the best, and how far its step times are from measured ones."""
+"""How long planning takes, whether its search finds the best, and how far off its times are."""
 
 from __future__ import annotations
 

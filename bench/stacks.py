@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures transformers' models under FSDP2 and DeepSpeed, and holds `plan --stack` against that.
 
-`measure` runs each job as one rank of many on this GPU, with its collectives modelled, and appends a
-row to the file. `score` needs no GPU. The jobs marked `fit` are those that the profiles were fitted to.
+`measure` runs each job as one rank of many on this GPU, with its collectives modelled, and appends
+a row to the file. `score` needs no GPU. A profile may be fitted only to the jobs marked `fit`.
 """
 
 from __future__ import annotations
@@ -119,7 +119,7 @@ def score(rows: list[dict[str, Any]], parorch: str) -> None:
     for (stack, fit), pairs in sorted(errors.items()):
         time, memory = (statistics.mean(abs(pair[i]) for pair in pairs) for i in (0, 1))
         print(
-            f"{stack}, {len(pairs)} jobs {'fitted to' if fit else 'left out'}: "
+            f"{stack}, {len(pairs)} jobs {'to fit to' if fit else 'left out'}: "
             f"mean error {time:.1%} in time, {memory:.1%} in memory"
         )
 

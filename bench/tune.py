@@ -101,11 +101,11 @@ def main() -> None:
             pool.map(lambda rows: successes(rows, options.parorch), jobs_of(options.runs))
         )
     for name in results[0]:
-        shares = [
-            f"{sum(job[name][i] for job in results) / len(results):.0%} within {within:.0%} after {trials}"
-            for i, (trials, within) in enumerate(GOALS)
-        ]
-        print(f"{name}, of {len(results)} jobs: {', '.join(shares)}")
+        for i, (trials, within) in enumerate(GOALS):
+            share = sum(job[name][i] for job in results) / len(results)
+            print(
+                f"{name}, {trials} trials: {share:.0%} of {len(results)} jobs within {within:.0%}"
+            )
 
 
 if __name__ == "__main__":

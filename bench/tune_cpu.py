@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Holds `parorch tune` against a full sweep of the same layouts, on two CPU ranks.
 
-It does so for the built-in worker, and for an unchanged script, which needs PyTorch, transformers and
-accelerate. Both winners are timed by the sweep.
+It does so for the built-in worker, and for an unchanged script, which needs PyTorch, transformers
+and accelerate. Both winners are timed by the sweep.
 """
 
 from __future__ import annotations
@@ -66,15 +66,23 @@ def main() -> None:
             file = folder / f"{kind}.json"
             file.write_text(json.dumps(sweep))
             tuned, swept = (
-                json.loads(subprocess.check_output([parorch, verb, file, "--json", "--out", folder / kind / verb], stderr=subprocess.DEVNULL))
+                json.loads(
+                    subprocess.check_output(
+                        [parorch, verb, file, "--json", "--out", folder / kind / verb],
+                        stderr=subprocess.DEVNULL,
+                    )
+                )
                 for verb in ("tune", "sweep")
             )
-            times = {record["id"]: record["step_ms"] for record in swept if record["status"] == "ok"}
+            times = {
+                record["id"]: record["step_ms"] for record in swept if record["status"] == "ok"
+            }
             best = min(times.values(), key=lambda ms: ms["median"])
+            found = times[tuned["best"]["id"]]
             print(
-                f"{kind}: {len(tuned['trials'])} trials for {len(swept)} layouts; tune's winner takes "
-                f"{times[tuned['best']['id']]['median']:.1f} ms, and the sweep's {best['median']:.1f} "
-                f"({best['min']:.1f} to {best['max']:.1f})"
+                f"{kind}: {len(tuned['trials'])} trials for {len(swept)} layouts; "
+                f"tune's winner takes {found['median']:.1f} ms, "
+                f"and the sweep's {best['median']:.1f} ({best['min']:.1f} to {best['max']:.1f})"
             )
 
 

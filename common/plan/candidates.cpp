@@ -5,8 +5,7 @@
 namespace parorch {
 namespace {
 
-Candidate estimated(Config config, Estimator& estimator, const Hardware& hardware) {
-  const Estimate estimate = estimator.estimate(config);
+Candidate candidate_of(Config config, const Estimate& estimate, const Hardware& hardware) {
   const StageMemory& memory = estimate.fullest();
   const std::int64_t safe_bytes =
       room_bytes(config, hardware, memory.groups) - margin_bytes(config, hardware);
@@ -21,7 +20,7 @@ std::optional<Candidate> with_enough_layers(const Candidate& full, bool zero_bub
     Config config = full.config;
     config.recompute_layers = layers;
     if (zero_bubble && config.pp > 1) config.pipeline_schedule = PipelineSchedule::zero_bubble;
-    return estimated(std::move(config), estimator, hardware);
+    return candidate_of(config, estimator.estimate(config), hardware);
   };
   const int all = estimator.stage_layers(full.config);
   // Our own engine's memory is not known yet, so those near either end are kept.
@@ -44,23 +43,23 @@ std::optional<Candidate> with_enough_layers(const Candidate& full, bool zero_bub
 
 }  // namespace
 
-std::vector<Candidate> candidates_of(const std::vector<Config>& layouts, Estimator& estimator,
-                                     const Hardware& hardware) {
+void for_each_candidate(const std::vector<Config>& layouts, Estimator& estimator,
+                        const Hardware& hardware,
+                        const std::function<void(Candidate, const Estimate&)>& take) {
   // Only the keys that the layouts differ in are free: the others were given.
   const bool varies_layers =
       stack_of(layouts.front()).recompute_layers &&
       std::ranges::any_of(layouts, [](const Config& c) { return c.recompute != Recompute::full; });
   const bool zero_bubble =
       std::ranges::count(layouts, PipelineSchedule::zero_bubble, &Config::pipeline_schedule) > 0;
-  std::vector<Candidate> candidates;
-  candidates.reserve(layouts.size());
   for (const Config& layout : layouts) {
-    candidates.push_back(estimated(layout, estimator, hardware));
+    const Estimate estimate = estimator.estimate(layout);
+    const Candidate candidate = candidate_of(layout, estimate, hardware);
+    take(candidate, estimate);
     if (!varies_layers || layout.recompute != Recompute::full || layout.recompute_layers) continue;
-    if (auto partial = with_enough_layers(candidates.back(), zero_bubble, estimator, hardware))
-      candidates.push_back(std::move(*partial));
+    if (const auto partial = with_enough_layers(candidate, zero_bubble, estimator, hardware))
+      take(*partial, estimator.estimate(partial->config));
   }
-  return candidates;
 }
 
 }  // namespace parorch

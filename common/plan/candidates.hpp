@@ -1,6 +1,8 @@
 // The layouts that a search chooses among, each with its estimate.
 #pragma once
 
+#include <functional>
+
 #include "common/plan/estimate.hpp"
 
 namespace parorch {
@@ -17,7 +19,8 @@ struct Candidate {
 
 /// Where the layouts differ in `recompute`, one that fits only with full recompute also comes with
 /// just enough `recompute_layers` to fit.
-std::vector<Candidate> candidates_of(const std::vector<Config>& layouts, Estimator& estimator,
-                                     const Hardware& hardware);
+void for_each_candidate(const std::vector<Config>& layouts, Estimator& estimator,
+                        const Hardware& hardware,
+                        const std::function<void(Candidate, const Estimate&)>& take);
 
 }  // namespace parorch

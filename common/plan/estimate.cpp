@@ -53,6 +53,9 @@ Estimator::Estimator(const Config& config, const ModelSpec& model, const Hardwar
       costs_(hardware, config.dtype, node_size_),
       embedding_(parameters_of(embedding_tensors(model))),
       head_(parameters_of(head_tensors(model))) {
+  for (double* overlap : {&stack_.data_overlap, &stack_.tensor_overlap, &stack_.context_overlap,
+                          &stack_.expert_overlap, &stack_.pipeline_overlap})
+    *overlap = config.overlap ? *overlap : 0;
   for (int layer = 0; layer < std::min<int>(model.layers, std::ssize(model.layer_pattern));
        ++layer) {
     const auto known = std::ranges::find(kinds_, model.layer(layer), &LayerShape::spec);

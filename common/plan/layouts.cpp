@@ -100,12 +100,28 @@ DType usual_grad_dtype(Config config) {
   return config.grad_dtype;
 }
 
-}  // namespace
+/// Larger ones are no faster, and would make the list grow with the batch.
+std::vector<int> micro_batches(const Config& config, const Config& base) {
+  constexpr std::int64_t kMostTokens = 1 << 18;
+  std::vector<int> sizes = divisors(config.replica_batch());
+  std::erase_if(sizes, [&](int size) {
+    const bool too_large =
+        size > 1 && std::int64_t{size} * config.seq / config.cp > kMostTokens * config.tp;
+    // Dividing both by a common factor leaves a rank as many tokens, and fewer messages.
+    return too_large || (config.cp != base.cp && std::gcd(config.cp, size) > 1);
+  });
+  return sizes;
+}
 
-std::vector<Config> legal_layouts(const Config& base, const ModelSpec& model, const Json& fixed) {
-  std::vector<Config> layouts = {base};
-  const auto vary = [&]<class Value>(const char* key, Value Config::*field, const auto& values_of) {
-    if (fixed.contains(key)) return;
+/// Multiplies layouts out, one key at a time.
+struct Variations {
+  const Json& fixed;
+  std::vector<Config> layouts;
+
+  /// Unless the key is fixed, or not `offered` by the stack.
+  template <class Value, class Values>
+  void vary(const char* key, Value Config::*field, const Values& values_of, bool offered = true) {
+    if (!offered || fixed.contains(key)) return;
     std::vector<Config> varied;
     for (Config& layout : layouts) {
       for (const Value value : values_of(layout)) {
@@ -114,44 +130,64 @@ std::vector<Config> legal_layouts(const Config& base, const ModelSpec& model, co
       }
     }
     layouts = std::move(varied);
-  };
+  }
+};
+
+/// The ways of splitting the ranks into tp, pp, cp and ep.
+std::vector<Config> splits_of(const Config& base, const ModelSpec& model, const Json& fixed) {
   const Stack& stack = stack_of(base);
-  vary("tp", &Config::tp, [&](const Config& c) { return divisors(stack.tp ? c.ranks : 1); });
+  Variations splits{fixed, {base}};
+  std::vector<Config>& layouts = splits.layouts;
+  splits.vary(
+      "tp", &Config::tp, [](const Config& c) { return divisors(c.ranks); }, stack.tp);
   std::erase_if(layouts,
                 [&](const Config& c) { return model.layer(0).attention.heads % c.tp != 0; });
-  vary("pp", &Config::pp, [&](const Config& c) { return divisors(stack.pp ? c.ranks / c.tp : 1); });
+  splits.vary(
+      "pp", &Config::pp, [](const Config& c) { return divisors(c.ranks / c.tp); }, stack.pp);
   std::erase_if(layouts, [&](const Config& c) { return c.dp_cp() == 0 || c.pp > model.layers; });
-  vary("cp", &Config::cp, context_degrees);
+  splits.vary("cp", &Config::cp, context_degrees, stack.cp);
   std::erase_if(layouts,
                 [](const Config& c) { return c.dp() == 0 || c.global_batch % c.dp() != 0; });
-  vary("ep", &Config::ep, [&](const Config& c) { return expert_degrees(c, model); });
-  vary("strategy", &Config::strategy, [&](const Config& c) {
+  splits.vary(
+      "ep", &Config::ep, [&](const Config& c) { return expert_degrees(c, model); }, stack.ep);
+  return std::move(layouts);
+}
+
+std::vector<Config> layouts_of_split(const Config& split, const Config& base,
+                                     const ModelSpec& model, const Json& fixed) {
+  const Stack& stack = stack_of(base);
+  Variations all{fixed, {split}};
+  all.vary("strategy", &Config::strategy, [&](const Config& c) {
     return strategies(c, fixed.contains("shard_ranks") && base.shard_ranks);
   });
-  vary("shard_ranks", &Config::shard_ranks, shard_sizes);
-  vary("micro_batch", &Config::micro_batch,
-       [](const Config& c) { return divisors(c.replica_batch()); });
-  // Dividing both by a common factor leaves a rank as many tokens, and fewer messages.
-  if (!fixed.contains("micro_batch")) {
-    std::erase_if(layouts, [&](const Config& c) {
-      return c.cp != base.cp && std::gcd(c.cp, c.micro_batch) > 1;
-    });
-  }
-  vary("recompute", &Config::recompute, [&](const Config&) {
+  all.vary("shard_ranks", &Config::shard_ranks, shard_sizes, stack.shard_ranks);
+  all.vary("micro_batch", &Config::micro_batch,
+           [&](const Config& c) { return micro_batches(c, base); });
+  all.vary("recompute", &Config::recompute, [&](const Config&) {
     if (fixed.contains("recompute_layers")) return std::vector{Recompute::full};
     return std::vector{Recompute::none, Recompute::selective, Recompute::full};
   });
-  vary("recompute_layers", &Config::recompute_layers, recomputed_layers);
-  vary("sequence_parallel", &Config::sequence_parallel, [](const Config& c) {
+  all.vary("recompute_layers", &Config::recompute_layers, recomputed_layers);
+  all.vary("sequence_parallel", &Config::sequence_parallel, [](const Config& c) {
     return c.tp > 1 ? std::vector<int>{0, 1} : std::vector<int>{0};
   });
-  vary("virtual_stages", &Config::virtual_stages,
-       [&](const Config& c) { return interleavings(c, model); });
-  vary("pipeline_schedule", &Config::pipeline_schedule, schedules);
+  all.vary(
+      "virtual_stages", &Config::virtual_stages,
+      [&](const Config& c) { return interleavings(c, model); }, stack.virtual_stages);
+  all.vary("pipeline_schedule", &Config::pipeline_schedule, schedules, stack.zero_bubble);
   if (!fixed.contains("grad_dtype")) {
-    for (Config& layout : layouts) layout.grad_dtype = usual_grad_dtype(layout);
+    for (Config& layout : all.layouts) layout.grad_dtype = usual_grad_dtype(layout);
   }
-  std::erase_if(layouts, [&](const Config& c) { return layout_problem(c, model).has_value(); });
+  std::erase_if(all.layouts, [&](const Config& c) { return layout_problem(c, model).has_value(); });
+  return std::move(all.layouts);
+}
+
+}  // namespace
+
+std::vector<Config> legal_layouts(const Config& base, const ModelSpec& model, const Json& fixed) {
+  std::vector<Config> layouts;
+  for (const Config& split : splits_of(base, model, fixed))
+    std::ranges::move(layouts_of_split(split, base, model, fixed), std::back_inserter(layouts));
   return layouts;
 }
 

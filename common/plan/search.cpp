@@ -202,28 +202,36 @@ void sort_best_first(std::vector<PlannedLayout>& layouts) {
 
 std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, const ModelSpec& model,
                                         const Hardware& hardware, std::int64_t most_instructions,
-                                        int threads) {
-  constexpr std::size_t kMostEstimated = 200;
+                                        int threads, std::size_t most_estimated) {
   constexpr std::size_t kMostToSimulate = 4000;
   const bool all = most_instructions == kEveryLayout;
+  const bool simulates = stack_of(layouts.front()).is_own();
   Estimator estimator(layouts.front(), model, hardware);
-  std::vector<Candidate> candidates = candidates_of(layouts, estimator, hardware);
+  std::vector<Candidate> candidates;
   std::vector<PlannedLayout> planned;
-  if (stack_of(layouts.front()).is_own()) {
+  const auto thin_out = [&] {
     if (!all) keep_most_promising(candidates, kMostToSimulate);
-    planned = Simulations(candidates, model, hardware, threads).run(most_instructions);
     sort_best_first(planned);
-    settle_memory(planned.front().prediction, planned.front().config, model, hardware);
-  } else {
-    planned.reserve(candidates.size());
-    for (Candidate& each : candidates) {
-      Prediction prediction = prediction_of(estimator.estimate(each.config), each.config, hardware);
-      planned.push_back({std::move(each.config), std::move(prediction)});
-    }
-  }
+    if (!all) planned.resize(std::min(planned.size(), most_estimated));
+  };
+  for_each_candidate(
+      layouts, estimator, hardware, [&](Candidate candidate, const Estimate& estimate) {
+        if (simulates) {
+          candidates.push_back(std::move(candidate));
+        } else {
+          planned.push_back(
+              {candidate.config, prediction_of(estimate, candidate.config, hardware)});
+        }
+        if (!all && (candidates.size() > 2 * kMostToSimulate ||
+                     planned.size() > 2 * most_estimated + kMostToSimulate))
+          thin_out();
+      });
+  thin_out();
+  if (!simulates) return planned;
+  planned = Simulations(candidates, model, hardware, threads).run(most_instructions);
   sort_best_first(planned);
-  if (!all && !stack_of(layouts.front()).is_own() && planned.size() > kMostEstimated)
-    planned.resize(kMostEstimated);
+  settle_memory(planned.front().prediction, planned.front().config, model, hardware);
+  sort_best_first(planned);
   return planned;
 }
 

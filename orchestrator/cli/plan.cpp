@@ -39,13 +39,9 @@ std::vector<PlannedLayout> plan_for_deepspeed(const PlannedJob& job, const Searc
   std::erase_if(layouts, [](const Config& c) {
     return c.tp * c.pp * c.ep * c.cp > 1 || c.shard_group_size() < c.dp_cp();
   });
-  for (const bool offloads : {false, true}) {
-    if (layouts.empty() || (offloads && job.keys.contains("offload"))) break;
-    for (Config& layout : layouts) layout.offload = offloads ? Offload::optimizer : layout.offload;
-    const Plan plan = plan_of(job, layouts, effort);
-    if (plan.fits()) return {plan.layouts.front()};
-  }
-  return {};
+  if (layouts.empty()) return {};
+  const Plan plan = plan_or_offload(job, std::move(layouts), effort);
+  return plan.fits() ? std::vector{plan.layouts.front()} : std::vector<PlannedLayout>();
 }
 
 /// A stack's files refuse some layouts for some models, and then the next best will do.
@@ -116,7 +112,6 @@ std::string next_command(const PlannedJob& job, const Config& best, const Argume
 /// `said` is set to what the runs have shown.
 Plan corrected_plan(Session& session, const PlannedJob& job, const Arguments& arguments,
                     const SearchEffort& effort, std::string& said) {
-  constexpr std::size_t kMostListed = 200;
   const std::vector<Measurement> runs =
       read_measurements(arguments.all("--measured"), job, session.console.warnings());
   if (runs.empty()) throw InputError("--measured has no run of this stack and backend");
@@ -127,7 +122,7 @@ Plan corrected_plan(Session& session, const PlannedJob& job, const Arguments& ar
   for (std::size_t i = 0; i < layouts.size(); ++i) plan.layouts.push_back(tuner.corrected(i));
   sort_best_first(plan.layouts);
   if (!effort.all && job.run.config.stack_profile)
-    plan.layouts.resize(std::min(kMostListed, plan.layouts.size()));
+    plan.layouts.resize(std::min(effort.most_estimated, plan.layouts.size()));
   said = fmt::format("Corrected by {}: {}.\n", counted(runs.size(), "measured run"),
                      tuner.factors_text());
   return plan;
@@ -171,7 +166,11 @@ int fewest_ranks_that_fit(const Hardware& hardware, const Json& keys, const Sear
   constexpr int kMostPlannedRanks = 16384;
   const int node = hardware.devices_per_node;
   std::optional<std::string> problem;
-  for (int ranks = 1; ranks <= kMostPlannedRanks;) {
+  Config held;
+  from_json(keys, held);
+  const std::int64_t unit = fewest_ranks(held);
+  for (int ranks = 1; round_up(ranks, unit) <= kMostPlannedRanks;) {
+    ranks = static_cast<int>(round_up(ranks, unit));
     const PlannedJob job = job_on(hardware, with_ranks(keys, ranks));
     const std::vector<Config> layouts = layouts_of(job);
     if (!layouts.empty() && plan_of(job, layouts, effort).layouts.front().prediction.fits_safely())
@@ -230,7 +229,7 @@ int plan_scaling(const Hardware& hardware, const std::set<int>& counts, const Ar
       continue;
     }
     for (Config& layout : layouts[i]) layout.grad_dtype = in_fp32 ? DType::fp32 : layout.grad_dtype;
-    const Plan plan = plan_of(job, std::exchange(layouts[i], {}), effort);
+    const Plan plan = plan_or_offload(job, std::move(layouts[i]), effort);
     rows[i].best = plan.layouts.front();
     if (!fewest && plan.fits()) fewest = job.run.config.ranks;
     for (const PlannedLayout& layout :
@@ -258,7 +257,8 @@ int plan(Session& session, const Arguments& arguments) {
   }
   if (arguments.has("--export")) require_export_folder(arguments.text("--export"));
   const Hardware hardware = hardware_to_plan_for(session, arguments);
-  const SearchEffort effort{arguments.has("--all"), planning_threads(session)};
+  const SearchEffort effort{arguments.has("--all"), planning_threads(session),
+                            std::max<std::size_t>(kUsualEstimated, arguments.count("--top", 1, 1))};
   if (!arguments.has("--ranks")) {
     announce_job(session, arguments.keys, hardware);
     return plan_one_size(session, job_on(hardware, arguments.keys), arguments, effort, "");

@@ -6,6 +6,7 @@
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/config/stack.hpp"
+#include "common/plan/layouts.hpp"
 #include "orchestrator/cli/models.hpp"
 #include "orchestrator/plan/export_files.hpp"
 
@@ -72,6 +73,13 @@ void announce_job(Session& session, const Json& keys, const Hardware& hardware) 
                                  config.stack_profile->name, hardware.name));
   }
   announce_model(session, run);
+  if (hardware.gpu && config.ranks / config.nodes > hardware.devices_per_node) {
+    session.console.warning(
+        fmt::format("{} puts {} ranks on a node, and {} has {} GPUs; if your nodes are larger, "
+                    "describe them in a --hardware file, with gpus_per_node",
+                    flags_of({{"nodes", config.nodes}}), config.ranks / config.nodes, hardware.name,
+                    hardware.devices_per_node));
+  }
   explain_routing(session, run);
 }
 

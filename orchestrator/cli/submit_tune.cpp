@@ -7,6 +7,7 @@
 #include "common/plan/layouts.hpp"
 #include "orchestrator/cli/submission.hpp"
 #include "orchestrator/cli/tune_job.hpp"
+#include "orchestrator/plan/measured.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/run/forecast.hpp"
 #include "orchestrator/slurm/client.hpp"
@@ -55,6 +56,8 @@ int submit_tune(Session& session, const Arguments& arguments) {
   const TuneJob tuned = tune_job(session, own, hardware, site_of);
   const int trials =
       std::min<int>(own.count("--trials", tuned.usual_trials(), 1), std::ssize(tuned.layouts));
+  // A file that cannot be read must show here, and not after the queue.
+  read_measurements(own.all("--measured"), tuned.job, session.console.warnings());
   // Any trial needs what the first few do.
   std::vector<RunTask> tasks;
   tasks.reserve(trials);

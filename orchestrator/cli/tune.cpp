@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 
 #include "common/base/text.hpp"
 #include "common/base/words.hpp"
@@ -27,6 +28,20 @@ std::string layout_flags(const TuneJob& tuned, std::size_t layout) {
   return flags_of(layout_keys(tuned.layouts[layout].config));
 }
 
+/// Adds what to say of it to `text`. A refusal must not cost the user the trials' result, so it is
+/// false then.
+bool export_winner(const TuneJob& tuned, std::size_t layout, const Arguments& arguments,
+                   std::string& text) {
+  if (!arguments.has("--export")) return true;
+  try {
+    text += export_for_stack(arguments.text("--export"), tuned.layouts[layout].config, tuned.job);
+  } catch (const InputError& error) {
+    text += fmt::format("Nothing is exported: {}\n", error.what());
+    return false;
+  }
+  return true;
+}
+
 int name_next(const TuneJob& tuned, const std::vector<Measurement>& runs,
               const Arguments& arguments, const SiteOf& site_of) {
   const Tuner tuner = tuner_of(tuned, runs);
@@ -36,21 +51,23 @@ int name_next(const TuneJob& tuned, const std::vector<Measurement>& runs,
   const std::optional<std::size_t> best = tuner.best();
   const std::optional<std::size_t> next = tuner.next();
   std::string text;
+  bool exported = true;
   if (best) {
     text += fmt::format("Best so far: {}, at {:.1f} ms a step\n", layout_flags(tuned, *best),
                         tuner.corrected(*best).prediction.time.step_ms);
-    if (arguments.has("--export"))
-      text += export_for_stack(arguments.text("--export"), tuned.layouts[*best].config, tuned.job);
+    exported = export_winner(tuned, *best, arguments, text);
   }
   if (next) {
-    text += fmt::format("Try next: {}, predicted at {:.1f} ms\n", layout_flags(tuned, *next),
-                        tuner.corrected(*next).prediction.time.step_ms);
+    const Prediction expected = tuner.corrected(*next).prediction;
+    text += fmt::format("Try next: {}, predicted at {:.1f} ms{}\n", layout_flags(tuned, *next),
+                        expected.time.step_ms,
+                        expected.fits ? "" : ", but likely to run out of memory");
   } else {
     text += best ? "Nothing is left that could win.\n" : "Nothing is left that could fit.\n";
   }
   print_result(arguments,
                json_text({{"next", config_of(next)}, {"best", config_of(best)}}, 1) + "\n", text);
-  return 0;
+  return exported ? 0 : 1;
 }
 
 /// The trials of one command. Each choice follows from the records before it, so the same command
@@ -84,8 +101,8 @@ class Trials {
       try_layout(*next, tuned_.task(*next, site_of), tuner.corrected(*next).prediction);
       failures = runs_.back().step_ms || runs_.back().oom ? 0 : failures + 1;
       if (failures == kMostFailures && !tuner.best()) {
-        ending =
-            "No trial gave a step time, and the last three failed for another cause than memory.";
+        ending = fmt::format("No trial gave a step time. Once the cause is mended, add --retry {}.",
+                             records_.back().status.text());
         break;
       }
     }
@@ -144,7 +161,11 @@ class Trials {
   [[nodiscard]] std::string launch_command(std::size_t trial) const {
     if (commands_[trial].empty()) return "parorch run " + flags_of(tuned_.keys[layouts_[trial]]);
     std::vector<std::string> words = commands_[trial];
-    for (std::string& word : words) word = shell_word(word);
+    for (std::string& word : words) {
+      for (const std::string name : kLaunchPlaceholders)
+        boost::replace_all(word, launch_placeholder(name), "{" + name + "}");
+      word = shell_word(word);
+    }
     return joined(words, " ");
   }
 
@@ -152,6 +173,7 @@ class Trials {
     const Tuner tuner = tuner_of(tuned_, runs_);
     const auto timed = standings();
     std::string text = ending + "\n";
+    bool exported = true;
     if (!timed.empty()) {
       const auto [best_ms, trial] = timed.front();
       text +=
@@ -165,9 +187,7 @@ class Trials {
     if (const auto best = tuner.best()) {
       if (timed.empty() || *best != layouts_[timed.front().second])
         text += fmt::format("Fastest of all, from --measured: {}\n", layout_flags(tuned_, *best));
-      if (arguments_.has("--export"))
-        text +=
-            export_for_stack(arguments_.text("--export"), tuned_.layouts[*best].config, tuned_.job);
+      exported = export_winner(tuned_, *best, arguments_, text);
     }
     if (!records_.empty())
       text += fmt::format("Records: {}\n{}", store_.results_file().string(),
@@ -175,7 +195,7 @@ class Trials {
     const Json best = timed.empty() ? Json() : record_json(records_[timed.front().second]);
     print_result(arguments_,
                  json_text({{"best", best}, {"trials", records_json(records_)}}, 1) + "\n", text);
-    return tuner.best() ? 0 : 1;
+    return tuner.best() && exported ? 0 : 1;
   }
 
   Session& session_;
@@ -214,6 +234,7 @@ Command tune_command() {
            {"--next", "", "Run nothing, and name the config to try next"},
            {"--export", "DIR", "Write the winner as files that its stack launches"},
            hardware_option(),
+           {"--host-memory", "SIZE", "The host's memory for each GPU, for offload [the profile's]"},
            project_option(),
            {"--out", "DIR", "The results folder [one under results/, named after the job]"},
            retry_option(),

@@ -9,6 +9,7 @@
 #include "common/plan/measurement.hpp"
 #include "orchestrator/cli/models.hpp"
 #include "orchestrator/host/cores.hpp"
+#include "orchestrator/record/fields.hpp"
 
 namespace parorch {
 namespace {
@@ -29,8 +30,9 @@ Json without_command(Json keys) {
 }
 
 /// Their defaults would not say what such a command does.
-bool is_left_to_the_search(std::string_view key) {
-  return key == "strategy" || key == "recompute_layers";
+bool is_left_to_the_search(std::string_view key, const Stack& stack) {
+  return key == "strategy" || key == "recompute_layers" ||
+         (key == "sequence_parallel" && stack.tp_is_sequence_parallel);
 }
 
 /// Holds every key of the layout that the command has no placeholder for, so that it could not
@@ -42,15 +44,14 @@ void hold_unused_keys(PlannedJob& job, const Resolved& run) {
     const bool is_open = !job.keys.contains(key);
     if (is_open && run.uses(key)) {
       varies = true;
-    } else if (is_open && !is_left_to_the_search(key)) {
+    } else if (is_open && !is_left_to_the_search(key, stack_of(run.config))) {
       job.keys[key] = values[key].is_null() ? Json("all") : values[key];
     }
   }
   if (!varies) {
     throw InputError(
         "the command takes no key of a layout, so there is nothing to tune; give it placeholders "
-        "such "
-        "as {tp}, {pp}, {micro_batch} or {strategy}");
+        "such as {tp}, {pp}, {micro_batch} or {strategy}");
   }
 }
 
@@ -58,18 +59,19 @@ void add_searched_layouts(TuneJob& tuned, const Json& keys, const Resolved& run,
                           const SearchEffort& effort) {
   PlannedJob& job = tuned.job;
   if (job.has_command) hold_unused_keys(job, run);
-  std::vector<Config> layouts = required_layouts(job);
-  if (job.has_command && !run.uses("strategy")) {
-    // The script does what its stack does unless told: FSDP and DeepSpeed shard, and Megatron does
-    // not.
-    const Stack& stack = stack_of(job.run.config);
-    const bool shards = stack.fp32_parameters || !stack.tp;
-    std::erase_if(layouts, [&](const Config& c) {
-      return c.dp_cp() > 1 && (shards ? c.strategy != stack.strategies.back() : c.shards());
-    });
-    if (layouts.empty()) throw InputError("give --strategy: how the command shards its model");
+  // A script does what its stack does unless told: FSDP and DeepSpeed shard, and Megatron does not.
+  const Stack& stack = stack_of(run.config);
+  const bool implies_strategy = job.has_command && !run.uses("strategy");
+  const bool shards = stack.fp32_parameters || stack.export_format == "deepspeed";
+  if (implies_strategy && shards) {
+    job.keys["strategy"] = Json(Config{.strategy = std::ranges::max(stack.strategies)})["strategy"];
+    job.run = resolve_defaults(job.keys);
   }
-  tuned.layouts = contenders(job, layouts, effort);
+  std::vector<Config> layouts = required_layouts(job);
+  if (implies_strategy && !shards)
+    std::erase_if(layouts, [](const Config& c) { return c.shards(); });
+  if (layouts.empty()) throw InputError("give --strategy: how the command shards its model");
+  tuned.layouts = contenders(job, std::move(layouts), effort);
   if (!run.uses("recompute_layers")) {
     std::erase_if(tuned.layouts, [](const PlannedLayout& layout) {
       return layout.config.recompute_layers.has_value();
@@ -96,6 +98,17 @@ void add_listed_layouts(TuneJob& tuned, const std::vector<RunTask>& tasks, Sessi
     if (const auto problem = layout_problem(run.config, run.model)) {
       session.console.notice("a config is left out: " + *problem);
       continue;
+    }
+    for (const char* key : kPlannedKeys) {
+      // The job's keys came from the first config, and hold only what all have in common.
+      if (field(task.run.given, key) == field(tasks.front().run.given, key)) continue;
+      tuned.job.keys.erase(key);
+      if (!Resolved{task.run.config}.uses(key)) {
+        session.console.notice(
+            fmt::format("the configs differ in {0}, and the command has no {{{0}}}; it must read "
+                        "that from its config",
+                        key));
+      }
     }
     const Measurement own{run.config};
     if (std::ranges::any_of(tuned.layouts,

@@ -152,7 +152,9 @@ std::string explanation_text(const Explanation& explanation, const PlannedJob& j
   for (const auto& [better, predicted] : explanation.improvements) {
     text += fmt::format(
         "{}: {}\n  {:.1f} ms a step ({:+.0f}%) in {}; {}\n",
-        keys_apart(config, better) == 1 ? "The one change that helps most" : "The best layout",
+        &better == &explanation.improvements.front().config && keys_apart(config, better) == 1
+            ? "The one change that helps most"
+            : "The best layout",
         flags_of(changed_keys(config, better)), predicted.time.step_ms,
         100 * (predicted.time.step_ms / prediction.time.step_ms - 1),
         format_bytes(predicted.device_bytes), verdict(predicted));

@@ -108,8 +108,11 @@ std::string write_deepspeed_config(const std::string& file,
 std::string write_sweep(const std::string& file, const Json& keys,
                         std::span<const PlannedLayout> layouts) {
   return write_json(file, sweep_of(std::filesystem::path(file).stem(), keys, layouts)) +
-         fmt::format("To measure the best {}: parorch sweep {}\n", layouts.size(),
-                     shell_word(file));
+         fmt::format("To measure the best {}: parorch sweep {}{}\n", layouts.size(),
+                     shell_word(file),
+                     layouts.front().config.stack_profile
+                         ? R"( --command '["python3", "YOUR_SCRIPT", ...]')"
+                         : "");
 }
 
 }  // namespace parorch

@@ -30,6 +30,7 @@ Export export_parorch(const ExportJob& job) {
   keys["model"] = job.config.model;
   // These follow from the others, or from the machine that runs it.
   keys.erase("batch");
+  keys.erase("stack");
   if (job.hardware.gpu) keys.erase("threads");
   const PlannedLayout layout{job.config};
   return {{{"sweep.json", json_file_text(sweep_of("planned", keys, {&layout, 1}))},

@@ -61,6 +61,15 @@ std::string host_advice(const Plan& plan, const Hardware& hardware) {
       format_bytes(*least_bytes), format_bytes(hardware.host_bytes));
 }
 
+bool may_offload(const PlannedJob& job) {
+  return !job.keys.contains("offload") && stack_of(job.run.config).offload;
+}
+
+std::vector<Config> with_offload(std::vector<Config> layouts) {
+  for (Config& layout : layouts) layout.offload = Offload::optimizer;
+  return layouts;
+}
+
 /// About a second's work for a node's ranks, and more for a job that costs more.
 std::int64_t most_instructions(const Config& config) {
   return std::clamp<std::int64_t>(std::int64_t{100'000} * config.ranks, 2'000'000, 8'000'000);
@@ -94,10 +103,10 @@ std::vector<Config> layouts_of(const PlannedJob& job) {
 
 Plan plan_of(const PlannedJob& job, const std::vector<Config>& layouts,
              const SearchEffort& effort) {
-  return {
-      rank_layouts(layouts, job.run.model, job.hardware,
-                   effort.all ? kEveryLayout : most_instructions(job.run.config), effort.threads),
-      layouts.size()};
+  return {rank_layouts(layouts, job.run.model, job.hardware,
+                       effort.all ? kEveryLayout : most_instructions(job.run.config),
+                       effort.threads, effort.most_estimated),
+          layouts.size()};
 }
 
 std::vector<Config> required_layouts(const PlannedJob& job) {
@@ -114,31 +123,27 @@ Plan plan_of(const PlannedJob& job, const SearchEffort& effort) {
   return plan_of(job, required_layouts(job), effort);
 }
 
-std::vector<PlannedLayout> contenders(const PlannedJob& job, const std::vector<Config>& layouts,
-                                      const SearchEffort& effort) {
+Plan plan_or_offload(const PlannedJob& job, std::vector<Config> layouts,
+                     const SearchEffort& effort) {
+  Plan plan = plan_of(job, layouts, effort);
+  if (plan.fits() || !may_offload(job)) return plan;
+  Plan offloaded = plan_of(job, with_offload(std::move(layouts)), effort);
+  return offloaded.fits() ? offloaded : plan;
+}
+
+std::vector<PlannedLayout> contenders(const PlannedJob& job, std::vector<Config> layouts,
+                                      SearchEffort effort) {
   constexpr std::size_t kMostContenders = 5000;
-  constexpr double kMayFit = 1.5;
-  const bool all = effort.all || job.run.config.stack_profile;
-  std::vector<PlannedLayout> planned = plan_of(job, layouts, {all, effort.threads}).layouts;
-  if (effort.all || planned.size() <= kMostContenders) return planned;
-  std::ranges::stable_sort(planned, {}, [](const PlannedLayout& layout) {
-    const Prediction& p = layout.prediction;
-    const bool hopeless = static_cast<double>(p.device_bytes) >
-                          kMayFit * static_cast<double>(p.device_bytes + p.headroom_bytes);
-    return std::pair(hopeless, hopeless ? static_cast<double>(p.device_bytes) : p.time.step_ms);
-  });
-  planned.resize(kMostContenders);
-  return planned;
+  effort.most_estimated = kMostContenders;
+  return plan_or_offload(job, std::move(layouts), effort).layouts;
 }
 
 std::string rescue(Plan& plan, const PlannedJob& job, const SearchEffort& effort) {
-  if (job.keys.contains("offload") || !stack_of(job.run.config).offload) {
+  if (!may_offload(job)) {
     const std::string advice = host_advice(plan, job.hardware);
     return advice.empty() ? more_ranks_advice(job, "") : advice;
   }
-  std::vector<Config> layouts = layouts_of(job);
-  for (Config& layout : layouts) layout.offload = Offload::optimizer;
-  Plan offloaded = plan_of(job, layouts, effort);
+  Plan offloaded = plan_of(job, with_offload(layouts_of(job)), effort);
   if (!offloaded.fits()) return more_ranks_advice(job, "") + host_advice(offloaded, job.hardware);
   plan = std::move(offloaded);
   return more_ranks_advice(job, " without offload");

@@ -27,6 +27,7 @@ PlannedJob job_on(const Hardware& hardware, const Json& given);
 struct SearchEffort {
   bool all = false;
   int threads = 1;
+  std::size_t most_estimated = kUsualEstimated;
 };
 
 struct Plan {
@@ -46,9 +47,13 @@ Plan plan_of(const PlannedJob& job, const std::vector<Config>& layouts, const Se
 std::vector<Config> required_layouts(const PlannedJob& job);
 Plan plan_of(const PlannedJob& job, const SearchEffort& effort);
 
-/// Every layout that corrections could make the best, with its prediction.
-std::vector<PlannedLayout> contenders(const PlannedJob& job, const std::vector<Config>& layouts,
-                                      const SearchEffort& effort);
+/// As plan_of, but with offload if only that fits and the keys leave it open.
+Plan plan_or_offload(const PlannedJob& job, std::vector<Config> layouts,
+                     const SearchEffort& effort);
+
+/// Enough of its layouts that corrections could make any the best.
+std::vector<PlannedLayout> contenders(const PlannedJob& job, std::vector<Config> layouts,
+                                      SearchEffort effort);
 
 /// Turns a plan in which nothing fits into one with offload, if that helps and the keys leave it
 /// open. Returns what to tell the user.

@@ -9,8 +9,10 @@
 #include "common/base/text_file.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
+#include "common/model/inventory.hpp"
 #include "orchestrator/record/fields.hpp"
 #include "orchestrator/record/record_json.hpp"
+#include "orchestrator/run/forecast.hpp"
 
 namespace parorch {
 namespace {
@@ -24,12 +26,23 @@ std::optional<double> positive_field(const Json& line, const char* name) {
   return at_place(name, [&] { return read_number(line[name], 1e-9); });
 }
 
+void require_possible(double step_ms, const Measurement& run, const Hardware& hardware) {
+  const Config& config = run.config;
+  // Causal attention does half of the FLOPs that are counted, and fp8 the rest at twice the rate.
+  constexpr double kMostMfu = 2.5;
+  const double mfu = flops_per_token(*run.model, config.seq) * config.global_batch * config.seq /
+                     (step_ms * 1e9 * hardware.peak_tflops * config.ranks);
+  if (!hardware.gpu || mfu <= kMostMfu) return;
+  throw InputError(
+      fmt::format("step_ms {} would be {:.1f} times the peak rate of {} × {} for {}; is it in "
+                  "seconds, or of another model?",
+                  step_ms, mfu, config.ranks, hardware.name, run.model->name));
+}
+
 class MeasurementReader {
  public:
   MeasurementReader(const PlannedJob& job, const Warn& warn)
-      : job_(job), warn_(warn), common_(job.keys) {
-    for (const char* key : kPlannedKeys) common_.erase(key);
-  }
+      : job_(job), warn_(warn), common_(job.keys) {}
 
   void read(const std::filesystem::path& path) {
     if (std::filesystem::is_directory(path)) {
@@ -101,6 +114,7 @@ class MeasurementReader {
     const std::optional<double> step_ms = oom ? std::nullopt : positive_field(line, "step_ms");
     const std::optional<double> peak_gb = positive_field(line, "peak_gb");
     if (auto run = resolved(keys)) {
+      if (step_ms) require_possible(*step_ms, *run, job_.hardware);
       found_.push_back({run->config, run->model, step_ms,
                         peak_gb ? std::optional(*peak_gb * 1e9) : std::nullopt, oom});
     }
@@ -113,6 +127,11 @@ class MeasurementReader {
     const bool names_stack = !stack.empty() && stack != kOwnStack;
     if (!record.config.is_object() || record.status == Status::invalid) {
       ++left_out_["no config that ran"];
+    } else if (record.failure->phase == kPredictedPhase) {
+      ++left_out_["only predicted to be OOM"];
+    } else if (record.status == Status::oom &&
+               field(record.config, "memory_limit") != Json(own)["memory_limit"]) {
+      ++left_out_["OOM under another memory_limit"];
     } else if (names_stack ? stack != own.stack
                            : has_command != (own.stack_profile || job_.has_command)) {
       ++left_out_["another stack"];
@@ -124,8 +143,9 @@ class MeasurementReader {
                               "grad_dtype", "lora_rank", "clip", "memory_limit"})
         keys[key] = field(record.config, key);
       for (const char* key : kPlannedKeys) keys[key] = field(record.config, key);
-      if (record.timing == "shared" && !std::exchange(warned_of_sharing_, true))
-        warn_("--measured: some runs shared their devices, so their times say little");
+      if (record.timing != "measured" && !std::exchange(warned_of_timing_, true))
+        warn_(fmt::format("--measured: some runs' timing is {}, and is taken as real",
+                          record.timing.text()));
       try {
         if (const auto run = resolved(normalize_keys(keys)))
           found_.push_back(measurement_of(run->config, *run->model, record));
@@ -156,7 +176,7 @@ class MeasurementReader {
   std::vector<Measurement> found_;
   std::map<std::string, std::size_t> left_out_;
   std::size_t read_ = 0;
-  bool warned_of_sharing_ = false;
+  bool warned_of_timing_ = false;
 };
 
 }  // namespace

@@ -12,8 +12,8 @@ namespace parorch {
 Measurement measurement_of(const Config& layout, const ModelSpec& model,
                            const TrainingRecord& record);
 
-/// From files and results folders. A line's keys are laid over the job's, but for those of its
-/// layout. What says nothing of the job's stack is left out, with a warning. Throws InputError.
+/// From files and results folders. A line's keys are laid over the job's. What says nothing of the
+/// job's stack is left out, with a warning. Throws InputError.
 std::vector<Measurement> read_measurements(const std::vector<std::string>& paths,
                                            const PlannedJob& job, const Warn& warn);
 

@@ -125,6 +125,8 @@ std::string scaling_table(std::span<const ScalingRow> rows, const TrainingBudget
         table.emplace_back(Cells{std::to_string(base.ranks), std::to_string(base.global_batch)});
     if (best) {
       append(row, layout_cells(best->config));
+      if (best->config.offload != Offload::none)
+        row.back() += row.back().empty() ? "offload" : " offload";
       append(row, memory_cells(best->prediction));
       append(row, speed_cells(*best, job, budget));
       doubts = doubts || best->prediction.too_close_to_call;

@@ -132,7 +132,9 @@ class Runner {
       records_[index] = standing_record(tasks_[index]);
       if (!records_[index]) waiting_.push_back(index);
     }
-    if (const std::size_t done = tasks_.size() - waiting_.size(); done > 0) {
+    if (const std::size_t done = tasks_.size() - waiting_.size(); done > 0 && policy_.quiet) {
+      session_.console.line("from its earlier record:");
+    } else if (done > 0) {
       session_.console.line(fmt::format("{} of {} configs are already done in {}", done,
                                         tasks_.size(), store_.folder().string()));
     }

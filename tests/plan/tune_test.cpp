@@ -115,6 +115,7 @@ TEST_CASE("runs are read as people save them, and a bad line is named") {
   for (const auto& [line, words] :
        {std::pair(R"({"keys": {"tpp": 2}, "step_ms": 1})", "unknown key"),
         {R"({"keys": {}, "step_ms": -1})", "step_ms must be"},
+        {R"({"keys": {}, "step_ms": 4.1})", "is it in seconds"},
         {R"({"keys": {}})", "needs step_ms"},
         {R"({"tp": 2})", "a run is a record"},
         {R"({"keys": {)", "line 2"}}) {
@@ -172,6 +173,26 @@ TEST_CASE("tune runs the built-in worker among a sweep's configs, and its result
   const Json said = call("tune --next --json " + dir.file + " --measured " + dir.out).json();
   CHECK(said["best"]["strategy"] == result["best"]["config"]["strategy"]);
   CHECK(said["best"]["micro_batch"] == result["best"]["config"]["micro_batch"]);
+}
+
+TEST_CASE("tune knows what a stack's scripts do unless told, and when only offload fits") {
+  const TempDir dir;
+  const auto next = [](const std::string& flags) {
+    return call("tune --next --json --seq 2048 " + flags).json();
+  };
+  const Json titan = next(
+      "--model llama3-70b --ranks 64 --hardware H100 --stack torchtitan --global-batch 64 -- t.py "
+      "{tp}");
+  CHECK(titan["next"]["tp"] > 1);
+  CHECK(titan["next"]["sequence_parallel"] == true);
+  dir.put("runs", R"({"keys": {"micro_batch": 2}, "step_ms": 4800})");
+  const Json fsdp = next(
+      "--model llama3-8b --ranks 8 --global-batch 64 --stack fsdp --hardware A100 --measured " +
+      dir / "runs" + " -- t.py {micro_batch}");
+  CHECK(fsdp["best"]["strategy"] == "zero3");
+  CHECK(next("--model llama3-8b --ranks 2 --stack deepspeed --hardware A100-40GB")["next"]
+                                                                                  ["offload"] ==
+        "optimizer");
 }
 
 TEST_CASE("tune says what it lacks") {

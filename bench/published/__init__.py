@@ -1,0 +1,1 @@
+"""Published runs, and the script that holds `parorch plan` against them."""
