@@ -55,7 +55,7 @@ std::string export_best(const std::string& folder, const Plan& plan, const Plann
       if (refusal.empty()) refusal = error.what();
       continue;
     }
-    const std::string said = export_for_stack(folder, config, job);
+    std::string said = export_for_stack(folder, config, job);
     if (refusal.empty()) return said;
     return fmt::format(
         "The best layout cannot be exported: {}.\nThe files have the best that can, at {:.1f} ms a "

@@ -226,8 +226,8 @@ Command tune_command() {
   return {"tune",
           "Find a job's fastest layout in few real runs; the same command resumes",
           "parorch tune --model 1.3B --ranks 4 --trials 6\n"
-          "  parorch tune --model llama3-8b --ranks 8 --stack megatron -- python train.py --tp "
-          "{tp} --pp {pp}",
+          "  parorch tune --model 6.7B --ranks 8 --stack megatron --hardware A100 -- python "
+          "train.py {tp} {pp}",
           {{"SWEEP", "?", "A sweep file whose configs are the only candidates"},
            {"--trials", "N", "The most runs [a third of the layouts, from 2 to 8]"},
            {"--measured", "PATH", "Earlier runs to learn from: results, or JSON lines"},

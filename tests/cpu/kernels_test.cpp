@@ -21,7 +21,8 @@ struct Tensors {
   std::vector<float>& operator[](const Tensor& tensor) { return buffers[tensor.buffer]; }
   void execute(const Op& operation, int threads) {
     cpu::execute(
-        operation, [&](const Tensor& tensor) { return (*this)[tensor].data(); }, threads);
+        operation, [&](const Tensor& tensor) { return (*this)[tensor].data() + tensor.offset; },
+        threads);
   }
   double distance(const Tensor& found, const std::vector<double>& expected) {
     double sum = 0;

@@ -160,10 +160,10 @@ TEST_CASE("bash completes commands, flags, values and files") {
   };
   CHECK(complete({"sw"}) == Words{"sweep"});
   CHECK(complete({"run", "--micro"}) == Words{"--micro-batch"});
-  CHECK(complete({"run", "--recompute", ""}) == Words{"none", "full"});
+  CHECK(complete({"run", "--recompute", ""}) == Words{"none", "full", "selective"});
   CHECK(complete({"run", "--strategy", "=", "m"}) == Words{"megatron"});
   CHECK(complete({"run", "--strategy=m"}) == Words{"--strategy=megatron"});
-  CHECK(complete({"plan", "--hardware", "H"}) == Words{"H100", "H200"});
+  CHECK(complete({"plan", "--hardware", "H2"}) == Words{"H200"});
   CHECK(complete({"run", "--model", "1."}) == Words{"1.3B"});
   CHECK(complete({"sweep", "q"}) == Words{"quick"});
   CHECK(complete({"sweep", "sweeps/q"}) == Words{"sweeps/quick.json"});

@@ -73,6 +73,8 @@ TEST_CASE("only the families' folder names a family") {
     for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
       const std::filesystem::path& path = entry.path();
       if (!entry.is_regular_file() || path.parent_path().filename() == "families") continue;
+      // These list the models that other stacks have.
+      if (path.filename().string().starts_with("export_")) continue;
       std::ostringstream text;
       text << std::ifstream(path).rdbuf();
       // Examples are fine, and so is asking for a preset; "llama3" is also a rotary scaling.

@@ -181,7 +181,8 @@ TEST_CASE("tune knows what a stack's scripts do unless told, and when only offlo
     return call("tune --next --json --seq 2048 " + flags).json();
   };
   const Json titan = next(
-      "--model llama3-70b --ranks 64 --hardware H100 --stack torchtitan --global-batch 64 -- t.py "
+      "--model llama3-70b --ranks 64 --hardware H100 --stack torchtitan --seq 8192 --global-batch "
+      "64 -- t.py "
       "{tp}");
   CHECK(titan["next"]["tp"] > 1);
   CHECK(titan["next"]["sequence_parallel"] == true);
