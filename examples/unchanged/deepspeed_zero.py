@@ -22,7 +22,7 @@ def main() -> None:
         "zero_optimization": {"stage": args.stage},
     }
     with deepspeed.zero.Init(config_dict_or_path=settings) if args.stage == 3 else device:
-        model = AutoModelForCausalLM.from_config(config_of(args), dtype=torch.bfloat16)
+        model = AutoModelForCausalLM.from_config(config_of(args), dtype=torch.float32)
     if args.recompute:
         model.gradient_checkpointing_enable()
     groups = [
