@@ -8,6 +8,7 @@
 
 #include "common/analysis/cluster.hpp"
 #include "common/analysis/data_sheets.hpp"
+#include "common/base/built_in.hpp"
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
 #include "common/base/spelling.hpp"
@@ -17,11 +18,6 @@ namespace parorch {
 namespace {
 
 constexpr int kSchema = 1;
-
-struct BuiltIn {
-  const char* name;
-  const char* text;
-};
 
 constexpr std::array kBuiltIn = {
 #include "built_in_hardware.inc"

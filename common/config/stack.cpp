@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "common/base/built_in.hpp"
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
 #include "common/base/spelling.hpp"
@@ -16,11 +17,6 @@ namespace parorch {
 namespace {
 
 constexpr int kStackSchema = 1;
-
-struct BuiltIn {
-  const char* name;
-  const char* text;
-};
 
 constexpr std::array kBuiltInStacks = {
 #include "built_in_stacks.inc"

@@ -48,11 +48,15 @@ void explain_routing(Session& session, const Resolved& run) {
 
 }  // namespace
 
+Option host_memory_option() {
+  return {"--host-memory", "SIZE", "The host's memory for each GPU, for offload [the profile's]"};
+}
+
 std::vector<Option> prediction_options() {
   return {{"--hardware", "NAME|FILE",
            joined(built_in_hardware_names()) +
                ", or a file of a cluster or from parorch probe [this GPU's]"},
-          {"--host-memory", "SIZE", "The host's memory for each GPU, for offload [the profile's]"},
+          host_memory_option(),
           {"--train-tokens", "N", "Tokens of the whole training, such as 1T, for its days"},
           {"--price", "X", "Of one GPU-hour, for the training's cost"}};
 }

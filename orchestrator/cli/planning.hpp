@@ -6,6 +6,7 @@
 
 namespace parorch {
 
+Option host_memory_option();
 std::vector<Option> prediction_options();
 Hardware hardware_to_plan_for(Session& session, const Arguments& arguments);
 

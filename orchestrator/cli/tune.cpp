@@ -234,7 +234,7 @@ Command tune_command() {
            {"--next", "", "Run nothing, and name the config to try next"},
            {"--export", "DIR", "Write the winner as files that its stack launches"},
            hardware_option(),
-           {"--host-memory", "SIZE", "The host's memory for each GPU, for offload [the profile's]"},
+           host_memory_option(),
            project_option(),
            {"--out", "DIR", "The results folder [one under results/, named after the job]"},
            retry_option(),

@@ -24,11 +24,6 @@ Json run_keys(const Arguments& arguments) {
   return keys;
 }
 
-Json without_command(Json keys) {
-  for (const char* key : kKeysOfCommands) keys.erase(key);
-  return keys;
-}
-
 /// Their defaults would not say what such a command does.
 bool is_left_to_the_search(std::string_view key, const Stack& stack) {
   return key == "strategy" || key == "recompute_layers" ||

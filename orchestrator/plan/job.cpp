@@ -77,6 +77,11 @@ std::int64_t most_instructions(const Config& config) {
 
 }  // namespace
 
+Json without_command(Json keys) {
+  for (const char* key : kKeysOfCommands) keys.erase(key);
+  return keys;
+}
+
 PlannedJob job_on(const Hardware& hardware, const Json& given) {
   PlannedJob job{hardware, keys_on(hardware, given)};
   job.run = resolve_defaults(job.keys);

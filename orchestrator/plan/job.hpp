@@ -12,6 +12,8 @@ namespace parorch {
 inline constexpr std::array kKeysOfCommands = {"command", "params", "launcher", "measure",
                                                "step_pattern"};
 
+Json without_command(Json keys);
+
 struct PlannedJob {
   const Hardware& hardware;
   Json

@@ -156,9 +156,8 @@ class MeasurementReader {
   }
 
   /// Only its config and model. Nothing if the stack has no such layout.
-  std::optional<Measurement> resolved(Json keys) {
-    for (const char* key : kKeysOfCommands) keys.erase(key);
-    const Resolved run = job_on(job_.hardware, keys).run;
+  std::optional<Measurement> resolved(const Json& keys) {
+    const Resolved run = job_on(job_.hardware, without_command(keys)).run;
     if (run.config.stack != job_.run.config.stack) {
       ++left_out_["another stack"];
       return std::nullopt;
