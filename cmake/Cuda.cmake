@@ -9,9 +9,16 @@ endif()
 include(CheckLanguage)
 check_language(CUDA)
 if(CMAKE_CUDA_COMPILER)
-  # sm_80's code runs on all of Ampere and Ada, and sm_90's PTX on whatever follows Hopper.
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "GPUs to compile for")
+    # sm_80's code runs on all of Ampere and Ada, and sm_90's PTX on whatever has no code here.
+    set(architectures 80-real 90)
+    execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known ERROR_QUIET)
+    foreach(blackwell 100 120)
+      if(known MATCHES "sm_${blackwell}")
+        list(APPEND architectures ${blackwell}-real)
+      endif()
+    endforeach()
+    set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "GPUs to compile for")
   endif()
   enable_language(CUDA)
   # CMake learnt of nvcc's C++20 only in 3.25.2.

@@ -15,6 +15,7 @@ endforeach()
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/worker/python ${PROJECT_BINARY_DIR}/${shared}/python SYMBOLIC)
 install(DIRECTORY worker/python DESTINATION ${shared} PATTERN __pycache__ EXCLUDE)
 install(PROGRAMS scripts/make_tokens.py DESTINATION ${shared}/scripts)
+install(DIRECTORY scripts/tokenizing DESTINATION ${shared}/scripts PATTERN __pycache__ EXCLUDE)
 install(FILES README.md LICENSE DESTINATION share/doc/parorch)
 install(DIRECTORY docs DESTINATION share/doc/parorch)
 install(FILES scripts/completions/parorch.bash DESTINATION share/bash-completion/completions

@@ -7,9 +7,9 @@ set(parsers
   common/data/mapped_file common/data/safetensors
   common/protocol/messages common/protocol/status
   orchestrator/classify/output_reader orchestrator/classify/signatures
-  orchestrator/classify/signature_match
+  orchestrator/classify/pattern_index orchestrator/classify/finding orchestrator/classify/loss_watch
   orchestrator/classify/lines orchestrator/comm/sizes orchestrator/group/rank_messages
-  orchestrator/compare/comparison orchestrator/compare/input_file orchestrator/compare/names
+  orchestrator/compare/comparison orchestrator/input/input_file orchestrator/compare/names
   orchestrator/compare/phrases orchestrator/compare/table_profile orchestrator/compare/table_text
   orchestrator/compare/trace_file orchestrator/compare/trace_profile orchestrator/compare/verdict
   common/config/hugging_face orchestrator/process/frames)

@@ -97,8 +97,8 @@ void table(std::string_view input) {
 
 void trace(std::string_view input) {
   const MemoryFile memory(input);
-  compare::InputFile file(memory.path());
-  const compare::Profile profile = trace_profile(read_trace(file));
+  InputFile file(memory.path());
+  const compare::Profile profile = compare::trace_profile(compare::read_trace(file));
   compare::Profile slower = profile;
   slower.ranks.front().parts.at(input.size() % kCategoryNames.size()).ms += slower.total_ms;
   slower.total_ms *= 2;

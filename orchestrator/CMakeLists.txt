@@ -19,21 +19,24 @@ target_compile_definitions(parorch_host PUBLIC PARORCH_VERSION="${PROJECT_VERSIO
 parorch_library(record record parorch_analysis parorch_group parorch_train)
 parorch_library(run run
   parorch_data parorch_host parorch_plan parorch_record spdlog::spdlog)
-parorch_library(sweep sweep parorch_run)
+find_package(yaml-cpp REQUIRED)
+# Its target got a namespace in version 0.8.
+parorch_library(yaml yaml parorch_base
+  $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+parorch_library(sweep sweep parorch_run parorch_yaml)
 parorch_library(verify verify parorch_analysis parorch_run)
 parorch_library(slurm slurm parorch_run)
 parorch_library(planning plan parorch_run)
 parorch_embed_text(parorch_planning plan/export/train.py)
 parorch_library(finetuning finetune parorch_finetune parorch_run)
-find_package(yaml-cpp REQUIRED)
-# Its target got a namespace in version 0.8.
-parorch_library(comm comm parorch_collective parorch_run
-  $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+parorch_library(comm comm parorch_collective parorch_run parorch_yaml)
 parorch_library(accept accept parorch_comm)
 parorch_library(report report parorch_comm)
 parorch_embed_text(parorch_report report/page/page.css report/page/page.js)
 find_package(ZLIB REQUIRED)
-parorch_library(compare compare parorch_report ZLIB::ZLIB)
+parorch_library(input input parorch_base ZLIB::ZLIB)
+parorch_library(compare compare parorch_input parorch_report)
+parorch_library(diagnose diagnose parorch_classify parorch_input)
 
 # A program of its own, since loading libcurl's libraries takes longer than most commands do.
 find_package(CURL 7.62)
@@ -47,8 +50,8 @@ else()
 endif()
 
 find_package(CLI11 2.1 REQUIRED)
-parorch_library(cli cli parorch_accept parorch_compare parorch_finetuning parorch_planning
-  parorch_slurm parorch_sweep parorch_verify CLI11::CLI11)
+parorch_library(cli cli parorch_accept parorch_compare parorch_diagnose parorch_finetuning
+  parorch_planning parorch_slurm parorch_sweep parorch_verify CLI11::CLI11)
 add_executable(parorch cli/main.cpp)
 target_link_libraries(parorch PRIVATE parorch_cli)
 add_dependencies(parorch parorch-python-path)

@@ -121,9 +121,10 @@ fetch_cudnn_frontend() {
 
 # For the test of make_tokens.py, which skips without them.
 fetch_tokenizers() {
-  PYTHONPATH=.deps/python python3 -c 'import numpy; from tokenizers import trainers' 2>/dev/null ||
+  PYTHONPATH=.deps/python python3 -c 'import jinja2, numpy, pyarrow; from tokenizers import trainers' \
+    2>/dev/null ||
     python3 -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: \
-      --upgrade --target .deps/python numpy 'tokenizers<1' || true
+      --upgrade --target .deps/python numpy 'tokenizers<1' jinja2 markupsafe pyarrow || true
 }
 
 # For the tests of users' own scripts, which skip without it. PyPI's PyTorch would bring 3 GB of CUDA.

@@ -21,6 +21,9 @@ target_include_directories(test-model PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 parorch_tests(group parorch_group parorch_keeper)
 add_dependencies(test-group parorch)
 
+add_test(NAME diagnose
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/diagnose/diagnose_test.py $<TARGET_FILE:parorch>)
+
 parorch_tests(slurm)
 
 if(parorch_has_cuda)
@@ -49,7 +52,8 @@ add_executable(bench-links EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/links.cp
 target_link_libraries(bench-links PRIVATE parorch_analysis)
 parorch_tests(finetune parorch_training_cases parorch_finetune parorch_planning)
 parorch_tests(binding parorch_binding)
-add_test(NAME make-tokens COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/make-tokens/make_tokens_test.py)
+add_test(NAME make-tokens COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/make-tokens/make_tokens_test.py
+  --parorch $<TARGET_FILE:parorch>)
 set_tests_properties(make-tokens PROPERTIES
   SKIP_RETURN_CODE 77 ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/.deps/python)
 add_test(NAME hub COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/hub/hub_test.py $<TARGET_FILE:parorch>)

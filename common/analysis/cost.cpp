@@ -37,6 +37,9 @@ std::optional<double> routed_bytes(const std::vector<Instruction>& step, std::si
   if (const auto* o = std::get_if<op::ActivateBackward>(&operation);
       o != nullptr && o->rows.offsets)
     return 5 * used(o->grad_out, o->rows.expected, o->columns);
+  if (const auto* o = std::get_if<op::Quantize>(&operation); o != nullptr && o->rows.offsets)
+    return used(o->x, o->rows.expected, o->columns) + used(o->out, o->rows.expected, o->columns) +
+           used(o->transposed, o->rows.expected, o->columns);
   if (const auto* o = std::get_if<op::GroupedColumnSum>(&operation))
     return used(o->x, o->rows.expected, o->out.count / o->rows.experts()) + real(o->out.bytes());
   if (const auto* o = std::get_if<op::Permute>(&operation); o != nullptr && o->slots) {
@@ -83,11 +86,9 @@ Computation matmul_of(const op::Matmul& matmul, const Op* then) {
   Workload work{{matmul.m, matmul.n, matmul.k},
                 2 * real(matmul.m) * real(matmul.n) * real(matmul.k),
                 real(matmul.addend.bytes() + matmul.gelu.bytes())};
-  if (then != nullptr) {
-    work.bytes += traffic_bytes(*then);
-    return {std::holds_alternative<op::AdamW>(*then) ? "matmul+adamw" : "matmul+gelu-backward",
-            work};
-  }
+  if (then != nullptr) work.bytes += traffic_bytes(*then);
+  if (std::get_if<op::AdamW>(then) != nullptr) return {"matmul+adamw", work};
+  if (std::get_if<op::GeluBackward>(then) != nullptr) return {"matmul+gelu-backward", work};
   if (matmul.gelu) return {"matmul+gelu", work};
   if (matmul.transpose_a) return {"matmul-tn", work};
   return {matmul.transpose_b ? "matmul-nt" : "matmul-nn", work};
@@ -158,13 +159,17 @@ std::optional<Computation> computation_at(const std::vector<Instruction>& step, 
       group_of(operation) || is_offloaded(operation)) {
     return std::nullopt;
   }
-  if (const auto* matmul = std::get_if<op::Matmul>(&operation))
-    return matmul_of(*matmul, step[index].paired ? &step[index + 1].op : nullptr);
+  if (const auto* matmul = std::get_if<op::Matmul>(&operation)) {
+    Computation dense = matmul_of(*matmul, step[index].paired ? &step[index + 1].op : nullptr);
+    dense.fp8 = is_fp8(matmul->a.type);
+    return dense;
+  }
   if (const auto* matmul = std::get_if<op::GroupedMatmul>(&operation)) {
     Computation grouped = grouped_matmul_of(
         *matmul, step[index].paired ? routed_bytes(step, index + 1).value_or(0) : 0);
     // Odd sizes miss the tensor cores, at about 17 TFLOP/s on an H100.
     if ((matmul->outputs | matmul->inputs) % 8 != 0) grouped.gpu_slowdown = 30;
+    grouped.fp8 = is_fp8(matmul->a.type);
     return grouped;
   }
   const double bytes = routed_bytes(step, index).value_or(traffic_bytes(operation));
@@ -201,7 +206,10 @@ double CostModel::nominal_ms(const Workload& workload) const {
 }
 
 double CostModel::computation_ms(const Computation& computation) {
-  const Workload& work = computation.workload;
+  // The part of the data sheet's gain that an H100 reaches at its power cap.
+  constexpr double kFp8Efficiency = 0.75;
+  Workload work = computation.workload;
+  if (computation.fp8) work.flops /= 1 + std::max(0.0, hardware_.fp8_speedup - 1) * kFp8Efficiency;
   const double ms =
       nominal_ms(work) * (hardware_.gpu && dtype_ == DType::bf16 ? computation.gpu_slowdown : 1);
   if (hardware_.timings.empty() || dtype_ != hardware_.timed_dtype) return ms;

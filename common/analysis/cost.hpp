@@ -12,6 +12,7 @@ struct Computation {
   std::string_view kind;  ///< "norm", "matmul-nt", "matmul+adamw".
   Workload workload;
   double gpu_slowdown = 1;  ///< In bf16, where another kernel runs than the one that profiles time.
+  bool fp8 = false;         ///< A matmul of that type.
 };
 
 /// With operands of so many `bytes`.

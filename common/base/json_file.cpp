@@ -147,7 +147,11 @@ Json read_json_file(const std::filesystem::path& path) {
 }
 
 Json read_settings_file(const std::filesystem::path& path) {
-  return parse_loosely(read_text_file(path, 16'000'000), path, PythonNumbers::strings);
+  return parse_settings(read_text_file(path, kMostSettingsBytes), path);
+}
+
+Json parse_settings(const std::string& text, const std::string& name) {
+  return parse_loosely(text, name, PythonNumbers::strings);
 }
 
 }  // namespace parorch

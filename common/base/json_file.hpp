@@ -22,5 +22,7 @@ Json read_json_file(const std::filesystem::path& path);
 
 /// A file of settings, of up to 16 MB. A NaN stays a word, which no number's reader takes.
 Json read_settings_file(const std::filesystem::path& path);
+inline constexpr int kMostSettingsBytes = 16'000'000;
+Json parse_settings(const std::string& text, const std::string& name);
 
 }  // namespace parorch

@@ -13,10 +13,14 @@
 
 namespace parorch {
 
-enum class DType : std::uint8_t { fp32, bf16, int32, int16 };
+enum class DType : std::uint8_t { fp32, bf16, int32, int16, e4m3, e5m2 };
+
+PARORCH_PORTABLE constexpr bool is_fp8(DType type) {
+  return type == DType::e4m3 || type == DType::e5m2;
+}
 
 constexpr std::int64_t size_of(DType type) {
-  return type == DType::fp32 || type == DType::int32 ? 4 : 2;
+  return type == DType::fp32 || type == DType::int32 ? 4 : is_fp8(type) ? 1 : 2;
 }
 
 PARORCH_PORTABLE constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) {

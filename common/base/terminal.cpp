@@ -27,6 +27,7 @@ std::string quotable(std::string_view text, std::size_t max_bytes) {
   text = text.substr(0, text.find_last_not_of(" \t\n") + 1);
   std::string line = printable(std::string(text.substr(0, max_bytes)));
   if (text.size() > max_bytes) line += "...";
+  if (std::ranges::all_of(line, [](unsigned char byte) { return byte < 0x80; })) return line;
   return Json::parse(Json(line).dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 

@@ -10,6 +10,7 @@
 #include <fstream>
 
 #include "common/base/error.hpp"
+#include "common/base/file_kind.hpp"
 #include "common/base/text.hpp"
 
 namespace parorch {
@@ -37,6 +38,10 @@ std::string as_utf8(std::string bytes, const std::string& name) {
         fmt::format("{} starts with a NUL, like UTF-16 without a byte-order mark; "
                     "save it as UTF-8, or as UTF-16 with the mark",
                     name));
+  }
+  if (bytes.starts_with(std::string_view("\xff\xfe\0\0", 4)) ||
+      bytes.starts_with(std::string_view("\0\0\xfe\xff", 4))) {
+    throw InputError(name + " is in UTF-32; save it as UTF-8");
   }
   if (has_utf16_mark(bytes)) bytes = from_utf16(bytes);
   while (bytes.starts_with(kMark)) bytes.erase(0, kMark.size());
@@ -76,6 +81,8 @@ std::string read_text_file(const std::filesystem::path& path, std::int64_t most_
     require_fit(bytes.size());
   }
   if (file.bad()) throw InputError(fmt::format("cannot read {} to its end", path.string()));
+  if (const auto kind = binary_kind(bytes))
+    throw InputError(fmt::format("{} is {}", path.string(), *kind));
   return as_utf8(std::move(bytes), path);
 }
 

@@ -10,6 +10,7 @@
 #include "common/base/spelling.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
+#include "common/config/aliases.hpp"
 #include "common/config/keys.hpp"
 #include "common/model/load.hpp"
 
@@ -40,7 +41,7 @@ Json plain_value(const Key& key, const Json& value) {
 }
 
 Json normalize_value(const Key& key, const Json& written) {
-  const Json value = plain_value(key, written);
+  const Json value = without_alias(key.name, plain_value(key, written));
   const bool auto_is_default = key.set_default != nullptr && key.name != "bind";
   if (value.is_null() || (auto_is_default && value == "auto")) return nullptr;
   Config scratch;
@@ -56,6 +57,7 @@ Json normalize_value(const Key& key, const Json& written) {
 const Key* find_key(std::string name) {
   name = lower_case(name);
   std::ranges::replace(name, '-', '_');
+  if (name == kGpusAlias) name = "ranks";
   for (const Key& key : config_keys()) {
     if (name == key.name || (!name.empty() && name == key.alias)) return &key;
   }
@@ -144,6 +146,12 @@ void from_json(const Json& json, Config& config) {
     const auto found = json.find(key.name);
     if (found != json.end() && !found->is_null()) key.codec.read(*found, config);
   }
+  fit_fp8_to_backend(config);
+}
+
+void fit_fp8_to_backend(Config& config) {
+  const bool emulated = config.backend == BackendKind::cpu && config.command.empty();
+  if (config.fp8) config.dtype = emulated ? DType::fp32 : DType::bf16;
 }
 
 }  // namespace parorch

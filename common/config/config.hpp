@@ -22,6 +22,7 @@ enum class Offload : std::uint8_t { none, optimizer, zenflow };
 enum class BackendKind : std::uint8_t { cpu, cuda };
 enum class Bind : std::uint8_t { none, automatic };
 enum class Launcher : std::uint8_t { parorch, own };
+enum class TokenType : std::uint8_t { uint16, uint32, int32, int64 };
 enum class FaultKind : std::uint8_t { oom, segv, kill, hang, comm, nan };
 
 struct Fault {
@@ -87,7 +88,9 @@ struct Config {
   double weight_decay = 0.01;
   double clip = 0;
   std::uint64_t seed = 0;
-  std::string tokens;                   ///< Empty for random ids.
+  std::string tokens;  ///< Empty for random ids.
+  /// Of raw `tokens`. None for uint16, unless the file looks like something else.
+  std::optional<TokenType> token_type;
   double timeout_s = 600;               ///< 0 for none.
   double stall_timeout_s = 120;         ///< 0 for none.
   std::int64_t memory_limit_bytes = 0;  ///< 0 for the device's own size.
@@ -103,6 +106,8 @@ struct Config {
   std::shared_ptr<const Stack> stack_profile;
   /// No key sets this: `finetune` does, for a step that leaves some targets out of the loss.
   bool masked_loss = false;
+  /// Likewise, for a step whose samples are packed with records that do not attend to each other.
+  bool isolate_records = false;
 
   [[nodiscard]] int dp() const { return ranks / (tp * pp) / cp; }
   /// The ranks that hold the same weights, experts apart: the data- and context-parallel ones.

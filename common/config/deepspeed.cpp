@@ -43,6 +43,8 @@ class Importer {
       set("strategy", fmt::format("zero{}", *stage), "zero_optimization.stage");
     read_partitioning();
     copy("clip", "gradient_clipping");
+    assume("clip", 1.0, "gradient_clipping 1, its default from 0.19.3 on; it was 0 before");
+    read_degrees();
     read_optimizer();
     read_offload();
     // The rest depends on the back end and on the data-parallel degree.
@@ -51,7 +53,8 @@ class Importer {
     const int replicas = std::max(1, config.dp());
     read_batch(replicas, config.global_batch / replicas);
     for (const auto& item : left_.items()) unused_.push_back(item.key());
-    return {merged(), unused_};
+    assume_gradient_type(site);
+    return {merged(), unused_, assumed_};
   }
 
  private:
@@ -104,6 +107,22 @@ class Importer {
     if (const Json value = take(name); !value.is_null()) set(key, value, name);
   }
 
+  /// DeepSpeed's default, where neither the file nor a flag sets the key.
+  void assume(const std::string& key, const Json& value, const std::string& words) {
+    if (keys_.contains(key) || given_.contains(key)) return;
+    keys_[key] = value;
+    assumed_.push_back(words);
+  }
+
+  void read_degrees() {
+    const auto read = [&](const char* key, const std::string& name) {
+      if (const auto size = count(name, 0); size > 1) set(key, *size, name);
+    };
+    read("tp", "tensor_parallel.autotp_size");
+    read("cp", "sequence_parallel_size");
+    if (flag("expert_parallel.enabled") == true) read("ep", "expert_parallel.autoep_size");
+  }
+
   void expect(const std::string& name, const Json& ours) {
     if (const Json value = take(name); !value.is_null() && value != ours)
       skip(name, "always " + ours.dump() + " here");
@@ -130,8 +149,14 @@ class Importer {
     if (type.is_null()) return;
     const std::string name = lower_case(plain_text(type));
     if (name != "adam" && name != "adamw") return skip("optimizer.type", "always AdamW here");
+    if (!left_.contains("optimizer.params.lr")) assume("lr", 1e-3, "optimizer.params.lr 0.001");
     copy("lr", "optimizer.params.lr");
-    if (!left_.contains("optimizer.params.weight_decay")) keys_["weight_decay"] = 0.0;
+    // PyTorch's AdamW decays by default, and its Adam and DeepSpeed's own do not.
+    const bool decays =
+        flag("optimizer.params.torch_adam") == true &&
+        (name == "adamw" || left_.value("optimizer.params.adam_w_mode", Json()) != false);
+    if (!left_.contains("optimizer.params.weight_decay"))
+      keys_["weight_decay"] = decays ? 0.01 : 0.0;
     copy("weight_decay", "optimizer.params.weight_decay");
     expect("optimizer.params.betas", {0.9, 0.999});
     expect("optimizer.params.eps", 1e-8);
@@ -161,6 +186,10 @@ class Importer {
   void read_zenflow() {
     const std::string prefix = std::string(kZenFlow) + ".";
     take(kZenFlow);
+    for (const char* key : {"update_interval", "select_interval"}) {
+      if (!left_.contains(prefix + key) && !given_.contains(key))
+        skip(prefix + key, fmt::format("auto by default, and fixed here: see {}", flag_of(key)));
+    }
     for (const char* key : {"topk_ratio", "update_interval", "full_warm_up_rounds", "overlap_step"})
       copy(key, prefix + key);
     if (const Json by = take(prefix + "select_strategy"); by.is_null() || by == "step") {
@@ -171,7 +200,14 @@ class Importer {
   }
 
   void read_precision(const Config& config) {
-    const std::optional<bool> bf16 = flag("bf16.enabled");
+    const char* bf16_name =
+        left_.contains("bfloat16.enabled") ? "bfloat16.enabled" : "bf16.enabled";
+    const bool says_nothing = std::ranges::none_of(
+        std::array{bf16_name, "fp16.enabled", "amp.enabled", "torch_autocast.enabled"},
+        [&](const char* name) { return left_.value(name, Json(false)) != false; });
+    const std::optional<bool> bf16 = flag(bf16_name);
+    if (says_nothing && !bf16 && config.backend == BackendKind::cuda)
+      assume("dtype", "fp32", "fp32, since neither bf16 nor fp16 is enabled");
     const bool fp16 = flag("fp16.enabled").value_or(false);
     if (fp16) skip("fp16.enabled", "there is only bf16 and fp32 here");
     if (bf16 == true && config.backend == BackendKind::cpu) {
@@ -185,6 +221,14 @@ class Importer {
       copy("grad_dtype", sums);
     if (left_.value("zero_optimization.overlap_comm", Json()) == true)
       copy("overlap", "zero_optimization.overlap_comm");
+  }
+
+  /// DeepSpeed sums gradients in the model's type, however many microbatches there are.
+  void assume_gradient_type(const Site& site) {
+    if (keys_.value("dtype", "") != "bf16") return;
+    const Config config = resolve_defaults(merged(), site).config;
+    if (config.dtype == DType::bf16 && config.grad_dtype != DType::bf16)
+      assume("grad_dtype", "bf16", "data_types.grad_accum_dtype bf16, as the model's type");
   }
 
   /// As in DeepSpeed: total = micro × accumulation × replicas, and accumulation is 1 if it is free.
@@ -222,6 +266,7 @@ class Importer {
   Json left_ = Json::object();
   Json keys_ = Json::object();
   std::vector<std::string> unused_;
+  std::vector<std::string> assumed_;
 };
 
 }  // namespace

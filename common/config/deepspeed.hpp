@@ -13,6 +13,8 @@ struct DeepSpeedImport {
   Json keys;  ///< Normalized: the file's, under those that were given.
   /// Each setting that has no effect, with the reason where that is not plain.
   std::vector<std::string> unused;
+  std::vector<std::string>
+      assumed;  ///< DeepSpeed's defaults that differ from ours, and were taken.
 };
 
 /// `given` are normalized keys, and win over the file's. Throws InputError.

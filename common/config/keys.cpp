@@ -118,6 +118,17 @@ Codec dtype() {
   return {joined(names, "|"), read, write};
 }
 
+Codec token_type() {
+  const std::vector<std::string> names = {"uint16", "uint32", "int32", "int64"};
+  const auto read = [=](const Json& value, Config& config) {
+    config.token_type = static_cast<TokenType>(read_choice(value, names));
+  };
+  const auto write = [=](const Config& config) -> Json {
+    return names.at(static_cast<std::size_t>(config.token_type.value_or(TokenType::uint16)));
+  };
+  return {joined(names, "|"), read, write};
+}
+
 Codec fault() {
   const std::vector<std::string> kinds = {"oom", "segv", "kill", "hang", "comm", "nan"};
   const auto read = [=](const Json& value, Config& config) {
@@ -286,7 +297,7 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        "An expert takes at most this many times its even share of tokens; 0 for no limit"},
       {"router_loss", number(&C::router_loss), "Weight of the experts' load-balancing loss"},
       {"strategy", choice(&C::strategy, {"zero0", "zero1", "zero2", "zero3", "megatron"}),
-       "What is sharded over data-parallel ranks",
+       "What is sharded over data-parallel ranks; ddp is zero0, and fsdp is zero3",
        [](C& c, const Basis&) {
          c.strategy = c.tp * c.pp > 1 ? Strategy::megatron : Strategy::zero0;
        },
@@ -310,7 +321,7 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        default_micro_batch, "batch, or the largest smaller divisor of a replica's share"},
       {.name = "seq",
        .codec = integer(&C::seq, 1, kMostLength),
-       .help = "Tokens per sample",
+       .help = "Tokens per sample; here and in the batch keys, 4k is 4096",
        .set_default = [](C& c, const Basis& b) { c.seq = std::min(C().seq, b.model.positions); },
        .default_help = "512, or the model's limit if lower",
        .alias = "seq_len"},
@@ -381,8 +392,9 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        "Of random weights and tokens"},
       {.name = "tokens",
        .codec = optional(&C::tokens, "FILE", read_text),
-       .help = "A .npy array of integers, or raw little-endian uint16 ids",
+       .help = "A .npy array of integers, Megatron's or llm.c's .bin, or raw little-endian ids",
        .default_help = "random ids"},
+      {"token_type", token_type(), "The type of raw tokens; the other formats say their own"},
       {.name = "timeout",
        .codec = seconds(&C::timeout_s),
        .help = "Longest run of one group; 0 for no limit",

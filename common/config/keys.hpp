@@ -72,13 +72,16 @@ inline constexpr std::array kRoutingKeys = {"routing", "capacity_factor", "route
 
 /// Sweeps from before these keys may have their names in `params`, where they stay valid.
 inline constexpr std::array kKeysNewerThanParams = {
-    "launcher",    "measure",          "step_pattern",      "lora_rank",
-    "lora_alpha",  "lora_targets",     "adapter",           "ep",
-    "routing",     "capacity_factor",  "router_loss",       "cp",
-    "shard_ranks", "recompute_layers", "pipeline_schedule", "stack"};
+    "launcher",     "measure",   "step_pattern", "lora_rank",        "lora_alpha",
+    "lora_targets", "adapter",   "ep",           "routing",          "capacity_factor",
+    "router_loss",  "cp",        "shard_ranks",  "recompute_layers", "pipeline_schedule",
+    "stack",        "token_type"};
 
 /// The fewest ranks that its degrees allow, or a number beyond any valid `ranks`.
 std::int64_t fewest_ranks(const Config& config);
+
+/// Under fp8 the CPU worker rounds the matmuls' operands, and has the rest in fp32.
+void fit_fp8_to_backend(Config& config);
 
 /// In the order of resolution.
 const std::vector<Key>& config_keys();

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "common/base/fp8.hpp"
 #include "common/config/commands_model.hpp"
 #include "common/config/resolve.hpp"
 #include "common/config/stack.hpp"
@@ -225,9 +226,11 @@ Problem worker_problem(const Config& config) {
       return "binding needs to start each rank; with launcher own, use the launcher's own binding";
     return std::nullopt;
   }
-  if (config.fp8 && runs_in_own_engine(config)) {
-    return "the built-in worker has no fp8 matmuls; use dtype bf16, or give fp8 to your own "
-           "command, or to plan with a --stack that has it";
+  if (config.fp8 && runs_in_own_engine(config) && config.rank_tokens() % kFp8Multiple != 0) {
+    return fmt::format(
+        "dtype fp8 needs a multiple of {} tokens in a rank's microbatch, and it has {}; change seq "
+        "or micro_batch",
+        kFp8Multiple, config.rank_tokens());
   }
   if (config.dtype == DType::bf16 && config.backend == BackendKind::cpu) {
     return "dtype bf16 needs backend cuda; on the CPU use dtype fp32";

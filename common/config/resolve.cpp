@@ -8,6 +8,7 @@
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
 #include "common/base/values.hpp"
+#include "common/config/aliases.hpp"
 #include "common/config/commands_model.hpp"
 #include "common/config/layout_options.hpp"
 #include "common/config/lora_keys.hpp"
@@ -23,6 +24,17 @@ std::string absolute_path(const std::string& path) {
   std::string text = std::filesystem::absolute(path).lexically_normal();
   if (text.size() > 1 && text.ends_with('/')) text.pop_back();
   return text;
+}
+
+/// Megatron's pair also goes by its index, and by the prefix that --data-path takes.
+std::string token_file(const std::string& path) {
+  const std::string prefix = path.ends_with(".idx") ? path.substr(0, path.size() - 4) : path;
+  std::error_code absent;
+  const auto exists = [&](const std::string& file) {
+    return std::filesystem::exists(file, absent);
+  };
+  const bool is_pair = exists(prefix + ".idx") && exists(prefix + ".bin");
+  return is_pair && (prefix != path || !exists(path)) ? prefix + ".bin" : path;
 }
 
 bool counts_in_id(const Key& key, const Config& config, const Basis& basis) {
@@ -78,6 +90,7 @@ Resolved resolve_defaults(const Json& keys, const Site& site) {
 bool Resolved::uses(const std::string& key) const {
   if (config.command.empty() || given.contains(key)) return true;
   std::vector<std::string> names = {key, find_key(key)->alias};
+  if (key == "ranks" && !config.params.contains(kGpusAlias)) names.emplace_back(kGpusAlias);
   if (key == "strategy") names.emplace_back("label");
   if (key == "model") names.insert(names.end(), {"layers", "heads", "width"});
   for (std::string word : config.command) {
@@ -133,6 +146,7 @@ Resolved Resolver::resolve(Json keys, const Site& site) {
     config.model = absolute_path(config.model);
   }
   if (!config.tokens.empty()) config.tokens = absolute_path(config.tokens);
+  if (!config.tokens.empty() && config.command.empty()) config.tokens = token_file(config.tokens);
 
   const Basis basis{run.given, run.model, site};
   for (const Key& key : config_keys()) {
@@ -140,6 +154,8 @@ Resolved Resolver::resolve(Json keys, const Site& site) {
       config.batch = static_cast<int>(ceil_div(config.global_batch, config.ranks));
     } else if (key.set_default != nullptr && !run.given.contains(key.name)) {
       key.set_default(config, basis);
+    } else if (key.name == "dtype") {
+      fit_fp8_to_backend(config);
     }
   }
   run.id = config_id(config, basis);

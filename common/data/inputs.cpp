@@ -1,13 +1,11 @@
 #include "common/data/inputs.hpp"
 
 #include "common/data/checkpoint.hpp"
-#include "common/data/tokens.hpp"
 #include "common/train/step.hpp"
 
 namespace parorch {
 
-void check_inputs(const Config& config, const ModelSpec& model) {
-  TokenSource(config, model.vocab).check_ids();
+void check_weights(const ModelSpec& model) {
   for (const WeightSet set : {WeightSet::base, WeightSet::adapter}) {
     if (files_of(model, set).empty()) continue;
     // A rank on its own has a slice of every tensor.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
@@ -19,6 +20,25 @@ bool is_list_of_sizes(const Json& list) {
   return list.is_array() && std::all_of(list.begin(), list.end(), [](const Json& size) {
            return size.is_number_unsigned() && size.get<std::int64_t>() >= 0;
          });
+}
+
+/// The format has every byte of the data belong to one tensor.
+std::optional<std::string> coverage_problem(const std::vector<StoredTensor>& tensors,
+                                            std::string_view data) {
+  std::vector<std::pair<std::size_t, std::size_t>> places;
+  places.reserve(tensors.size());
+  for (const StoredTensor& tensor : tensors)
+    places.emplace_back(tensor.bytes.data() - data.data(), tensor.bytes.size());
+  std::ranges::sort(places);
+  std::size_t end = 0;
+  for (const auto& [start, size] : places) {
+    if (start != end)
+      return fmt::format("has a damaged header: its tensors overlap or leave a gap at byte {}",
+                         end);
+    end += size;
+  }
+  if (end == data.size()) return std::nullopt;
+  return fmt::format("has {} bytes after its last tensor", data.size() - end);
 }
 
 }  // namespace
@@ -70,6 +90,7 @@ std::vector<StoredTensor> read_safetensors(const MappedFile& file, std::string_v
   } catch (const Json::exception& error) {
     throw damaged(fmt::format("has a damaged header ({})", error.what()));
   }
+  if (const auto problem = coverage_problem(tensors, data)) throw damaged(*problem);
   return tensors;
 }
 

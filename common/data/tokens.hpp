@@ -8,30 +8,26 @@
 #include <vector>
 
 #include "common/config/config.hpp"
-#include "common/data/mapped_file.hpp"
+#include "common/data/token_formats.hpp"
 #include "common/program/tensor.hpp"
 
 namespace parorch {
 
-/// A .npy array of any integer type, or raw little-endian uint16. Throws InputError.
+/// In any of the formats of `token_layout`. Throws InputError.
 class TokenFile {
  public:
-  explicit TokenFile(const std::string& path);
+  explicit TokenFile(const std::string& path, std::optional<TokenType> raw_type = {});
 
+  [[nodiscard]] const MappedFile& file() const { return file_; }
   [[nodiscard]] const std::string& path() const { return file_.path(); }
-  [[nodiscard]] std::int64_t size() const { return size_; }
+  [[nodiscard]] std::int64_t size() const { return layout_.count; }
+  [[nodiscard]] std::int64_t value(std::int64_t index) const;
   /// Refuses an id that is not below `vocab`.
   [[nodiscard]] std::int32_t at(std::int64_t index, int vocab) const;
 
  private:
-  void read_npy_header();
-
   MappedFile file_;
-  std::size_t start_ = 0;
-  std::int64_t size_ = 0;
-  int item_bytes_ = 2;
-  bool is_signed_ = false;
-  bool big_endian_ = false;
+  TokenLayout layout_;
 };
 
 /// The config's `tokens` file, or else ids drawn from its seed. Throws InputError.
@@ -47,8 +43,10 @@ class TokenSource {
 
  private:
   [[nodiscard]] std::int32_t id(std::int64_t sample, std::int64_t position) const;
+  void require_unchanged() const;
 
   std::optional<TokenFile> file_;
+  std::string version_;
   std::uint64_t key_;
   int vocab_;
   std::int64_t seq_;

@@ -2,6 +2,10 @@
 
 #include <fcntl.h>
 #include <unistd.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <vector>
 
 namespace parorch {
 namespace {
@@ -20,6 +24,14 @@ void sync_folder(const fs::path& folder) {
   close(descriptor);
 }
 
+constexpr const char* kInnerDraft = ".model.partial";
+
+bool has_only_leftovers(const fs::path& folder) {
+  return std::ranges::all_of(fs::directory_iterator(folder), [](const fs::directory_entry& entry) {
+    return entry.path().filename() == kInnerDraft || entry.path().filename() == "lost+found";
+  });
+}
+
 }  // namespace
 
 fs::path draft_of(const fs::path& folder) {
@@ -30,6 +42,40 @@ void commit_draft(const fs::path& folder) {
   sync_folder(draft_of(folder));
   fs::rename(draft_of(folder), folder);
   sync_folder(folder.parent_path());
+}
+
+fs::path draft_for_saving(const fs::path& folder) {
+  return fs::is_directory(folder) ? folder / kInnerDraft : draft_of(folder);
+}
+
+void commit_saved(const fs::path& folder, const fs::path& last) {
+  const fs::path draft = folder / kInnerDraft;
+  if (!fs::exists(draft)) return commit_draft(folder);
+  for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(draft), {})) {
+    if (file.filename() == last) continue;
+    fs::remove_all(folder / file.filename());
+    fs::rename(file, folder / file.filename());
+  }
+  sync_folder(folder);
+  fs::rename(draft / last, folder / last);
+  fs::remove(draft);
+  sync_folder(folder);
+}
+
+bool is_free_for_saving(const fs::path& folder, const fs::path& last) {
+  if (!fs::is_directory(folder)) return !fs::exists(folder);
+  return has_only_leftovers(folder) || fs::exists(folder / kInnerDraft / last);
+}
+
+void discard_saving(const fs::path& folder, const fs::path& last) {
+  // A draft that is partly moved shows whose the files in the folder are.
+  if (!fs::exists(folder / kInnerDraft / last) || has_only_leftovers(folder))
+    fs::remove_all(draft_for_saving(folder));
+}
+
+std::uint32_t crc32_of(std::string_view bytes, std::uint32_t crc) {
+  if (bytes.empty()) return crc;  // zlib would take a null pointer for a new start.
+  return crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
 void remove_whole(const fs::path& folder) {
@@ -47,6 +93,7 @@ void NewFile::write(std::string_view bytes) {
   // One sync of many gigabytes at the end would look like a stall.
   constexpr std::size_t kMostUnsyncedBytes = std::size_t{512} << 20U;
   if (std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size()) fail(path_);
+  checksum_ = crc32_of(bytes, checksum_);
   unsynced_bytes_ += bytes.size();
   if (unsynced_bytes_ > kMostUnsyncedBytes) sync();
 }

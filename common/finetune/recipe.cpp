@@ -12,8 +12,11 @@ void each_field(Body& recipe, Field field) {
   field("decay", recipe.decay);
   field("min_lr", recipe.min_lr);
   field("shuffle", recipe.shuffle);
+  field("isolate_records", recipe.isolate_records);
+  field("end_ids", recipe.end_ids);
   field("held_out_file", recipe.held_out_file);
   field("held_out_samples", recipe.held_out_samples);
+  field("tokens_version", recipe.tokens_version);
   field("eval_steps", recipe.eval_steps);
   field("checkpoint_steps", recipe.checkpoint_steps);
   field("checkpoint_s", recipe.checkpoint_s);

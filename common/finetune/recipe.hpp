@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <vector>
 
 #include "common/base/json.hpp"
 #include "common/base/numbers.hpp"
@@ -23,8 +24,11 @@ struct Recipe {
   Decay decay = Decay::cosine;
   double min_lr = 0;
   bool shuffle = true;
-  std::string held_out_file;          ///< Empty if the held-out samples are the last of `tokens`.
+  bool isolate_records = false;
+  std::vector<int> end_ids;   ///< The model's. They end the records of a file without offsets.
+  std::string held_out_file;  ///< Empty if the held-out samples are the last of `tokens`.
   std::int64_t held_out_samples = 0;  ///< How many of those.
+  std::string tokens_version;         ///< Of the files that `settings` has the hashes of.
   int eval_steps = 0;                 ///< 0 for only before and after.
   int checkpoint_steps = 0;           ///< 0 for none by the count, and likewise by the clock.
   double checkpoint_s = 0;

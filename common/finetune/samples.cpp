@@ -13,8 +13,13 @@ std::string mask_path(const std::string& tokens) {
   return std::filesystem::path(tokens).replace_extension(".mask.npy");
 }
 
-Samples::Samples(const std::string& path, int seq, int vocab)
-    : ids_(path), seq_(seq), vocab_(vocab) {
+std::string offsets_path(const std::string& tokens) {
+  return std::filesystem::path(tokens).replace_extension(".offsets.npy");
+}
+
+Samples::Samples(const std::string& path, int seq, int vocab, const Recipe& recipe,
+                 std::optional<TokenType> raw_type)
+    : ids_(path, raw_type), seq_(seq), vocab_(vocab), isolated_(recipe.isolate_records) {
   std::error_code absent;
   if (const std::string mask = mask_path(path); std::filesystem::exists(mask, absent)) {
     if (mask_.emplace(mask).size() != ids_.size()) {
@@ -23,6 +28,7 @@ Samples::Samples(const std::string& path, int seq, int vocab)
                       mask, mask_->size(), ids_.size(), path));
     }
   }
+  if (isolated_) find_records(recipe.end_ids);
   for (std::int64_t start = 0; start + 1 < ids_.size(); start += seq_) {
     int position = 1;
     while (position <= seq_ && !is_target(start + position)) ++position;
@@ -34,8 +40,42 @@ Samples::Samples(const std::string& path, int seq, int vocab)
   }
 }
 
+void Samples::find_records(const std::vector<int>& end_ids) {
+  const std::string path = offsets_path(ids_.path());
+  if (std::error_code absent; std::filesystem::exists(path, absent)) {
+    const TokenFile offsets(path);
+    bool fits = offsets.size() > 0 && offsets.value(offsets.size() - 1) == ids_.size();
+    record_starts_.resize(ids_.size() + 1);
+    for (std::int64_t i = 0; fits && i < offsets.size(); ++i) {
+      const std::int64_t start = offsets.value(i);
+      fits = start >= (i == 0 ? 0 : offsets.value(i - 1)) && start <= ids_.size();
+      if (fits) record_starts_[start] = true;
+    }
+    if (fits) return;
+    throw InputError(fmt::format("{} does not rise to the {} ids of {}; make both again", path,
+                                 ids_.size(), ids_.path()));
+  }
+  // In a conversation, an end token also ends each turn.
+  if (!mask_) end_ids_ = end_ids;
+  for (std::int64_t i = 1; splits_at_end_tokens() && i <= ids_.size(); ++i) {
+    if (starts_record(i)) return;
+  }
+  throw InputError(fmt::format(
+      "--isolate-records cannot tell where the records of {} start: there is no {}, and {}; make "
+      "the tokens again with make_tokens.py",
+      ids_.path(), path,
+      mask_ ? "in masked tokens an end token may end only a turn"
+            : "no id is an eos_token_id of the model's config.json"));
+}
+
+bool Samples::starts_record(std::int64_t index) const {
+  if (!splits_at_end_tokens()) return isolated_ && record_starts_[index];
+  return index > 0 && std::ranges::count(end_ids_, ids_.value(index - 1)) > 0;
+}
+
 bool Samples::is_target(std::int64_t index) const {
-  if (index >= ids_.size()) return false;
+  // A record's first token would be predicted from the record before.
+  if (index >= ids_.size() || starts_record(index)) return false;
   try {
     return !mask_ || mask_->at(index, 2) == 1;
   } catch (const InputError&) {
@@ -54,11 +94,22 @@ std::int64_t Samples::targets(std::int64_t first, std::int64_t end) const {
   return count;
 }
 
-std::uint64_t Samples::fingerprint() const {
+std::string Samples::fingerprint(const std::function<void()>& tick) const {
   std::uint64_t hash = 0;
-  for (std::int64_t i = 0; i < ids_.size(); ++i)
+  for (std::int64_t i = 0; i < ids_.size(); ++i) {
     hash = random_bits(hash, 2 * std::int64_t{ids_.at(i, vocab_)} + (is_target(i) ? 1 : 0));
-  return hash;
+    if (starts_record(i)) hash = random_bits(hash, i);
+    if (i % (1 << 20) == 0) tick();
+  }
+  return fmt::format("{:016x}", hash);
+}
+
+std::string Samples::version() const {
+  return ids_.file().version() + " " + (mask_ ? mask_->file().version() : "") + ";";
+}
+
+bool Samples::resized() const {
+  return ids_.file().resized() || (mask_ && mask_->file().resized());
 }
 
 Samples Samples::split_off(std::int64_t count) {
@@ -77,18 +128,21 @@ std::vector<std::int32_t> Samples::batch(std::int64_t first, std::int64_t count,
   const std::int64_t tokens = own.size() * seq_;
   std::vector<std::int32_t> batch(tokens, 0);
   batch.resize(2 * tokens, -1);
+  if (isolated_) batch.resize(3 * tokens, 0);
   for (std::int64_t i = 0; i < tokens && first + own.begin + i / seq_ < size(); ++i) {
     const std::int64_t index = starts_[first + own.begin + i / seq_] + i % seq_;
     if (index < ids_.size()) batch[i] = ids_.at(index, vocab_);
     if (is_target(index + 1)) batch[tokens + i] = ids_.at(index + 1, vocab_);
+    if (isolated_ && i % seq_ > 0 && index < ids_.size() && !starts_record(index))
+      batch[2 * tokens + i] = batch[2 * tokens + i - 1] + 1;
   }
   batch.push_back(static_cast<std::int32_t>(targets(first, first + count)));
   return batch;
 }
 
-Samples held_out_samples(Samples& training, const Recipe& recipe, int seq, int vocab) {
+Samples held_out_samples(Samples& training, const Recipe& recipe, const Config& config, int vocab) {
   if (recipe.held_out_file.empty()) return training.split_off(recipe.held_out_samples);
-  return {recipe.held_out_file, seq, vocab};
+  return {recipe.held_out_file, config.seq, vocab, recipe, config.token_type};
 }
 
 }  // namespace parorch

@@ -58,7 +58,7 @@ void save_adapter(const fs::path& folder, const TunedWeights& weights, const Lor
 void save_model(const Snapshot& snapshot, const ModelSpec& model, const fs::path& source,
                 const Recipe& recipe, const std::function<void()>& tick) {
   const fs::path config_file = fs::is_directory(source) ? source / "config.json" : source;
-  const fs::path draft = draft_of(recipe.save);
+  const fs::path draft = draft_for_saving(recipe.save);
   fs::remove_all(draft);
   fs::create_directories(draft);
 
@@ -78,7 +78,7 @@ void save_model(const Snapshot& snapshot, const ModelSpec& model, const fs::path
               "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt",
               "chat_template.jinja", "chat_template.json"});
   write_file(draft / kHistoryFile, describe(snapshot.history()).dump() + "\n");
-  commit_draft(recipe.save);
+  commit_saved(recipe.save, kHistoryFile);
 }
 
 }  // namespace parorch

@@ -18,8 +18,15 @@ namespace fs = std::filesystem;
 
 constexpr int kSchema = 1;
 constexpr const char* kManifest = "checkpoint.json";
+constexpr const char* kRankChecksums = "rank_crc32";
+constexpr const char* kOwnChecksum = "crc32";
 constexpr std::string_view kPrefix = "step-";
 constexpr const char* kRemedy = "restore it from a copy, or start again with --fresh";
+
+InputError wrong_checksum(const fs::path& file) {
+  return InputError(
+      fmt::format("{} is damaged: its checksum is wrong; {}", file.string(), kRemedy));
+}
 
 /// By step.
 std::map<int, fs::path> snapshots_in(const fs::path& checkpoints) {
@@ -102,10 +109,14 @@ std::optional<fs::path> latest_snapshot(const fs::path& checkpoints) {
   return found.rbegin()->second;
 }
 
-void commit_snapshot(const fs::path& checkpoints, const History& history, int ranks) {
+void commit_snapshot(const fs::path& checkpoints, const History& history,
+                     const std::vector<Json>& checksums_by_rank) {
   const fs::path folder = snapshot_folder(checkpoints, history.step);
   Json manifest = describe(history);
-  manifest["ranks"] = ranks;
+  manifest["ranks"] = checksums_by_rank.size();
+  manifest[kRankChecksums] = checksums_by_rank;
+  const std::uint32_t own = crc32_of(manifest.dump());
+  manifest[kOwnChecksum] = own;
   write_file(draft_of(folder) / kManifest, manifest.dump() + "\n");
   commit_draft(folder);
   for (const auto& [step, earlier] : snapshots_in(checkpoints)) {
@@ -127,9 +138,29 @@ void tidy_snapshots(const fs::path& checkpoints) {
 
 Snapshot::Snapshot(const fs::path& folder)
     : folder_(folder), history_(read_history(folder / kManifest)) {
-  const Json ranks = read_json_file(folder / kManifest).value("ranks", Json());
+  Json manifest = read_json_file(folder / kManifest);
+  checksums_ = manifest.value(kRankChecksums, Json());
+  const Json own = manifest.value(kOwnChecksum, Json());
+  manifest.erase(kOwnChecksum);
+  if ((!own.is_null() || !checksums_.is_null()) && own != crc32_of(manifest.dump()))
+    throw wrong_checksum(folder / kManifest);
+  const Json ranks = manifest.value("ranks", Json());
   for (int rank = 0; rank == 0 || (ranks.is_number() && rank < ranks); ++rank)
     add_file(folder / rank_file_name(rank));
+}
+
+void Snapshot::verify(int reader, int readers, const std::function<void()>& tick) const {
+  constexpr std::size_t kChunkBytes = std::size_t{16} << 20U;
+  for (std::size_t rank = reader; rank < checksums_.size(); rank += readers) {
+    const MappedFile& file = files_.at(rank);
+    std::uint32_t crc = 0;
+    for (std::size_t at = 0; at < file.bytes().size(); at += kChunkBytes) {
+      crc = crc32_of(file.bytes().substr(at, kChunkBytes), crc);
+      file.release_pages();
+      tick();
+    }
+    if (checksums_.at(rank) != crc) throw wrong_checksum(file.path());
+  }
 }
 
 void Snapshot::add_file(const fs::path& path) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -48,7 +49,8 @@ std::string rank_file_name(int rank);
 std::optional<std::filesystem::path> latest_snapshot(const std::filesystem::path& checkpoints);
 
 /// Once the ranks' files are in its draft, makes the snapshot the latest and removes the earlier.
-void commit_snapshot(const std::filesystem::path& checkpoints, const History& history, int ranks);
+void commit_snapshot(const std::filesystem::path& checkpoints, const History& history,
+                     const std::vector<Json>& checksums_by_rank);
 
 /// Removes what a crash left half written, and all snapshots but the latest.
 void tidy_snapshots(const std::filesystem::path& checkpoints);
@@ -59,6 +61,10 @@ class Snapshot {
   explicit Snapshot(const std::filesystem::path& folder);
 
   [[nodiscard]] const History& history() const { return history_; }
+
+  /// Reads every `readers`-th rank's file, from the `reader`-th on, and compares its checksum if it
+  /// has one. `tick` is called every few megabytes.
+  void verify(int reader, int readers, const std::function<void()>& tick) const;
 
   /// The slice's elements from `first` on, from whichever ranks wrote them.
   void read(const Slice& slice, std::int64_t first, std::span<float> values) const;
@@ -76,6 +82,7 @@ class Snapshot {
   std::filesystem::path folder_;
   History history_;
   std::vector<MappedFile> files_;
+  Json checksums_;  ///< Of those. Null in a checkpoint from before they were kept.
   std::map<std::string, std::vector<Stored>> tensors_;
 };
 

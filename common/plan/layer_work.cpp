@@ -325,7 +325,7 @@ LayerWork WorkModel::layer(const LayerShape& shape) const {
                         2 * scores(spec.attention) * element_bytes_;
   // In our engine the last layer's weight gradients still hold their operands, gathered or
   // recomputed.
-  if (stack_.is_own() && config_.tp > 1) layer.working_bytes += 4 * whole_bytes_;
+  if (stack_.is_own() && config_.tp > 1) layer.working_bytes += 3 * whole_bytes_;
   if (stack_.is_own() && config_.recompute == Recompute::full)
     layer.working_bytes += whole_kept_bytes / 2;
   if (spec.experts) {

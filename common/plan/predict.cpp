@@ -12,8 +12,8 @@
 namespace parorch {
 namespace {
 
-std::int64_t library_bytes(const Hardware& hardware, int groups) {
-  return hardware.library_bytes + groups * hardware.communicator_bytes;
+std::int64_t library_bytes(const Config& config, const Hardware& hardware, int groups) {
+  return hardware.library_bytes + nccl_bytes(config, hardware, groups);
 }
 
 /// Plays each kind of step of a window, which without ZenFlow is one step.
@@ -96,16 +96,37 @@ int node_size(const Config& config, const Hardware& hardware) {
                           : std::min(config.ranks, hardware.devices_per_node);
 }
 
+std::int64_t nccl_bytes(const Config& config, const Hardware& hardware, int groups) {
+  // From NCCL's source: NVLS has 16 channels of 2 MiB for each of a group's ranks on the node.
+  constexpr std::int64_t kNvlsRankBytes = std::int64_t{32} << 20;
+  // From its issue 1685: sends over NVLink connect 32 channels of 12 MiB to each peer.
+  constexpr std::int64_t kPeerBytes = std::int64_t{384} << 20;
+  std::int64_t bytes = groups * hardware.communicator_bytes;
+  const int node = node_size(config, hardware);
+  const auto on_node = [&](int size, int stride) { return std::clamp(node / stride, 1, size); };
+  if (hardware.nccl.nvls_gb_per_s > 0) {
+    for (const int ranks : {on_node(config.tp, 1), on_node(config.dp_cp(), config.tp)})
+      bytes += ranks > 2 ? ranks * kNvlsRankBytes : 0;
+  }
+  // Other stacks' ring attention sends only to its two neighbours.
+  const int ring = stack_of(config).is_own() ? config.cp : std::min(config.cp, 3);
+  constexpr double kFastestPcieGbPerS = 64;
+  if (hardware.gpu && hardware.links().inside(Exchange::all_to_all).gb_per_s > kFastestPcieGbPerS)
+    bytes += (on_node(config.ep, config.tp) + on_node(ring, config.tp) - 2) * kPeerBytes;
+  return bytes;
+}
+
 std::int64_t room_bytes(const Config& config, const Hardware& hardware, int groups) {
   const std::int64_t limit_bytes = config.memory_limit_bytes;
   if (!hardware.gpu) {
     if (limit_bytes > 0) return limit_bytes;
-    return hardware.memory_bytes / node_size(config, hardware) - library_bytes(hardware, groups);
+    return hardware.memory_bytes / node_size(config, hardware) -
+           library_bytes(config, hardware, groups);
   }
   // The worker's own check keeps this much more free than its libraries turn out to take.
   constexpr std::int64_t kMarginBytes = 150'000'000;
   return (limit_bytes > 0 ? limit_bytes : hardware.memory_bytes) - kMarginBytes -
-         library_bytes(hardware, groups);
+         library_bytes(config, hardware, groups);
 }
 
 bool fits_host(const Config& config, const Hardware& hardware, const StageMemory& memory) {
@@ -115,7 +136,7 @@ bool fits_host(const Config& config, const Hardware& hardware, const StageMemory
     constexpr std::int64_t kOtherBytes = 4'000'000'000;
     return memory.host_bytes + kOtherBytes <= hardware.host_bytes;
   }
-  return memory.host_bytes + memory.arena_bytes + library_bytes(hardware, memory.groups) <=
+  return memory.host_bytes + memory.arena_bytes + library_bytes(config, hardware, memory.groups) <=
          hardware.memory_bytes / node_size(config, hardware);
 }
 
@@ -145,7 +166,8 @@ Prediction judged(std::vector<StageMemory> stages, const SimulatedStep& time, co
                  room_bytes(config, hardware, memory.groups) - memory.arena_bytes);
     host_has_room = host_has_room && fits_host(config, hardware, memory);
     prediction.host_bytes = std::max(prediction.host_bytes, memory.host_bytes);
-    if (const std::int64_t bytes = memory.arena_bytes + library_bytes(hardware, memory.groups);
+    if (const std::int64_t bytes =
+            memory.arena_bytes + library_bytes(config, hardware, memory.groups);
         bytes > prediction.device_bytes) {
       prediction.device_bytes = bytes;
       prediction.fullest = stage;

@@ -46,6 +46,9 @@ StageMemory fullest_memory(const Config& config, const ModelSpec& model);
 /// How many neighbouring ranks have a node in common.
 int node_size(const Config& config, const Hardware& hardware);
 
+/// What NCCL's communicators take on a rank of so many groups.
+std::int64_t nccl_bytes(const Config& config, const Hardware& hardware, int groups);
+
 /// The largest arena that fits, on a rank of so many groups.
 std::int64_t room_bytes(const Config& config, const Hardware& hardware, int groups);
 

@@ -92,6 +92,9 @@ StageMemory stage_memory(const StageLoad& load, const LayoutContext& layout) {
   const Config& config = layout.config;
   const Stack& stack = layout.stack;
   Holdings state{.buffers = stack.bucket_gb * 1e9};
+  // Our engine keeps a weight's casts until their last use: one, or with several microbatches both.
+  if (config.fp8 && stack.is_own() && layout.zero_stage() < 3)
+    state.buffers += std::min(config.microbatches(), 2) * (load.dense.all + load.experts.all);
   Parameters dense = load.dense;
   dense.add(load.ends, 1);
   const double updated = add_state(dense, config.shard_group_size(), layout, state) +
@@ -133,7 +136,13 @@ StageMemory stage_memory(const StageLoad& load, const LayoutContext& layout) {
   Holdings peak = std::ranges::max(
       {at_loss, in_last_layer, in_first_layer, at_embedding, at_update}, {}, &Holdings::total);
   const double slack_bytes = stack.allocator_slack * peak.total();
-  peak.buffers += slack_bytes;
+  // PyTorch keeps a pool for each stream, so the activations never reuse what the reductions have
+  // freed. It too is given back when memory runs out.
+  const double pooled_bytes =
+      stack.allocator_slack > 0 && layout.zero_stage() >= 2
+          ? std::max(0.0, at_embedding.buffers - peak.buffers) + state.gradients - peak.gradients
+          : 0;
+  peak.buffers += slack_bytes + pooled_bytes;
   const auto whole = [](double bytes) -> std::int64_t {
     return std::llround(std::min(bytes, 1e18));
   };
@@ -141,7 +150,7 @@ StageMemory stage_memory(const StageLoad& load, const LayoutContext& layout) {
       .kind_bytes = {whole(peak.weights), whole(peak.gradients), whole(peak.optimizer),
                      whole(peak.activations), whole(peak.buffers)},
       .groups = communicators(layout),
-      .cached_bytes = whole(stack.reclaimable_slack * slack_bytes)};
+      .cached_bytes = whole(stack.reclaimable_slack * slack_bytes + pooled_bytes)};
   memory.arena_bytes = std::reduce(memory.kind_bytes.begin(), memory.kind_bytes.end());
   // A master weight, two moments, and the gradient and weight on their way.
   if (config.offload != Offload::none)

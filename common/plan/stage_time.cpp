@@ -109,11 +109,14 @@ StageTime stage_time(const StageLoad& load, const LayoutContext& layout) {
   time.once[Cause::data] += exposed(layers.replicas_ms, ends.replicas_ms, backward_ms);
 
   double host_ms = load.work.host_ms;
-  if (each_time)
-    host_ms += stack.collective_host_ms * load.layers *
-               (stage == 3          ? 3
-                : gathers_each_time ? 2
-                                    : 1);
+  // A layer's reduction and its gathers, whose hooks recomputing runs once more. Where ZeRO-2
+  // all-reduces, it does so by large buckets.
+  const int gathers = !gathers_each_time                    ? 0
+                      : stage < 3                           ? 1
+                      : config.recompute == Recompute::full ? 3
+                                                            : 2;
+  if (gathers_each_time || (each_time && !stack.zero_all_reduces))
+    host_ms += stack.collective_host_ms * load.layers * (1 + gathers);
   if (config.pp > 1) {
     // For each chunk a send and a receive share one exchange, forward and again backward.
     const double messages = 2.0 * config.virtual_stages;

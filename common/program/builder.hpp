@@ -27,8 +27,8 @@ class Builder {
     return emit(operation, stream_of(operation.group));
   }
 
-  /// A matmul and what works on its result, as paired instructions. Nothing else may read a grouped
-  /// matmul's result that `then` only reads as a gradient.
+  /// A matmul and what works on its result, or an update of other weights, as paired instructions.
+  /// Nothing else may read a result that an ActivateBackward takes.
   void emit_pair(const Op& matmul, const Op& then, Stream stream = Stream::main);
 
   /// Makes the main stream wait for an instruction (-1: none). A side stream's temporaries are

@@ -15,15 +15,15 @@ namespace parorch {
 
 using Op = std::variant<
     op::Join, op::Matmul, op::Add, op::Zero, op::ColumnSum, op::Sum, op::GeluBackward, op::Activate,
-    op::ActivateBackward, op::CopyMatrix, op::Norm, op::NormBackward, op::Rotary, op::QueryKeyNorm,
-    op::QueryKeyNormBackward, op::QueryKeySums, op::Attention, op::AttentionBackward, op::Embed,
-    op::EmbedBackward, op::LogitStats, op::CrossEntropy, op::Initialize, op::SumSquares, op::AdamW,
-    op::Route, op::RouteBackward, op::SortTokens, op::Permute, op::Unpermute, op::GroupedMatmul,
-    op::GroupedColumnSum, op::LatentQkv, op::AttentionSinks, op::AttentionSinksBackward,
-    op::AttentionMerge, op::AllToAll, op::SendReceive, op::AllReduce, op::AllGather,
-    op::ReduceScatter, op::Send, op::Receive, op::ScoreColumns, op::SelectColumns, op::ListColumns,
-    op::CountUpdates, op::KeptAdamW, op::Accumulate, op::Copy, op::HostInitialize, op::HostAdamW,
-    op::AwaitHost, op::MoveKept>;
+    op::ActivateBackward, op::Quantize, op::CopyMatrix, op::Norm, op::NormBackward, op::Rotary,
+    op::QueryKeyNorm, op::QueryKeyNormBackward, op::QueryKeySums, op::Attention,
+    op::AttentionBackward, op::Embed, op::EmbedBackward, op::LogitStats, op::CrossEntropy,
+    op::Initialize, op::SumSquares, op::AdamW, op::Route, op::RouteBackward, op::SortTokens,
+    op::Permute, op::Unpermute, op::GroupedMatmul, op::GroupedColumnSum, op::LatentQkv,
+    op::AttentionSinks, op::AttentionSinksBackward, op::AttentionMerge, op::AllToAll,
+    op::SendReceive, op::AllReduce, op::AllGather, op::ReduceScatter, op::Send, op::Receive,
+    op::ScoreColumns, op::SelectColumns, op::ListColumns, op::CountUpdates, op::KeptAdamW,
+    op::Accumulate, op::Copy, op::HostInitialize, op::HostAdamW, op::AwaitHost, op::MoveKept>;
 
 /// Calls `visit(tensor, written)` for each operand that is present.
 template <class Visit>

@@ -53,7 +53,8 @@ struct Instruction {
   Label label;
   std::vector<int> after;
   /// A back end may do the next instruction in one kernel with this one. That one is on the same
-  /// stream and waits for nothing else, and its tensors are in place.
+  /// stream and waits for nothing else, and its tensors are in place. What a paired Quantize takes
+  /// is read by nothing else, and need not be stored.
   bool paired = false;
   /// Unless 0, only a step of one of these kinds has it. In any other it keeps its place on
   /// its stream, but does nothing and ignores `after`.
@@ -98,13 +99,15 @@ struct Program {
   std::vector<ParameterSlice> slices;
   std::vector<Instruction> initialize;  ///< Random weights; not for a model that has its own.
   std::vector<Instruction> step;
-  /// With offload, `settle` must run before the slices are read, and `publish` after they have been
-  /// written. Neither communicates.
+  /// `settle` ends the updates that a step has left unfinished, and must run before the slices are
+  /// read. With offload, `publish` must run after they have been written. Neither communicates.
   std::vector<Instruction> settle, publish;
 
   /// This rank's samples within a step's global batch.
   Range samples;
-  Tensor tokens;    ///< In, int32 [2, samples, seq]: the inputs, then the targets.
+  /// In, int32 [2, samples, seq]: the inputs, then the targets. `isolate_records` adds a third
+  /// part, each input's position in its record, and `masked_loss` the count of all targets.
+  Tensor tokens;
   Tensor schedule;  ///< In: an op::Schedule.
   Tensor totals;  ///< Out, fp32 [2], alike on all ranks: the mean loss, the squared gradient norm.
   /// Out, by layer, fp32 [2, experts], summed over all steps so far: the tokens of this rank's

@@ -31,6 +31,10 @@ struct Hello {
 /// {"config": Config, "model": ModelSpec}, and whatever else the command asks of the worker.
 inline constexpr const char* kJobKey = "job";
 
+/// Null in the store until a fine-tune is to stop, and then the first step that no rank may launch.
+/// A rank says that it is in a step, gets this, and launches at most that step and the next.
+inline constexpr const char* kStopKey = "stop before step";
+
 /// In the built-in worker's job: all of the model, of which "model" is a summary.
 inline constexpr const char* kModelSpecKey = "model_spec";
 

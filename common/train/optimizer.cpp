@@ -33,6 +33,7 @@ Optimizer::Optimizer(Builder& builder, const Config& config, const Mesh& mesh)
     offloader_ = std::make_unique<PlainOffload>(builder, config);
   if (config.offload == Offload::zenflow)
     offloader_ = std::make_unique<ZenFlow>(builder, config, mesh);
+  if (defers_updates(config)) deferred_.emplace(builder);
 }
 
 void Optimizer::add(const Bucket& bucket, const Shard& shard) {
@@ -106,6 +107,25 @@ op::AdamW Optimizer::update_of(int bucket, Range elements) const {
   return update;
 }
 
+op::AdamW Optimizer::clipped_update_of(int bucket, Range elements) const {
+  op::AdamW update = update_of(bucket, elements);
+  update.total_squares = builder_.program().totals.slice(1, 1);
+  return update;
+}
+
+void Optimizer::expect(int bucket) {
+  if (deferred_)
+    deferred_->add(bucket, clipped_update_of(bucket, {0, updates_[bucket].whole.grad.count}));
+}
+
+void Optimizer::before_use(int bucket) {
+  if (deferred_) deferred_->complete(bucket);
+}
+
+std::optional<op::AdamW> Optimizer::update_beside(const op::Matmul& matmul) {
+  return deferred_ ? deferred_->take_beside(matmul) : std::nullopt;
+}
+
 Tensor Optimizer::take_squares(std::int64_t elements) {
   if (!squares_) squares_ = builder_.persistent(MemoryKind::buffers, DType::fp32, most_squares_);
   const Tensor taken = squares_.slice(used_squares_, ceil_div(elements, op::kSquaresChunk));
@@ -164,14 +184,12 @@ void Optimizer::finish() {
   for (const Group group : {Group::tensor, Group::data, Group::replica, Group::pipeline}) {
     if (mesh_.place_in(group).size > 1) builder_.emit(op::AllReduce{group, totals});
   }
-  for (int bucket = 0; config_.clip > 0 && bucket < std::ssize(updates_); ++bucket) {
+  if (deferred_) deferred_->finish();
+  for (int bucket = 0; config_.clip > 0 && !deferred_ && bucket < std::ssize(updates_); ++bucket) {
     const Range offloaded = updates_[bucket].offloaded;
     const std::int64_t count = updates_[bucket].whole.grad.count;
     for (const Range elements : {Range{0, offloaded.begin}, Range{offloaded.end, count}}) {
-      if (elements.size() == 0) continue;
-      op::AdamW update = update_of(bucket, elements);
-      update.total_squares = totals.slice(1, 1);
-      builder_.emit(update);
+      if (elements.size() > 0) builder_.emit(clipped_update_of(bucket, elements));
     }
     if (offloader_) offloader_->update(bucket, totals.slice(1, 1));
   }

@@ -6,6 +6,7 @@
 
 #include "common/config/config.hpp"
 #include "common/program/builder.hpp"
+#include "common/train/deferred_updates.hpp"
 #include "common/train/offload.hpp"
 
 namespace parorch {
@@ -18,6 +19,12 @@ class Optimizer {
   /// A frozen bucket has no states.
   void add(const Bucket& bucket, const Shard& shard);
 
+  /// For updates that the last step has left to this one. Each bucket that trains is expected once,
+  /// in the order of their first use; see DeferredUpdates.
+  void expect(int bucket);
+  void before_use(int bucket);
+  std::optional<op::AdamW> update_beside(const op::Matmul& matmul);
+
   /// The update of some of a bucket's elements, for the caller to emit as soon as their gradient is
   /// the whole batch's. With clipping, the caller emits only its sum of squares. Not with offload.
   op::AdamW take_update(int bucket, Range elements);
@@ -25,8 +32,8 @@ class Optimizer {
   /// The bucket's gradient is the whole batch's. Without clipping its update starts at once.
   void gradient_final(int bucket);
 
-  /// Sums the loss and the norm over all ranks, then makes the updates that waited for the norm.
-  /// The program's totals[0] must hold this rank's share of the loss.
+  /// Sums the loss and the norm over all ranks, then makes or defers the updates that waited for
+  /// it. The program's totals[0] must hold this rank's share of the loss.
   void finish();
 
  private:
@@ -37,6 +44,7 @@ class Optimizer {
   };
 
   [[nodiscard]] op::AdamW update_of(int bucket, Range elements) const;
+  [[nodiscard]] op::AdamW clipped_update_of(int bucket, Range elements) const;
   Tensor take_squares(std::int64_t elements);
   void add_slices(const Bucket& bucket, const Shard& shard);
   void offload_gradient(int bucket);
@@ -46,6 +54,7 @@ class Optimizer {
   const Mesh& mesh_;
   std::unique_ptr<Offloader> offloader_;  ///< Null without offload.
   std::vector<Update> updates_;           ///< By bucket.
+  std::optional<DeferredUpdates> deferred_;
   int trailing_ = -1;
   Tensor squares_;
   std::int64_t most_squares_ = 0;

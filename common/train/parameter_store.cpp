@@ -57,6 +57,10 @@ int ParameterStore::unit_of(Role role, int layer) const {
 
 void ParameterStore::expect(int unit) {
   if (uses_.empty() || uses_.back() != unit) uses_.push_back(unit);
+  for (const int bucket : units_[unit]) {
+    State& state = states_[bucket];
+    if (!state.bucket.frozen && !std::exchange(state.expected, true)) optimizer_.expect(bucket);
+  }
 }
 
 void ParameterStore::acquire(int unit) {
@@ -65,6 +69,7 @@ void ParameterStore::acquire(int unit) {
   if (uses_.at(next_use_++) != unit) throw std::logic_error("a bucket is used out of turn");
   const int next = next_use_ < uses_.size() ? uses_[next_use_] : -1;
   if (previous >= 0 && previous != next) release(previous);
+  for (const int bucket : units_[unit]) optimizer_.before_use(bucket);
   gather(unit);
   if (next >= 0) gather(next);
 }
@@ -122,12 +127,15 @@ void ParameterStore::multiply_into_gradient(op::Matmul matmul, Role role, int la
   const Gradient target = gradient(role, layer, adapter);
   matmul.out = target.tensor;
   if (target.accumulate) matmul.addend = target.tensor;
-  const bool updates_at_once = adapter == Adapter::none && config_.clip <= 0;
-  if (const auto update =
-          updates_at_once ? take_final_update(target.tensor, role, layer) : std::nullopt) {
-    builder_.emit_pair(matmul, *update, Stream::gradient);
-  } else {
+  const auto update =
+      adapter == Adapter::none ? take_final_update(target.tensor, role, layer) : std::nullopt;
+  if (!update) {
     builder_.emit(matmul, Stream::gradient);
+  } else if (config_.clip > 0) {
+    builder_.emit_pair(matmul, op::SumSquares{update->grad, update->squares, update->counted},
+                       Stream::gradient);
+  } else {
+    builder_.emit_pair(matmul, *update, Stream::gradient);
   }
 }
 

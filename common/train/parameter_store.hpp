@@ -50,10 +50,15 @@ class ParameterStore {
                               Adapter adapter = Adapter::none) const;
   Gradient gradient(Role role, int layer = kNoLayer, Adapter adapter = Adapter::none);
   /// Emits a matmul into a matrix's gradient, on the gradient stream. If nothing else needs that
-  /// gradient first, the matrix's update is paired with it.
+  /// gradient first, the matrix's update is paired with it, or under clipping its sum of squares.
   void multiply_into_gradient(op::Matmul matmul, Role role, int layer, Adapter adapter);
   /// The same for the experts' matrices, with which the sum of squares is paired.
   void multiply_into_gradient(op::GroupedMatmul matmul, Role role, int layer);
+
+  /// A piece of the last step's update, of weights that are not in use, to pair with the matmul.
+  std::optional<op::AdamW> update_beside(const op::Matmul& matmul) {
+    return optimizer_.update_beside(matmul);
+  }
 
   /// This rank has added one microbatch to all the unit's gradients.
   void gradients_ready(int unit);
@@ -68,6 +73,7 @@ class ParameterStore {
     Tensor weights, grads;  ///< Of the whole bucket, while it is here.
     int stage = 0;          ///< ZeRO's, or 0 if no other rank has the bucket.
     bool gathered = false;
+    bool expected = false;
     std::vector<bool> written;  ///< By entry, since `grads` was last reduced.
     int microbatches = 0;
   };

@@ -20,7 +20,8 @@ class StepWriter {
         actions_(schedule_stage(chunks_, config.pp, config.microbatches(), mesh.pipeline().index)),
         builder_(program, config.overlap),
         store_(builder_, config, mesh, make_buckets(config, model, mesh, chunks_)),
-        context_{builder_, store_, config, model, mesh},
+        casts_(builder_),
+        context_{builder_, store_, config, model, mesh, casts_},
         rotary_(context_),
         batch_(context_),
         embedding_(context_),
@@ -34,6 +35,7 @@ class StepWriter {
     builder_.label = {Phase::update};
     head_.total_loss();
     store_.finish();
+    casts_.finish();
   }
 
  private:
@@ -98,6 +100,7 @@ class StepWriter {
     const bool received = task.backward() ? !is_last(task.chunk) : task.chunk > 0;
     if (received && message_of(passing) != passing)
       builder_.communicate(op::AllGather{Group::tensor, message_of(passing), passing});
+    context_.positions = batch_.positions(task.microbatch);
     passing = task.backward() ? backward(task, passing) : forward(task, passing);
   }
 
@@ -177,6 +180,7 @@ class StepWriter {
   std::vector<Action> actions_;
   Builder builder_;
   ParameterStore store_;
+  Fp8Casts casts_;
   LayerContext context_;
   RotaryTables rotary_;
   TokenBatch batch_;

@@ -12,6 +12,8 @@ from transformers import AutoModelForCausalLM
 def main() -> None:
     options = parser()
     options.add_argument("--stage", type=int, choices=(2, 3), default=3, help="ZeRO's")
+    options.add_argument("--compile", action="store_true", help="the blocks and the loss")
+    options.add_argument("--reduce-dtype", choices=("float32", "bfloat16"), default="float32")
     args = options.parse_args()
     device = take_device()
     dist.init_process_group("nccl", device_id=device)
@@ -19,8 +21,12 @@ def main() -> None:
         model = AutoModelForCausalLM.from_config(config_of(args), dtype=torch.float32)
     if args.recompute:
         model.gradient_checkpointing_enable({"use_reentrant": False})
-    policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
+    policy = MixedPrecisionPolicy(torch.bfloat16, reduce_dtype=getattr(torch, args.reduce_dtype))
+    if args.compile:
+        model.loss_function = torch.compile(model.loss_function)
     for layer in model.model.layers:
+        if args.compile:
+            layer.compile()
         fully_shard(layer, mp_policy=policy, reshard_after_forward=args.stage == 3)
     fully_shard(model, mp_policy=policy)
     model.to_empty(device=device)

@@ -35,7 +35,8 @@ def parser() -> argparse.ArgumentParser:
 
 def config_of(args: argparse.Namespace) -> Any:
     if args.config:
-        return AutoConfig.from_pretrained(args.config, use_cache=False)
+        # A padding row cannot be zeroed in a table that ZeRO-3 has already split.
+        return AutoConfig.from_pretrained(args.config, use_cache=False, pad_token_id=None)
     layers, width, mlp_width, heads, kv_heads, vocab = SHAPES[args.size]
     return LlamaConfig(
         num_hidden_layers=layers,

@@ -4,6 +4,7 @@
 
 #include <sys/wait.h>
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,6 +19,7 @@ struct RankExit {
   int code = 0;
   int signal = 0;
   double at_s = 0;
+  std::string report;  ///< In a saved log, the line that tells of it.
 
   static RankExit of(int wait_status, double at_s) {
     return {.code = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0,
@@ -37,7 +39,8 @@ struct RankEvidence {
   std::optional<RankExit> wrapped_exit;
   bool supervised = false;
   bool oom_killed = false;  ///< The kernel had killed something beside it for memory by its end.
-  bool frozen = false;      ///< By SIGSTOP or a debugger.
+  bool launcher_failed = false;  ///< In a saved log: it, or a rank beside it, has failed.
+  bool frozen = false;           ///< By SIGSTOP or a debugger.
 
   protocol::Progress progress;
   int steps_done = 0;
@@ -68,6 +71,9 @@ struct GroupEvidence {
   Deadline deadline = Deadline::none;
   double limit_s = 0;  ///< Of the deadline that passed.
   double now_s = 0;    ///< Stands still once the group is being stopped.
+  /// Read from a saved log: the times give only an order, and a rank with no exit may have ended.
+  bool from_log = false;
+  std::map<std::string, std::string> hosts_by_address;
 };
 
 }  // namespace parorch

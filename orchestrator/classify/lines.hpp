@@ -17,17 +17,18 @@ class LineSplitter {
   void feed(std::string_view bytes, const Sink& sink);
   /// Gives up the line that has no end yet.
   void flush(const Sink& sink);
+  /// Of the line that the sink has, as editors count: a carriage return starts none.
+  [[nodiscard]] std::int64_t line_number() const { return line_number_; }
 
  private:
   void emit(std::string_view line, const Sink& sink);
 
   std::string partial_;
   std::string plain_;
+  std::int64_t line_number_ = 1;
 };
 
-enum class LossReading : std::uint8_t { none, finite, not_finite };
-
-/// The training loss that a log line shows, as in "loss 3.21", "'loss': nan" or "lm loss: inf".
-LossReading read_loss(std::string_view lower_case_line);
+/// The length of a tqdm bar at the start of the line. An error is printed right after it.
+std::size_t progress_bar_length(std::string_view line);
 
 }  // namespace parorch

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <ranges>
 #include <utility>
 
 #include "common/base/terminal.hpp"
@@ -36,14 +37,6 @@ bool strip_rank_prefix(std::string_view& line) {
   if (!line.starts_with(' ')) return false;
   line.remove_prefix(1);
   return name.starts_with("rank");
-}
-
-/// The length of a tqdm bar at the start of the line. An error is printed right after it.
-std::size_t progress_bar_length(std::string_view line) {
-  const std::size_t bar = line.find("%|");
-  if (bar == npos) return 0;
-  const std::size_t end = line.find(']', bar);
-  return end == npos ? 0 : end + 1;
 }
 
 /// "KeyError: 'x'", or what C++, Rust and C's assert() print in its place.
@@ -83,18 +76,13 @@ std::optional<int> rank_that_launcher_blames(std::string_view line) {
   return read.ec == std::errc() ? std::optional(rank) : std::nullopt;
 }
 
-bool is_one_of(Clue clue, std::initializer_list<Clue> clues) {
-  return std::ranges::find(clues, clue) != clues.end();
-}
-
 bool has_any(std::string_view text, std::initializer_list<std::string_view> words) {
   return std::ranges::any_of(words, [&](auto word) { return text.find(word) != npos; });
 }
 
-bool is_of_collectives(Clue clue) {
-  return is_one_of(
-      clue, {Clue::comm_own, Clue::comm_link, Clue::comm_vague, Clue::peer_lost, Clue::waited});
-}
+constexpr std::initializer_list<Clue> kOfCollectives = {Clue::comm_own,  Clue::mismatch,
+                                                        Clue::comm_link, Clue::comm_vague,
+                                                        Clue::peer_lost, Clue::waited};
 
 /// An exception of a type that no collective library raises, such as an HTTP client's, which words
 /// a lost connection as they do.
@@ -103,7 +91,7 @@ bool is_foreign_exception(std::string_view lower) {
   if (!type.ends_with("error") && !type.ends_with("exception")) return false;
   return type != "error" && type != "exception" && type != "timeouterror" &&
          !has_any(type, {"runtime", "torch", "dist", "nccl", "gloo", "jax", "xla", "tensorflow",
-                         "horovod", "mpi4py"});
+                         "horovod", "mpi4py", "raytask", "rendezvous"});
 }
 
 }  // namespace
@@ -112,7 +100,12 @@ void OutputReader::feed(OutputStream stream, std::string_view bytes, double now_
   now_s_ = now_s;
   if (!uncaught_) survived(now_s - kForgetAfterS);
   streams_.at(static_cast<std::size_t>(stream)).splitter.feed(bytes, [&](std::string_view line) {
-    read_line(stream, line);
+    // Only on the same stream: a buffered standard output arrives after the error that ended it.
+    if (!read_line(stream, line) || uncaught_) return;
+    std::erase_if(findings_, [&](const Finding& finding) {
+      return finding.stream == stream &&
+             !is_one_of(finding.clue, {Clue::hardware_fault, Clue::device_fault});
+    });
   });
 }
 
@@ -129,36 +122,84 @@ void OutputReader::survived(double until_s) {
   if (findings_.empty()) uncaught_ = false;
 }
 
-void OutputReader::read_line(OutputStream stream, std::string_view line) {
+bool OutputReader::read_saved(std::string_view line, double now_s, LineOrigin origin) {
+  now_s_ = now_s;
+  origin_ = origin;
+  return read_line(OutputStream::err, line);
+}
+
+void OutputReader::forget_above(std::int64_t line_number) {
+  const auto above = [&](const Finding& finding) { return finding.origin.number < line_number; };
+  if (std::erase_if(findings_, above) > 0 && findings_.empty()) uncaught_ = false;
+}
+
+void OutputReader::merge(const OutputReader& other) {
+  // Each reader has counted only its own tracebacks.
+  const auto begun_by = [](const std::vector<Finding>& findings, double at_s) {
+    const auto next = std::ranges::upper_bound(findings, at_s, {}, &Finding::at_s);
+    return next == findings.begin() ? 0 : std::prev(next)->traceback;
+  };
+  std::vector<Finding> added = other.findings_;
+  for (Finding& finding : added) finding.traceback += begun_by(findings_, finding.at_s);
+  for (Finding& finding : findings_) finding.traceback += begun_by(other.findings_, finding.at_s);
+  std::ranges::move(added, std::back_inserter(findings_));
+  std::ranges::stable_sort(findings_, {}, &Finding::at_s);
+  while (findings_.size() > kMaxFindings) findings_.erase(findings_.begin() + kMaxFindings / 2);
+  tracebacks_ = findings_.empty() ? 0 : findings_.back().traceback;
+  uncaught_ = uncaught() || other.uncaught();
+  if (!losses_.diverged()) losses_ = other.losses_;
+  if (other.now_s_ > now_s_) streams_ = other.streams_;
+  now_s_ = std::max(now_s_, other.now_s_);
+}
+
+std::vector<OutputReader> OutputReader::split() const {
+  std::vector<OutputReader> parts;
+  for (const Finding& finding : findings_) {
+    // Where two tracebacks were interleaved, the second exception ends none.
+    const bool stray = finding.signature == nullptr && !finding.ends_traceback;
+    if (parts.empty() || stray || parts.back().tracebacks_ != finding.traceback)
+      parts.emplace_back();
+    parts.back().findings_.push_back(finding);
+    parts.back().tracebacks_ = finding.traceback;
+    parts.back().now_s_ = finding.at_s;
+  }
+  return parts;
+}
+
+bool OutputReader::read_line(OutputStream stream, std::string_view line) {
   StreamState& state = streams_.at(static_cast<std::size_t>(stream));
   lower_.resize(line.size());
   std::ranges::transform(line, lower_.begin(), [](char c) {
     return c >= 'A' && c <= 'Z' ? static_cast<char>(c + 32) : c;
   });
   const std::size_t bar = progress_bar_length(line);
-  if (bar > 0) note_loss(stream, line, read_loss(std::string_view(lower_).substr(0, bar)));
+  if (bar > 0) losses_.read(line, std::string_view(lower_).substr(0, bar), origin_);
   line.remove_prefix(bar);
   const bool from_excepthook = strip_rank_prefix(line);
-  if (line.find_first_not_of(" \t") == npos) return;
+  if (line.find_first_not_of(" \t") == npos) return false;
   const std::string_view lower = std::string_view(lower_).substr(lower_.size() - line.size());
 
   if (!failed_local_rank_) failed_local_rank_ = rank_that_launcher_blames(line);
   std::rotate(state.recent.begin(), state.recent.begin() + 1, state.recent.end());
-  state.recent.back().assign(line.substr(0, kRecentLineBytes));
-  if (follow_traceback(state, line, from_excepthook)) return;
+  state.recent.back().text.assign(line.substr(0, kRecentLineBytes));
+  state.recent.back().origin = origin_;
+  if (follow_traceback(state, line, from_excepthook)) return false;
 
   const bool raised = names_exception(line) || (state.in_traceback && !line.starts_with('['));
   const bool ends_traceback = raised && std::exchange(state.in_traceback, false);
   const bool refines = state.refinable_lines > 0 && !line.starts_with('[');
   state.refinable_lines = refines ? state.refinable_lines - 1 : 0;
-  if (raised && std::exchange(state.ignored, false)) return;
+  if (raised && std::exchange(state.ignored, false)) return false;
 
   const Signature* signature = match_signature(lower);
   const auto found = [&](Clue clue, const Signature* row) {
-    add({clue, row, quotable(line), now_s_, stream, tracebacks_, ends_traceback});
+    add({clue, row, quotable(line), now_s_, stream, tracebacks_, ends_traceback, Sequel::nothing,
+         origin_, row != nullptr ? read_details(lower) : LineDetails()});
+    return false;
   };
   if (signature != nullptr && signature->clue != Clue::harmless) {
-    if (raised && is_of_collectives(signature->clue) && is_foreign_exception(lower))
+    if (raised && is_one_of(signature->clue, kOfCollectives) && signature->clue != Clue::mismatch &&
+        is_foreign_exception(lower))
       return found(Clue::vague_crash, nullptr);
     if (raised && signature->clue == Clue::oom_retried)
       signature = match_signature("out of memory");
@@ -167,20 +208,16 @@ void OutputReader::read_line(OutputStream stream, std::string_view line) {
       findings_.pop_back();
     return found(signature->clue, signature);
   }
-  const LossReading loss = signature == nullptr ? read_loss(lower) : LossReading::none;
   if (raised) {
     if (lower.find("runtimeerror") != npos || lower.starts_with("torch."))
       state.refinable_lines = 3;
-    return found(loss == LossReading::not_finite ? Clue::diverged : Clue::exception, nullptr);
+    const bool diverged = signature == nullptr && read_loss(lower) == FigureReading::not_finite;
+    return found(diverged ? Clue::diverged : Clue::exception, nullptr);
   }
-  note_loss(stream, line, loss);
-  if (signature == nullptr) note_sequel(stream, lower);
-  // Only on the same stream: a buffered standard output arrives after the error that ended it.
-  if (!findings_.empty() && !uncaught_ && (loss == LossReading::finite || counts_steps(lower))) {
-    std::erase_if(findings_, [&](const Finding& finding) {
-      return finding.stream == stream && finding.clue != Clue::device_fault;
-    });
-  }
+  if (signature != nullptr) return false;
+  const FigureReading loss = losses_.read(line, lower, origin_);
+  note_sequel(stream, lower);
+  return loss == FigureReading::finite || loss == FigureReading::zero || counts_steps(lower);
 }
 
 /// True for the lines around an exception, whose quoted source code proves nothing.
@@ -194,7 +231,8 @@ bool OutputReader::follow_traceback(StreamState& state, std::string_view line,
   } else if (line.starts_with("During handling of the above exception") ||
              line.starts_with("The above exception was the direct cause")) {
     state.chained = true;
-  } else if (line.starts_with("Exception ignored") || line.starts_with("Error in atexit")) {
+  } else if (line.starts_with("Exception ignored") || line.starts_with("Error in atexit") ||
+             line.starts_with("--- Logging error")) {
     state.ignored = true;
   } else {
     if (state.in_traceback && line.starts_with("  ")) return true;
@@ -204,13 +242,6 @@ bool OutputReader::follow_traceback(StreamState& state, std::string_view line,
     return false;
   }
   return true;
-}
-
-void OutputReader::note_loss(OutputStream stream, std::string_view line, LossReading loss) {
-  if (loss == LossReading::finite) bad_loss_.reset();
-  if (loss == LossReading::not_finite && !bad_loss_) {
-    bad_loss_ = Finding{Clue::diverged, nullptr, quotable(line), now_s_, stream};
-  }
 }
 
 void OutputReader::note_sequel(OutputStream stream, std::string_view lower) {
@@ -239,7 +270,7 @@ void OutputReader::add(Finding finding) {
   std::erase_if(findings_, [&](const Finding& old) {
     return old.clue == Clue::oom_retried ||
            (old.sequel == Sequel::went_on &&
-            (old.clue == Clue::oom ? victim : is_of_collectives(finding.clue)));
+            (old.clue == Clue::oom ? victim : is_one_of(finding.clue, kOfCollectives)));
   });
   // Of a known error a few wordings are worth quoting, since the last often holds the detail.
   int alike = 0;
@@ -248,7 +279,13 @@ void OutputReader::add(Finding finding) {
     old.sequel = Sequel::nothing;  // It has come back.
     alike += old.traceback == tracebacks_ ? 1 : 0;
   }
-  if (alike >= 3) return;
+  if (alike >= 3) {
+    const auto last =
+        std::ranges::find_if(findings_ | std::views::reverse, [&](const Finding& old) {
+          return old.signature == finding.signature && old.clue == finding.clue;
+        });
+    findings_.erase(std::prev(last.base()));
+  }
   if (findings_.size() == kMaxFindings) findings_.erase(findings_.begin() + kMaxFindings / 2);
   findings_.push_back(std::move(finding));
 }
@@ -265,18 +302,33 @@ const Finding* OutputReader::root_finding() const {
     });
     return found == findings_.end() ? nullptr : &*found;
   };
-  if (const Finding* fault = first(Clue::device_fault)) return fault;
+  // The table puts the more specific of two messages first.
+  const auto most_specific = [&](Clue clue) {
+    const Finding* best = nullptr;
+    for (const Finding& finding : findings_) {
+      if (finding.clue != clue || finding.signature == nullptr) continue;
+      if (best == nullptr || finding.signature < best->signature) best = &finding;
+    }
+    return best;
+  };
+  if (const Finding* fault = most_specific(Clue::hardware_fault)) return fault;
+  // A kernel that gives up waiting, or that a watchdog aborts, ends in a fault.
+  if (const Finding* fault = first(Clue::device_fault)) {
+    const Finding* waited = first(Clue::waited);
+    return waited != nullptr && waited < fault ? waited : most_specific(Clue::device_fault);
+  }
   if (const Finding* last = earliest({Clue::oom, Clue::diverged}, tracebacks_)) return last;
   // An exception of the program's own shows that it had got over what came before, unless the
   // collective library had failed by then.
   const Finding* own = earliest({Clue::exception}, tracebacks_);
-  const Finding* comm = earliest(
-      {Clue::comm_own, Clue::comm_link, Clue::comm_vague, Clue::peer_lost, Clue::waited}, 0);
+  const Finding* comm = earliest(kOfCollectives, 0);
   if (own != nullptr && (comm == nullptr || own < comm)) return own;
   for (const Finding* finding :
-       {earliest({Clue::oom, Clue::diverged}, 0), first(Clue::comm_own), first(Clue::comm_link),
-        first(Clue::hung), earliest({Clue::peer_lost, Clue::waited}, 0), comm,
-        first(Clue::exception), first(Clue::vague_crash), first(Clue::oom_retried)}) {
+       {earliest({Clue::oom, Clue::diverged}, 0), first(Clue::mismatch),
+        most_specific(Clue::comm_own), first(Clue::link_down), first(Clue::comm_link),
+        first(Clue::hung), earliest({Clue::peer_lost, Clue::waited}, 0),
+        most_specific(Clue::exception), comm, first(Clue::exception), first(Clue::vague_crash),
+        first(Clue::oom_retried)}) {
     if (finding != nullptr) return finding;
   }
   return first(Clue::alerted);
@@ -284,8 +336,9 @@ const Finding* OutputReader::root_finding() const {
 
 std::vector<std::string> OutputReader::last_lines() const {
   std::vector<std::string> lines;
-  for (const std::string& line : streams_.at(streams_[1].recent.back().empty() ? 0 : 1).recent) {
-    if (!line.empty()) lines.push_back(quotable(line));
+  for (const RecentLine& line :
+       streams_.at(streams_[1].recent.back().text.empty() ? 0 : 1).recent) {
+    if (!line.text.empty()) lines.push_back(line.origin.cite(quotable(line.text)));
   }
   return lines;
 }

@@ -8,25 +8,9 @@
 #include <vector>
 
 #include "orchestrator/classify/lines.hpp"
-#include "orchestrator/classify/signatures.hpp"
+#include "orchestrator/classify/loss_watch.hpp"
 
 namespace parorch {
-
-enum class OutputStream : std::uint8_t { out, err };
-
-/// What the lines after an error show.
-enum class Sequel : std::uint8_t { nothing, went_on, dying };
-
-struct Finding {
-  Clue clue = Clue::exception;
-  const Signature* signature = nullptr;  ///< Null for an exception that the table does not know.
-  std::string line;
-  double at_s = 0;
-  OutputStream stream = OutputStream::err;
-  int traceback = 0;  ///< How many unrelated Python tracebacks had begun by then.
-  bool ends_traceback = false;
-  Sequel sequel = Sequel::nothing;
-};
 
 class OutputReader {
  public:
@@ -36,12 +20,21 @@ class OutputReader {
   /// The rank has finished a step, so it survived what it printed before then.
   void survived(double until_s);
 
+  /// One line of a saved log, in which the streams and the ranks are mixed. True if it shows a
+  /// step; the caller decides what that makes the ranks forget.
+  bool read_saved(std::string_view line, double now_s, LineOrigin origin);
+  /// Drops the findings above that line of the saved log.
+  void forget_above(std::int64_t line_number);
+  /// Adds what was read apart, and has turned out to be the same rank's.
+  void merge(const OutputReader& other);
+  /// For lines that several ranks printed without their names: a reader for each one's error.
+  [[nodiscard]] std::vector<OutputReader> split() const;
+
   [[nodiscard]] const std::vector<Finding>& findings() const { return findings_; }
   /// The finding that the others follow from, if any.
   [[nodiscard]] const Finding* root_finding() const;
   [[nodiscard]] const Finding* first(Clue clue) const;
-  /// The line on which the loss stopped being finite, unless it recovered.
-  [[nodiscard]] const std::optional<Finding>& bad_loss() const { return bad_loss_; }
+  [[nodiscard]] const LossWatch& losses() const { return losses_; }
   /// Whether an exception has reached the top of the program, which may yet hang on its way out.
   [[nodiscard]] bool uncaught() const { return uncaught_ && !findings_.empty(); }
   /// Of standard error, or else of standard output.
@@ -51,26 +44,31 @@ class OutputReader {
   [[nodiscard]] double last_output_s() const { return now_s_; }
 
  private:
+  struct RecentLine {
+    std::string text;
+    LineOrigin origin;
+  };
   struct StreamState {
     LineSplitter splitter;
-    std::array<std::string, 3> recent;  ///< Newest last.
+    std::array<RecentLine, 3> recent;  ///< Newest last.
     bool in_traceback = false;
     bool chained = false;  ///< The next traceback continues the last one.
     bool ignored = false;  ///< Python says of this traceback that it ignored the exception.
     int refinable_lines = 0;
   };
 
-  void read_line(OutputStream stream, std::string_view line);
+  /// True if it shows a step.
+  bool read_line(OutputStream stream, std::string_view line);
   bool follow_traceback(StreamState& state, std::string_view line, bool from_excepthook);
-  void note_loss(OutputStream stream, std::string_view line, LossReading loss);
   void note_sequel(OutputStream stream, std::string_view lower);
   void add(Finding finding);
 
   std::array<StreamState, 2> streams_;
   std::vector<Finding> findings_;
-  std::optional<Finding> bad_loss_;
+  LossWatch losses_;
   std::optional<int> failed_local_rank_;
   std::string lower_;
+  LineOrigin origin_;
   double now_s_ = 0;
   int tracebacks_ = 0;
   bool uncaught_ = false;

@@ -23,7 +23,10 @@ struct SignalMeaning {
   std::string_view hint;
 };
 
-constexpr std::string_view kFromOutside = "something outside parorch signalled it";
+constexpr std::string_view kFromOutside = "a person, a scheduler or a launcher signalled it";
+constexpr std::string_view kUnexplainedKill =
+    "the log does not say who sent it. Most often it is the kernel, when host memory runs out: "
+    "check dmesg on that host, or sacct for OUT_OF_MEMORY, and then ask for more (sbatch --mem)";
 constexpr auto kSignals = std::to_array<SignalMeaning>({
     {SIGSEGV, "SIGSEGV", Weight::likely,
      "a bad memory access in native code: rerun with core dumps on (ulimit -c unlimited), or "
@@ -65,6 +68,7 @@ std::string without_digits(std::string line) {
 
 std::pair<Weight, Status> weigh(Clue clue) {
   switch (clue) {
+    case Clue::hardware_fault:
     case Clue::device_fault:
       return {Weight::proven, Status::crash};
     case Clue::oom:
@@ -73,9 +77,11 @@ std::pair<Weight, Status> weigh(Clue clue) {
     case Clue::diverged:
       return {Weight::proven, Status::diverged};
     case Clue::exception:
+    case Clue::mismatch:
       return {Weight::likely, Status::crash};
     case Clue::comm_own:
       return {Weight::likely, Status::nccl_crash};
+    case Clue::link_down:
     case Clue::comm_link:
     case Clue::comm_vague:
       return {Weight::connection, Status::nccl_crash};
@@ -90,7 +96,9 @@ std::pair<Weight, Status> weigh(Clue clue) {
     case Clue::oom_killer:
     case Clue::vague_crash:
     case Clue::time_limit:
+    case Clue::taken_away:
     case Clue::cancelled:
+    case Clue::link_changed:
       return {Weight::unexplained, Status::crash};
   }
   __builtin_unreachable();
@@ -118,21 +126,26 @@ RankOutcome from_error(const RankEvidence& rank, const protocol::Error& error) {
 
 RankOutcome from_finding(const OutputReader& output, const Finding& root) {
   const auto [weight, status] = weigh(root.clue);
-  RankOutcome outcome{.weight = weight, .status = status, .at_s = root.at_s};
+  RankOutcome outcome{.weight = weight, .status = status, .at_s = root.at_s, .clue = root.clue};
   outcome.summary = ": " + root.line;
   outcome.kind = without_digits(root.line);
-  outcome.spreads = root.clue == Clue::device_fault || weight == Weight::connection;
+  outcome.spreads = is_one_of(root.clue, {Clue::hardware_fault, Clue::device_fault}) ||
+                    weight == Weight::connection;
   if (root.signature != nullptr) {
     outcome.kind = root.signature->patterns;
     outcome.hint = root.signature->hint;
     outcome.blames_rank = root.signature->blames_rank;
   }
-  outcome.lines = {root.line};
+  outcome.lines = {root.cited()};
+  std::vector<std::string_view> quoted = {root.line};
   for (const Finding& finding : output.findings()) {
-    if (outcome.lines.size() < kMaxQuotedLines && finding.traceback >= root.traceback &&
-        std::ranges::find(outcome.lines, finding.line) == outcome.lines.end()) {
-      outcome.lines.push_back(finding.line);
-    }
+    if (finding.traceback < root.traceback && finding.clue != Clue::waited) continue;
+    // An exception that the table does not know may be wrapped in one whose remedy it does.
+    if (outcome.hint.empty() && finding.signature != nullptr && finding.clue == root.clue)
+      outcome.hint = finding.signature->hint;
+    if (quoted.size() == kMaxQuotedLines || std::ranges::count(quoted, finding.line) > 0) continue;
+    quoted.emplace_back(finding.line);
+    outcome.lines.push_back(finding.cited());
   }
   return outcome;
 }
@@ -160,8 +173,9 @@ std::optional<RankOutcome> from_oom_killer(const GroupEvidence& group, const Ran
   const bool killed = fatal_signal(*rank.exit) == SIGKILL;
   const bool child_killed =
       root != nullptr && root->line.find("DataLoader worker") != std::string::npos;
+  if (!killed && !child_killed) return std::nullopt;
   const Finding* notice = find_anywhere(group, Clue::oom_killer);
-  if (!(killed || child_killed) || (!rank.oom_killed && notice == nullptr)) return std::nullopt;
+  if (!rank.oom_killed && notice == nullptr) return std::nullopt;
   return RankOutcome{
       .status = Status::oom,
       .at_s = rank.exit->at_s,
@@ -169,12 +183,13 @@ std::optional<RankOutcome> from_oom_killer(const GroupEvidence& group, const Ran
                         : " lost a data loader worker: the host ran out of memory",
       .hint = std::string(match_signature("oom_kill event")->hint),
       .kind = "oom killer",
-      .lines = {notice != nullptr ? notice->line : "the kernel's oom_kill count has risen"}};
+      .lines = {notice != nullptr ? notice->cited() : "the kernel's oom_kill count has risen"}};
 }
 
 /// Whether the rank is still in the trouble that it printed.
 bool still_stands(const RankEvidence& rank, const Finding& root) {
-  if (root.clue == Clue::alerted) return rank.failed();
+  if (root.clue == Clue::alerted)
+    return root.details.in_collective.value_or(false) || rank.failed();
   if (root.clue == Clue::oom_retried && !rank.failed()) return false;
   if (root.sequel == Sequel::went_on || root.clue == Clue::oom_retried) {
     // An exit may still be the program's answer to the error. A hang or a fatal signal is news.
@@ -189,16 +204,34 @@ bool still_stands(const RankEvidence& rank, const Finding& root) {
   return rank.output.last_output_s() - root.at_s < kLastWordsS;
 }
 
+/// A collective that a watchdog aborts leaves garbage, which all_gather_object takes for a size.
+bool follows_timeout(const GroupEvidence& group, const Finding& root) {
+  constexpr double kTogetherS = 0.25;
+  if (!root.details.huge_allocation) return false;
+  return std::ranges::any_of(group.ranks, [&](const RankEvidence& rank) {
+    const Finding* timeout = rank.output.first(Clue::waited);
+    return timeout != nullptr && timeout->at_s <= root.at_s + (group.from_log ? 0 : kTogetherS);
+  });
+}
+
 std::optional<RankOutcome> choose_outcome(const GroupEvidence& group, const RankEvidence& rank) {
   if (rank.error) return from_error(rank, *rank.error);
   if (auto outcome = from_oom_killer(group, rank)) return outcome;
   std::optional<RankOutcome> printed;
   const Finding* root = rank.output.root_finding();
   if (root != nullptr && still_stands(rank, *root)) printed = from_finding(rank.output, *root);
+  if (printed && follows_timeout(group, *root)) {
+    printed->weight = Weight::waited;
+    printed->status = Status::timeout;
+    printed->clue = Clue::waited;
+    printed->hint = "the huge allocation is no lack of memory: an aborted collective gave its size";
+  }
   if (!rank.exit || rank.exit->clean()) return printed;
   // Libraries abort or fault on their way out of an error, but none sends itself SIGKILL.
   if (printed && (!printed->victim() || fatal_signal(*rank.exit) != SIGKILL)) return printed;
-  return from_exit(rank, *rank.exit);
+  RankOutcome outcome = from_exit(rank, *rank.exit);
+  if (group.from_log && fatal_signal(*rank.exit) == SIGKILL) outcome.hint = kUnexplainedKill;
+  return outcome;
 }
 
 }  // namespace
@@ -210,7 +243,11 @@ std::optional<RankOutcome> outcome_of(const GroupEvidence& group, int rank) {
   outcome->rank = rank;
   for (std::string& line : outcome->lines) line = fmt::format("rank {}: {}", rank, line);
   if (evidence.exit) {
-    outcome->lines.push_back(fmt::format("rank {} {}", rank, describe(*evidence.exit)));
+    const RankExit& exit = *evidence.exit;
+    const bool news = !exit.report.empty() &&
+                      (outcome->lines.empty() || !outcome->lines.front().ends_with(exit.report));
+    outcome->lines.push_back(
+        fmt::format("rank {} {}{}", rank, describe(exit), news ? ": " + exit.report : ""));
   }
   return outcome;
 }

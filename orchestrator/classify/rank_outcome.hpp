@@ -30,6 +30,7 @@ struct RankOutcome {
   bool spreads = false;  ///< One rank failing so can make the others fail alike.
   bool blames_rank = true;
   std::vector<std::string> lines;
+  Clue clue = Clue::harmless;  ///< Of the line that it rests on, if it rests on one.
 
   [[nodiscard]] bool victim() const { return weight >= Weight::peer_lost; }
 };

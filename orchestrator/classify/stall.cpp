@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <set>
 
 #include "orchestrator/classify/rank_outcome.hpp"
 
@@ -37,10 +38,14 @@ class Stall {
 
   /// The first test that some ranks meet and others do not.
   [[nodiscard]] Suspects suspects() const {
-    const Ranks left = where([](const RankEvidence& rank) { return rank.exit.has_value(); });
-    const Ranks running = where([](const RankEvidence& rank) { return !rank.exit; });
+    const Ranks left =
+        where([](const RankEvidence& rank) { return rank.exit && rank.exit->clean(); });
+    const Ranks running =
+        where([](const RankEvidence& rank) { return !rank.exit || !rank.exit->clean(); });
     constexpr std::string_view kLook =
-        "look at what it does there: its log, and py-spy dump or gdb -p while it hangs";
+        "the others waited for a rank that is stuck or slow, as in saving, evaluating or loading "
+        "data: look at its last lines, and use py-spy dump or gdb -p while it hangs";
+    constexpr std::string_view kNeverCame = "never reached the point where the others wait";
     std::vector<Suspects> tests = {
         {where([](const RankEvidence& rank) { return rank.frozen; }), "was stopped by a signal",
          "something sent it SIGSTOP, or a debugger holds it"},
@@ -54,7 +59,10 @@ class Stall {
         {any_waits() ? where([](const RankEvidence& rank) { return !rank.progress.waiting; })
                      : Ranks{},
          "stopped", std::string(kLook)},
-        {gave_up_.empty() ? behind() : running, "never reached the point where the others wait",
+        {known_absent(), std::string(kNeverCame), std::string(kLook)},
+        {gave_up_.empty() ? behind() : running,
+         std::string(group_.from_log && running.size() > 1 ? "left no word of waiting"
+                                                           : kNeverCame),
          std::string(kLook)},
     };
     for (Suspects& test : tests) {
@@ -91,6 +99,20 @@ class Stall {
       if (!std::ranges::binary_search(gave_up_, rank) && test(at(rank))) ranks.push_back(rank);
     }
     return ranks;
+  }
+
+  /// Those that a monitored barrier names, or that say they were in no collective when told of the
+  /// timeout, whatever they did next.
+  [[nodiscard]] Ranks known_absent() const {
+    std::set<int> ranks;
+    for (int rank = 0; rank < std::ssize(group_.ranks); ++rank) {
+      const Finding* root = at(rank).output.root_finding();
+      if (root == nullptr) continue;
+      if (root->clue == Clue::alerted && root->details.in_collective == false) ranks.insert(rank);
+      const auto named = root->clue == Clue::waited ? root->details.named_rank : std::nullopt;
+      if (named && *named >= 0 && *named < std::ssize(group_.ranks)) ranks.insert(*named);
+    }
+    return {ranks.begin(), ranks.end()};
   }
 
   [[nodiscard]] bool silent(const RankEvidence& rank) const {
@@ -147,6 +169,10 @@ Verdict explain_stall(const GroupEvidence& group, const std::vector<int>& gave_u
   } else if (moving) {
     verdict.error += ", though still moving";
     verdict.failure.hint = "raise timeout, or run fewer steps";
+  } else if (!gave_up.empty()) {
+    verdict.failure.hint =
+        "no rank stands out: if the step is only slow, raise the process group's timeout; else "
+        "suspect the fabric, and try NCCL_P2P_DISABLE=1 or NCCL_IB_DISABLE=1, and NCCL_DEBUG=INFO";
   } else {
     verdict.failure.hint = fmt::format(
         "if it is only slow, raise {}; a silent hang in a collective is often PCIe peer-to-peer: "
@@ -158,6 +184,7 @@ Verdict explain_stall(const GroupEvidence& group, const std::vector<int>& gave_u
   }
   const int quoted = suspects.ranks.empty() ? 0 : suspects.ranks.front();
   for (const std::string& line : stall.at(quoted).output.last_lines()) {
+    if (group.from_log && suspects.ranks.size() != 1) break;
     lines.push_back(fmt::format("rank {}: {}", quoted, line));
   }
   if (lines.empty()) lines.push_back(verdict.error);

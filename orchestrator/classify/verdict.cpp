@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <csignal>
 
+#include "orchestrator/classify/peers.hpp"
 #include "orchestrator/classify/rank_outcome.hpp"
 #include "orchestrator/classify/stall.hpp"
 
@@ -24,6 +26,10 @@ constexpr double kHeadStartS = 0.5;
 constexpr double kAtOnceS = 0.25;
 
 constexpr std::string_view kDivergedHint = "lower lr, set clip, or use a wider dtype";
+constexpr std::string_view kBadGradientsHint =
+    "the gradients are NaN from there on, and a loss of 0 is the trainer hiding NaN: go back to a "
+    "checkpoint before that line, and lower lr, use bf16 in place of fp16, or look for a batch "
+    "without labels";
 
 RankOutcomes gather(const GroupEvidence& group) {
   RankOutcomes outcomes;
@@ -37,13 +43,16 @@ const RankEvidence& rank_of(const GroupEvidence& group, const RankOutcome& outco
   return group.ranks.at(static_cast<std::size_t>(outcome.rank));
 }
 
+/// An exception that a living rank printed may be one that it handled.
+bool is_doubtful(const GroupEvidence& group, const RankOutcome& outcome) {
+  const RankEvidence& rank = rank_of(group, outcome);
+  return !rank.failing() && !rank.launcher_failed && outcome.weight != Weight::proven;
+}
+
 const RankOutcome* find_cause(const GroupEvidence& group, const RankOutcomes& outcomes) {
   const auto lateness = [&](const RankOutcome& outcome) {
-    // An exception that a living rank printed may be one that it handled.
-    const RankEvidence& rank = rank_of(group, outcome);
-    const bool doubtful =
-        !rank.failed() && !rank.output.uncaught() && outcome.weight != Weight::proven;
-    return std::pair(doubtful, outcome.at_s + kHeadStartS * static_cast<int>(outcome.weight));
+    return std::tuple(outcome.clue != Clue::hardware_fault, is_doubtful(group, outcome),
+                      outcome.at_s + kHeadStartS * static_cast<int>(outcome.weight));
   };
   const RankOutcome* cause = nullptr;
   for (const RankOutcome& outcome : outcomes) {
@@ -76,12 +85,29 @@ Verdict blame(const GroupEvidence& group, const RankOutcomes& outcomes, const Ra
     verdict.error = fmt::format("rank {}{}", cause.rank, cause.summary);
   }
   if (cause.blames_rank && !everyone) verdict.failure.rank = cause.rank;
-  if (verdict.failure.hint.empty())
-    verdict.failure.hint = fmt::format("read rank{}.log", cause.rank);
+  if (verdict.failure.hint.empty()) {
+    verdict.failure.hint = group.from_log
+                               ? "no remedy is known for this: read the log above that line"
+                               : fmt::format("read rank{}.log", cause.rank);
+  }
   if (const std::vector<int> victims = victims_among(outcomes); !victims.empty()) {
     verdict.failure.evidence.push_back(name_ranks(victims) + " only lost a peer or waited for one");
   }
   return verdict;
+}
+
+/// The victims. But if all ranks timed out save one, which then found its peers gone, that one is
+/// the rank that they had waited for.
+std::vector<int> without_latecomer(const GroupEvidence& group, const RankOutcomes& outcomes) {
+  std::vector<int> victims = victims_among(outcomes);
+  const RankOutcome& first = *std::ranges::min_element(outcomes, {}, &RankOutcome::at_s);
+  const auto late = std::ranges::find(outcomes, Weight::peer_lost, &RankOutcome::weight);
+  if (victims.size() == group.ranks.size() && victims.size() > 2 &&
+      std::ranges::count(outcomes, Weight::peer_lost, &RankOutcome::weight) == 1 &&
+      late->at_s > first.at_s) {
+    std::erase(victims, late->rank);
+  }
+  return victims;
 }
 
 /// Every outcome is a victim's, so the cause left no word.
@@ -93,8 +119,13 @@ Verdict explain_victims(const GroupEvidence& group, const RankOutcomes& outcomes
     return outcome.weight == Weight::waited && outcome.at_s < first.at_s + kAtOnceS;
   });
   if (waiter != outcomes.end()) {
-    Verdict verdict = explain_stall(group, victims);
+    Verdict verdict = explain_stall(group, without_latecomer(group, outcomes));
     verdict.failure.evidence.push_back(waiter->lines.front());
+    const auto advised = std::ranges::find_if(outcomes, [](const RankOutcome& outcome) {
+      return outcome.clue == Clue::waited && !outcome.hint.empty();
+    });
+    if (advised != outcomes.end())
+      verdict.failure.hint = advised->hint + "; " + verdict.failure.hint;
     return verdict;
   }
   // Also after its victims: a program closes its connections well before it has exited.
@@ -124,45 +155,92 @@ std::optional<Verdict> from_loss(const GroupEvidence& group) {
   Verdict verdict{Status::diverged, "", {.hint = std::string(kDivergedHint)}};
   for (std::size_t number = 0; number < group.ranks.size(); ++number) {
     const RankEvidence& rank = group.ranks[number];
-    const auto& printed = rank.output.bad_loss();
+    const auto& printed = rank.output.losses().bad_loss();
+    const Finding* gradients = rank.output.losses().bad_gradients();
+    LineOrigin origin;
     if (rank.bad_loss_step) {
       verdict.error = fmt::format("the loss is not finite at step {}", *rank.bad_loss_step);
       verdict.failure.step = rank.bad_loss_step;
     } else if (printed) {
       verdict.error = "the loss is not finite: " + printed->line;
+      origin = printed->origin;
+    } else if (gradients != nullptr) {
+      verdict.error = "the gradient norm stays not finite: " + gradients->line;
+      verdict.failure.hint = kBadGradientsHint;
+      origin = gradients->origin;
     } else {
       continue;
     }
-    verdict.failure.evidence = {fmt::format("rank {}: {}", number, verdict.error)};
+    verdict.failure.evidence = {fmt::format("rank {}: {}", number, origin.cite(verdict.error))};
     return verdict;
   }
   return std::nullopt;
 }
 
+bool was_terminated(const GroupEvidence& group, const RankOutcome& outcome) {
+  const auto& exit = rank_of(group, outcome).exit;
+  return exit && fatal_signal(*exit) == SIGTERM;
+}
+
+/// Whether a rank had failed by itself before the scheduler's notice, which then only followed.
+bool failed_before(const GroupEvidence& group, const RankOutcomes& outcomes,
+                   const Finding& notice) {
+  return std::ranges::any_of(outcomes, [&](const RankOutcome& outcome) {
+    if (outcome.at_s >= notice.at_s) return false;
+    if (outcome.weight <= Weight::likely) return !is_doubtful(group, outcome);
+    // The signal or the loss of a node reaches some ranks before the notice is printed.
+    const auto& exit = rank_of(group, outcome).exit;
+    if (notice.clue == Clue::taken_away || was_terminated(group, outcome)) return false;
+    if (outcome.weight == Weight::connection || outcome.weight == Weight::waited) return true;
+    return exit && exit->at_s < notice.at_s && outcome.clue != Clue::vague_crash;
+  });
+}
+
+/// The scheduler's notice that it has ended the job. If the job had failed by then, there is none,
+/// and the outcomes that came of the notice are dropped.
+const Finding* take_notice(const GroupEvidence& group, RankOutcomes& outcomes) {
+  for (const Clue clue : {Clue::time_limit, Clue::taken_away, Clue::cancelled}) {
+    const Finding* notice = find_anywhere(group, clue);
+    if (notice == nullptr) continue;
+    if (!failed_before(group, outcomes, *notice)) return notice;
+    std::erase_if(outcomes, [&](const RankOutcome& outcome) {
+      return outcome.at_s >= notice->at_s ||
+             (outcome.weight == Weight::unexplained && was_terminated(group, outcome));
+    });
+    break;
+  }
+  return nullptr;
+}
+
 /// What was done to the job as a whole. The ranks' deaths then follow from it.
-std::optional<Verdict> from_outside(const GroupEvidence& group) {
-  const auto quoting = [](Status status, const Finding& notice) {
-    return Verdict{status,
-                   notice.line,
-                   {.evidence = {notice.line}, .hint = std::string(notice.signature->hint)}};
+std::optional<Verdict> from_outside(const GroupEvidence& group, const Finding* ending,
+                                    const RankOutcome* cause) {
+  const auto quoting = [&](Status status, const Finding& notice) {
+    Verdict verdict{status,
+                    notice.line,
+                    {.evidence = {notice.cited()}, .hint = std::string(notice.signature->hint)}};
+    if (!notice.details.peer.empty()) verdict.failure.host = notice.details.peer;
+    if (group.trouble && !group.trouble->host.empty()) verdict.failure.host = group.trouble->host;
+    return verdict;
   };
-  if (const Finding* notice = find_anywhere(group, Clue::time_limit)) {
-    return quoting(Status::timeout, *notice);
+  if (ending != nullptr && ending->clue == Clue::time_limit)
+    return quoting(Status::timeout, *ending);
+  if (cause != nullptr && cause->weight == Weight::proven) return std::nullopt;
+  if (const Finding* notice = find_anywhere(group, Clue::oom_killer))
+    return quoting(Status::oom, *notice);
+  if (const auto& trouble = group.trouble) {
+    if (cause != nullptr && cause->weight == Weight::likely &&
+        cause->at_s < trouble->at_s - kHeadStartS) {
+      return std::nullopt;
+    }
+    Verdict verdict{Status::crash,
+                    trouble->message,
+                    {.evidence = group.launcher.last_lines(), .hint = trouble->hint}};
+    verdict.failure.evidence.push_back(trouble->message);
+    if (!trouble->host.empty()) verdict.failure.host = trouble->host;
+    return verdict;
   }
-  std::optional<Verdict> verdict;
-  if (const Finding* notice = find_anywhere(group, Clue::oom_killer)) {
-    verdict = quoting(Status::oom, *notice);
-  } else if (group.trouble) {
-    verdict = Verdict{Status::crash,
-                      group.trouble->message,
-                      {.evidence = group.launcher.last_lines(), .hint = group.trouble->hint}};
-    verdict->failure.evidence.push_back(group.trouble->message);
-  } else if (const Finding* cancel = find_anywhere(group, Clue::cancelled)) {
-    verdict = quoting(Status::crash, *cancel);
-  }
-  if (verdict && group.trouble && !group.trouble->host.empty())
-    verdict->failure.host = group.trouble->host;
-  return verdict;
+  return ending != nullptr ? std::optional(quoting(Status::crash, *ending)) : std::nullopt;
 }
 
 Verdict decide(const GroupEvidence& group) {
@@ -171,17 +249,20 @@ Verdict decide(const GroupEvidence& group) {
   const std::optional<Verdict> diverged = group.has_real_loss ? from_loss(group) : std::nullopt;
   if (all_clean || group.finished) return diverged.value_or(Verdict{});
 
-  const RankOutcomes outcomes = gather(group);
+  RankOutcomes outcomes = gather(group);
+  const Finding* ending = take_notice(group, outcomes);
   const RankOutcome* cause = find_cause(group, outcomes);
-  if (auto verdict = from_outside(group)) {
-    const bool own_cause = cause != nullptr && (cause->weight == Weight::proven ||
-                                                (group.trouble && cause->weight == Weight::likely &&
-                                                 cause->at_s < group.trouble->at_s - kHeadStartS));
-    if (!own_cause) return *verdict;
-  }
+  if (auto verdict = from_outside(group, ending, cause)) return *verdict;
   if (diverged && (cause == nullptr || cause->weight == Weight::unexplained)) return *diverged;
+  if (cause == nullptr || cause->clue == Clue::mismatch) {
+    if (auto verdict = from_mismatch(group, outcomes)) return *verdict;
+  }
+  if (cause == nullptr || cause->weight == Weight::connection) {
+    if (auto verdict = from_failed_link(group, outcomes)) return *verdict;
+  }
   if (cause != nullptr) return blame(group, outcomes, *cause);
-  return outcomes.empty() ? explain_stall(group, {}) : explain_victims(group, outcomes);
+  if (!outcomes.empty()) return explain_victims(group, outcomes);
+  return group.from_log ? Verdict{} : explain_stall(group, {});
 }
 
 double patience_s(const GroupEvidence& group) {
@@ -205,7 +286,7 @@ Verdict judge(const GroupEvidence& group) {
   const auto step_of = [](const RankEvidence& rank) { return rank.progress.step; };
   const RankEvidence& rank = failure.rank ? group.ranks.at(static_cast<std::size_t>(*failure.rank))
                                           : *std::ranges::min_element(group.ranks, {}, step_of);
-  if (failure.rank) failure.host = rank.host;
+  if (failure.rank && !rank.host.empty()) failure.host = rank.host;
   if (!rank.progress.phase.empty()) failure.phase = rank.progress.phase;
   if (!failure.step && rank.progress.step >= 0) failure.step = rank.progress.step;
   return verdict;

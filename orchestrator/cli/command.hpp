@@ -14,7 +14,8 @@ namespace parorch {
 
 struct Option {
   std::string name;  ///< "--out", "--dry-run,--dry_run", or "FILE" for a positional one.
-  /// Empty for a switch. A positional's "..." takes one value or more, and its "?" one or none.
+  /// Empty for a switch. A positional's "..." takes one value or more, its "?" one or none, and
+  /// "?..." any number.
   std::string placeholder;
   std::string help;
 };
@@ -56,7 +57,7 @@ struct Command {
 /// Parses the command line and runs the command that it names.
 int dispatch(const std::vector<Command>& commands, std::vector<std::string> words);
 
-/// To standard output. Throws WriteError.
+/// To standard output. After a failure the command still writes its files, and then exits with 1.
 void print(const std::string& text);
 
 /// With --json, `json` goes to standard output and `text` to standard error; else `text` alone, to
@@ -80,6 +81,7 @@ Command tune_command();
 Command probe_command();
 Command comm_command();
 Command compare_command();
+Command diagnose_command();
 Command schema_command();
 
 }  // namespace parorch

@@ -5,8 +5,11 @@
 #include "common/base/json_file.hpp"
 #include "common/base/text.hpp"
 #include "common/base/words.hpp"
+#include "common/model/load.hpp"
 #include "orchestrator/cli/models.hpp"
+#include "orchestrator/cli/report.hpp"
 #include "orchestrator/cli/running.hpp"
+#include "orchestrator/finetune/data.hpp"
 #include "orchestrator/finetune/folders.hpp"
 #include "orchestrator/finetune/progress.hpp"
 #include "orchestrator/record/fields.hpp"
@@ -92,7 +95,26 @@ FinetuneJob plan_with_weights(Session& session, FinetuneRequest request) {
   return job;
 }
 
+void read_data(Session& session, FinetuneRequest& request) {
+  if (!request.options.has("--data")) {
+    for (const char* option : {"--template", "--chat-template"}) {
+      if (request.options.has(option))
+        throw InputError(
+            fmt::format("{} is for --data; tokens have their template in them", option));
+    }
+    return;
+  }
+  if (request.keys.contains("tokens")) throw InputError("give --data or --tokens, not both");
+  const Config config = resolve_defaults(request.keys, session.host.site(request.keys)).config;
+  if (preset_named(config.model)) return;  // Which plan_finetune refuses.
+  std::filesystem::path model = config.model;
+  if (is_hub_id(config.model)) model = fetch_files(session, config.model, HubFiles::tokenizer);
+  if (!std::filesystem::is_directory(model)) model = model.parent_path();
+  request.keys["tokens"] = tokens_of_data(session.console, request, model, config.seq);
+}
+
 int carry_out(Session& session, const Arguments& arguments, FinetuneRequest request) {
+  read_data(session, request);
   const bool fresh = arguments.has("--fresh");
   const std::optional<History> earlier = fresh ? std::nullopt : earlier_history(request);
   const bool resumes = earlier && latest_snapshot(checkpoints_folder(request));
@@ -130,7 +152,16 @@ int carry_out(Session& session, const Arguments& arguments, FinetuneRequest requ
   const RunResult result = run_tasks(session, {job.task}, store, policy);
   for (const TrainingRecord& record : result.records) show(arguments, job, store, record);
   if (output) output->add(records_json(result.records));
+  if (result.records.empty()) {
+    drop_partial_files(job.recipe);
+    if (const auto latest = latest_snapshot(job.recipe.checkpoints))
+      session.console.line("the same command resumes from " + latest->string());
+  }
   if (result.error) std::rethrow_exception(result.error);
+  if (std::string line = leave_report(session, store); !line.empty()) {
+    line.pop_back();
+    session.console.line(line);
+  }
   if (result.records.at(0).status != Status::ok) return 1;
   drop_checkpoints(job.recipe);
   return 0;
@@ -156,9 +187,14 @@ int finetune(Session& session, const Arguments& arguments) {
 Command finetune_command() {
   return {
       "finetune",
-      "Train a Hugging Face model on your tokens, under any layout, and save it",
+      "Train a Hugging Face model on your data, under any layout, and save it",
       "parorch finetune --model ./SmolLM2-135M --tokens train.npy --epochs 3 --lr 2e-5 --out tuned",
-      {{"--out", "DIR",
+      {{"--data", "FILE",
+        "Conversations, instructions or text, in place of --tokens; may be repeated"},
+       {"--template", "TEXT|chat",
+        "With --data: the prompt around {instruction}, or the model's chat template"},
+       {"--chat-template", "FILE", "With --data: Jinja, in place of the model's own"},
+       {"--out", "DIR",
         "For checkpoints and records; the same one resumes [a new one in results/]"},
        {"--save", "DIR", "The model's new folder [model, in --out]"},
        {"--save-dtype", "fp32|bf16", "The type of the saved weights [dtype]"},
@@ -170,10 +206,12 @@ Command finetune_command() {
        {"--schedule", "cosine|linear|constant", "How it then falls [cosine]"},
        {"--min-lr", "X", "Where it ends [0]"},
        {"--no-shuffle", "", "Take the samples in the file's order"},
+       {"--isolate-records", "", "Records that share a sample do not attend to each other"},
        {"--held-out", "N|X%", "Samples at the file's end not to train on [5%, at most 1024]"},
        {"--held-out-tokens", "FILE", "Tokens for the held-out loss, in place of --held-out"},
        {"--eval-every", "N", "Steps between held-out losses; 0: first and last only [an epoch]"},
-       {"--checkpoint-every", "N|TIME", "Steps, or a time such as 30s or 2h; 0 for never [10min]"},
+       {"--checkpoint-every", "N|TIME",
+        "Steps, or a time such as 30s or 2h; 0: only at SIGTERM [10min]"},
        deepspeed_option(),
        output_option(),
        retries_option()},
@@ -182,7 +220,7 @@ Command finetune_command() {
       Rest::nothing,
       {.without = {kTimingKeys.begin(), kTimingKeys.end()},
        .defaults = {{"model", "a folder or id must be given"},
-                    {"tokens", "must be given"},
+                    {"tokens", "this or --data must be given"},
                     {"timeout", "0"}}}};
 }
 

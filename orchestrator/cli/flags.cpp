@@ -7,6 +7,7 @@
 #include "common/analysis/hardware.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
+#include "common/config/aliases.hpp"
 #include "common/model/load.hpp"
 #include "orchestrator/sweep/shipped.hpp"
 
@@ -25,6 +26,11 @@ Words and_files(Words words) {
 Words values_of(const Option& option) {
   if (option.name == "--model") return and_files(preset_names());
   if (option.name == "--hardware") return and_files(built_in_hardware_names());
+  if (option.name == "--strategy") {
+    Words names = split(option.placeholder, '|');
+    for (const auto& [alias, strategy] : kStrategyAliases) names.emplace_back(alias);
+    return names;
+  }
   if (option.placeholder.find('|') != std::string::npos) return split(option.placeholder, '|');
   return {kFiles};
 }
@@ -69,6 +75,8 @@ std::vector<Key> keys_of(const Command& command) {
   return keys;
 }
 
+bool takes_gpus_alias(const Command& command) { return command.rest != Rest::unknown; }
+
 std::vector<Option> key_options_of(const Command& command) {
   const KeyHelp& help = command.key_help;
   std::vector<Option> options;
@@ -83,6 +91,8 @@ std::vector<Option> key_options_of(const Command& command) {
                                                                     : plain_text(usual);
     options.push_back(
         {flag_of(key.name), key.codec.placeholder, fmt::format("{} [{}]", key.help, usual_text)});
+    if (key.name == "ranks" && takes_gpus_alias(command))
+      options.push_back({flag_of(kGpusAlias), key.codec.placeholder, "The same as --ranks"});
   }
   return options;
 }

@@ -13,6 +13,9 @@ std::vector<Option> options_of(const Command& command);
 /// An option of the command's own takes the place of a key of its name.
 std::vector<Key> keys_of(const Command& command);
 
+/// Whether --gpus stands for --ranks. A command that passes other options on leaves it to sbatch.
+bool takes_gpus_alias(const Command& command);
+
 /// The keys that it can use. The help of each ends with its default.
 std::vector<Option> key_options_of(const Command& command);
 

@@ -30,8 +30,9 @@ std::string usage_of(const Command& command) {
   if (!command.operands.empty()) usage += " " + command.operands;
   for (const Option& option : command.options) {
     if (option.name.starts_with('-')) continue;
-    usage += option.placeholder == "?" ? " [" + option.name + "]"
-                                       : " " + option.name + option.placeholder;
+    usage += option.placeholder.starts_with('?')
+                 ? " [" + option.name + option.placeholder.substr(1) + "]"
+                 : " " + option.name + option.placeholder;
   }
   return usage +
          (command.rest == Rest::after_dashes ? " [OPTIONS] -- PROGRAM...\n" : " [OPTIONS]\n");

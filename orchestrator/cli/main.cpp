@@ -20,28 +20,16 @@ int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   try {
-    return dispatch(
+    const int exit_code = dispatch(
         {
-            run_command(),
-            sweep_command(),
-            exec_command(),
-            finetune_command(),
-            fetch_command(),
-            submit_command(),
-            status_command(),
-            merge_command(),
-            report_command(),
-            verify_command(),
-            plan_command(),
-            explain_command(),
-            tune_command(),
-            probe_command(),
-            comm_command(),
-            accept_command(),
-            compare_command(),
-            schema_command(),
+            run_command(),     sweep_command(),    exec_command(),   finetune_command(),
+            fetch_command(),   submit_command(),   status_command(), merge_command(),
+            report_command(),  verify_command(),   plan_command(),   explain_command(),
+            tune_command(),    probe_command(),    comm_command(),   accept_command(),
+            compare_command(), diagnose_command(), schema_command(),
         },
         {argv + 1, argv + argc});
+    return exit_code == 0 && std::ferror(stdout) != 0 ? 1 : exit_code;
   } catch (const Interrupted& interruption) {
     return fail(interruption, 128 + interruption.signal);
   } catch (const InputError& error) {

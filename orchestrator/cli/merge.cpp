@@ -5,6 +5,7 @@
 #include "common/base/words.hpp"
 #include "orchestrator/cli/report.hpp"
 #include "orchestrator/cli/running.hpp"
+#include "orchestrator/comm/nccl_tests.hpp"
 #include "orchestrator/report/report.hpp"
 
 namespace parorch {
@@ -13,8 +14,7 @@ namespace {
 int merge(Session& session, const Arguments& arguments) {
   const Warn warn = session.console.warnings();
   const std::vector<std::string> paths = arguments.all("PATH");
-  const Records records =
-      merge_records(read_all_records(json_files({paths.begin(), paths.end()}), warn));
+  const Records records = comm::read_results({paths.begin(), paths.end()}, warn);
   if (records.empty()) warn("found no records");
 
   const auto output = output_of(arguments);
@@ -42,7 +42,7 @@ Command merge_command() {
   return {"merge",
           "Merge result files and folders into one JSON array",
           "parorch merge results/full old/h100.json --output all.json",
-          {{"PATH", "...", "Files and folders, ours and parallelism-benchmark's"},
+          {{"PATH", "...", "Files and folders: ours, parallelism-benchmark's and nccl-tests'"},
            {"--out", "DIR", "Merge the records into this folder's results.json and report.html"},
            output_option()},
           false,

@@ -8,6 +8,7 @@
 #include "common/base/spelling.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
+#include "common/config/aliases.hpp"
 #include "orchestrator/cli/flags.hpp"
 #include "orchestrator/cli/help.hpp"
 
@@ -20,20 +21,21 @@ CLI::Option* add_option(CLI::App& app, const Option& option) {
   const bool positional = !option.name.starts_with('-');
   if (!positional && option.placeholder.empty()) return app.add_flag(option.name);
   CLI::Option* added = app.add_option(option.name, CLI::callback_t());
-  if (positional && option.placeholder == "...")
-    return added->required()->expected(1, -1)->allow_extra_args();
+  if (positional && option.placeholder.ends_with("..."))
+    return added->required(option.placeholder == "...")->expected(1, -1)->allow_extra_args();
   if (positional) return added->required(option.placeholder != "?");
   return added->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 
 /// Gives each spelling of a key's flag, aliases included, the one that the parser knows.
-void respell_keys(Words& words) {
+void respell_keys(const Command& command, Words& words) {
   for (std::string& word : words) {
     if (word == "--") return;
     if (!word.starts_with("--")) continue;
     const std::size_t end = std::min(word.find('='), word.size());
-    if (const Key* key = find_key(word.substr(2, end - 2)))
-      word.replace(0, end, flag_of(key->name));
+    const std::string name = word.substr(2, end - 2);
+    if (lower_case(name) == kGpusAlias && !takes_gpus_alias(command)) continue;
+    if (const Key* key = find_key(name)) word.replace(0, end, flag_of(key->name));
   }
 }
 
@@ -138,7 +140,7 @@ int run(const Command& command, const std::vector<Command>& commands, Words word
   for (const Key& key : keys_of(command))
     options.push_back({flag_of(key.name), key.codec.placeholder});
   for (const Option& option : options) add_option(app, option);
-  if (command.takes_keys) respell_keys(words);
+  if (command.takes_keys) respell_keys(command, words);
   require_values(options, words);
   std::ranges::reverse(words);
   try {

@@ -11,12 +11,14 @@
 #include "common/config/stack.hpp"
 #include "common/plan/layouts.hpp"
 #include "common/plan/tuner.hpp"
+#include "orchestrator/cli/plan_html.hpp"
 #include "orchestrator/cli/planning.hpp"
 #include "orchestrator/plan/export.hpp"
 #include "orchestrator/plan/export_files.hpp"
 #include "orchestrator/plan/measured.hpp"
 #include "orchestrator/plan/tables.hpp"
 #include "orchestrator/record/files.hpp"
+#include "orchestrator/record/secrets.hpp"
 
 namespace parorch {
 namespace {
@@ -101,12 +103,12 @@ std::string search_summary(const Plan& plan, const PlannedJob& job, std::size_t 
 
 /// The command that follows on a plan: only our own engine runs as it is.
 std::string next_command(const PlannedJob& job, const Config& best, const Arguments& arguments) {
-  Json keys = job.keys;
+  Json keys = without_secrets(job.keys);
   keys.update(layout_keys(best));
-  if (!best.stack_profile) return "Fastest: parorch run " + flags_of(keys);
+  if (!best.stack_profile) return "parorch run " + flags_of(keys);
   const std::string hardware =
       arguments.has("--hardware") ? " --hardware " + shell_word(arguments.text("--hardware")) : "";
-  return "Fastest: parorch explain " + flags_of(keys) + hardware;
+  return "parorch explain " + flags_of(keys) + hardware;
 }
 
 /// `said` is set to what the runs have shown.
@@ -144,9 +146,14 @@ int plan_one_size(Session& session, const PlannedJob& job, const Arguments& argu
   std::string text = preface + job_heading(job, all.front().config) +
                      layout_table(shown, job, budget) + search_summary(plan, job, shown.size()) +
                      advice;
+  if (const std::string page = arguments.text("--html"); !page.empty()) {
+    replace_file(file_to_write("--html", page),
+                 plan_html(plan, job, next_command(job, all.front().config, arguments)));
+    text += fmt::format("Page: {}\n", page);
+  }
   if (plan.fits()) {
     text += write_files(arguments, job, plan, effort);
-    text += fmt::format("Best: {}.\n{}\n", figures_text(all.front(), job, budget),
+    text += fmt::format("Best: {}.\nFastest: {}\n", figures_text(all.front(), job, budget),
                         next_command(job, all.front().config, arguments));
   }
   Records entries;
@@ -205,7 +212,7 @@ std::set<int> read_rank_list(const std::string& text) {
 
 int plan_scaling(const Hardware& hardware, const std::set<int>& counts, const Arguments& arguments,
                  const SearchEffort& effort) {
-  if (writes_files(arguments))
+  if (writes_files(arguments) || arguments.has("--html"))
     throw InputError("files are written for one number of ranks; give --ranks one of them");
   const TrainingBudget budget = read_budget(arguments);
   const auto top = static_cast<std::size_t>(arguments.count("--top", 1, 1));
@@ -252,7 +259,7 @@ int plan_scaling(const Hardware& hardware, const std::set<int>& counts, const Ar
 }
 
 int plan(Session& session, const Arguments& arguments) {
-  for (const char* flag : {"--emit", "--emit-deepspeed"}) {
+  for (const char* flag : {"--emit", "--emit-deepspeed", "--html"}) {
     if (arguments.has(flag)) file_to_write(flag, arguments.text(flag));
   }
   if (arguments.has("--export")) require_export_folder(arguments.text("--export"));
@@ -283,6 +290,7 @@ std::vector<Option> plan_options() {
        {"--all", "", "Predict and list every layout, however long it takes"},
        {"--measured", "PATH", "Correct the predictions by real runs: results, or JSON lines"},
        {"--export", "DIR", "Write the best layout as files that its stack launches"},
+       {"--html", "FILE", "Write a page with each layout's speed against its memory"},
        {"--emit", "FILE", "Write a sweep file of the best layouts"},
        {"--emit-deepspeed,--deepspeed", "FILE",
         "Write the best layout without tp, pp or ep as a DeepSpeed config"}});

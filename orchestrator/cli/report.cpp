@@ -8,6 +8,7 @@
 #include "common/base/error.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/cli/command.hpp"
+#include "orchestrator/comm/nccl_tests.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/report/report.hpp"
 #include "orchestrator/slurm/ledger.hpp"
@@ -72,6 +73,21 @@ std::string title_of(const std::vector<fs::path>& paths) {
   return joined(names);
 }
 
+/// Of the folders, and of those whose results.json is named. The rest of a report does without.
+std::vector<report::Tune> tunes_in(const std::vector<fs::path>& paths, const Warn& warn) {
+  std::vector<report::Tune> tunes;
+  for (const fs::path& path : paths) {
+    try {
+      report::Tune tune =
+          report::read_trials(path.filename() == "results.json" ? path.parent_path() : path);
+      if (!tune.empty()) tunes.push_back(std::move(tune));
+    } catch (const InputError& error) {
+      warn(error.what());
+    }
+  }
+  return tunes;
+}
+
 void write_figures(Session& session, const Report& report, const fs::path& folder) {
   const std::vector<report::Figure> figures = figures_of(report);
   if (figures.empty()) session.console.warning("the records have nothing to draw");
@@ -87,8 +103,7 @@ int run_report(Session& session, const Arguments& arguments) {
   const Warn warn = session.console.warnings();
   const std::vector<std::string> names = arguments.all("PATH");
   const std::vector<fs::path> paths(names.begin(), names.end());
-  const std::vector<fs::path> files = json_files(paths);
-  Records records = merge_records(read_all_records(files, warn));
+  Records records = comm::read_results(paths, warn);
   for (const fs::path& path : paths) {
     if (fs::is_directory(path))
       std::ranges::move(unanswered_nodes(Store(path, warn)), std::back_inserter(records));
@@ -97,9 +112,10 @@ int run_report(Session& session, const Arguments& arguments) {
     throw InputError(fmt::format(
         "{} holds no records; name a results folder or file, such as results/full", joined(names)));
   }
-  const Format* printed = check_outputs(arguments, files);
+  const Format* printed = check_outputs(arguments, json_files(paths));
 
-  const Report report(arguments.text("--title", title_of(paths)), std::move(records), threshold);
+  const Report report(arguments.text("--title", title_of(paths)), std::move(records), threshold,
+                      tunes_in(paths, warn));
   if (printed != nullptr) {
     print(printed->write(report));
   } else {
@@ -128,7 +144,9 @@ std::string leave_report(Session& session, const Store& store) {
     Records records = read_records(store.results_file(), session.console.warnings());
     std::ranges::move(unanswered_nodes(store), std::back_inserter(records));
     const std::string title = fs::canonical(store.folder()).filename();
-    const std::string text = page_text(Report(title, std::move(records)));
+    const std::string text =
+        page_text(Report(title, std::move(records), report::kUsualThreshold,
+                         tunes_in({store.folder()}, session.console.warnings())));
     // A shard that has added records meanwhile leaves a fuller page, which this must not replace.
     if (version() == read || !fs::exists(page)) replace_file(page, text);
   } catch (const std::exception& error) {
@@ -142,7 +160,7 @@ Command report_command() {
   return {"report",
           "Name the fastest layouts, the failures, and the nodes that stand out",
           "parorch report results/full --html full.html --svg figures",
-          {{"PATH", "...", "Files and folders, ours and parallelism-benchmark's"},
+          {{"PATH", "...", "Files and folders: ours, parallelism-benchmark's and nccl-tests'"},
            {"--html", "FILE", "Write a page with the figures, which opens offline"},
            {"--csv", "FILE", "Write a row for each config; - is standard output"},
            {"--markdown", "FILE", "Write the tables; - is standard output"},

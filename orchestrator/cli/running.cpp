@@ -54,6 +54,8 @@ Json keys_with_deepspeed(Session& session, const Arguments& arguments) {
   if (!found.unused.empty())
     session.console.notice(
         fmt::format("not used from {}:\n  {}", path, joined(found.unused, "\n  ")));
+  for (const std::string& setting : found.assumed)
+    session.console.notice(fmt::format("{} is read with DeepSpeed's {}", path, setting));
   return found.keys;
 }
 

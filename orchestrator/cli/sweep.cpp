@@ -9,6 +9,7 @@
 #include "orchestrator/cli/report.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/record/record_json.hpp"
+#include "orchestrator/record/secrets.hpp"
 #include "orchestrator/report/report.hpp"
 #include "orchestrator/run/forecast.hpp"
 #include "orchestrator/slurm/ledger.hpp"
@@ -29,7 +30,8 @@ std::string configs_text(const std::vector<RunTask>& tasks) {
     for (std::size_t i = 0; i < keys.size(); ++i) {
       if (Json value = keys[i].codec.write(task.run.config);
           members[i].empty() || value != values[i]) {
-        members[i] = fmt::format("{}\"{}\":{}", i == 0 ? '{' : ',', keys[i].name, json_text(value));
+        members[i] = fmt::format("{}\"{}\":{}", i == 0 ? '{' : ',', keys[i].name,
+                                 json_text(keys[i].name == "env" ? shown_env(value) : value));
         values[i] = std::move(value);
       }
       text += members[i];
@@ -119,8 +121,8 @@ int sweep(Session& session, const Arguments& arguments) {
   // An array's task sees only a part of the sweep, and `submit` has kept the books for it.
   std::optional<ProcessClaim> claim;
   if (!is_snapshot(path, store)) {
+    claim.emplace(store, tasks, session.console);
     write_plan(store, all);
-    claim.emplace(store, tasks);
   }
   const RunResult result = run_tasks(session, tasks, store, policy);
 

@@ -13,6 +13,8 @@
 #include "orchestrator/plan/export_files.hpp"
 #include "orchestrator/plan/measured.hpp"
 #include "orchestrator/record/record_json.hpp"
+#include "orchestrator/record/secrets.hpp"
+#include "orchestrator/report/trials.hpp"
 #include "orchestrator/run/forecast.hpp"
 
 namespace parorch {
@@ -127,6 +129,8 @@ class Trials {
     if (result.error) std::rethrow_exception(result.error);
     const TrainingRecord& record = records_.emplace_back(std::move(result.records.at(0)));
     layouts_.push_back(layout);
+    trials_.push_back({record.id.text(), expected.time.step_ms});
+    report::write_trials(store_.folder(), trials_);
     commands_.push_back(tasks.front().command);
     runs_.push_back(measurement_of(tuned_.layouts[layout].config, tuned_.job.run.model, record));
     const std::optional<double>& ms = runs_.back().step_ms;
@@ -159,7 +163,8 @@ class Trials {
   }
 
   [[nodiscard]] std::string launch_command(std::size_t trial) const {
-    if (commands_[trial].empty()) return "parorch run " + flags_of(tuned_.keys[layouts_[trial]]);
+    if (commands_[trial].empty())
+      return "parorch run " + flags_of(without_secrets(tuned_.keys[layouts_[trial]]));
     std::vector<std::string> words = commands_[trial];
     for (std::string& word : words) {
       for (const std::string name : kLaunchPlaceholders)
@@ -206,6 +211,7 @@ class Trials {
   // By trial.
   TrainingRecords records_;
   std::vector<std::size_t> layouts_;
+  report::Tune trials_;
   std::vector<std::vector<std::string>> commands_;
 };
 

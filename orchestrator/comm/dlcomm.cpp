@@ -10,6 +10,7 @@
 #include "common/base/text_file.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
+#include "orchestrator/yaml/yaml_file.hpp"
 
 namespace parorch::comm {
 namespace {
@@ -114,37 +115,6 @@ class Entry {
   YAML::Node value_;
 };
 
-/// An alias counts as all that it stands for, so a few lines may stand for more than any memory.
-void require_within_limits(const std::string& file, const YAML::Node& node, int depth,
-                           int& values) {
-  constexpr int kDeepest = 64;
-  constexpr int kMostValues = 100'000;
-  constexpr std::size_t kLongest = 1000;
-  const auto refuse = [&](const std::string& why) {
-    throw InputError(fmt::format("{}:{}: {}", file, node.Mark().line + 1, why));
-  };
-  if (depth > kDeepest)
-    refuse(fmt::format("it is nested too deeply: the most is {} levels", kDeepest));
-  if (++values > kMostValues)
-    refuse(fmt::format("with its aliases written out, the file has over {} values", kMostValues));
-  if (node.size() > kLongest)
-    refuse(fmt::format("this has {} entries, and the most is {}", node.size(), kLongest));
-  if (node.IsScalar() && node.Scalar().size() > kLongest)
-    refuse(fmt::format("this value is longer than {} characters", kLongest));
-  for (const auto& item : node) {
-    if (node.IsMap()) require_within_limits(file, item.first, depth + 1, values);
-    require_within_limits(file, node.IsMap() ? item.second : YAML::Node(item), depth + 1, values);
-  }
-}
-
-YAML::Node load(const std::string& file) {
-  constexpr std::int64_t kMostBytes = 256'000;
-  const YAML::Node root = YAML::Load(read_text_file(file, kMostBytes));
-  int values = 0;
-  require_within_limits(file, root, 0, values);
-  return root;
-}
-
 Names operator+(Names a, const Names& b) {
   a.insert(a.end(), b.begin(), b.end());
   return a;
@@ -173,7 +143,11 @@ void read_layout(const Entry& section, Task& task) {
   task.device_ids = {devices, ids.place()};
 }
 
-void read_payload(const Entry& payload, Case& test) {
+/// Release 0.1.0 reads only buffer_size, and in its own files the count disagrees with it.
+enum class Release : std::uint8_t { first, later };
+
+void read_payload(const Entry& payload, Release release, Task& task) {
+  Case& test = task.benchmark.cases.back();
   payload.allow_only({"dtype", "count", "buffer_size"});
   if (const Entry dtype = payload.get({"dtype"})) test.element = dtype.read(read_element);
   const Entry count = payload.get({"count"});
@@ -183,13 +157,18 @@ void read_payload(const Entry& payload, Case& test) {
   if (!size) return;
   const std::int64_t bytes = size.read(read_size);
   if (count && test.count * size_of(test.element) != bytes) {
-    size.refuse(fmt::format("is {} bytes, but count {} of {} makes {}; keep one of the two", bytes,
-                            test.count, name_of(test.element), test.count * size_of(test.element)));
+    const std::string conflict =
+        fmt::format("is {} bytes, but count {} of {} makes {}", bytes, test.count,
+                    name_of(test.element), test.count * size_of(test.element));
+    if (release == Release::later) size.refuse(conflict + "; keep one of the two");
+    task.notes.push_back(
+        fmt::format("{} {}; buffer_size is taken, as DLcomm 0.1.0 does", size.place(), conflict));
   }
   test.count = at_place(size.place(), [&] { return count_of(bytes, test.element); });
 }
 
-void read_collective(const Entry& section, Task& task, const Names& further_keys) {
+void read_collective(const Entry& section, Release release, Task& task,
+                     const Names& further_keys = {}) {
   section.allow_only(further_keys + Names{"collective_name", "name", "collective_op", "op",
                                           "scale_up_algorithm", "scale_out_algorithm", "iterations",
                                           "warmup_iterations", "add_mxm_compute", "payload",
@@ -200,7 +179,8 @@ void read_collective(const Entry& section, Task& task, const Names& further_keys
       static_cast<Collective>(section.need({"collective_name", "name"}).choice(collective_names()));
   if (const Entry op = section.get({"collective_op", "op"}); op && reduces(test.collective))
     test.reduction = static_cast<Reduction>(op.choice(reduction_names()));
-  if (test.collective != Collective::barrier) read_payload(section.need({"payload"}), test);
+  if (test.collective != Collective::barrier)
+    read_payload(section.need({"payload"}), release, task);
   if (const Entry iterations = section.get({"iterations"}))
     benchmark.iterations = static_cast<int>(iterations.integer(1, kMostIterations));
   if (const Entry warmup = section.get({"warmup_iterations"}))
@@ -247,9 +227,9 @@ Task read_settings(const Entry& root) {
   }
   if (root.get({"memory_source"}).text() == "host" && task.backend.value == "cuda")
     task.notes.emplace_back("buffers on a GPU are in its own memory, in place of the host's");
-  const Names known = {"framework",    "ccl_backend",  "extended_logging",
-                       "barrier",      "device_type",  "memory_source",
-                       "use_profiler", "order_of_run", "verify_correctness"};
+  const Names known = {"framework",          "ccl_backend",   "extended_logging", "barrier",
+                       "device_type",        "memory_source", "use_profiler",     "order_of_run",
+                       "verify_correctness", "ccl_debug"};
   for (const Entry& entry : root.members()) {
     if (entry.is_section() || std::ranges::count(known, entry.key()) > 0) continue;
     task.notes.push_back(fmt::format("{} is not known and is ignored; the nearest key is {}",
@@ -260,12 +240,32 @@ Task read_settings(const Entry& root) {
 
 std::vector<Task> read_older_format(const Entry& root, Task task) {
   const Entry collective = root.need({"collective"});
-  read_collective(collective, task, {"comm_group"});
+  read_collective(collective, Release::first, task, {"comm_group"});
   task.name = name_of(task.benchmark.cases.front().collective);
   const Entry groups = (root.get({"comm_group"}) ? root : collective).need({"comm_group"});
   groups.allow_only(group_names() + Names{"mode"});
   std::vector<Task> tasks;
   add_tasks(groups.need({"mode"}), groups, task, tasks);
+  return tasks;
+}
+
+/// Each kind of group has a collective of its own, and `mode` picks among them.
+std::vector<Task> read_tasks_by_group(const Entry& groups, const Task& settings) {
+  groups.allow_only(group_names() + Names{"mode"});
+  const std::string& mode = group_names().at(groups.need({"mode"}).choice(group_names()));
+  const bool combined = mode == "combined";
+  const Entry parent = combined && groups.get({mode}).is_section() ? groups.get({mode}) : groups;
+  std::vector<Task> tasks;
+  for (const std::string& group : combined ? Names{"within_node", "across_node"} : Names{mode}) {
+    const Entry section = parent.need({group});
+    section.allow_only(layout_keys() + Names{"collective", "verify_correctness"});
+    Task& task = tasks.emplace_back(settings);
+    task.group = group;
+    task.benchmark.verify = section.get({"verify_correctness"}).boolean(task.benchmark.verify);
+    read_collective(section.need({"collective"}), Release::first, task);
+    task.name = name_of(task.benchmark.cases.front().collective);
+    read_layout(section, task);
+  }
   return tasks;
 }
 
@@ -291,7 +291,7 @@ std::vector<Task> read_named_tasks(const Entry& root, const Task& settings) {
     Task task = settings;
     task.name = name;
     task.benchmark.verify = section.get({"verify_correctness"}).boolean(task.benchmark.verify);
-    read_collective(section.need({"collective"}), task, {});
+    read_collective(section.need({"collective"}), Release::later, task);
     add_tasks(section.need({"comm_group"}), section, task, tasks);
   }
   return tasks;
@@ -302,10 +302,13 @@ std::vector<Task> read_named_tasks(const Entry& root, const Task& settings) {
 std::vector<Task> read_dlcomm_file(const std::filesystem::path& path) {
   const std::string file = path.string();
   try {
-    const Entry root(file, "the file", 1, load(file));
+    const Entry root(file, "the file", 1, parse_yaml(read_text_file(file, kMostYamlBytes), file));
     const Task settings = read_settings(root);
     const bool older = root.get({"collective"}) && !root.get({"order_of_run"});
-    return older ? read_older_format(root, settings) : read_named_tasks(root, settings);
+    if (older) return read_older_format(root, settings);
+    const Entry groups = root.get({"comm_group"});
+    if (groups.is_section() && groups.get({"mode"})) return read_tasks_by_group(groups, settings);
+    return read_named_tasks(root, settings);
   } catch (const YAML::Exception& error) {
     throw InputError(
         fmt::format("{}:{}: this is no YAML: {}", file, error.mark.line + 1, error.msg));

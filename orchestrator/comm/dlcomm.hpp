@@ -1,4 +1,5 @@
-// Reads DLcomm's config files: named tasks with `order_of_run`, or the older single `collective`.
+// Reads DLcomm's config files: named tasks with `order_of_run`, or release 0.1.0's `collective`,
+// which is one for the file or one for each kind of group.
 #pragma once
 
 #include <filesystem>

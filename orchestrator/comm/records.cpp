@@ -43,9 +43,7 @@ CollectiveRecord blank(const Task& task, const Case& test, const Ranks& members)
                           .calls_per_step = test.calls_per_step > 0 ? test.calls_per_step : Count(),
                           .schema = 1,
                           .notes = list_of_values(task.notes)};
-  Json identity = record_json(record);
-  identity.erase(identity.find("id"), identity.end());
-  record.id = hash_text(json_text(identity));
+  record.id = collective_id(record);
   return record;
 }
 
@@ -138,6 +136,12 @@ void add_outcome(CollectiveRecord& record, const Task& task, std::size_t index,
 }
 
 }  // namespace
+
+std::string collective_id(const CollectiveRecord& record) {
+  Json identity = record_json(record);
+  identity.erase(identity.find("id"), identity.end());
+  return hash_text(json_text(identity));
+}
 
 Ranks member_ranks(const CollectiveRecord& record) {
   Ranks ranks;

@@ -7,6 +7,9 @@
 
 namespace parorch::comm {
 
+/// A hash of the fields that come before `id`.
+std::string collective_id(const CollectiveRecord& record);
+
 Ranks member_ranks(const CollectiveRecord& record);
 
 /// With null for all that only a run can tell.

@@ -224,6 +224,8 @@ void find_differences(Comparison& comparison) {
   const auto unset = [](const Fact& fact) { return Fact{fact.topic, fact.name, "unset"}; };
   for (const Fact& fact : a.facts) {
     const Fact* other = fact_named(b, fact.name);
+    // With the same kernels, another precision has only come to take longest.
+    if (fact.name == kPrecisionFact && a.typed_matmuls == b.typed_matmuls) continue;
     if (other != nullptr && differ(fact, *other)) found.push_back({fact, *other});
     if (other == nullptr && fact.unset_if_absent) found.push_back({fact, unset(fact)});
   }
@@ -252,7 +254,22 @@ void find_differences(Comparison& comparison) {
   std::ranges::stable_sort(found, {}, [](const Difference& one) { return one.a.topic; });
 }
 
+void note_unknown_kernels(Profile& profile) {
+  const auto& kernels = profile.unknown_kernel_ms;
+  if (kernels.empty()) return;
+  double ms = 0;
+  for (const auto& item : kernels) ms += item.second / static_cast<double>(profile.ranks.size());
+  const auto longest =
+      std::ranges::max_element(kernels, {}, [](auto& item) { return item.second; });
+  profile.notes.push_back(
+      fmt::format("{} of its kernels, with {}, cannot be classified by name and count as "
+                  "other_compute unless an operator tells more; the longest: {}",
+                  kernels.size(), format_time(ms), short_name(longest->first)));
+}
+
 void add_notes(Comparison& comparison) {
+  note_unknown_kernels(comparison.a);
+  note_unknown_kernels(comparison.b);
   std::vector<std::string>& notes = comparison.notes;
   for (const auto& [a, b] : comparison.differences)
     notes.push_back(fmt::format("{}: {} in A, {} in B", a.name, a.value, b.value));

@@ -46,7 +46,8 @@ std::string without_boilerplate(std::string_view name) {
 
 /// In lower case, without the libraries and types whose names sound like matmuls.
 std::string telling_part(std::string_view name) {
-  return without(lower_case(name), {"fbgemm", "cutlass::bfloat16_t", "cutlass::half_t"});
+  return without(lower_case(name),
+                 {"fbgemm", "hadamard", "cutlass::bfloat16_t", "cutlass::half_t"});
 }
 
 Meaning communication(std::string_view name) {
@@ -70,11 +71,35 @@ std::optional<Category> kernel_category(std::string_view lower) {
     return Category::copy;
   if (has(lower, {"elementwise", "at::native::reduce_kernel"})) return Category::other_compute;
   if (is_attention(lower)) return Category::attention;
-  if (has(lower,
-          {"gemm",     "gemv",         "nvjet",      "xmma",       "cijk_",     "matmul",
-           "cutlass",  "splitkreduce", "cublas",     "triton_tem", "triton_mm", "scudnn",
-           "884cudnn", "1688cudnn",    "16816cudnn", "convolve",   "conv2d",    "conv_depthwise",
-           "winograd", "wgrad",        "dgrad",      "fprop",      "marlin",    "fused_moe"}))
+  if (has(lower, {"gemm",
+                  "gemv",
+                  "nvjet",
+                  "xmma",
+                  "cijk_",
+                  "matmul",
+                  "cutlass",
+                  "splitkreduce",
+                  "cublas",
+                  "triton_tem",
+                  "triton_mm",
+                  "scudnn",
+                  "884cudnn",
+                  "1688cudnn",
+                  "16816cudnn",
+                  "convolve",
+                  "conv2d",
+                  "conv_depthwise",
+                  "winograd",
+                  "wgrad",
+                  "dgrad",
+                  "fprop",
+                  "marlin",
+                  "fused_moe",
+                  "bmm",
+                  "grouped_mm",
+                  "scaled_mm",
+                  "wvsplitk",
+                  "miopensp3asmconv"}))
     return Category::matmul;
   if (has(lower, {"at::native", "at_cuda_detail", "cub::", "softmax", "norm", "cudnn::bn_"}))
     return Category::other_compute;
@@ -100,17 +125,45 @@ std::string_view nvjet_precision(std::string_view lower) {
   }
 }
 
+/// ROCm's Tensile has the types after the layouts, the inputs' first: Cijk_Ailk_Bljk_BBS_BH, and in
+/// later releases Cijk_Ailk_Bljk_B_BS_BH.
+std::string_view tensile_precision(std::string_view lower) {
+  lower.remove_prefix(lower.find("cijk_"));
+  for (int word = 0; word < 3; ++word) {
+    if (!has(lower, {"_"})) return "";
+    lower.remove_prefix(lower.find('_') + 1);
+  }
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 12> kTypes = {
+      {{"f4", "fp4"},
+       {"f8", "fp8"},
+       {"b8", "fp8"},
+       {"i8", "int8"},
+       {"4xi8", "int8"},
+       {"b", "bf16"},
+       {"h", "fp16"},
+       {"s_mx", "tf32"},
+       {"smx", "tf32"},
+       {"x", "tf32"},
+       {"s", "fp32"},
+       {"d", "fp64"}}};
+  for (const auto& [letters, type] : kTypes) {
+    if (lower.starts_with(letters)) return type;
+  }
+  return "";
+}
+
 /// Of a matmul's inputs. Names also give the type of the sum, so narrow types come first.
 std::string_view precision_in(std::string_view lower) {
   if (lower.starts_with("nvjet_")) return nvjet_precision(lower);
+  if (has(lower, {"cijk_"})) return tensile_precision(lower);
+  if (has(lower, {"e2m1", "fp4"})) return "fp4";
   if (has(lower, {"e4m3", "e5m2", "fp8"})) return "fp8";
   if (has(lower, {"i8i8", "int8", "_s8_", "i8816", "i16832"})) return "int8";
-  if (has(lower, {"bf16", "bfloat16", "_bbs_"})) return "bf16";
-  if (has(lower, {"f16", "fp16", "half", "hgemm", "h884", "h1688", "h16816", "_hhs_"}))
-    return "fp16";
+  if (has(lower, {"bf16", "bfloat16"})) return "bf16";
+  if (has(lower, {"f16", "fp16", "half", "hgemm", "h884", "h1688", "h16816"})) return "fp16";
   if (has(lower, {"tf32", "tensorop_s1688"})) return "tf32";
   if (has(lower, {"dgemm", "f64", "d884", "double"})) return "fp64";
-  if (has(lower, {"sgemm", "f32f32", "scudnn", "<float", "_sb_", "_s_b_"})) return "fp32";
+  if (has(lower, {"sgemm", "f32f32", "scudnn", "<float"})) return "fp32";
   return "";
 }
 
@@ -119,7 +172,7 @@ constexpr int kAmd = 1000;
 /// A GPU runs the kernels of older ones wherever its libraries have no better, so most names only
 /// say how old it is at most.
 Generations generations_in(std::string_view lower) {
-  if (lower.starts_with("cijk_")) return {kAmd, kAmd};
+  if (has(lower, {"cijk_"})) return {kAmd, kAmd};
   if (lower.starts_with("maxwell_")) return {50, 62};
   if (lower.starts_with("volta_")) return {70, 75};
   if (lower.starts_with("turing_")) return {75, 75};
@@ -176,8 +229,12 @@ std::string collective_in(std::string_view name) {
 Meaning kernel_meaning(std::string_view name) {
   const std::string lower = lower_case(name);
   if (!lower.starts_with("triton_") &&
-      has(lower, {"nccl", "rccl", "nvshmem", "deep_ep", "cross_device_reduce", "allreduce",
-                  "all_reduce", "allgather", "all_gather", "reduce_scatter", "userbuffers"}))
+      has(lower,
+          {"nccl",        "rccl",           "nvshmem",     "deep_ep",    "cross_device_reduce",
+           "allreduce",   "all_reduce",     "allgather",   "all_gather", "reduce_scatter",
+           "userbuffers", "dpsk::ep::",     "4dpsk2ep",    "deepep",     "hybrid_ep",
+           "internode::", "internode_ll::", "intranode::", "msccl",      "reducescatter",
+           "alltoall",    "all_to_all",     "moea2a"}))
     return communication(name);
   const std::optional<Category> category = kernel_category(telling_part(name));
   return {category.value_or(Category::other_compute), category.has_value(),
@@ -211,7 +268,8 @@ Meaning operator_meaning(std::string_view name) {
 bool is_surely_kernel(std::string_view name) {
   const std::string lower = lower_case(name);
   return has(lower, {"kernel", "<", "gemm"}) || generations_in(lower).least > 0 ||
-         starts(lower, {"void ", "triton_", "memcpy", "memset", "cudnn", "_zn"});
+         starts(lower, {"void ", "triton_", "memcpy", "memset", "cudnn", "_zn", "bmm_",
+                        "dpsk::", "deep_ep::"});
 }
 
 bool is_surely_operator(std::string_view name) {
@@ -297,8 +355,10 @@ void add_kernel_evidence(Profile& profile, const std::map<std::string, double>& 
     known.least = std::max(known.least, own.least);
     if (own.most >= known.least) known.most = std::min(known.most, own.most);
 
-    if (kernel_category(telling_part(name)) == Category::matmul && !precision_in(lower).empty())
+    if (kernel_category(telling_part(name)) == Category::matmul && !precision_in(lower).empty()) {
       precisions[precision_in(lower)] += ms;
+      profile.typed_matmuls.insert(name);
+    }
     if (lower.starts_with("memcpy htod") && has(lower, {"pageable", "pinned"}))
       uploads[has(lower, {"pinned"}) ? "pinned memory" : "pageable memory"] += ms;
     if (!starts(lower, {"nccldevkernel", "ncclkernel"})) continue;

@@ -16,6 +16,7 @@
 #include "common/train/step.hpp"
 #include "orchestrator/comm/sizes.hpp"
 #include "orchestrator/compare/phrases.hpp"
+#include "orchestrator/record/secrets.hpp"
 #include "orchestrator/record/speed.hpp"
 #include "orchestrator/record/spread.hpp"
 #include "orchestrator/report/ranking.hpp"
@@ -88,7 +89,8 @@ void add_fact(Profile& profile, Topic topic, const std::string& name, const Json
 }
 
 void add_variables(Profile& profile, const Json& variables) {
-  for (const auto& item : variables.items()) {
+  const Json shown = shown_env(variables);
+  for (const auto& item : shown.items()) {
     const std::string& name = item.key();
     if (std::ranges::count(profile.facts, name, &Fact::name) > 0) continue;
     const bool moves_data = name.starts_with("NCCL_") || name.starts_with("GLOO_");

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -106,6 +107,12 @@ struct Profile {
   std::optional<double> wall_ms;  ///< Of a table: its steps' time on the host,
   double loader_ms = 0;           ///< and its data loader's.
   Generations generations;
+  std::set<std::string> typed_matmuls;  ///< The kernels whose names give a precision.
+  /// Kernels that neither their name nor their operator classifies. They count as other_compute.
+  std::map<std::string, double> unknown_kernel_ms;
+  /// Of a trace: its host and process id, and when it starts by that host's clock.
+  std::string process;
+  double start_ms = 0;
   std::vector<Fact> facts;
   std::vector<std::string> notes;   ///< Each is to follow "A: ".
   std::vector<std::string> alarms;  ///< What `comm` found.

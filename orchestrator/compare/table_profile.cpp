@@ -1,7 +1,11 @@
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "orchestrator/compare/names.hpp"
+#include "orchestrator/compare/phrases.hpp"
 #include "orchestrator/compare/pytorch.hpp"
 
 namespace parorch::compare {
@@ -44,6 +48,23 @@ std::optional<double> implied_total_ms(const Table& table, Side side) {
   return *top.self_ms * 100 / *top.self_percent;
 }
 
+std::optional<double> total_of(const Table& table, Side side, Profile& profile) {
+  if (!(table.rows.front().*side).self_ms) {
+    profile.notes.emplace_back(
+        "it has no column of self time, so only operators that call no others are counted");
+    return std::nullopt;  // The releases that print such tables add nested times up.
+  }
+  const std::optional<double>& stated = profile.on_gpu ? table.device_ms : table.host_ms;
+  const std::optional<double> implied = implied_total_ms(table, side);
+  if (!stated) return implied;
+  if (!implied || !table.totals_apart || std::abs(*stated - *implied) <= 0.05 * *implied)
+    return stated;
+  profile.notes.push_back(
+      fmt::format("the total of {} does not fit its rows' shares, and is taken for another table's",
+                  format_time(*stated)));
+  return implied;
+}
+
 bool ran_on_host(const TableRow& row) {
   const bool has_columns = row.host.self_ms || row.host.total_ms || row.host.average_ms;
   // Asynchronous operators may show no time on the host.
@@ -78,9 +99,10 @@ void keep_one_view_of_collectives(Entries& operators) {
 struct Views {
   Entries kernels;
   Entries operators;
+  Entries labels;  ///< Of unknown names, and too long to be kernels.
 };
 
-Views device_views(const Table& table, std::optional<double> total) {
+Views device_views(const Table& table, double total) {
   std::set<std::string_view> on_host;
   for (const TableRow& row : table.rows) {
     if (ran_on_host(row)) on_host.insert(row.name);
@@ -108,7 +130,10 @@ Views device_views(const Table& table, std::optional<double> total) {
                             sum_ms(views.operators, recognised));
   std::ranges::stable_sort(doubtful, {}, [](const Entry& entry) { return entry.tally.ms; });
   for (Entry& entry : doubtful) {
-    if (total && counted + entry.tally.ms > 1.002 * *total) break;
+    if (counted + entry.tally.ms > 1.002 * total) {
+      views.labels.push_back(std::move(entry));
+      continue;
+    }
     counted += entry.tally.ms;
     views.kernels.push_back(std::move(entry));
   }
@@ -191,19 +216,23 @@ Profile table_profile(const Table& table) {
   profile.on_gpu = profile.on_gpu || table.device_ms.value_or(0) > 0;
   profile.clock = profile.on_gpu ? "of GPU time" : "of CPU time";
   const Side side = profile.on_gpu ? &TableRow::device : &TableRow::host;
-  std::optional<double> total = profile.on_gpu ? table.device_ms : table.host_ms;
-  if (!total) total = implied_total_ms(table, side);
-  if (!(table.rows.front().*side).self_ms) {
-    profile.notes.emplace_back(
-        "it has no column of self time, so only operators that call no others are counted");
-    total.reset();  // The releases that print such tables add nested times up.
-  }
+  std::optional<double> total = total_of(table, side, profile);
   if (profile.on_gpu) {
-    const Views views = device_views(table, total);
+    const Views views = device_views(table, total.value_or(HUGE_VAL));
     profile.ranks.push_back(count_once(views));
     std::map<std::string, double> kernel_ms;
     for (const Entry& entry : views.kernels) kernel_ms[entry.full_name] += entry.tally.ms;
     add_kernel_evidence(profile, kernel_ms);
+    for (const Entry& entry : views.kernels) {
+      if (!entry.meaning.recognised)
+        profile.unknown_kernel_ms[entry.meaning.name] += entry.tally.ms;
+    }
+    if (!views.labels.empty()) {
+      profile.notes.push_back(
+          fmt::format("{} of its rows, such as {}, do not fit its total beside the kernels, and "
+                      "are left out as labels",
+                      views.labels.size(), short_name(views.labels.back().full_name)));
+    }
   } else {
     profile.ranks.push_back(host_times(table, total));
   }

@@ -8,6 +8,7 @@
 #include <charconv>
 #include <cmath>
 #include <span>
+#include <utility>
 
 #include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
@@ -95,7 +96,8 @@ Cell read_cell(const std::string& word) {
   double value = 0;
   const auto read = std::from_chars(digits.data(), digits.data() + digits.size(), value);
   const bool number = read.ec == std::errc() && read.ptr == digits.data() + digits.size();
-  if (word == "NaN" || word == "nan%") return {Kind::percent, 0, word};
+  if (word == "NaN" || word.ends_with("nan%") || word.ends_with("inf%"))
+    return {Kind::percent, 0, word};
   if (!number || std::abs(value) > 1e15) return {.text = word};
   if (unit.empty()) return {Kind::count, value, word};
   if (unit == "%") return {Kind::percent, value, word};
@@ -185,6 +187,11 @@ const std::vector<Layout>& usual_layouts() {
   return layouts;
 }
 
+/// PyTorch prints a bare 0 for some shares, and a spreadsheet for any zero.
+bool fits_column(const Cell& cell, const Column& column) {
+  return cell.kind == column.kind || (cell.kind == Kind::count && cell.value == 0);
+}
+
 std::optional<TableRow> row_of(const Cells& cells, const Layout& layout) {
   const std::size_t width = layout.columns.size();
   for (std::size_t first = 1; width > 0 && first + width <= cells.size(); ++first) {
@@ -192,7 +199,7 @@ std::optional<TableRow> row_of(const Cells& cells, const Layout& layout) {
     const Kind before = cells[first - 1].kind;
     if ((before != Kind::word && before != Kind::count) ||
         (!layout.more && first + width < cells.size()) ||
-        !std::ranges::equal(values, layout.columns, {}, &Cell::kind, &Column::kind))
+        !std::ranges::equal(values, layout.columns, fits_column))
       continue;
     TableRow row;
     for (std::size_t i = 0; i < first; ++i) row.name += (i > 0 ? " " : "") + cells[i].text;
@@ -284,8 +291,13 @@ class Reader {
       if (cells[i].kind != Kind::time || cells[i].value < 0 || cells[i - 1].text != "total:" ||
           cells[i - 2].text != "time")
         continue;
-      (is_device_word(cells[i - 3].text) ? table_.device_ms : table_.host_ms) = cells[i].value;
+      drop_pending();
+      const bool of_device = is_device_word(cells[i - 3].text);
       closed_ = !table_.rows.empty();
+      ended_ = std::exchange(of_device ? has_device_total_ : has_host_total_, closed_);
+      if (ended_) return true;
+      (of_device ? table_.device_ms : table_.host_ms) = cells[i].value;
+      table_.totals_apart = table_.totals_apart || !closed_ || text_since_row_;
       return true;
     }
     return false;
@@ -293,10 +305,14 @@ class Reader {
 
   void read_row(std::string_view line) {
     constexpr std::size_t kLongestRow = 1 << 13;
-    if (line.find("-----") != line.npos && !table_.rows.empty()) closed_ = true;
+    if (line.find("-----") != line.npos && !table_.rows.empty()) {
+      drop_pending();
+      closed_ = true;
+    }
     const Cells cells = cells_in(line);
     if (cells.empty()) return;
     if (add_row(cells)) return drop_pending();
+    text_since_row_ = text_since_row_ || line.find("-----") == line.npos;
     // A terminal or a mail may have broken the row.
     const bool continues = cells.front().kind != Kind::word && !pending_.empty();
     if (!continues || pending_.size() > kLongestRow) drop_pending();
@@ -313,13 +329,17 @@ class Reader {
       guessed_ = guessed_ || row.has_value();
     }
     if (!row) return false;
+    ended_ = has_host_total_ || has_device_total_;
+    if (ended_) return true;
     table_.rows.push_back(std::move(*row));
-    closed_ = false;
+    closed_ = text_since_row_ = false;
     return true;
   }
 
   void drop_pending() {
-    const bool was_row = std::ranges::count(cells_in(pending_), Kind::time, &Cell::kind) > 1;
+    const bool was_row = std::ranges::count_if(cells_in(pending_), [](const Cell& cell) {
+                           return cell.kind == Kind::time || cell.kind == Kind::percent;
+                         }) > 1;
     const bool in_table = !closed_ && (!layout_.columns.empty() || guessed_);
     if (was_row && in_table && unread_++ == 0) first_unread_ = quotable(pending_, 60);
     pending_.clear();
@@ -332,8 +352,11 @@ class Reader {
   std::string first_unread_;
   int unread_ = 0;
   bool guessed_ = false;
-  bool closed_ = false;  ///< A rule or a total has followed the last row.
-  bool ended_ = false;   ///< And then other headings.
+  bool closed_ = false;          ///< A rule or a total has followed the last row.
+  bool ended_ = false;           ///< And then another table's headings, rows or totals.
+  bool has_host_total_ = false;  ///< Below the rows, and likewise the next.
+  bool has_device_total_ = false;
+  bool text_since_row_ = false;
   bool several_ = false;
 };
 

@@ -27,6 +27,7 @@ struct Table {
   std::vector<TableRow> rows;
   std::optional<double> host_ms;  ///< The totals below the table.
   std::optional<double> device_ms;
+  bool totals_apart = false;  ///< They did not follow the rows at once, so may be another table's.
   std::vector<std::string> notes;  ///< What was guessed or left out.
 };
 

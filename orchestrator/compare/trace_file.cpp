@@ -119,6 +119,7 @@ class Collector {
       if (key == "name") name_.swap(text);
       if (key == "cat") category_.swap(text);
       if (key == "ph") complete_ = text == "X";
+      if (key == "ph") begins_ = text == "B";
       if (key == "pid") event_.process = intern(text);
       if (key == "tid") event_.thread = intern(text);
     } else if (level() == 2 && key == "Collective name") {
@@ -155,7 +156,7 @@ class Collector {
     if (level() == 1) {
       event_ = {};
       start_us_ = duration_us_ = NAN;
-      complete_ = false;
+      complete_ = begins_ = false;
       name_.clear();
       category_.clear();
     } else if (level() < 0) {
@@ -224,7 +225,7 @@ class Collector {
       const bool spans_others = name == "python_function" || name == "trace" ||
                                 name == "gpu_user_annotation" || name == "overhead" ||
                                 name.starts_with("cuda_");
-      if (!spans_others && trace_.unknown_category.empty()) trace_.unknown_category = category_;
+      if (!spans_others && trace_.unknown_events++ == 0) trace_.unknown_category = category_;
       return std::nullopt;
     }
     event_.category = static_cast<Category>(ours - kCategoryNames.begin());
@@ -234,8 +235,10 @@ class Collector {
   void keep_event() {
     const bool timed = std::abs(start_us_) < 1e19 && duration_us_ >= 0 && duration_us_ < 1e15;
     const std::optional<EventKind> found = complete_ && timed ? kind() : std::nullopt;
+    if ((complete_ && !timed) || begins_) ++trace_.untimed_events;
     if (!found) return;
     if (!origin_us_) origin_us_ = start_us_;
+    trace_.origin_ms = *origin_us_ / 1e3;
     event_.kind = *found;
     event_.name = intern(name_);
     event_.start_ms = (start_us_ - *origin_us_) / 1e3;
@@ -258,6 +261,7 @@ class Collector {
   double start_us_ = NAN;
   double duration_us_ = NAN;
   bool complete_ = false;
+  bool begins_ = false;
 };
 
 }  // namespace

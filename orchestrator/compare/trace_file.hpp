@@ -3,8 +3,8 @@
 
 #include <deque>
 
-#include "orchestrator/compare/input_file.hpp"
 #include "orchestrator/compare/profile.hpp"
+#include "orchestrator/input/input_file.hpp"
 
 namespace parorch::compare {
 
@@ -26,8 +26,11 @@ struct Event {
 struct Trace {
   std::deque<Event> kernels;
   std::deque<Event> host;
-  std::deque<std::string> words;  ///< The first is empty.
-  std::string unknown_category;   ///< The first of those whose events are left out.
+  std::deque<std::string> words;    ///< The first is empty.
+  std::string unknown_category;     ///< The first of those whose events are left out.
+  std::int64_t unknown_events = 0;  ///< How many those are.
+  std::int64_t untimed_events = 0;  ///< Left out for want of a start and a duration.
+  double origin_ms = 0;             ///< The file's own time for 0.
   /// The plain values outside the events, by paths such as "deviceProperties.0.name".
   std::map<std::string, std::string> about;
 };

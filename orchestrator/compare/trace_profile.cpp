@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
 #include <limits>
 #include <set>
 
@@ -50,6 +51,12 @@ class Timeline {
   }
 
   [[nodiscard]] double span_ms() const { return end_ms_ - start_ms_; }
+
+  [[nodiscard]] double start_ms() const { return start_ms_; }
+  /// Of the kernels that `device_times` has seen.
+  [[nodiscard]] const std::map<std::string, double>& unknown_kernel_ms() const {
+    return unknown_ms_;
+  }
 
   double steps() {
     double steps = 0;
@@ -109,6 +116,9 @@ class Timeline {
       const std::string collective = collective_in(trace_.words[kernel.collective]);
       part.kernels[collective.empty() ? kernel_name(kernel).name : collective].add(tally);
       const Event* launcher = launcher_of(kernel);
+      if (!kernel_name(kernel).recognised && category_of(kernel) == Category::other_compute &&
+          (launcher == nullptr || !host_name(*launcher).meaning.recognised))
+        unknown_ms_[kernel_name(kernel).name] += tally.own_ms;
       if (launcher == nullptr) continue;
       tally.calls = launchers.emplace(launcher, &part).second ? 1 : 0;
       part.operators[host_name(*launcher).meaning.name].add(tally);
@@ -245,6 +255,7 @@ class Timeline {
   std::vector<std::optional<Meaning>> kernel_names_;
   std::deque<TraceSpan> spans_;
   std::vector<Link> links_;
+  std::map<std::string, double> unknown_ms_;
   double start_ms_ = std::numeric_limits<double>::max();
   double end_ms_ = std::numeric_limits<double>::lowest();
 };
@@ -295,7 +306,12 @@ Profile trace_profile(Trace trace) {
   }
   // A process often touches devices that it does not train on.
   const std::size_t fewest = devices.empty() ? 0 : trace.kernels.size() / devices.size() / 20;
-  std::erase_if(devices, [&](const auto& device) { return device.second.size() < fewest; });
+  if (const std::size_t idle =
+          std::erase_if(devices, [&](const auto& device) { return device.second.size() < fewest; });
+      idle > 0) {
+    profile.notes.push_back(
+        fmt::format("{} of its devices run hardly any kernel, and are left out", idle));
+  }
   const int rank = whole_number(trace.about["distributedInfo.rank"], -1);
   for (auto& [device, kernels] : devices) {
     std::ranges::sort(kernels, {}, &Event::start_ms);
@@ -306,9 +322,21 @@ Profile trace_profile(Trace trace) {
   if (profile.ranks.size() == 1) profile.ranks.front().rank = rank;
   for (RankTimes& times : profile.ranks) times.host = trace.about["host_name"];
 
-  if (!trace.unknown_category.empty()) {
-    profile.notes.push_back(fmt::format(
-        "events of unknown categories, such as \"{}\", are left out", trace.unknown_category));
+  profile.unknown_kernel_ms = timeline.unknown_kernel_ms();
+  profile.start_ms = std::strtod(trace.about["baseTimeNanoseconds"].c_str(), nullptr) / 1e6 +
+                     trace.origin_ms + timeline.start_ms();
+  profile.process = trace.about["host_name"] + " " +
+                    (trace.host.empty() ? "" : trace.words[trace.host.front().process]);
+  for (const auto& device : devices) profile.process += fmt::format(" {}", device.first);
+
+  if (trace.unknown_events > 0) {
+    profile.notes.push_back(
+        fmt::format("{} events of unknown categories, such as \"{}\", are left out",
+                    trace.unknown_events, trace.unknown_category));
+  }
+  if (trace.untimed_events > 0) {
+    profile.notes.push_back(
+        fmt::format("{} events without a start and a duration are left out", trace.untimed_events));
   }
   add_facts(profile, trace, devices.empty() ? 0 : devices.begin()->first);
   if (profile.world_size == 0 && devices.size() > 1) profile.world_size = std::ssize(devices);

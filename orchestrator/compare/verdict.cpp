@@ -29,8 +29,8 @@ bool is_computation(Category category) { return category < Category::communicati
 
 /// Of the types in one order, those that run slower come later.
 std::ptrdiff_t width_of(const std::string& type) {
-  constexpr std::array<std::string_view, 7> kTypes = {"fp8",  "int8", "bf16", "fp16",
-                                                      "tf32", "fp32", "fp64"};
+  constexpr std::array<std::string_view, 8> kTypes = {"fp4",  "fp8",  "int8", "bf16",
+                                                      "fp16", "tf32", "fp32", "fp64"};
   return std::ranges::find(kTypes, type == "fp16" ? "bf16" : type) - kTypes.begin();
 }
 

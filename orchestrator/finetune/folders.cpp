@@ -38,7 +38,7 @@ void check_save_folder(const FinetuneJob& job, bool fresh) {
       holds(fs::weakly_canonical(job.recipe.checkpoints), save)) {
     throw refusal("the checkpoints are kept there");
   }
-  if (!fs::exists(save) || (fs::is_directory(save) && fs::is_empty(save))) return;
+  if (is_free_for_saving(save, kHistoryFile)) return;
   if (!fs::exists(save / kHistoryFile)) throw refusal("that is there already, and not empty");
   if (!fresh && read_history(save / kHistoryFile).settings != job.recipe.settings)
     throw refusal("it holds another fine-tune");
@@ -83,6 +83,8 @@ std::optional<History> earlier_history(const FinetuneRequest& request) {
 void require_same_settings(const FinetuneRequest& request, const History& earlier,
                            const Recipe& recipe) {
   std::vector<std::string> differences;
+  if (earlier.settings.contains("isolate_records") != recipe.isolate_records)
+    differences.emplace_back(recipe.isolate_records ? "no --isolate-records" : "--isolate-records");
   for (const auto& item : recipe.settings.items()) {
     const Json then = earlier.settings.value(item.key(), item.value());
     if (then == item.value()) continue;
@@ -105,7 +107,7 @@ Descriptor claim_folders(Console& console, const FinetuneJob& job, bool fresh) {
   const Recipe& recipe = job.recipe;
   try {
     check_save_folder(job, fresh);
-    require_writable(fs::path(recipe.save).parent_path());
+    require_writable(draft_for_saving(recipe.save).parent_path());
     require_writable(recipe.checkpoints);
     Descriptor held = lock(fs::path(recipe.checkpoints).parent_path());
     if (fresh) {
@@ -120,6 +122,15 @@ Descriptor claim_folders(Console& console, const FinetuneJob& job, bool fresh) {
   } catch (const fs::filesystem_error& error) {
     throw InputError(fmt::format("cannot use {}: {}; give another --out or --save",
                                  error.path1().string(), error.code().message()));
+  }
+}
+
+void drop_partial_files(const Recipe& recipe) {
+  try {
+    tidy_snapshots(recipe.checkpoints);
+    discard_saving(recipe.save, kHistoryFile);
+  } catch (const fs::filesystem_error&) {
+    return;  // The next attempt removes them, and this one's own failure is what matters.
   }
 }
 

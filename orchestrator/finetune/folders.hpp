@@ -18,6 +18,9 @@ void require_same_settings(const FinetuneRequest& request, const History& earlie
 /// drops the checkpoints and moves an earlier model aside. Throws InputError.
 [[nodiscard]] Descriptor claim_folders(Console& console, const FinetuneJob& job, bool fresh);
 
+/// What ranks that have ended left half written, which may be keeping a disk full.
+void drop_partial_files(const Recipe& recipe);
+
 /// Once the model is saved.
 void drop_checkpoints(const Recipe& recipe);
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "common/base/words.hpp"
+#include "orchestrator/finetune/folders.hpp"
 #include "orchestrator/group/group.hpp"
 #include "orchestrator/record/fields.hpp"
 
@@ -43,6 +44,7 @@ class FinetuneFollower final : public Follower {
   }
 
   void complete(TrainingRecord& record) override {
+    drop_partial_files(recipe_);  // Or there may be no room for the record.
     Json& figures = record.figures;
     const Json& by_rank = field(figures, kFinetuneKey);
     const Json said = by_rank.empty() ? Json() : by_rank.front();

@@ -5,15 +5,18 @@
 #include <algorithm>
 
 #include "common/base/error.hpp"
+#include "common/base/json_file.hpp"
 #include "common/base/text.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/data/checkpoint.hpp"
 #include "common/finetune/samples.hpp"
+#include "common/hub/cache.hpp"
 #include "common/model/fingerprint.hpp"
 #include "common/model/load.hpp"
 #include "common/model/lora.hpp"
 #include "orchestrator/host/environment.hpp"
+#include "orchestrator/record/fields.hpp"
 
 namespace parorch {
 namespace {
@@ -58,13 +61,25 @@ void check_keys(const Resolved& run) {
         run.model.name));
   }
   if (run.config.tokens.empty()) {
-    throw InputError(
-        fmt::format("finetune needs --tokens FILE; make one with: {} MODEL TEXT -o FILE",
-                    shell_word(shipped_path("scripts/make_tokens.py"))));
+    throw InputError(fmt::format(
+        "finetune needs --tokens FILE or --data FILE; for tokens, run: {} MODEL TEXT -o FILE",
+        shell_word(shipped_path("scripts/make_tokens.py"))));
   }
   for (const char* key : kTimingKeys) {
     if (run.given.contains(key))
       throw InputError(fmt::format("--{} is for timing a config; leave it out of finetune", key));
+  }
+}
+
+void read_isolation(const Options& options, const Config& config, Recipe& recipe) {
+  recipe.isolate_records = options.has("--isolate-records");
+  if (!recipe.isolate_records) return;
+  fs::path file = config.model;
+  if (is_hub_id(config.model)) file = CachedModel(config.model).find(HubFiles::config).value_or("");
+  const Json json = read_settings_file(fs::is_directory(file) ? file / "config.json" : file);
+  const char* key = json.contains("eos_token_id") ? "eos_token_id" : "text_config.eos_token_id";
+  for (const Json& id : field(json, key)) {
+    if (id.is_number_integer()) recipe.end_ids.push_back(id);
   }
 }
 
@@ -159,13 +174,13 @@ std::string model_fingerprint(const ModelSpec& model) {
 
 Json settings_of(const Resolved& run, const Recipe& recipe, const Samples& training,
                  const Samples& held_out) {
-  const auto hash = [](const Samples& of) { return fmt::format("{:016x}", of.fingerprint()); };
   const Json config = run.config;
   const bool zenflow = run.config.offload == Offload::zenflow;
   Json settings = {
       {"model", model_fingerprint(run.model)},
-      {"tokens", hash(training)},
-      {"held_out", recipe.held_out_file.empty() ? Json(held_out.size()) : Json(hash(held_out))},
+      {"tokens", training.fingerprint()},
+      {"held_out",
+       recipe.held_out_file.empty() ? Json(held_out.size()) : Json(held_out.fingerprint())},
       {"steps", recipe.steps},
       {"warmup", recipe.warmup},
       {"schedule", std::array{"cosine", "linear", "constant"}.at(static_cast<int>(recipe.decay))},
@@ -174,6 +189,7 @@ Json settings_of(const Resolved& run, const Recipe& recipe, const Samples& train
       {"zenflow", zenflow}};
   for (const char* key : {"seq", "global_batch", "lr", "weight_decay", "clip", "seed"})
     settings[key] = config[key];
+  if (recipe.isolate_records) settings["isolate_records"] = true;
   for (const char* key : kZenFlowKeys) {
     if (zenflow) settings[key] = config[key];
   }
@@ -225,9 +241,15 @@ FinetuneJob plan_finetune(Session& session, const FinetuneRequest& request) {
 
   FinetuneJob job;
   Recipe& recipe = job.recipe;
-  Samples training(config.tokens, config.seq, first.model.vocab);
+  read_isolation(options, config, recipe);
+  Samples training(config.tokens, config.seq, first.model.vocab, recipe, config.token_type);
+  if (training.splits_at_end_tokens()) {
+    session.console.notice(fmt::format("there is no {}, so a record ends at each eos_token_id, {}",
+                                       offsets_path(config.tokens), Json(recipe.end_ids).dump()));
+  }
   read_held_out(options, training.size(), recipe);
-  const Samples held_out = held_out_samples(training, recipe, config.seq, first.model.vocab);
+  const Samples held_out = held_out_samples(training, recipe, config, first.model.vocab);
+  recipe.tokens_version = training.version() + held_out.version();
   job.steps_an_epoch = static_cast<int>(
       std::min<std::int64_t>(ceil_div(training.size(), config.global_batch), kMostSteps));
   read_schedule(options, config, job.steps_an_epoch, recipe);
@@ -248,6 +270,7 @@ FinetuneJob plan_finetune(Session& session, const FinetuneRequest& request) {
   Resolved& run = job.task.run;
   run.id = hash_text(run.id + recipe.settings.dump());
   job.task.job[kFinetuneKey] = recipe;
+  job.task.is_finetune = true;
   job.summary = summary_of(job, training, held_out);
   return job;
 }

@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "common/base/error.hpp"
+#include "common/base/words.hpp"
 #include "orchestrator/host/capture.hpp"
 
 namespace parorch {
@@ -41,6 +42,20 @@ int count_gpus(std::string gres) {
   return total;
 }
 
+/// Before 22.05, --overlap shares only the cores, and the step would wait for memory and GPUs.
+void require_overlap() {
+  const std::vector<std::string> words = scontrol({"--version"});
+  int year = 0;
+  if (!words.empty())
+    std::from_chars(words.back().data(), words.back().data() + words.back().size(), year);
+  constexpr int kFirstYear = 22;
+  if (year == 0 || year >= kFirstYear) return;
+  throw InputError(
+      fmt::format("a group on several nodes needs Slurm 22.05 or later, and this is {}; one node "
+                  "works with any",
+                  words.back()));
+}
+
 /// srun reads its defaults from these, and they describe the job's tasks, not one keeper.
 bool shapes_step(std::string_view name) {
   constexpr auto kPrefixes = std::to_array<std::string_view>(
@@ -63,6 +78,7 @@ std::vector<AllocatedNode> allocated_nodes(int count, const Variables& env) {
         "`parorch submit`",
         count));
   }
+  require_overlap();
   // A line for each run of like nodes: "Nodes=n[1-2] CPU_IDs=0-7 Mem=64000 GRES=gpu:2(IDX:0-1)".
   std::vector<AllocatedNode> nodes;
   const std::vector<std::string> words = scontrol({"--details", "show", "job", job->second});
@@ -90,19 +106,48 @@ std::string node_address(const std::string& name) {
   return name;
 }
 
-SpawnRequest through_srun(const SpawnRequest& request, const AllocatedNode& node) {
+SpawnRequest through_srun(const SpawnRequest& request, const std::vector<AllocatedNode>& nodes) {
   SpawnRequest srun = request;
   srun.program = find_program("srun", request.env);
   std::erase_if(srun.env, [](const auto& entry) { return shapes_step(entry.first); });
-  // With --mem=0 and --overlap the step shares all that the job holds there with the orchestrator.
-  srun.arguments = {"--nodes=1",  "--ntasks=1",   "--nodelist=" + node.name,
-                    "--overlap",  "--mem=0",      "--cpu-bind=none",
+  std::vector<std::string> names;
+  int gpus = nodes.front().gpus;
+  for (const AllocatedNode& node : nodes) {
+    names.push_back(node.name);
+    gpus = std::min(gpus, node.gpus);
+  }
+  srun.arguments = {fmt::format("--nodes={}", nodes.size()),
+                    fmt::format("--ntasks={}", nodes.size()), "--ntasks-per-node=1",
+                    "--nodelist=" + joined(names, ","), "--input=all",
+                    // The step shares all that the job holds with the orchestrator.
+                    "--overlap", "--mem=0",
+                    // When a node is lost, the other keepers live to clean up and to report.
+                    "--no-kill", "--kill-on-bad-exit=0", "--wait=0", "--cpu-bind=none",
                     "--mpi=none", "--export=ALL", "--job-name=parorch-keeper"};
-  // Of the ways to ask for them, only --gpus works however the job asked for its own.
-  if (node.gpus > 0) srun.arguments.push_back(fmt::format("--gpus={}", node.gpus));
+  // Without it, or with --gpus, a node may get one GPU, depending on how the job asked for its own.
+  if (gpus > 0) srun.arguments.push_back(fmt::format("--gpus-per-node={}", gpus));
   srun.arguments.push_back(request.program);
   srun.arguments.insert(srun.arguments.end(), request.arguments.begin(), request.arguments.end());
   return srun;
+}
+
+Preemption preemption_of(const Variables& env) {
+  const auto job = env.find("SLURM_JOB_ID");
+  if (job == env.end()) return Preemption::none;
+  try {
+    const std::vector<std::string> words = scontrol({"show", "job", job->second});
+    // The id of an array's last task is also the array's, which shows every task.
+    const auto own = std::ranges::find(words, "JobId=" + job->second);
+    const auto value_of = [&](std::string_view name) {
+      const auto found = std::find_if(
+          own, words.end(), [&](const std::string& word) { return word.starts_with(name); });
+      return found == words.end() ? "None" : found->substr(name.size());
+    };
+    if (value_of("PreemptTime=") == "None") return Preemption::none;
+    return value_of("JobState=") == "RUNNING" ? Preemption::in_grace_time : Preemption::over;
+  } catch (const InputError&) {
+    return Preemption::none;
+  }
 }
 
 }  // namespace parorch

@@ -9,6 +9,7 @@
 #include "common/base/error.hpp"
 #include "common/base/terminal.hpp"
 #include "orchestrator/classify/rank_outcome.hpp"
+#include "orchestrator/group/allocation.hpp"
 #include "orchestrator/group/keeper_link.hpp"
 #include "orchestrator/group/launchers.hpp"
 #include "orchestrator/group/placement.hpp"
@@ -31,6 +32,7 @@ constexpr double kKeeperMarginS = 0.5;  // For a keeper to answer after its own 
 constexpr double kSlowStartFactor = 4;  // srun waits for prologs and a busy controller.
 /// A scheduler signals the ranks a moment before the orchestrator, and that is no outcome.
 constexpr double kAwaitInterruptS = 1.8;
+constexpr double kAskSlurmPeriodS = 30;
 
 /// Seconds since the start, less any time for which this process was suspended: after Ctrl-Z the
 /// ranks' heartbeats are unread, not missing.
@@ -61,7 +63,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
                   .has_real_loss = spec_.has_real_loss},
         messages_(evidence_, spec_.job,
                   [this](ConnectionId id, const RankMessages::Line& line) {
-                    nodes_.at(id.node).link->send({FrameKind::data, id.number, *line});
+                    link_->send(id.node, {FrameKind::data, id.number, *line});
                   }),
         nodes_(placement_.nodes.size()) {}
 
@@ -77,16 +79,15 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
                       [this](std::size_t rank, OutputStream stream, std::string_view bytes) {
                         on_rank_output(rank, stream, bytes, false);
                       }});
-    for (std::size_t index = 0; index < nodes_.size(); ++index) {
-      nodes_[index].host = placement_.nodes[index].name;
-      nodes_[index].link = std::make_unique<KeeperLink>(
-          loop_, placement_.nodes[index].keeper,
-          KeeperLink::Callbacks{[this, index](const Frame& frame) { on_frame(index, frame); },
-                                [this](std::string_view bytes) {
-                                  evidence_.launcher.feed(OutputStream::err, bytes, now_s_);
-                                },
-                                [this, index] { on_link_end(nodes_[index]); }});
-    }
+    std::vector<std::string> names;
+    for (Node& node : nodes_) names.push_back(node.host = placement_.nodes.at(names.size()).name);
+    link_.emplace(loop_, placement_.keepers, names,
+                  KeeperLink::Callbacks{
+                      [this](std::size_t node, const Frame& frame) { on_frame(node, frame); },
+                      [this](std::string_view bytes) {
+                        evidence_.launcher.feed(OutputStream::err, bytes, now_s_);
+                      },
+                      [this](std::size_t node) { on_link_end(nodes_[node]); }});
     // The timer owns the group, which so runs to its end whether or not the caller keeps it.
     ticker_ = every(loop_, kTickS, [self = shared_from_this()] { self->tick(); });
   }
@@ -94,16 +95,23 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
   void interrupt() override {
     if (!ticker_) return;
     advance_clock();
+    interrupt_came_ = true;
     outcome_.interrupted = outcome_.interrupted || !all_exited() || signalled_s_ ||
                            std::ranges::any_of(evidence_.ranks, &RankEvidence::failed);
     stop(kInterruptGraceS, kInterruptPatienceS);
+  }
+
+  void stop_after_step() override {
+    const auto trains = [](const RankEvidence& rank) { return rank.progress.step >= 0; };
+    if (!ticker_ || give_up_s_ || std::ranges::none_of(evidence_.ranks, trains)) return interrupt();
+    outcome_.interrupted = interrupt_came_ = true;
+    messages_.ask_to_stop();
   }
 
   const RankReport& report(int rank) override { return messages_.report(rank); }
 
  private:
   struct Node {
-    std::unique_ptr<KeeperLink> link;
     std::string host;
     std::string socket;  ///< Empty until the keeper is ready.
     int port = 0;
@@ -149,8 +157,10 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
       case FrameKind::exited:
         return on_exit(frame.channel, Json::parse(frame.payload));
       case FrameKind::signalled:
-        if (frame.channel == SIGTERM) signalled_s_ = signalled_s_.value_or(now_s_);
-        return;
+        keeper_signalled_ = true;
+        if (frame.channel != SIGTERM) return;
+        signalled_s_ = signalled_s_.value_or(now_s_);
+        return messages_.ask_to_stop();
       case FrameKind::stopping:
         node.stopping = true;
         return;
@@ -188,7 +198,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     launched_s_ = now_s_;
     for (std::size_t each = 0; each < nodes_.size(); ++each) {
       const std::string order = launch_order(spec_, placement_, each, nodes_.front().port);
-      nodes_[each].link->send({FrameKind::launch, 0, order});
+      link_->send(each, {FrameKind::launch, 0, order});
     }
   }
 
@@ -323,9 +333,11 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
       if (ticks_ % (log.overflows() ? kTicksPerRewrite : kTicksPerAppend) == 0) log.flush();
     }
     if (launchers_ && ticks_ % kTicksPerAppend == 0) launchers_->flush_logs();
-    for (Node& node : nodes_) {
+    link_->check();
+    for (std::size_t index = 0; index < nodes_.size(); ++index) {
+      const Node& node = nodes_[index];
       const double limit_s = spec_.node_timeout_s * (node.socket.empty() ? kSlowStartFactor : 1);
-      const bool silent = !node.link->ended() && now_s_ - node.heard_s > limit_s;
+      const bool silent = !link_->ended(index) && !node.done && now_s_ - node.heard_s > limit_s;
       if (silent && !give_up_s_) {
         note_trouble(node,
                      fmt::format("lost node {}: no word from it for {:g} s", node.host, limit_s),
@@ -333,14 +345,16 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
       }
       // A keeper that srun has not started yet has no ranks, and may never come.
       const bool unborn = node.socket.empty() && nodes_.size() > 1;
-      if (silent || (give_up_s_ && (unborn || now_s_ > *give_up_s_))) node.link->abandon();
+      if (silent || (give_up_s_ && (unborn || now_s_ > *give_up_s_))) link_->abandon(index);
     }
     check_ranks();
     finish_if_clean();
   }
 
   void check_ranks() {
-    if (give_up_s_ || (signalled_s_ && now_s_ < *signalled_s_ + kAwaitInterruptS)) return;
+    const bool awaits_interrupt =
+        !outcome_.interrupted && signalled_s_ && now_s_ < *signalled_s_ + kAwaitInterruptS;
+    if (give_up_s_ || awaits_interrupt) return;
     std::optional<double> settled_s = settled_at_s(evidence_);
     double moved_s = std::ranges::max_element(evidence_.ranks, {}, &RankEvidence::moved_s)->moved_s;
     if (launchers_) {
@@ -367,14 +381,12 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     const double give_up_s = now_s_ + patience_s + kKeeperMarginS;
     give_up_s_ = std::min(give_up_s_.value_or(give_up_s), give_up_s);
     const std::string order = Json{{"grace_s", grace_s}, {"patience_s", patience_s}}.dump();
-    for (Node& node : nodes_) node.link->send({FrameKind::stop, 0, order});
+    for (std::size_t node = 0; node < nodes_.size(); ++node)
+      link_->send(node, {FrameKind::stop, 0, order});
   }
 
   void finish_if_clean() {
-    if (!ticker_ ||
-        !std::ranges::all_of(nodes_, [](const Node& node) { return node.link->ended(); })) {
-      return;
-    }
+    if (!ticker_ || !link_->ended()) return;
     if (const Node& node = nodes_.front();
         nodes_.size() == 1 && !node.done && !node.socket.empty()) {
       const std::vector<pid_t> strays = kill_strays(node.socket);
@@ -383,6 +395,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     }
     for (RankLog& log : logs_) log.flush();
     if (launchers_) launchers_->flush_logs();
+    if (awaits_preemption()) return;
     outcome_.ranks = messages_.take_reports();
     if (!outcome_.interrupted) record_verdict();
     outcome_.wall_s = clock_.wall_s();
@@ -390,6 +403,23 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
       std::exchange(self->on_done_, nullptr)(std::move(self->outcome_));
     });
     ticker_.reset();
+  }
+
+  /// With a GraceTime, Slurm signals the job's steps and not its batch script. What the ranks did
+  /// then is no outcome, and a script that ends by itself before its time is not requeued.
+  bool awaits_preemption() {
+    const bool signalled = signalled_s_ || keeper_signalled_;
+    if (!signalled || interrupt_came_) return false;
+    if (asked_slurm_s_ && now_s_ < *asked_slurm_s_ + kAskSlurmPeriodS) return true;
+    const Preemption preemption = preemption_of(inherited_environment());
+    if (preemption == Preemption::none && !asked_slurm_s_) return false;
+    outcome_.interrupted = true;
+    if (!asked_slurm_s_ && spec_.on_progress)
+      spec_.on_progress("preempted; waiting for the job's end", -1);
+    asked_slurm_s_ = now_s_;
+    // Slurm's signal does not reach a shell on the login node.
+    if (preemption != Preemption::in_grace_time) kill(getpid(), SIGTERM);
+    return true;
   }
 
   void record_verdict() {
@@ -422,6 +452,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
   GroupEvidence evidence_;
   RankMessages messages_;
   std::vector<Node> nodes_;
+  std::optional<KeeperLink> link_;
   std::vector<RankLog> logs_;
   std::optional<Launchers> launchers_;
   std::optional<StepCounter> counter_;
@@ -435,6 +466,9 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
   std::int64_t ticks_ = 0;
   std::optional<double> launched_s_;
   std::optional<double> signalled_s_;
+  bool keeper_signalled_ = false;
+  bool interrupt_came_ = false;
+  std::optional<double> asked_slurm_s_;
   std::optional<double> give_up_s_;  ///< Set once the group is being stopped.
 };
 

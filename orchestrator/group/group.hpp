@@ -92,6 +92,8 @@ class RunningGroup {
   virtual ~RunningGroup() = default;
   /// Ends the group within 3 s; its outcome is `interrupted`.
   virtual void interrupt() = 0;
+  /// Likewise, but ranks that are training end by themselves, after the steps that they have begun.
+  virtual void stop_after_step() = 0;
   /// What a rank has said so far. Only during `on_progress`.
   [[nodiscard]] virtual const RankReport& report(int rank) = 0;
 };

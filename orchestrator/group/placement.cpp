@@ -29,7 +29,12 @@ Variables defaults(const GroupSpec& spec) {
   if (ranks > spec.nodes && !own_cores) env["OMP_NUM_THREADS"] = "1";
   // Groups that share a node would clash on the fixed port of NCCL's diagnostic service.
   env["NCCL_RAS_ENABLE"] = "0";
+  // Registering buffers while a CUDA graph is captured can hang a later replay across nodes.
+  env["NCCL_GRAPH_REGISTER"] = "0";
   const Variables inherited = inherited_environment();
+  // As torchrun does, but its value would hide the user's under the variable's former name.
+  const std::string former = "NCCL_ASYNC_ERROR_HANDLING";
+  if (!inherited.contains(former) && !spec.env.contains(former)) env["TORCH_" + former] = "1";
   std::erase_if(env, [&](const auto& entry) { return inherited.contains(entry.first); });
   if (spec.share_gpus) env["NCCL_IB_DISABLE"] = "1";
   if (spec.share_gpus && spec.nodes == 1) env["NCCL_SOCKET_IFNAME"] = "lo";
@@ -84,6 +89,16 @@ std::vector<std::string> command_at(std::vector<std::string> words, const Variab
   return words;
 }
 
+/// NCCL logs to the C library's standard output and never flushes it, so a rank that is killed
+/// would take its last lines with it.
+std::vector<std::string> with_line_buffering(const GroupSpec& spec) {
+  const Variables inherited = inherited_environment();
+  std::vector<std::string> command = spec.command;
+  if (spec.env.contains("NCCL_DEBUG") || inherited.contains("NCCL_DEBUG"))
+    command.insert(command.begin(), {find_program("stdbuf", inherited), "-oL"});
+  return command;
+}
+
 }  // namespace
 
 GroupPlacement place_group(const GroupSpec& spec) {
@@ -98,19 +113,22 @@ GroupPlacement place_group(const GroupSpec& spec) {
   find_program(spec.command.front(), env);
 
   const SpawnRequest keeper{.program = keeper_program(),
-                            .arguments = {"--serve"},
+                            .arguments = {spec.nodes == 1 ? "--serve" : "--serve-in-step"},
                             .env = inherited,
                             .isolation = Isolation::session};
   // Other nodes' cores are known only to their keepers.
   if (spec.bind && spec.nodes == 1) plan_binding(Topology().layout(), *spec.bind);
-  if (spec.nodes == 1) return {.nodes = {{.keeper = keeper, .ranks = spec.ranks}}};
+  if (spec.nodes == 1)
+    return {
+        .keepers = keeper, .command = with_line_buffering(spec), .nodes = {{.ranks = spec.ranks}}};
 
   const std::vector<AllocatedNode> nodes = allocated_nodes(spec.nodes, inherited);
-  GroupPlacement placement{.master_address = node_address(nodes.front().name)};
+  GroupPlacement placement{.keepers = through_srun(keeper, nodes),
+                           .command = with_line_buffering(spec),
+                           .master_address = node_address(nodes.front().name)};
   const int each = spec.ranks / spec.nodes;
   for (const AllocatedNode& node : nodes) {
-    placement.nodes.push_back({node.name, through_srun(keeper, node),
-                               each * static_cast<int>(placement.nodes.size()), each});
+    placement.nodes.push_back({node.name, each * static_cast<int>(placement.nodes.size()), each});
   }
   return placement;
 }
@@ -126,7 +144,7 @@ std::string launch_order(const GroupSpec& spec, const GroupPlacement& placement,
   if (spec.own_launcher) env.merge(launcher_variables(spec, place));
   if (!spec.ranks_launched()) env.merge(torchrun_variables(spec, node, master_port));
   env.merge(defaults(spec));
-  Json order = {{"command", command_at(spec.command, place)},
+  Json order = {{"command", command_at(placement.command, place)},
                 {"env", env},
                 {"terminal", spec.goal && !spec.goal->pattern.empty()}};
   if (spec.ranks_launched()) {

@@ -10,13 +10,14 @@
 namespace parorch {
 
 struct NodePlan {
-  std::string name;     ///< Slurm's; empty for this host.
-  SpawnRequest keeper;  ///< The keeper, or the srun that starts it.
+  std::string name;  ///< Slurm's; empty for this host.
   int first_rank = 0;
   int ranks = 0;
 };
 
 struct GroupPlacement {
+  SpawnRequest keepers;  ///< The keeper, or the srun that starts one on each node.
+  std::vector<std::string> command;
   std::vector<NodePlan> nodes;
   std::string master_address = "127.0.0.1";
 };

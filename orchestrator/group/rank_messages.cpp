@@ -31,6 +31,16 @@ RankMessages::RankMessages(GroupEvidence& evidence, const Json& job,
       reports_(evidence.ranks.size()),
       figure_bytes_(evidence.ranks.size()) {
   put({protocol::kJobKey, job});
+  put({protocol::kStopKey, nullptr});
+}
+
+void RankMessages::ask_to_stop() {
+  if (std::exchange(asked_to_stop_, true)) return;
+  std::int64_t step = 0;
+  for (const RankEvidence& rank : evidence_.ranks)
+    step =
+        std::max(step, std::int64_t{rank.progress.step} + (rank.progress.phase == "train" ? 2 : 0));
+  put({protocol::kStopKey, step});
 }
 
 void RankMessages::receive(ConnectionId id, std::string_view bytes) {

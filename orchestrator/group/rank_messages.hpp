@@ -45,6 +45,9 @@ class RankMessages {
   /// A step that parorch has timed.
   void note_timed(std::size_t number, const protocol::Step& step);
 
+  /// Sets protocol::kStopKey to the first step that no rank can have launched, unless it is set.
+  void ask_to_stop();
+
   void receive(ConnectionId id, std::string_view bytes);
   void close(ConnectionId id);
 
@@ -84,6 +87,7 @@ class RankMessages {
   Listener listener_;
   StepCounter* counter_ = nullptr;
   bool reports_progress_ = false;
+  bool asked_to_stop_ = false;
   bool timed_by_us_ = false;
   bool timed_by_hook_ = false;
 };

@@ -8,7 +8,6 @@
 #include <csignal>
 
 #include "orchestrator/process/descriptor.hpp"
-#include "orchestrator/process/spawn.hpp"
 
 namespace parorch {
 namespace {
@@ -34,8 +33,7 @@ bool read_all(std::array<pollfd, 2> pipes, std::array<std::string, 2>& texts, do
 
 }  // namespace
 
-Captured capture(const std::vector<std::string>& command, double deadline_s) {
-  const Variables env = inherited_environment();
+Captured capture(const std::vector<std::string>& command, double deadline_s, const Variables& env) {
   const Descriptor nothing(
       checked(open("/dev/null", O_RDONLY | O_CLOEXEC), "cannot open /dev/null"));
   DescriptorPair out = make_pipe();

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "orchestrator/process/spawn.hpp"
+
 namespace parorch {
 
 struct Captured {
@@ -12,6 +14,7 @@ struct Captured {
 };
 
 /// Kills the program at the deadline. Throws InputError if it cannot be found.
-Captured capture(const std::vector<std::string>& command, double deadline_s);
+Captured capture(const std::vector<std::string>& command, double deadline_s,
+                 const Variables& env = inherited_environment());
 
 }  // namespace parorch

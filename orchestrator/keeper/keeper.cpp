@@ -20,6 +20,7 @@
 #include "orchestrator/process/frames.hpp"
 #include "orchestrator/process/process_table.hpp"
 #include "orchestrator/process/spawn.hpp"
+#include "orchestrator/process/step_lines.hpp"
 
 namespace parorch {
 namespace {
@@ -34,8 +35,9 @@ constexpr std::size_t kMaxUnsentBytes = 4 * protocol::kMaxLineBytes;
 
 /// Blocks, so that a flood slows the rank that prints it and fills no memory. A link that has gone
 /// shows as the end of standard input.
-void send(FrameKind kind, int channel = 0, std::string_view payload = {}) {
-  const std::string bytes = encode_frame({kind, channel, payload});
+void send_frame(const std::string& step_node, const Frame& frame) {
+  std::string bytes = encode_frame(frame);
+  if (!step_node.empty()) bytes = to_step_lines(step_node, bytes);
   for (std::string_view rest = bytes; !rest.empty();) {
     const ssize_t count = write(STDOUT_FILENO, rest.data(), rest.size());
     if (count >= 0) {
@@ -57,19 +59,16 @@ void signal_descendants(std::initializer_list<int> signals) {
 
 class Keeper {
  public:
-  explicit Keeper(EventLoop& loop) : loop_(loop) {
+  Keeper(EventLoop& loop, std::string step_node) : loop_(loop), step_node_(std::move(step_node)) {
     watches_.push_back(watch_signals(loop, {SIGCHLD}, [this](int) { reap(); }));
     // Slurm signals every process of a job. What that means is for the orchestrator to say.
     watches_.push_back(watch_signals(loop, {SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2},
-                                     [](int number) { send(FrameKind::signalled, number); }));
+                                     [this](int number) { send(FrameKind::signalled, number); }));
     watches_.push_back(watch_readable(loop, socket_.fd(), [this] { accept_connections(); }));
-    watches_.push_back(every(loop, kAlivePeriodS, [] { send(FrameKind::alive); }));
+    watches_.push_back(every(loop, kAlivePeriodS, [this] { send(FrameKind::alive); }));
     link_ = open_stream(
         loop, Descriptor(checked(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3), "no standard input")),
-        [this](std::string_view bytes) {
-          frames_.feed(bytes, [this](const Frame& frame) { obey(frame); });
-        },
-        [this] { stop(0, kOrphanPatienceS); });
+        [this](std::string_view bytes) { receive(bytes); }, [this] { stop(0, kOrphanPatienceS); });
     const Json ready = {
         {"host", node_name()}, {"socket", socket_.path().string()}, {"port", port_.port()}};
     send(FrameKind::ready, 0, ready.dump());
@@ -84,6 +83,18 @@ class Keeper {
     bool stopped = false;  ///< It was alive and well when the keeper signalled it.
     bool frozen = false;
   };
+
+  void send(FrameKind kind, int channel = 0, std::string_view payload = {}) const {
+    send_frame(step_node_, {kind, channel, payload});
+  }
+
+  void receive(std::string_view bytes) {
+    const auto take = [this](std::string_view node, std::string_view own) {
+      if (node == step_node_) frames_.feed(own, [this](const Frame& frame) { obey(frame); });
+    };
+    if (step_node_.empty()) return take("", bytes);
+    step_lines_.feed(bytes, take);
+  }
 
   void obey(const Frame& frame) {
     if (frame.kind == FrameKind::launch && !ending_) {
@@ -151,7 +162,7 @@ class Keeper {
   std::unique_ptr<ByteStream> relay(
       Descriptor fd, FrameKind kind, int channel, std::function<void()> on_end = [] {}) {
     return open_stream(
-        loop_, std::move(fd), [=](std::string_view bytes) { send(kind, channel, bytes); },
+        loop_, std::move(fd), [=, this](std::string_view bytes) { send(kind, channel, bytes); },
         std::move(on_end));
   }
 
@@ -260,6 +271,8 @@ class Keeper {
   }
 
   EventLoop& loop_;
+  std::string step_node_;
+  StepLineReader step_lines_;
   RankSocket socket_;
   PortClaim port_;
   OomKills oom_kills_;
@@ -279,17 +292,17 @@ class Keeper {
 
 }  // namespace
 
-int run_keeper() {
+int run_keeper(const std::string& step_node) {
   std::signal(SIGPIPE, SIG_IGN);
   try {
     checked(prctl(PR_SET_CHILD_SUBREAPER, 1), "cannot become a subreaper");
     const auto loop = make_event_loop();
-    Keeper keeper(*loop);
+    Keeper keeper(*loop, step_node);
     run_until_idle(*loop);
     return 0;
   } catch (const std::exception& error) {
     signal_descendants({SIGKILL});
-    send(FrameKind::trouble, 0, error.what());
+    send_frame(step_node, {FrameKind::trouble, 0, error.what()});
     return 1;
   }
 }

@@ -3,9 +3,12 @@
 // descendant outlives it. It speaks orchestrator/process/frames.hpp on standard input and output.
 #pragma once
 
+#include <string>
+
 namespace parorch {
 
-/// Returns the exit code when no descendant is left.
-int run_keeper();
+/// Returns the exit code when no descendant is left. `step_node` is this node's name where it
+/// shares srun's streams with other keepers, and else empty.
+int run_keeper(const std::string& step_node);
 
 }  // namespace parorch

@@ -19,7 +19,7 @@ std::map<double, std::pair<Transfer, std::vector<double>>> transfer_times(
       // A send may end as soon as its bytes are buffered.
       if (!group_of(operation) || std::holds_alternative<op::Send>(operation)) continue;
       const Transfer transfer = transfer_of(rank.program, operation);
-      if (transfer.exchange != exchange) continue;
+      if (transfer.exchange != exchange || group_of(operation) == Group::tensor) continue;
       auto& [known, ms] = times[transfer.bytes];
       known = transfer;
       // Most receives wait for their sender's computation, so only the shortest of all counts.
@@ -38,7 +38,7 @@ void add_timings(Hardware& hardware, const TimedStep& step) {
   std::map<Key, std::pair<Workload, std::vector<double>>> alike;
   for (std::size_t i = 0; i < step.ms.size(); ++i) {
     const auto computation = computation_at(step.program.step, i);
-    if (!computation) continue;
+    if (!computation || computation->fp8) continue;
     const Workload& work = computation->workload;
     auto& [known, ms] = alike[{computation->kind, work.shape, work.bytes}];
     known = work;
@@ -83,6 +83,13 @@ void fit_host(Hardware& hardware, const TimedStep& step) {
   }
   hardware.host_gb_per_s = update_bytes / update_ms / 1e6;
   hardware.link_gb_per_s = copy_bytes / copy_ms / 1e6;
+}
+
+int shared_adapters(const Wire& alone, const Wire& together, int on_node) {
+  // Ranks with an adapter each still slow each other a little.
+  constexpr double kUnshared = 0.8;
+  const double share = together.gb_per_s / alone.gb_per_s;
+  return share > kUnshared ? 0 : std::max(1, static_cast<int>(std::lround(share * on_node)));
 }
 
 Wire fit_wire(std::span<const TimedStep> ranks, Exchange exchange, double latency_us) {

@@ -24,4 +24,7 @@ Wire fit_wire(std::span<const TimedStep> ranks, Exchange exchange, double latenc
 /// Sets the host's two rates, from a step with `offload` optimizer.
 void fit_host(Hardware& hardware, const TimedStep& step);
 
+/// Hardware's `nics_per_node`, from one rank's rate alone and while all `on_node` of them send.
+int shared_adapters(const Wire& alone, const Wire& together, int on_node);
+
 }  // namespace parorch

@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "common/base/words.hpp"
+#include "common/config/keys.hpp"
+#include "common/data/token_formats.hpp"
 #include "common/model/family.hpp"
 #include "common/model/load.hpp"
 #include "orchestrator/plan/export_formats.hpp"
@@ -36,6 +38,18 @@ std::string train_model_arguments(const ExportJob& job, Export& exported) {
                        shell_word(std::filesystem::path(weights.front()).parent_path()));
   }
   return "--model " + shell_word(job.config.model);
+}
+
+/// The script reads any file but a .npy array as raw ids. One that is not here must be that.
+std::string token_arguments(const Config& config) {
+  std::string words = "--tokens " + shell_word(config.tokens);
+  if (config.tokens.ends_with(".npy")) return words;
+  if (std::error_code absent; !std::filesystem::exists(config.tokens, absent))
+    return words + " --token-type " +
+           find_key("token_type")->codec.write(config).get<std::string>();
+  const TokenLayout layout = token_layout(MappedFile(config.tokens), config.token_type);
+  return fmt::format("{} --token-type {}int{} --token-offset {}", words,
+                     layout.is_signed ? "" : "u", 8 * layout.item_bytes, layout.start);
 }
 
 }  // namespace
@@ -72,7 +86,7 @@ std::vector<std::string> add_train_script(const ExportJob& job, Export& exported
     if (!config.lora_targets.empty())
       words.push_back("--lora-targets " + shell_word(joined(config.lora_targets, ",")));
   }
-  if (!config.tokens.empty()) words.push_back("--tokens " + shell_word(config.tokens));
+  if (!config.tokens.empty()) words.push_back(token_arguments(config));
   return words;
 }
 

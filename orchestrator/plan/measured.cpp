@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
 #include "common/base/text_file.hpp"
 #include "common/base/values.hpp"
@@ -12,6 +13,7 @@
 #include "common/model/inventory.hpp"
 #include "orchestrator/record/fields.hpp"
 #include "orchestrator/record/record_json.hpp"
+#include "orchestrator/record/table.hpp"
 #include "orchestrator/run/forecast.hpp"
 
 namespace parorch {
@@ -188,7 +190,7 @@ Measurement measurement_of(const Config& layout, const ModelSpec& model,
   if (const auto ms = record.step_ms->median.number(); ms > 0) run.step_ms = ms;
   // On the CPU a command's peak is mostly its interpreter.
   if (layout.backend == BackendKind::cpu) return run;
-  double peak_bytes = record.peak_gpu_mem_gb.number().value_or(0) * 1e9;
+  double peak_bytes = peak_memory_gb(record).value_or(0) * 1e9;
   for (const Json& reserved : field(record.figures, "peak_reserved_bytes")) {
     if (reserved.is_number()) peak_bytes = std::max(peak_bytes, reserved.get<double>());
   }

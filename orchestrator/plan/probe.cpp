@@ -131,7 +131,7 @@ class Probe {
     if (place_.nodes > 1) {
       hardware_.between_nodes = measure_fabric(place_.nodes, place_.nodes);
       nccl = {.nvls_gb_per_s = nccl.nvls_gb_per_s};
-      hardware_.nics_per_node = 0;
+      hardware_.nics_per_node = measure_adapters();
       hardware_.sources["between_nodes"] = fmt::format("probed on {} nodes", place_.nodes);
     }
     int shapes = 0;
@@ -289,6 +289,22 @@ class Probe {
             fit_wire(sharded.ranks, Exchange::reduce_scatter, 0),
             fit_wire(staged.ranks, Exchange::message, all_reduce.latency_us / 2),
             fit_wire(routed.ranks, Exchange::all_to_all, 0)};
+  }
+
+  /// A fabric is measured with one rank on each node. Here all of a node's ranks gather over the
+  /// network at once, each in a group of its own, and their rates tell how many adapters they
+  /// share.
+  int measure_adapters() {
+    const int on_node = ranks_per_node(place_);
+    if (on_node == 1) return 0;
+    Shape shape = hardware_.gpu ? kGpuWireShape : kCpuWireShape;
+    shape.width *= on_node;
+    const Run all = run(
+        shape,
+        {{"ranks", place_.ranks}, {"nodes", place_.nodes}, {"tp", on_node}, {"strategy", "zero3"}});
+    if (all.ranks.empty()) throw std::runtime_error("too little memory is free to probe");
+    const Wire alone = hardware_.between_nodes.at(static_cast<std::size_t>(Exchange::all_gather));
+    return shared_adapters(alone, fit_wire(all.ranks, Exchange::all_gather, 0), on_node);
   }
 
   Session& session_;

@@ -1,6 +1,6 @@
 // The link between the orchestrator and a keeper: the keeper's standard input and output, which
-// srun carries between nodes. A frame is "@parorch KIND CHANNEL LENGTH\n", the payload and "\n".
-// Lines between frames, such as a site's prolog prints, are skipped.
+// srun carries between nodes (see step_lines.hpp). A frame is "@parorch KIND CHANNEL LENGTH\n", the
+// payload and "\n". Lines between frames, such as a site's prolog prints, are skipped.
 #pragma once
 
 #include <functional>

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/base/words.hpp"
+#include "common/config/aliases.hpp"
 #include "common/config/keys.hpp"
 #include "orchestrator/record/record_json.hpp"
 
@@ -53,7 +54,12 @@ Json written_schema(const Key& key) {
   if (key.set_default != nullptr) words.push_back("auto");
   if (key.codec.placeholder == "SECONDS") words.push_back("off");
   if (key.codec.placeholder == kCountOrAll) words.push_back("all");
+  if (key.name == "strategy") {
+    for (const auto& [alias, strategy] : kStrategyAliases) words.push_back(alias);
+  }
   Json schema = any_of({value_schema(key), {{"enum", words}}});
+  if (takes_k_suffix(key.name))
+    schema["anyOf"].push_back({{"type", "string"}, {"pattern", "^[1-9][0-9]*[kK]$"}});
   schema["description"] = key.help;
   return schema;
 }
@@ -91,7 +97,8 @@ Json sweep_schema() {
   Json matrix = {{"type", "object"}};
   for (const Key& key : config_keys()) {
     definitions[key.name] = written_schema(key);
-    for (const std::string& name : {key.name, key.alias}) {
+    const std::string gpus = key.name == "ranks" ? kGpusAlias : "";
+    for (const std::string& name : {key.name, key.alias, gpus}) {
       if (name.empty()) continue;
       keys["properties"][name] = reference(key.name);
       matrix["properties"][name] = one_or_more(any_of({reference(key.name), reference("keys")}));

@@ -32,6 +32,8 @@ class Store {
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
   [[nodiscard]] std::filesystem::path results_file() const { return folder_ / "results.json"; }
 
+  void warn(const std::string& text) const { warn_(text); }
+
   /// Makes the folder. Throws InputError if it cannot be written.
   void create() const;
 

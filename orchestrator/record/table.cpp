@@ -10,6 +10,7 @@
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/config/keys.hpp"
+#include "orchestrator/record/secrets.hpp"
 
 namespace parorch {
 namespace {
@@ -56,6 +57,11 @@ std::string projection_line(const TrainingRecord& record) {
 }
 
 }  // namespace
+
+std::optional<double> peak_memory_gb(const TrainingRecord& record) {
+  const auto peak = record.peak_gpu_mem_gb.number();
+  return peak ? peak : number_field(record.rest, "peak_gpu_mem_gb_rank0");
+}
 
 bool is_command(const TrainingRecord& record) {
   const Json& command = field(record.config, "command");
@@ -136,7 +142,8 @@ Row distinguishing_keys(const Records& configs) {
         parts[i].push_back(key.name + "=" + plain_text(value));
         continue;
       }
-      for (const auto& item : value.items())
+      const Json members = key.name == "env" ? shown_env(value) : value;
+      for (const auto& item : members.items())
         parts[i].push_back(item.key() + "=" + plain_text(item.value()));
     }
   }
@@ -179,7 +186,7 @@ std::string outcome_line(const TrainingRecord& record) {
       !parts.empty() && (timing == "shared" || timing == "projected"))
     parts.back() += " (" + timing + ")";
   if (const auto mfu = record.mfu.number()) parts.push_back("MFU " + format_percent(mfu));
-  if (const auto peak = record.peak_gpu_mem_gb.number()) parts.push_back(format_gigabytes(peak));
+  if (const auto peak = peak_memory_gb(record)) parts.push_back(format_gigabytes(peak));
   if (const double dropped = record.dropped_tokens.number().value_or(0); dropped > 0)
     parts.push_back(fmt::format("{:.0f} tokens dropped", dropped));
   return parts.empty() ? status : status + "  " + joined(parts);

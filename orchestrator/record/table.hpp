@@ -8,6 +8,10 @@
 
 namespace parorch {
 
+/// `peak_gpu_mem_gb`, or the first rank's, which is all that parallelism-benchmark's older records
+/// have.
+std::optional<double> peak_memory_gb(const TrainingRecord& record);
+
 /// Whether the record is of an outside program.
 bool is_command(const TrainingRecord& record);
 

@@ -17,7 +17,7 @@ namespace {
 
 constexpr double kWidth = 600;
 constexpr double kMargin = 14;
-constexpr double kLetterWidth = 6.2;  ///< Of Helvetica at 12 pixels, on average.
+constexpr double kLetterWidth = 7;  ///< Of DejaVu Sans, which is wide, at 12 pixels.
 
 /// A class for the page, and the colour on paper.
 struct Paint {
@@ -101,13 +101,13 @@ class Canvas {
 
   /// Writes the name, and returns where its symbol goes on the line `y`.
   double legend_entry(const std::string& name) {
-    const std::string shown = shortened(name, 84);
+    const std::string shown = shortened(name, 78);
     const double width = 27 + kLetterWidth * static_cast<double>(text_width(shown));
     if (legend_x_ + width > kWidth) {
       legend_x_ = kMargin;
       y += 17;
     }
-    text(legend_x_ + 16, y, shown, kInk);
+    text(legend_x_ + 16, y, shown, kInk, " data-legend=''");
     legend_x_ += width;
     return legend_x_ - width;
   }
@@ -141,18 +141,23 @@ struct Scale {
   double operator()(double value) const {
     value = std::clamp(value, least, most);
     return std::lerp(from, to,
-                     logarithmic ? std::log(value / least) / std::log(most / least) : value / most);
+                     logarithmic ? std::log(value / least) / std::log(most / least)
+                                 : (value - least) / (most - least));
   }
 };
 
 /// A foreign record may hold any number.
 double drawable(double value) { return value > 1e-12 ? std::min(value, 1e15) : 1e-12; }
 
-Scale linear_scale(double most, double from, double to) {
-  Scale scale{0, drawable(most) * 1.03, false, from, to};
-  double step = std::pow(10, std::floor(std::log10(scale.most / 6)));
-  for (const double factor : {2.0, 2.5, 2.0}) step *= scale.most / step > 6 ? factor : 1;
-  for (int i = 0; i * step <= scale.most; ++i) scale.ticks.push_back(i * step);
+/// It starts at the last tick that is not above `least`.
+Scale linear_scale(double most, double from, double to, double least = 0) {
+  least = std::clamp(least, 0.0, 0.99 * drawable(most));
+  const double range = (drawable(most) - least) * 1.03;
+  double step = std::pow(10, std::floor(std::log10(range / 6)));
+  for (const double factor : {2.0, 2.5, 2.0}) step *= range / step > 6 ? factor : 1;
+  Scale scale{std::floor(least / step) * step, least + range, false, from, to};
+  for (int i = 0; scale.least + i * step <= scale.most; ++i)
+    scale.ticks.push_back(scale.least + i * step);
   return scale;
 }
 
@@ -181,10 +186,38 @@ Scale size_scale(double least, double most, double from, double to) {
   return scale;
 }
 
-std::string tick_text(double value) { return fmt::format("{:g}", value); }
+std::string tick_text(double value) {
+  return value >= 1e6 && value < 1e9 ? fmt::format("{:g}M", value / 1e6)
+                                     : fmt::format("{:g}", value);
+}
+
+std::string size_tick_text(double bytes) { return comm::format_size(std::llround(bytes)); }
+
+constexpr double kPlotLeft = 76;
+constexpr double kPlotRight = kWidth - 2 * kMargin;
+
+/// The grid, the ticks and the titles.
+void draw_axes(Canvas& canvas, const Scale& x, const Scale& y, const std::string& x_title,
+               const std::string& y_title, std::string (*x_text)(double) = tick_text) {
+  const double top = y.to;
+  const double bottom = y.from;
+  for (const double tick : x.ticks) {
+    canvas.line(x(tick), top, x(tick), bottom, kRule);
+    canvas.text(x(tick), bottom + 14, x_text(tick), kSoft, std::string(kMiddle) + kSmall);
+  }
+  for (const double tick : y.ticks) {
+    canvas.line(x.from, y(tick), x.to, y(tick), kRule);
+    canvas.text(x.from - 6, y(tick) + 4, tick_text(tick), kSoft, std::string(kEnd) + kSmall);
+  }
+  canvas.stroke(fmt::format("M{} {:.1f}V{:.1f}H{}", x.from, top, bottom, x.to), kSoft);
+  canvas.text((x.from + x.to) / 2, bottom + 32, x_title, kInk, kMiddle);
+  canvas.text(-(top + bottom) / 2, 22, y_title, kInk,
+              std::string(kMiddle) + " transform='rotate(-90)'");
+  canvas.y = bottom + 32;
+}
 
 constexpr double kRowHeight = 22;
-constexpr std::size_t kLabelLetters = 32;
+constexpr std::size_t kLabelLetters = 30;
 
 void draw_label(Canvas& canvas, double right, double middle, const std::string& label) {
   constexpr std::size_t kSmallLetters = 38;
@@ -254,8 +287,13 @@ void draw_facet(Canvas& canvas, const std::vector<Series>& series, const Facet& 
   canvas.y += 12;
 }
 
+void draw_limit_legend(Canvas& canvas, const std::string& name) {
+  const double x = canvas.legend_entry(name) + 6;
+  canvas.line(x, canvas.y - 10, x, canvas.y + 1, kAlarm, kDashed);
+}
+
 void draw_curve(Canvas& canvas, const Scale& x, const Scale& y, const Curve& curve,
-                std::size_t index, bool joined_up) {
+                std::size_t index, bool joined_up, bool marked = true) {
   std::string path;
   for (const Point& point : curve.points) {
     path += fmt::format("{}{:.1f} {:.1f}", path.empty() ? 'M' : 'L', x(point.x), y(point.y.median));
@@ -265,6 +303,7 @@ void draw_curve(Canvas& canvas, const Scale& x, const Scale& y, const Curve& cur
                   kPalette.at(index));
   }
   if (joined_up) canvas.stroke(path, kPalette.at(index), " stroke-width='1.8'");
+  if (!marked) return;
   for (const Point& point : curve.points)
     canvas.marker(x(point.x), y(point.y.median), index, point.tip);
 }
@@ -292,10 +331,7 @@ std::string bar_chart(const Caption& caption, const std::vector<Series>& series,
     const double x = canvas.legend_entry(series[i].name);
     canvas.box(x, canvas.y - 10, 11, 11, paint_of(series[i].colour));
   }
-  if (has_limit) {
-    const double x = canvas.legend_entry(limit) + 6;
-    canvas.line(x, canvas.y - 10, x, canvas.y + 1, kAlarm, kDashed);
-  }
+  if (has_limit) draw_limit_legend(canvas, limit);
   canvas.y += 4;
   for (const Facet& facet : facets) {
     draw_facet(canvas, series, facet,
@@ -323,8 +359,8 @@ std::string curve_chart(const Caption& caption, Plot plot, const std::string& x_
     xs.insert(xs.end(), ys.begin(), ys.end());
     ys = xs;
   }
-  const double left = 70;
-  const double right = kWidth - 2 * kMargin;
+  const double left = kPlotLeft;
+  const double right = kPlotRight;
   const double top = canvas.y + 16;
   const double bottom = top + (parity ? 320 : 240);
   const Scale x =
@@ -332,20 +368,7 @@ std::string curve_chart(const Caption& caption, Plot plot, const std::string& x_
   const Scale y = plot == Plot::linear_by_size
                       ? linear_scale(std::ranges::max(ys), bottom, top)
                       : log_scale(std::ranges::min(ys), std::ranges::max(ys), bottom, top);
-  for (const double tick : x.ticks) {
-    canvas.line(x(tick), top, x(tick), bottom, kRule);
-    canvas.text(x(tick), bottom + 14,
-                parity ? tick_text(tick) : comm::format_size(std::llround(tick)), kSoft,
-                std::string(kMiddle) + kSmall);
-  }
-  for (const double tick : y.ticks) {
-    canvas.line(left, y(tick), right, y(tick), kRule);
-    canvas.text(left - 6, y(tick) + 4, tick_text(tick), kSoft, std::string(kEnd) + kSmall);
-  }
-  canvas.stroke(fmt::format("M{} {:.1f}V{:.1f}H{}", left, top, bottom, right), kSoft);
-  canvas.text((left + right) / 2, bottom + 32, x_title, kInk, kMiddle);
-  canvas.text(-(top + bottom) / 2, 22, y_title, kInk,
-              std::string(kMiddle) + " transform='rotate(-90)'");
+  draw_axes(canvas, x, y, x_title, y_title, parity ? tick_text : size_tick_text);
   if (parity) {
     canvas.fill(
         "path", kSoft,
@@ -356,7 +379,39 @@ std::string curve_chart(const Caption& caption, Plot plot, const std::string& x_
     canvas.line(left, bottom, right, top, kSoft);
   }
   for (std::size_t i = 0; i < curves.size(); ++i) draw_curve(canvas, x, y, curves[i], i, !parity);
-  canvas.y = bottom + 32;
+  return canvas.svg();
+}
+
+std::string linear_chart(const Caption& caption, const LinearAxes& axes,
+                         const std::vector<LinearCurve>& curves) {
+  Canvas canvas(caption);
+  std::vector<double> xs;
+  if (axes.x_limit) xs.push_back(*axes.x_limit);
+  std::vector<double> ys;
+  for (std::size_t i = 0; i < curves.size(); ++i) {
+    const Curve& curve = curves[i].curve;
+    if (curve.points.empty()) continue;
+    const double x = canvas.legend_entry(curve.name);
+    if (curves[i].marked) {
+      canvas.marker(x + 6, canvas.y - 4, i);
+    } else {
+      canvas.line(x, canvas.y - 4, x + 12, canvas.y - 4, kPalette.at(i), " stroke-width='1.8'");
+    }
+    for (const Point& point : curve.points) {
+      xs.push_back(point.x);
+      ys.push_back(point.y.median);
+    }
+  }
+  if (axes.x_limit) draw_limit_legend(canvas, axes.limit_name);
+  const double top = canvas.y + 16;
+  const Scale x = linear_scale(std::ranges::max(xs), kPlotLeft, kPlotRight, std::ranges::min(xs));
+  const Scale y = linear_scale(std::ranges::max(ys), top + 260, top, std::ranges::min(ys));
+  draw_axes(canvas, x, y, axes.x_title, axes.y_title);
+  if (axes.x_limit) canvas.line(x(*axes.x_limit), top, x(*axes.x_limit), y.from, kAlarm, kDashed);
+  for (std::size_t i = 0; i < curves.size(); ++i) {
+    if (!curves[i].curve.points.empty())
+      draw_curve(canvas, x, y, curves[i].curve, i, curves[i].joined_up, curves[i].marked);
+  }
   return canvas.svg();
 }
 

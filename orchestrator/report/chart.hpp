@@ -1,4 +1,4 @@
-// Three kinds of chart as SVG. Colours are plain attributes, which every program that sets a paper
+// Charts as SVG. Colours are plain attributes, which every program that sets a paper
 // reads; the page restyles them by class.
 #pragma once
 
@@ -62,6 +62,25 @@ enum class Plot : std::uint8_t { linear_by_size, log_by_size, parity };
 /// There must be a point, and at most kColours curves.
 std::string curve_chart(const Caption& caption, Plot plot, const std::string& x_title,
                         const std::string& y_title, const std::vector<Curve>& curves);
+
+/// A curve on linear axes, whose points may be zero.
+struct LinearCurve {
+  Curve curve;
+  bool joined_up = false;
+  bool marked = true;
+};
+
+/// They span the points and the limit.
+struct LinearAxes {
+  std::string x_title;
+  std::string y_title;
+  std::optional<double> x_limit;  ///< A dashed line,
+  std::string limit_name;         ///< and its name in the legend.
+};
+
+/// There must be a point. A curve without one keeps its colour, and is left out of the legend.
+std::string linear_chart(const Caption& caption, const LinearAxes& axes,
+                         const std::vector<LinearCurve>& curves);
 
 struct Link {
   int a = 0;

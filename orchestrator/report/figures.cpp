@@ -7,8 +7,8 @@
 #include <numeric>
 #include <set>
 
-#include "common/analysis/category.hpp"
 #include "orchestrator/record/table.hpp"
+#include "orchestrator/report/breakdown.hpp"
 #include "orchestrator/report/chart.hpp"
 #include "orchestrator/report/table.hpp"
 
@@ -62,11 +62,11 @@ template <class Draw>
 std::vector<Facet> facets_of(const View& view, const char* unit, bool failures_count, Draw draw) {
   std::vector<Facet> facets;
   for (const Block& block : view.blocks) {
-    Facet facet{view.name_of(block), unit != nullptr ? unit : block.unit};
+    Facet facet{view.name_of(block), unit != nullptr ? unit : block.headline_unit};
     if (!all_share(view, &Block::settings)) facet.title += " · " + block.settings;
     for (const Entry* entry : shown_entries(block)) {
       Entry shown = *entry;
-      shown.speed = block.shown_speed(*entry);
+      shown.speed = block.headline_speed(*entry);
       Bar bar = draw(shown);
       bar.label = entry->name;
       if (entry->record().status != Status::ok) bar.failure = entry->outcome();
@@ -125,7 +125,7 @@ Bar memory_bar(const Entry& entry) {
   for (const char* kind :
        {"weights_gb", "gradients_gb", "optimizer_states_gb", "activations_gb", "buffers_gb"})
     bar.parts.push_back(split ? number_field(profile, kind).value_or(0) : 0);
-  const double peak = record.peak_gpu_mem_gb.number().value_or(0);
+  const double peak = peak_memory_gb(record).value_or(0);
   bar.parts.push_back(split ? 0 : peak);
   if (!record.gpu.is_null() && peak > 0)
     bar.parts.push_back(std::max(0.0, record.device_gb.number().value_or(0) - total(bar)));
@@ -155,22 +155,7 @@ Bar time_bar(const Entry& entry) {
   const TrainingRecord& record = entry.record();
   Bar bar;
   if (record.status != Status::ok) return bar;
-  if (const auto exposed = record.projection->exposed_communication_ms.number()) {
-    const double bubble = record.projection->bubble_ms.number().value_or(0);
-    const double step = record.step_ms->median.number().value_or(0);
-    bar.parts = {std::max(0.0, step - *exposed - bubble), *exposed, bubble};
-  } else {
-    for (const char* category : kCategoryNames) {
-      double sum = 0;
-      int ranks = 0;
-      for (const Json& rank : *record.breakdown) {
-        const auto ms = number_field(field(rank, "categories_ms"), category);
-        sum += ms.value_or(0);
-        ranks += ms ? 1 : 0;
-      }
-      bar.parts.push_back(sum / std::max(ranks, 1));
-    }
-  }
+  bar.parts = step_parts_ms(record);
   bar.text = format_figure(total(bar));
   return bar;
 }

@@ -10,7 +10,10 @@
 #include "common/base/words.hpp"
 #include "orchestrator/record/record_json.hpp"
 #include "orchestrator/record/table.hpp"
+#include "orchestrator/report/breakdown.hpp"
 #include "orchestrator/report/collectives.hpp"
+#include "orchestrator/report/html.hpp"
+#include "orchestrator/report/loss.hpp"
 #include "orchestrator/report/report.hpp"
 #include "orchestrator/report/tables.hpp"
 
@@ -19,90 +22,10 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-constexpr const char* kStyle =
-#include "page.css.inc"
-    ;
-constexpr const char* kScript =
-#include "page.js.inc"
-    ;
-
-/// Nothing for no text.
-std::string element(const char* tag, const char* style, const std::string& text) {
-  return text.empty() ? "" : fmt::format("<{0} class='{1}'>{2}</{0}>", tag, style, escaped(text));
-}
-
-std::string command_html(const std::string& command) {
-  if (command.empty()) return "";
-  std::string words;
-  // A browser would break a line after a flag's dashes.
-  for (std::size_t start = 0; start < command.size();) {
-    const std::size_t end = std::min(command.find(" --", start), command.size());
-    words += fmt::format("{}<span>{}</span>", start == 0 ? "" : " ",
-                         escaped(command.substr(start, end - start)));
-    start = end + 1;
-  }
-  return "<div class='command'><code>" + words + "</code><button class='copy'>Copy</button></div>";
-}
-
 const char* style_of(const TrainingRecord& record) {
   if (record.status == Status::ok) return "ok";
   if (record.status == Status::oom) return "oom";
   return record.status == Status::invalid ? "invalid" : "failed";
-}
-
-/// `attributes` has markup for each row, or is empty.
-std::string rows_html(const Table& table, const Words& attributes = {}) {
-  const auto side = [&](std::size_t column) {
-    return table.alignment[column] == 'r' ? " class='r'" : "";
-  };
-  std::string html = "<div class='scroll'><table class='sortable'><thead><tr>";
-  for (std::size_t i = 0; i < table.columns.size(); ++i)
-    html += fmt::format("<th{}><button>{}</button></th>", side(i), escaped(table.columns[i]));
-  html += "</tr></thead><tbody>\n";
-  for (std::size_t row = 0; row < table.rows.size(); ++row) {
-    html += fmt::format("<tr{}>", attributes.empty() ? "" : attributes[row]);
-    for (std::size_t i = 0; i < table.columns.size(); ++i) {
-      const Cell& cell = table.rows[row][i];
-      html += fmt::format("<td{}{}>{}</td>", side(i),
-                          cell.value ? fmt::format(" data-value='{:g}'", *cell.value) : "",
-                          escaped(cell.text));
-    }
-    html += "</tr>\n";
-  }
-  return html + "</tbody></table></div>";
-}
-
-std::string table_html(const Table& table, const char* style = "") {
-  std::string html = fmt::format("<div class='card {}'>{}{}", style, element("h3", "", table.title),
-                                 element("p", "quiet", table.subtitle));
-  if (!table.rows.empty()) html += rows_html(table);
-  if (!table.notes.empty()) html += "<ul>";
-  for (const std::string& note : table.notes) html += element("li", "", note);
-  return html + (table.notes.empty() ? "</div>\n" : "</ul></div>\n");
-}
-
-std::string tables_html(const std::vector<Table>& tables) {
-  std::string html;
-  for (const Table& table : tables) html += table_html(table);
-  return html;
-}
-
-std::string figure_html(const Figure& figure) {
-  return "<figure class='card'>" + figure.svg + "</figure>\n";
-}
-
-std::string figures_html(const std::vector<Figure>& figures) {
-  constexpr std::size_t kMostUnfolded = 6;
-  if (figures.empty()) return "";
-  std::string html = "<div class='figures'>";
-  for (std::size_t i = 0; i < figures.size(); ++i) {
-    if (i == kMostUnfolded) {
-      html += fmt::format("</div><details><summary>{}</summary><div class='figures'>",
-                          counted(figures.size() - i, "more figure"));
-    }
-    html += figure_html(figures[i]);
-  }
-  return html + (figures.size() > kMostUnfolded ? "</div></details>" : "</div>");
 }
 
 Cell work_cell(const TrainingRecord& record) {
@@ -123,14 +46,18 @@ std::string view_title(const View& view) {
   return namesakes > std::ssize(view.blocks) ? title + ", from " + first.work : title;
 }
 
-/// "Samples a second", or "Tokens or steps a second" where its blocks differ.
+/// "Tokens a second for each GPU", "Steps a second", or "Speed" where its blocks differ.
 std::string speed_heading(const View& view) {
   Words kinds;
+  const std::string& first = view.blocks.front().rank_unit;
+  if (std::ranges::count(view.blocks, first, &Block::headline_unit) == std::ssize(view.blocks))
+    return "Tokens a second for each " + first.substr(first.rfind('/') + 1);
   for (const Block& block : view.blocks) {
-    const std::string kind = block.unit.substr(0, block.unit.find('/'));
+    const std::string& kind = block.headline_unit;
     if (std::ranges::count(kinds, kind) == 0) kinds.push_back(kind);
   }
-  std::string heading = joined(kinds, " or ") + " a second";
+  if (kinds.size() > 1) return "Speed";
+  std::string heading = kinds.front().substr(0, kinds.front().find('/')) + " a second";
   heading.front() = static_cast<char>(std::toupper(heading.front()));
   return heading;
 }
@@ -196,18 +123,24 @@ std::string recommendation_html(const View& view, const Block& block) {
            element("p", "quiet", first.failure->hint.text()) + "</div></div>\n";
   }
   const TrainingRecord& record = winner->record();
-  Words figures = {format_figure(record.step_ms->median.number()) + " ms a step"};
-  if (record.step_ms.is_null()) figures.clear();
-  if (const auto mfu = record.mfu.number()) figures.push_back("MFU " + format_percent(mfu));
-  if (const auto peak = record.peak_gpu_mem_gb.number()) figures.push_back(format_gigabytes(peak));
-  const bool plain = view.group->timing == "measured" || view.group->timing.empty();
+  const auto per_rank = block.tokens_per_rank(*winner);
+  const std::string whole = format_figure(block.shown_speed(*winner).value_or(Spread()).median);
+  std::string speed =
+      fmt::format("<strong>{}</strong> {}", per_rank ? format_figure(per_rank) : whole,
+                  per_rank ? block.rank_unit : block.unit);
+  if (const auto mfu = record.mfu.number())
+    speed += fmt::format(", <strong>{}</strong>&nbsp;MFU", format_percent(mfu));
+  if (const std::string& timing = view.group->timing; timing != "measured" && !timing.empty())
+    speed += ", " + escaped(timing);
+  Words figures;
+  if (per_rank) figures.push_back(whole + " " + block.unit);
+  if (!record.step_ms.is_null())
+    figures.push_back(format_figure(record.step_ms->median.number()) + " ms a step");
+  if (const auto peak = peak_memory_gb(record)) figures.push_back(format_gigabytes(peak));
   return html + element("strong", "", winner->name) + element("p", "quiet", block.margin()) +
-         "</div><div>" +
-         fmt::format("<strong>{}</strong> {}{}",
-                     format_figure(block.shown_speed(*winner).value_or(Spread()).median),
-                     block.unit, plain ? "" : ", " + escaped(view.group->timing)) +
-         element("p", "quiet", joined(figures, " · ")) + "</div><div>" +
-         command_html(command_of(*winner)) + "</div></div>\n";
+         "</div><div>" + speed + element("p", "quiet", joined(figures, " · ")) + "</div><div>" +
+         command_html(command_of(*winner)) + "</div>" + element("p", "why", why_fastest(block)) +
+         "</div>\n";
 }
 
 class Page {
@@ -229,8 +162,10 @@ class Page {
                   "<div class='figures'>" + top + "</div>" + table_html(nodes.details));
     }
     add_section("layouts", "Fastest layouts", views_html());
-    add_section("features", "Offload, copies and fine-tunes",
-                tables_html(feature_tables(report_.groups)));
+    add_section("trials", "Trials", figures_html(trial_figures(report_.tunes, report_.groups)));
+    add_section(
+        "features", "Offload, copies and fine-tunes",
+        tables_html(feature_tables(report_.groups)) + figures_html(loss_figures(report_.groups)));
     add_section("collectives", "Collectives",
                 tables_html(collective_tables(report_.collectives)) +
                     figures_html(collective_figures(report_.collectives)));
@@ -238,21 +173,16 @@ class Page {
     Table machines = machine_table(report_.records);
     add_section("machines", "Machines",
                 machines.rows.empty() ? "" : "<div class='card'>" + rows_html(machines) + "</div>");
-    return fmt::format(
-        "<!doctype html>\n<html lang='en'><head><meta charset='utf-8'>\n"
-        "<meta name='viewport' content='width=device-width, initial-scale=1'>\n"
-        "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; "
-        "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n"
-        "<title>{0} · "
-        "parorch</title>\n<style>\n{1}</style></head>\n<body><header><div><h1>{0}</h1>{2}</div>"
-        "<nav>{3}<button id='theme'>Light or dark</button></nav></header>\n<main>\n{4}</main>\n"
-        "<footer>Made by parorch {5}. A result speaks only for its engine and machine. A spread is "
-        "the range of a few runs or steps, or the middle half of many; layouts whose spreads "
-        "overlap "
-        "are in a tie.</footer>\n<dialog><form method='dialog'><button>Close</button></form>"
-        "<div id='detail'></div></dialog>\n{6}<script>\n{7}</script></body></html>\n",
-        escaped(report_.title), kStyle, element("p", "quiet", tally()), links_, sections_,
-        PARORCH_VERSION, details_, kScript);
+    return document_html(
+        {.title = report_.title,
+         .subtitle = tally(),
+         .footnote =
+             "A result speaks only for its engine and machine. MFU is the model's FLOPs a second "
+             "as a share of the GPU's peak. A spread is the range of a few runs or steps, or the "
+             "middle half of many; layouts whose spreads overlap are in a tie.",
+         .links = links_,
+         .sections = sections_,
+         .details = details_});
   }
 
  private:
@@ -268,7 +198,7 @@ class Page {
     details_ += fmt::format("<template id='entry-{}'>{}</template>\n", number,
                             detail_html(group, block, entry));
     std::vector<Cell> row = entry_cells(block, entry);
-    row.insert(row.begin(), {Cell(block.model, record.parameters.number()), work_cell(record)});
+    row.insert(row.begin(), {Cell(block.model, parameters_of(record)), work_cell(record)});
     row.insert(row.end(),
                {group.timing + (group.zenflow ? ", ZenFlow" : ""), engine_of(record),
                 chose_key(record, "recompute") ? text_field(record.config, "recompute") : "",
@@ -307,7 +237,7 @@ class Page {
       const double ratio = entry->ratio->median;
       const bool leads = entry->tie || entry == block.winner();
       style = leads ? "best" : ratio >= 0.9 ? "near" : ratio >= 0.7 ? "behind" : "far";
-      text = element("b", "", format_figure(entry->speed->median * block.unit_factor)) +
+      text = element("b", "", format_figure(entry->speed->median * block.headline_factor)) +
              element("small", "",
                      entry->tie ? "tie"
                      : leads    ? "fastest"
@@ -323,10 +253,12 @@ class Page {
     std::map<std::string, double> scores;
     std::set<std::string> settings;
     for (const Block& block : view.blocks) settings.insert(block.settings);
+    const std::string heading = speed_heading(view);
     std::string head;
     for (std::size_t column = 0; column < view.blocks.size(); ++column) {
       const Block& block = view.blocks[column];
       head += "<th>" + escaped(view.name_of(block)) +
+              element("small", "", heading == "Speed" ? block.headline_unit : "") +
               element("small", "", settings.size() > 1 ? block.settings : "") + "</th>";
       for (const Entry& entry : block.entries) {
         cells.try_emplace(entry.name, view.blocks.size()).first->second[column] = &entry;
@@ -350,8 +282,8 @@ class Page {
         "or a failure's evidence and hint.</p><div class='scroll'><table "
         "class='grid'><thead><tr><th>"
         "</th>{}</tr></thead><tbody>\n{}</tbody></table></div></div>\n",
-        speed_heading(view),
-        settings.size() == 1 ? "With " + escaped(*settings.begin()) + ". " : "", head, rows);
+        heading, settings.size() == 1 ? "With " + escaped(*settings.begin()) + ". " : "", head,
+        rows);
   }
 
   [[nodiscard]] std::string views_html() const {
@@ -387,8 +319,15 @@ class Page {
         options, rows_html(configs_, row_attributes_));
   }
 
-  static Table configs_table() {
-    Table table = entry_table();
+  static Table configs_table(const Report& report) {
+    std::string rank_unit = Block().rank_unit;
+    for (const RankingGroup& group : report.groups) {
+      for (const Block& block : group.blocks) {
+        if (block.winner() != nullptr && block.rank_unit != Block().rank_unit)
+          rank_unit = block.rank_unit;
+      }
+    }
+    Table table = entry_table(rank_unit);
     table.columns.insert(table.columns.begin(), {"model", "batch × seq"});
     table.columns.insert(table.columns.end(), {"timing", "engine", "recompute", "machine"});
     table.alignment = "lr" + table.alignment + "llll";
@@ -398,7 +337,7 @@ class Page {
   const Report& report_;
   std::vector<View> views_;
   std::map<const Entry*, std::size_t> numbers_;
-  Table configs_ = configs_table();
+  Table configs_ = configs_table(report_);
   Words row_attributes_;
   std::set<std::string> outcomes_;
   std::string details_;

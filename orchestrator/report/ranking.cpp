@@ -11,6 +11,7 @@
 #include "common/base/words.hpp"
 #include "common/plan/layouts.hpp"
 #include "orchestrator/record/record_json.hpp"
+#include "orchestrator/record/secrets.hpp"
 #include "orchestrator/record/table.hpp"
 #include "orchestrator/run/forecast.hpp"
 
@@ -32,13 +33,6 @@ std::string projecting_profile(const TrainingRecord& record) {
   if (record.timing != "projected") return "";
   return (record.projection.is_null() ? record.prediction->hardware : record.projection->hardware)
       .text();
-}
-
-/// parallelism-benchmark gives the size only in the name.
-double parameters(const TrainingRecord& record) {
-  const std::string name = record.model_size.text();
-  const double named = std::max(0.0, std::strtod(name.c_str(), nullptr));
-  return record.parameters.number().value_or(named * (name.ends_with('B') ? 1e9 : 1e6));
 }
 
 std::string work_key(const TrainingRecord& record) {
@@ -170,6 +164,21 @@ std::string settings_of(const Block& block) {
   return joined(parts);
 }
 
+void choose_headline(Block& block) {
+  const TrainingRecord& first = block.entries.front().record();
+  if (first.timing == "shared" || field(first.config, "backend") == "cpu")
+    block.rank_unit = "tokens/s/rank";
+  block.headline_unit = block.unit;
+  block.headline_factor = block.unit_factor;
+  const double seq = first.seq_len.number().value_or(0);
+  const double ranks = first.num_gpus.number().value_or(0);
+  const auto ranks_of = [](const TrainingRecord& record) { return record.num_gpus.text(); };
+  if (block.rate != Rate::samples || seq <= 0 || ranks < 1 || !common_value(block, ranks_of))
+    return;
+  block.headline_unit = block.rank_unit;
+  block.headline_factor = seq / ranks;
+}
+
 Block block_of(const TrainingRuns& members) {
   const TrainingRecord& first = *members.front();
   const bool commands = std::ranges::all_of(members, [](auto* each) { return is_command(*each); });
@@ -182,6 +191,7 @@ Block block_of(const TrainingRuns& members) {
     block.unit = "tokens/s";
     block.unit_factor = *seq;
   }
+  choose_headline(block);
   if (block.model.empty()) block.model = "command";
   Words work;
   if (!first.batch_size.is_null())
@@ -189,6 +199,10 @@ Block block_of(const TrainingRuns& members) {
   if (!first.seq_len.is_null()) work.push_back("seq " + first.seq_len.text());
   block.work = joined(work);
   block.settings = settings_of(block);
+  block.offloads = std::ranges::any_of(block.entries, [](const Entry& entry) {
+    const Json& offload = field(entry.record().config, "offload");
+    return offload.is_string() && offload != "none";
+  });
   return block;
 }
 
@@ -260,7 +274,7 @@ RankingGroup ranking_group_of(const TrainingRuns& members) {
   std::vector<TrainingRuns> works = grouped(members, work_key);
   std::ranges::stable_sort(works, {}, [](const TrainingRuns& work) {
     const TrainingRecord& record = *work.front();
-    return std::tuple(parameters(record), record.model_size.text(), record.seq_len.number(),
+    return std::tuple(parameters_of(record), record.model_size.text(), record.seq_len.number(),
                       global_batch(record));
   });
   for (const TrainingRuns& work : works) group.blocks.push_back(block_of(work));
@@ -321,11 +335,16 @@ Words Entry::hosts() const {
   return {names.begin(), names.end()};
 }
 
+std::optional<double> Block::tokens_per_rank(const Entry& entry) const {
+  const double seq = entry.record().seq_len.number().value_or(0);
+  const double ranks = entry.record().num_gpus.number().value_or(0);
+  if (!entry.speed || rate != Rate::samples || seq <= 0 || ranks < 1) return std::nullopt;
+  return entry.speed->median * seq / ranks;
+}
+
 std::string Block::margin() const {
   constexpr std::size_t kMostNamed = 3;
-  const auto memory = [](const Entry& entry) {
-    return entry.record().peak_gpu_mem_gb.number().value_or(0);
-  };
+  const auto memory = [](const Entry& entry) { return peak_memory_gb(entry.record()).value_or(0); };
   const Entry& best = entries.front();
   if (entries.size() == 1) return "the only layout tried";
   const std::optional<Spread>& next = entries[1].ratio;
@@ -363,6 +382,13 @@ std::vector<RankingGroup> rank(const TrainingRecords& records) {
   return groups;
 }
 
+/// parallelism-benchmark gives the size only in the name.
+double parameters_of(const TrainingRecord& record) {
+  const std::string name = record.model_size.text();
+  const double named = std::max(0.0, std::strtod(name.c_str(), nullptr));
+  return record.parameters.number().value_or(named * (name.ends_with('B') ? 1e9 : 1e6));
+}
+
 double global_batch(const TrainingRecord& record) {
   const double by_rank =
       record.batch_size.number().value_or(0) * record.num_gpus.number().value_or(0);
@@ -393,7 +419,7 @@ std::string command_of(const Entry& entry) {
   const TrainingRecord& record = entry.record();
   if (!record.config.is_object() || is_finetune(record)) return "";
   try {
-    return "parorch run " + flags_of(given_keys(record));
+    return "parorch run " + flags_of(without_secrets(given_keys(record)));
   } catch (const InputError&) {
     return "";
   }

@@ -35,10 +35,19 @@ struct Block {
   /// How speeds are shown: commands' in tokens, where the batch and the sequence are known.
   std::string unit = "samples/s";
   double unit_factor = 1;
+  std::string rank_unit = "tokens/s/GPU";  ///< "tokens/s/rank" unless each rank had its own GPU.
+  std::string headline_unit;
+  double headline_factor = 1;
+  bool offloads = false;  ///< Some entry does.
 
   [[nodiscard]] std::optional<Spread> shown_speed(const Entry& entry) const {
     return entry.speed ? std::optional(entry.speed->times(unit_factor)) : std::nullopt;
   }
+  /// For each GPU, or rank, where all entries have as many and the length is known; else as shown.
+  [[nodiscard]] std::optional<Spread> headline_speed(const Entry& entry) const {
+    return entry.speed ? std::optional(entry.speed->times(headline_factor)) : std::nullopt;
+  }
+  [[nodiscard]] std::optional<double> tokens_per_rank(const Entry& entry) const;
   [[nodiscard]] const Entry* winner() const {
     return entries.front().speed ? &entries.front() : nullptr;
   }
@@ -61,6 +70,9 @@ struct RankingGroup {
 
 /// Real measurements first. It points into `records`.
 std::vector<RankingGroup> rank(const TrainingRecords& records);
+
+/// As recorded, or else as the model's name says.
+double parameters_of(const TrainingRecord& record);
 
 double global_batch(const TrainingRecord& record);
 

@@ -5,31 +5,25 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <set>
 
 #include "common/base/terminal.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/record/record_json.hpp"
+#include "orchestrator/record/secrets.hpp"
 #include "orchestrator/record/table.hpp"
+#include "orchestrator/report/breakdown.hpp"
 #include "orchestrator/report/collectives.hpp"
+#include "orchestrator/report/loss.hpp"
 #include "orchestrator/report/tables.hpp"
 
 namespace parorch::report {
 namespace {
 
-bool names_a_secret(const std::string& variable) {
-  static const std::set<std::string> words = {"token", "key", "secret", "password", "passwd"};
-  return std::ranges::any_of(split(lower_case(variable), '_'),
-                             [](const std::string& word) { return words.contains(word); });
-}
-
-Records without_secrets(Records records) {
+Records shown_records(Records records) {
   for (Json& record : records) {
-    if (!field(record, "config.env").is_object()) continue;
-    for (const auto& item : record["config"]["env"].items()) {
-      if (names_a_secret(item.key())) item.value() = "HIDDEN";
-    }
+    if (const auto config = record.find("config"); config != record.end())
+      *config = without_secrets(std::move(*config));
   }
   return records;
 }
@@ -76,6 +70,7 @@ Json block_json(const RankingGroup& group, const Block& block) {
 
 Json entry_json(const Block& block, const Entry& entry) {
   const TrainingRecord& record = entry.record();
+  const std::optional<double> peak = peak_memory_gb(record);
   Json row = {{"layout", entry.name},
               {"engine", engine_of(record)},
               {"outcome", entry.outcome()},
@@ -93,7 +88,7 @@ Json entry_json(const Block& block, const Entry& entry) {
                   {"step_ms", record.step_ms->median.json()},
                   {"predicted_step_ms", record.prediction->step_ms.json()},
                   {"mfu", record.mfu.json()},
-                  {"peak_gpu_mem_gb", record.peak_gpu_mem_gb.json()},
+                  {"peak_gpu_mem_gb", peak ? Json(*peak) : Json()},
                   {"device_gb", record.device_gb.json()},
                   {"error", record.error.json()},
                   {"hint", record.failure->hint.json()},
@@ -105,6 +100,8 @@ Json entry_json(const Block& block, const Entry& entry) {
   row["ranked_by"] = block.rate == Rate::steps  ? "step_ms"
                      : block.unit == "tokens/s" ? "tokens_per_sec"
                                                 : "samples_per_sec";
+  const std::optional<double> per_rank = block.tokens_per_rank(entry);
+  row["tokens_per_sec_per_rank"] = per_rank ? Json(*per_rank) : Json();
   for (const char* key : {"strategy", "recompute", "dtype", "offload"}) {
     if (!chose_key(record, key)) row[key] = nullptr;
   }
@@ -112,8 +109,15 @@ Json entry_json(const Block& block, const Entry& entry) {
 }
 
 Json collective_rows(const CollectiveRecords& records) {
+  // Records are merged in the order of their ids, which are hashes.
+  std::vector<const CollectiveRecord*> sorted;
+  for (const CollectiveRecord& record : records) sorted.push_back(&record);
+  std::ranges::stable_sort(sorted, {}, [](const CollectiveRecord* record) {
+    return std::tie(*record->logs, *record->collective, *record->bytes);
+  });
   Json rows = Json::array();
-  for (const CollectiveRecord& record : records) {
+  for (const CollectiveRecord* each : sorted) {
+    const CollectiveRecord& record = *each;
     rows.push_back({{"machine", device_of(record.machine)},
                     {"timing", record.timing.json()},
                     {"collective", record.collective.json()},
@@ -182,14 +186,15 @@ std::string csv_cell(const Json& value) {
 
 }  // namespace
 
-Report::Report(std::string name, Records all, double threshold)
+Report::Report(std::string name, Records all, double threshold, std::vector<Tune> trials)
     : title(std::move(name)),
-      records(without_secrets(std::move(all))),
+      records(shown_records(std::move(all))),
       training(training_records(those_of(records, is_training_record))),
       collectives(collective_records(those_of(records, is_comm_record))),
       node_checks(node_records(those_of(records, is_node_record))),
       groups(rank(training)),
-      nodes(review_nodes(node_checks, threshold)) {}
+      nodes(review_nodes(node_checks, threshold)),
+      tunes(std::move(trials)) {}
 
 std::string terminal_text(const Report& report) {
   std::vector<std::string> parts;
@@ -209,6 +214,8 @@ Json json_of(const Report& report) {
     for (const Block& block : group.blocks) {
       Json json = block_json(group, block);
       json["winner"] = block.winner() != nullptr ? Json(block.winner()->name) : Json();
+      const std::string why = why_fastest(block);
+      json["why"] = why.empty() ? Json() : Json(why);
       for (const Entry& entry : block.entries) json["layouts"].push_back(entry_json(block, entry));
       blocks.push_back(std::move(json));
     }
@@ -254,6 +261,8 @@ std::vector<Figure> figures_of(const Report& report) {
   std::vector<Figure> figures = report.nodes.figures;
   for (const View& view : views_of(report.groups))
     std::ranges::move(figures_of(view), std::back_inserter(figures));
+  std::ranges::move(trial_figures(report.tunes, report.groups), std::back_inserter(figures));
+  std::ranges::move(loss_figures(report.groups), std::back_inserter(figures));
   std::ranges::move(collective_figures(report.collectives), std::back_inserter(figures));
   std::map<std::string, int> uses;
   for (Figure& figure : figures) {

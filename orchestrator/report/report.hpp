@@ -3,12 +3,14 @@
 
 #include "orchestrator/record/collective_record.hpp"
 #include "orchestrator/report/nodes.hpp"
+#include "orchestrator/report/trials.hpp"
 
 namespace parorch::report {
 
 class Report {
  public:
-  Report(std::string name, Records all, double threshold = kUsualThreshold);
+  Report(std::string name, Records all, double threshold = kUsualThreshold,
+         std::vector<Tune> trials = {});
   // The ranking points into the records.
   Report(const Report&) = delete;
   Report& operator=(const Report&) = delete;
@@ -22,6 +24,7 @@ class Report {
 
   const std::vector<RankingGroup> groups;
   const NodeReview nodes;
+  const std::vector<Tune> tunes;
 };
 
 std::string terminal_text(const Report& report);

@@ -60,15 +60,19 @@ Cell gigabytes_cell(const std::optional<double>& gigabytes) {
   return {format_gigabytes(gigabytes), gigabytes};
 }
 
+void Table::drop_column(std::size_t column) {
+  const auto place = static_cast<std::ptrdiff_t>(column);
+  for (auto& row : rows) row.erase(row.begin() + place);
+  columns.erase(columns.begin() + place);
+  alignment.erase(column, 1);
+}
+
 void Table::drop_empty_columns() {
   for (auto column = std::ssize(columns) - 1; column >= 0; --column) {
     const auto is_empty = [&](const std::vector<Cell>& row) {
       return row[column].text.empty() || row[column].text == "-";
     };
-    if (!std::ranges::all_of(rows, is_empty)) continue;
-    for (auto& row : rows) row.erase(row.begin() + column);
-    columns.erase(columns.begin() + column);
-    alignment.erase(column, 1);
+    if (std::ranges::all_of(rows, is_empty)) drop_column(column);
   }
 }
 

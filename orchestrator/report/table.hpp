@@ -28,6 +28,7 @@ struct Table {
   std::vector<std::string> notes;
   std::string command;  ///< Shown last, as code.
 
+  void drop_column(std::size_t column);
   /// Those in which no row has anything but "-".
   void drop_empty_columns();
 };

@@ -10,6 +10,7 @@
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/record/table.hpp"
+#include "orchestrator/report/breakdown.hpp"
 
 namespace parorch::report {
 namespace {
@@ -66,8 +67,10 @@ void add_tables(std::vector<Table>& tables, const std::vector<RankingGroup>& gro
                 .columns = {"model", "layout"},
                 .alignment = "ll" + std::string(columns.size(), 'r')};
     table.columns.insert(table.columns.end(), columns.begin(), columns.end());
+    std::map<std::string, int> blocks_by_model;
+    for (const Block& block : group.blocks) ++blocks_by_model[block.model];
     for (const Block& block : group.blocks) {
-      const bool has_namesake = std::ranges::count(group.blocks, block.model, &Block::model) > 1;
+      const bool has_namesake = blocks_by_model[block.model] > 1;
       for (const Entry& entry : block.entries) {
         Row row = entry.speed ? cells_of(block, entry) : Row();
         if (row.empty()) continue;
@@ -82,16 +85,11 @@ void add_tables(std::vector<Table>& tables, const std::vector<RankingGroup>& gro
   }
 }
 
-bool offloads(const Entry& entry) {
-  const Json& offload = field(entry.record().config, "offload");
-  return offload.is_string() && offload != "none";
-}
-
 Row offload_cells(const Block& block, const Entry& entry) {
   const TrainingRecord& record = entry.record();
-  if (std::ranges::none_of(block.entries, offloads) || !record.zenflow.is_null()) return {};
+  if (!block.offloads || !record.zenflow.is_null()) return {};
   return {samples_cell(block, entry), figure_cell(record.step_ms->median.number()),
-          gigabytes_cell(record.peak_gpu_mem_gb.number()),
+          gigabytes_cell(peak_memory_gb(record)),
           gigabytes_cell(largest(record.offload, "host_gb")),
           figure_cell(largest(record.offload, "adamw_gb_per_s"))};
 }
@@ -131,10 +129,10 @@ Row finetune_cells(const Block& /*block*/, const Entry& entry) {
 
 }  // namespace
 
-Table entry_table() {
-  return {
-      .columns = {"layout", "status", "samples/s", "of best", "spread", "step ms", "MFU", "memory"},
-      .alignment = "llrrrrrr"};
+Table entry_table(const std::string& rank_unit) {
+  return {.columns = {"layout", "status", rank_unit, "MFU", "samples/s", "of best", "spread",
+                      "step ms", "memory"},
+          .alignment = "llrrrrrrr"};
 }
 
 Row entry_cells(const Block& block, const Entry& entry) {
@@ -143,17 +141,19 @@ Row entry_cells(const Block& block, const Entry& entry) {
   return {
       entry.name,
       entry.outcome() + (entry.tie ? ", tie" : ""),
+      figure_cell(block.tokens_per_rank(entry)),
+      percent_cell(record.mfu.number()),
       samples_cell(block, entry),
       percent_cell(entry.ratio ? std::optional(ratio.median) : std::nullopt),
       ratio.known ? Cell("±" + format_percent(ratio.half_width()), ratio.half_width()) : Cell("-"),
       figure_cell(record.step_ms->median.number()),
-      percent_cell(record.mfu.number()),
-      gigabytes_cell(record.peak_gpu_mem_gb.number())};
+      gigabytes_cell(peak_memory_gb(record))};
 }
 
 Table block_table(const RankingGroup& group, const Block& block) {
-  Table table = entry_table();
-  constexpr std::size_t kSpeedColumn = 2;
+  Table table = entry_table(block.rank_unit);
+  constexpr std::size_t kRankSpeedColumn = 2;
+  constexpr std::size_t kSpeedColumn = 4;
   table.columns[kSpeedColumn] = block.unit;
   table.title = block.model;
   table.subtitle = block.settings;
@@ -172,11 +172,18 @@ Table block_table(const RankingGroup& group, const Block& block) {
     std::erase(remarks, "");
     if (!remarks.empty()) table.notes.push_back(entry.name + ": " + joined(remarks, "; "));
   }
+  // One speed is enough, and fits the terminal, unless the layouts differ in their ranks.
+  if (block.headline_unit == block.rank_unit) {
+    table.drop_column(kSpeedColumn);
+  } else if (!block.tokens_per_rank(block.entries.front())) {
+    table.drop_column(kRankSpeedColumn);
+  }
   for (const std::string& note : {ranked_by(block), planner_errors(block), group.caveat}) {
     if (!note.empty()) table.notes.push_back(note);
   }
   if (const Entry* winner = block.winner()) {
     table.notes.push_back(fmt::format("fastest: {}, {}", winner->name, block.margin()));
+    if (const std::string why = why_fastest(block); !why.empty()) table.notes.push_back(why);
     table.command = command_of(*winner);
   }
   return table;

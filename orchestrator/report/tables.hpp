@@ -16,7 +16,7 @@ std::vector<Table> feature_tables(const std::vector<RankingGroup>& groups);
 Table machine_table(const Records& records);
 
 /// The columns of a ranking, and an entry's row under them.
-Table entry_table();
+Table entry_table(const std::string& rank_unit);
 std::vector<Cell> entry_cells(const Block& block, const Entry& entry);
 
 }  // namespace parorch::report

@@ -120,6 +120,11 @@ void add_hooks(GroupSpec& spec, const RunTask& task, const Grant& grant, int sta
   }
   if (!config.measure && !spec.own_launcher) return;
   const fs::path folder = shipped_path("python");
+  // Without the hook, a projected program would wait for its peers for ever.
+  if (!fs::exists(folder / "sitecustomize.py")) {
+    throw InputError(fmt::format(
+        "{} is missing; copy the whole installation, not only its bin folder", folder.string()));
+  }
   prepend(spec, "PYTHONPATH", folder);
   preload(spec, preloaded_path("libparorch-python-path.so"));
   spec.env["PARORCH_HOOK_FOLDER"] = folder;

@@ -9,6 +9,7 @@
 #include "common/base/spelling.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
+#include "common/config/aliases.hpp"
 #include "orchestrator/group/group.hpp"
 
 namespace parorch {
@@ -80,8 +81,8 @@ std::map<std::string, std::string> placeholder_values(const Resolved& run) {
   values["lora_targets"] =
       run.config.lora_targets.empty() ? "all-linear" : joined(run.config.lora_targets, ",");
   for (const auto& [name, value] : run.config.params) {
-    if (const Key* key = find_key(name);
-        key != nullptr && std::ranges::count(kKeysNewerThanParams, key->name) == 0) {
+    if (const Key* key = find_key(name); key != nullptr && lower_case(name) != kGpusAlias &&
+                                         std::ranges::count(kKeysNewerThanParams, key->name) == 0) {
       throw InputError(
           fmt::format("params has \"{}\", which is a config key; set the key itself", name));
     }

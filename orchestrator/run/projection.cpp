@@ -79,7 +79,7 @@ recorded::Projection project_worker(GroupOutcome& whole, const RunTask& task,
   for (int stage = 0; stage < config.pp; ++stage) {
     Json& bytes = whole.ranks[rank_of_stage(config, stage)].figures["device_bytes"];
     bytes = bytes.get<std::int64_t>() +
-            simulated.stages[stage].groups * task.hardware->communicator_bytes;
+            nccl_bytes(config, *task.hardware, simulated.stages[stage].groups);
   }
   SimulatedStep time = simulated.time;
   whole.ranks.front().steps = {{.step = config.warmup, .ms = time.step_ms}};
@@ -104,8 +104,9 @@ recorded::Projection project_command(GroupOutcome& whole, const RunTask& task,
   for (int stage = 0; stage < config.pp; ++stage) {
     Json& figures = whole.ranks[rank_of_stage(config, stage)].figures;
     if (const auto reserved = number_field(figures, "peak_reserved_bytes")) {
-      figures["device_bytes"] = *reserved + task.hardware->library_bytes +
-                                communicators[stage] * task.hardware->communicator_bytes;
+      figures["device_bytes"] =
+          *reserved + task.hardware->library_bytes +
+          nccl_bytes(task.run.config, *task.hardware, static_cast<int>(communicators[stage]));
     }
   }
   double step_ms = std::ranges::max(own_ms);

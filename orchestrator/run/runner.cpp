@@ -51,9 +51,7 @@ class Runner {
         retried_(tasks.size()) {}
 
   RunResult run() {
-    signals_ = watch_signals(*loop_, stop_signals(), [this](int signal) {
-      stop(std::make_exception_ptr(Interrupted(signal)));
-    });
+    signals_ = watch_signals(*loop_, stop_signals(), [this](int signal) { on_signal(signal); });
     advance([this] { sort_out_done(); });
     run_until_idle(*loop_);
     session_.console.clear_progress();
@@ -94,6 +92,20 @@ class Runner {
     if (!error_) error_ = cause;
     waiting_.clear();
     for (Running& running : running_) running.trial->interrupt();
+  }
+
+  void on_signal(int signal) {
+    // `timeout` signals its child and then its whole group, which is no second signal.
+    constexpr double kEchoS = 0.01;
+    if (signal == SIGTERM && terminated_ && seconds_since(*terminated_) < kEchoS) return;
+    const auto cause = std::make_exception_ptr(Interrupted(signal));
+    if (signal != SIGTERM || error_ || !std::ranges::all_of(tasks_, &RunTask::is_finetune))
+      return stop(cause);
+    error_ = cause;
+    waiting_.clear();
+    session_.console.line("SIGTERM: stopping with a checkpoint; a second signal stops at once");
+    for (Running& running : running_) running.trial->stop_after_step();
+    terminated_ = Clock::now();
   }
 
   /// Nothing unless a record from this kind of machine and timing stands.
@@ -293,6 +305,7 @@ class Runner {
   std::list<std::size_t> waiting_;
   std::list<Running> running_;
   std::exception_ptr error_;
+  std::optional<Clock::time_point> terminated_;
   int finished_ = 0;
   Clock::time_point began_ = Clock::now();
   Clock::time_point merged_ = began_;

@@ -4,10 +4,12 @@
 
 #include <set>
 
+#include "common/analysis/data_sheets.hpp"
 #include "common/base/error.hpp"
 #include "common/base/words.hpp"
 #include "common/config/layout_options.hpp"
 #include "common/data/inputs.hpp"
+#include "common/data/tokens.hpp"
 #include "common/model/inventory.hpp"
 #include "orchestrator/group/step_pattern.hpp"
 #include "orchestrator/record/table.hpp"
@@ -15,6 +17,18 @@
 
 namespace parorch {
 namespace {
+
+/// The worker refuses an older card that has no data sheet here.
+void check_fp8(Session& session, const RunTask& task) {
+  const Config& config = task.run.config;
+  if (!config.fp8 || config.backend != BackendKind::cuda || !task.command.empty()) return;
+  for (const auto& gpu : session.host.gpus()) {
+    if (const auto sheet = data_sheet_of(gpu.name); sheet && sheet->fp8_speedup == 0) {
+      throw InputError(fmt::format(
+          "the {} has no fp8 matmuls, which came with Ada and Hopper; use dtype bf16", gpu.name));
+    }
+  }
+}
 
 void check_backend(Session& session, const RunTask& task, const OtherWays& ways) {
   constexpr std::int64_t kMostParametersOnCpu = 200'000'000;
@@ -186,9 +200,12 @@ void check_files(const std::vector<RunTask>& tasks) {
     if (!task.problem.empty() || !task.command.empty()) continue;
     const Config& config = task.run.config;
     const std::string reads =
-        fmt::format("{} {} {} {} {} {}", config.model, config.adapter, config.tokens, config.seq,
+        fmt::format("{} {} {} {} {} {} {}", config.model, config.adapter, config.tokens,
+                    config.token_type ? static_cast<int>(*config.token_type) : -1, config.seq,
                     config.global_batch, config.warmup + config.steps);
-    if (checked.insert(reads).second) check_inputs(config, task.run.model);
+    if (!checked.insert(reads).second) continue;
+    if (!task.is_finetune) TokenSource(config, task.run.model.vocab).check_ids();
+    check_weights(task.run.model);
   }
 }
 
@@ -197,6 +214,7 @@ void check_runnable(Session& session, const std::vector<RunTask>& tasks, const O
   for (const RunTask& task : tasks) {
     if (!task.problem.empty()) continue;
     check_backend(session, task, ways);
+    check_fp8(session, task);
     cpu_by_default =
         cpu_by_default || (task.command.empty() && !task.run.given.contains("backend") &&
                            task.run.config.backend == BackendKind::cpu);

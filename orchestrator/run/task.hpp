@@ -40,7 +40,8 @@ struct RunTask {
   std::filesystem::path trace;         ///< Where the ranks' timelines go, if anywhere.
   std::filesystem::path model_folder;  ///< If the worker needs the files of a Hub id: their place.
   std::shared_ptr<const Hardware> hardware;  ///< For its prediction; may be null.
-  bool projected = false;  ///< One rank of each stage runs, in turn, and stands for the others.
+  bool projected = false;    ///< One rank of each stage runs, in turn, and stands for the others.
+  bool is_finetune = false;  ///< It has checked its own tokens, and checkpoints at SIGTERM.
   std::shared_ptr<Follower> follower;  ///< May be null.
 
   /// The config as far as it takes GPUs, cores and nodes.

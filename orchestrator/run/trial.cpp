@@ -94,6 +94,11 @@ void Trial::interrupt() {
   for (const auto& group : groups_) group->interrupt();
 }
 
+void Trial::stop_after_step() {
+  stopping_ = true;
+  for (const auto& group : groups_) group->stop_after_step();
+}
+
 bool Trial::wants_baseline() const { return task_.run.config.copies > 1 && !rounds_.back().alone; }
 
 void Trial::start_groups() {

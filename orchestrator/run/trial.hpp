@@ -29,6 +29,7 @@ class Trial {
 
   void start();
   void interrupt();
+  void stop_after_step();
 
   [[nodiscard]] const Grant& grant() const { return grant_; }
   /// "step 3 of 25, 12 s left".

@@ -5,9 +5,11 @@
 #include <algorithm>
 
 #include "common/base/error.hpp"
+#include "common/base/text_file.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/host/capture.hpp"
 #include "orchestrator/process/spawn.hpp"
+#include "orchestrator/slurm/variables.hpp"
 
 namespace parorch {
 namespace {
@@ -40,7 +42,10 @@ void require_slurm() {
 SlurmJob submit_script(const std::filesystem::path& script) {
   // sbatch retries a busy controller itself, and to kill it might leave a job that nobody knows of.
   constexpr double kNoDeadlineS = 2e6;
-  const Captured answer = capture({"sbatch", "--parsable", script}, kNoDeadlineS);
+  constexpr std::int64_t kMostScriptBytes = 64 << 20;
+  const Captured answer = capture(
+      {"sbatch", "--parsable", script}, kNoDeadlineS,
+      sbatch_environment(read_text_file(script, kMostScriptBytes), inherited_environment()));
   // A site's wrapper may print lines of its own first.
   const std::vector<std::string> lines = split(answer.out, '\n');
   const std::string id =

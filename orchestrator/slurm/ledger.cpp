@@ -1,9 +1,11 @@
 #include "orchestrator/slurm/ledger.hpp"
 
 #include <fmt/format.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <fstream>
+#include <set>
 
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
@@ -12,6 +14,7 @@
 #include "orchestrator/host/environment.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/record_json.hpp"
+#include "orchestrator/record/secrets.hpp"
 #include "orchestrator/slurm/client.hpp"
 
 namespace parorch {
@@ -74,11 +77,55 @@ std::string claimant_state(const Json& claim, std::size_t index,
   return found == jobs.end() ? "" : found->second;
 }
 
+/// The file is made if need be. Where the file system has no locks, there is none.
+Descriptor hold_lock(const fs::path& path) {
+  Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  flock(file.get(), LOCK_EX);
+  return file;
+}
+
+/// The open file of a living process's claim to one of the runs, and that claim.
+std::optional<std::pair<Descriptor, Json>> rival_claim(const Store& store, const Json& runs) {
+  const std::set<std::string> wanted = runs;
+  const auto is_wanted = [&](const Json& run) { return wanted.contains(plain_text(run)); };
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(ledger_file(store, ""), absent)) {
+    if (!entry.path().filename().string().starts_with("claim-")) continue;
+    Descriptor file(open(entry.path().c_str(), O_RDONLY | O_CLOEXEC));
+    if (flock(file.get(), LOCK_SH | LOCK_NB) == 0 || errno != EWOULDBLOCK) continue;
+    try {
+      Json claim = read_json_file(entry);
+      const Json& theirs = field(claim, "runs");
+      if (std::any_of(theirs.begin(), theirs.end(), is_wanted))
+        return std::pair(std::move(file), std::move(claim));
+    } catch (const InputError&) {
+      continue;  // Its process has just ended and removed it.
+    }
+  }
+  return std::nullopt;
+}
+
+Json read_plan(const Store& store) {
+  try {
+    Json plan = read_json_file(ledger_file(store, "planned"));
+    if (plan.is_array()) return plan;
+    throw InputError(ledger_file(store, "planned").string() + " is no list of configs");
+  } catch (const InputError& error) {
+    throw InputError(fmt::format(
+        "{}. The records are unharmed, and the same sweep or submit command writes it again",
+        error.what()));
+  }
+}
+
 Records planned_nodes(const Store& store) {
   Records entries;
   if (!fs::exists(ledger_file(store, "planned"))) return entries;
-  for (const Json& entry : read_json_file(ledger_file(store, "planned"))) {
-    if (is_node_record(field(entry, "blank"))) entries.push_back(entry);
+  try {
+    for (const Json& entry : read_plan(store)) {
+      if (is_node_record(field(entry, "blank"))) entries.push_back(entry);
+    }
+  } catch (const InputError& error) {
+    store.warn(error.what());
   }
   return entries;
 }
@@ -122,12 +169,29 @@ Records unanswered_nodes(const Store& store) {
   return blanks;
 }
 
-ProcessClaim::ProcessClaim(const Store& store, const std::vector<RunTask>& tasks)
+ProcessClaim::ProcessClaim(const Store& store, const std::vector<RunTask>& tasks, Console& console)
     : path_(ledger_file(store, fmt::format("claim-{}-{}", safe_file_name(node_name()), getpid()))) {
-  write_entry(path_, {{"host", node_name()},
-                      {"pid", getpid()},
-                      {"job", variable("SLURM_JOB_ID").value_or("")},
-                      {"runs", run_names(tasks)}});
+  const Json runs = run_names(tasks);
+  std::error_code shows_when_writing;
+  fs::create_directories(path_.parent_path(), shows_when_writing);
+  while (true) {
+    Descriptor turn = hold_lock(ledger_file(store, ".lock"));
+    if (const auto rival = rival_claim(store, runs)) {
+      turn = Descriptor();
+      console.line(
+          fmt::format("waiting for process {} on {}, which runs some of these configs in {}",
+                      text_field(rival->second, "pid"), text_field(rival->second, "host"),
+                      store.folder().string()));
+      flock(rival->first.get(), LOCK_SH);
+      continue;
+    }
+    write_entry(path_, {{"host", node_name()},
+                        {"pid", getpid()},
+                        {"job", variable("SLURM_JOB_ID").value_or("")},
+                        {"runs", runs}});
+    lock_ = hold_lock(path_);
+    return;
+  }
 }
 
 ProcessClaim::~ProcessClaim() { unlink(path_.c_str()); }
@@ -183,7 +247,7 @@ Records config_states(const Store& store) {
   // In this order, a config that ends meanwhile is never taken for lost.
   const std::map<std::string, bool> live = live_claims(store);
   Records states;
-  for (const Json& planned : read_json_file(ledger_file(store, "planned"))) {
+  for (const Json& planned : read_plan(store)) {
     const std::string run = text_field(planned, "run");
     const auto claim = live.find(run);
     const bool running = claim != live.end() && claim->second && store.has_open_attempt(run);
@@ -196,7 +260,7 @@ Records config_states(const Store& store) {
                         : claim != live.end()         ? "waiting"
                                                       : "lost";
     states.push_back({{"id", field(planned, "id")},
-                      {"name", field(planned, "name")},
+                      {"name", shown_name(text_field(planned, "name"))},
                       {"state", state},
                       {"status", record.status.json()},
                       {"error", record.error.json()}});

@@ -1,7 +1,7 @@
 // What a results folder is meant to hold, and who is at work on it:
 //   progress/planned   the configs of the latest sweep or submission
 //   progress/claim-*   the configs that a sweep process or a Slurm array has taken on
-// Only `status`, `submit` and `report` read these; a sweep resumes from the records alone.
+// A sweep resumes from the records alone.
 #pragma once
 
 #include <filesystem>
@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "orchestrator/process/descriptor.hpp"
 #include "orchestrator/record/store.hpp"
 #include "orchestrator/run/task.hpp"
 #include "orchestrator/slurm/client.hpp"
@@ -26,13 +27,15 @@ Records unanswered_nodes(const Store& store);
 /// This process's claim, for as long as the object lives.
 class ProcessClaim {
  public:
-  ProcessClaim(const Store& store, const std::vector<RunTask>& tasks);
+  /// First waits for every other sweep process that has claimed one of the tasks.
+  ProcessClaim(const Store& store, const std::vector<RunTask>& tasks, Console& console);
   ~ProcessClaim();
   ProcessClaim(const ProcessClaim&) = delete;
   ProcessClaim& operator=(const ProcessClaim&) = delete;
 
  private:
   std::filesystem::path path_;
+  Descriptor lock_;  ///< On the claim, which shows on any node that its process lives.
 };
 
 /// Task I of the array has every `tasks`-th config from the Ith on.

@@ -35,7 +35,9 @@ fs::path locate_sweep(const fs::path& typed) {
   if (is_file(typed)) return typed;
   const fs::path shipped = shipped_path("sweeps") / (lower_case(typed.stem().native()) + ".json");
   const bool bare = !typed.has_parent_path() && !typed.has_extension();
-  if (fs::path own = typed.string() + ".json"; bare && is_file(own)) return own;
+  for (const char* extension : {".json", ".yaml", ".yml"}) {
+    if (fs::path own = typed.string() + extension; bare && is_file(own)) return own;
+  }
   const bool as_in_checkout = typed == "sweeps" / shipped.filename() && !fs::exists("sweeps");
   // Not through the build tree's link, so that {sweep_dir} is the same as under sweeps/NAME.json.
   if ((bare || as_in_checkout) && is_file(shipped)) return fs::canonical(shipped);

@@ -6,13 +6,13 @@
 #include <map>
 
 #include "common/base/error.hpp"
-#include "common/base/json_file.hpp"
 #include "common/base/spelling.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/config/keys.hpp"
 #include "orchestrator/record/fields.hpp"
 #include "orchestrator/run/placeholders.hpp"
+#include "orchestrator/sweep/formats.hpp"
 #include "orchestrator/sweep/shipped.hpp"
 
 namespace parorch {
@@ -165,7 +165,7 @@ void require_known_parts(const Json& file) {
 
 SweepFile read_sweep_file(const std::filesystem::path& typed) {
   const std::filesystem::path path = locate_sweep(typed);
-  Json file = read_settings_file(path);
+  Json file = read_sweep_document(path);
   SweepFile sweep{.path = path, .name = path.stem()};
   try {
     require_known_parts(file);

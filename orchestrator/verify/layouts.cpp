@@ -125,18 +125,19 @@ std::vector<Json> covering_set(const Json& keys, const Site& site) {
   return layouts;
 }
 
-Resolved on_one_rank(const Config& config, DType dtype, const Site& site) {
+Resolved on_one_rank(const Config& config, const Json& dtype, const Site& site) {
   constexpr std::int64_t kMostTokensAtOnce = 4096;
   const bool at_once = std::int64_t{config.global_batch} * config.seq <= kMostTokensAtOnce;
   Json keys = {{"ranks", 1},
-               {"dtype", dtype == DType::fp32 ? "fp32" : "bf16"},
+               {"dtype", dtype},
                {"graph", false},
                {"overlap", false},
                {"micro_batch", at_once ? config.global_batch : 1}};
   const Json all = config;
-  for (const char* name : {"model", "backend", "global_batch", "seq", "warmup", "steps", "lr",
-                           "weight_decay", "clip", "seed", "tokens", "timeout", "stall_timeout",
-                           "env", "lora_rank", "lora_alpha", "lora_targets", "adapter"}) {
+  for (const char* name :
+       {"model", "backend", "global_batch", "seq", "warmup", "steps", "lr", "weight_decay", "clip",
+        "seed", "tokens", "token_type", "timeout", "stall_timeout", "env", "lora_rank",
+        "lora_alpha", "lora_targets", "adapter"}) {
     keys[name] = all.at(name);
   }
   for (const char* name : kRoutingKeys) keys[name] = all.at(name);
@@ -194,14 +195,15 @@ std::vector<Check> checks_for(const Json& keys, const Site& site) {
           "with cp, capacity_factor drops by each rank's own tokens, so one rank trains another "
           "model; verify with --capacity-factor 0, or with --cp 1");
     }
-    const Resolved alone = on_one_rank(run.config, DType::fp32, site);
+    const Resolved alone = on_one_rank(run.config, "fp32", site);
     if (run.config.dtype != DType::fp32 && !gives(keys, "dtype")) {
       Json exact = layout;
       exact["dtype"] = exact["grad_dtype"] = "fp32";
       const Resolved in_fp32 = resolve_config(exact, site);
       checks.push_back({name_of(in_fp32), in_fp32, alone, alone});
     }
-    checks.push_back({name_of(run), run, alone, on_one_rank(run.config, run.config.dtype, site)});
+    checks.push_back(
+        {name_of(run), run, alone, on_one_rank(run.config, Json(run.config)["dtype"], site)});
   }
   return checks;
 }

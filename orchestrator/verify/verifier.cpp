@@ -44,7 +44,8 @@ const Verifier::Run& Verifier::run_once(const Resolved& config) {
 
 Comparison Verifier::compare(const Check& check, const GroupOutcome& group) {
   const GroupOutcome& alone = run_once(check.alone).outcome;
-  const DType dtype = check.layout.config.dtype;
+  const Config& config = check.layout.config;
+  const DType dtype = config.fp8 ? DType::e4m3 : config.dtype;
   Comparison found = compare_training(alone, group, dtype);
   if (found.mismatch.empty() || dtype == DType::fp32) return found;
   // Trained weights can be so sensitive that bf16 alone moves a gradient by a quarter.
@@ -52,8 +53,8 @@ Comparison Verifier::compare(const Check& check, const GroupOutcome& group) {
   if (rounded.status != Status::ok) return found;
   const Comparison rounding = compare_training(alone, rounded, dtype);
   session_.console.notice(fmt::format(
-      "on one rank, bf16 moves this model's loss by {:.2g} and its gradients by up to {:.2g}",
-      rounding.max_loss_error, rounding.max_grad_error));
+      "on one rank, {} moves this model's loss by {:.2g} and its gradients by up to {:.2g}",
+      config.fp8 ? "fp8" : "bf16", rounding.max_loss_error, rounding.max_grad_error));
   return compare_training(alone, group, dtype, rounding);
 }
 

@@ -119,6 +119,95 @@ TEST_CASE("a table's kernel counts once, under whatever rows it is listed") {
   CHECK(says(compared_texts(blackwell_table(), volta_table())["verdict"], "B is faster"));
 }
 
+TEST_CASE("a row with a bare 0 counts, and one that cannot be read is counted") {
+  const auto on_cpu = [](int ms, const char* more = "") {
+    return fmt::format(
+        "Name Self CPU % Self CPU CPU total % CPU total CPU time avg # of Calls\n"
+        "gloo:all_reduce 0.00% 0.000us 0 {0}.000ms {0}.000ms 1\n"
+        "aten::mm 100.00% 100.000ms 100.00% 100.000ms 2.000ms 50\n{1}"
+        "------\nSelf CPU time total: 100.000ms\n",
+        ms, more);
+  };
+  const Json found = compared_texts(on_cpu(600), on_cpu(80, "aten::add 1.00% ? 1.00% 4\n"));
+  CHECK(found["a"]["total_ms"] == about(700));
+  CHECK(cause(found, "communication")["delta_ms"] == about(-520));
+  CHECK(notes(found, "B: 1 of its rows cannot be read"));
+}
+
+TEST_CASE("only a table's own total counts") {
+  const std::string own = volta_table();
+  const std::string foreign =
+      "The evaluation:\nSelf CPU time total: 1.000s\nSelf CUDA time total: 30.000s\n";
+  const std::string late_row = split(blackwell_table(), '\n').at(5) + "\n";
+  for (const std::string& text : {own + foreign, foreign + own, own + late_row + foreign,
+                                  own.substr(0, own.find("Self CPU time")) + foreign}) {
+    const Json found = compared_texts(own, text);
+    CHECK(found["b"]["total_ms"] == about(8000));
+    CHECK(found["causes"].empty());
+  }
+}
+
+TEST_CASE("ROCm's, DeepEP's and batched kernels are known, and unknown ones are counted") {
+  for (const auto& [types, precision] : {std::pair("B_BS_BH", "bf16"),
+                                         {"BBS_BH", "bf16"},
+                                         {"BSS_BH", "bf16"},
+                                         {"H_HS_BH", "fp16"},
+                                         {"HB", "fp16"},
+                                         {"F8_BS_BH", "fp8"},
+                                         {"B8F8HS", "fp8"},
+                                         {"I8II_BH", "int8"},
+                                         {"S_MX_B", "tf32"},
+                                         {"S_B", "fp32"},
+                                         {"SB", "fp32"},
+                                         {"DB", "fp64"}}) {
+    compare::Profile profile;
+    compare::add_kernel_evidence(
+        profile, {{fmt::format("Cijk_Alik_Bljk_{}_Bias_S_SAV_MT256x128", types), 1}});
+    CHECK(profile.facts.at(0).value == precision);
+  }
+  for (const char* name : {"void dpsk::ep::internode::dispatch<false, 8>(int4*)",
+                           "deep_ep::intranode::combine<4>", "mscclKernel_Sum_half_LL"})
+    CHECK(compare::kernel_meaning(name).category == Category::communication);
+  for (const char* name :
+       {"bmm_Bfloat16_E4m3E4m3_Fp32_t128x8x128", "void dpsk::grouped_gemm::fp8_gemm_kernel<7168>"})
+    CHECK(compare::kernel_meaning(name).category == Category::matmul);
+  const auto mixed = [](double fp8_ms) {
+    return table({{"nvjet_sm90_tst_256x128", 0, 2000, 5}, {"bmm_E4m3", 0, fp8_ms, 5}},
+                 2000 + fp8_ms);
+  };
+  CHECK_FALSE(notes(compared_texts(mixed(1000), mixed(3000)), "precision"));
+  const std::string odd = table({{"my_kernel", 0, 3000, 5}, {"your_kernel", 0, 1000, 5}}, 4000);
+  CHECK(notes(compared_texts(odd, volta_table()),
+              "A: 2 of its kernels, with 4 s, cannot be classified"));
+}
+
+TEST_CASE("the cycles of one process add up, and other processes are ranks") {
+  const TempDir folder;
+  const auto put = [&](const std::string& name, int pid, double start_ms, double ms) {
+    Json launch = event("cpu_op", "aten::mm", start_ms, 1);
+    launch["pid"] = pid;
+    const Json broken = {{"ph", "X"}, {"cat", "kernel"}};
+    folder.put(
+        name + ".json",
+        Json{{"traceEvents", {launch, event("kernel", "sgemm", start_ms, ms), broken}}}.dump());
+  };
+  for (int i = 0; i < 3; ++i) {
+    const std::string number = std::to_string(i);
+    put("cycles/" + number, 7, 100 * i, 10);
+    put("slow-cycle/" + number, 8, 100 * i, i == 2 ? 40 : 10);
+    put("processes/" + number, i, 100 * i, 10);
+    put("containers/" + number, 1, i, i == 2 ? 40 : 10);
+  }
+  const Json cycles = compared(folder / "cycles", folder / "slow-cycle");
+  CHECK(cycles["a"]["total_ms"] == about(30));
+  CHECK(cycles["b"]["total_ms"] == about(60));
+  CHECK(cycles["slow_ranks"].empty());
+  CHECK(notes(cycles, "1 events without a start"));
+  const Json ranks = compared(folder / "processes", folder / "containers");
+  CHECK(ranks["a"]["total_ms"] == about(10));
+  CHECK(ranks["slow_ranks"] == Json{2});
+}
+
 TEST_CASE("a table reads the same however it was pasted") {
   const std::string clean = volta_table();
   const Json causes = compared_texts(clean, blackwell_table())["causes"];

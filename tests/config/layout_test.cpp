@@ -72,12 +72,16 @@ TEST_CASE("impossible large-job layouts name the nearest valid choice") {
       {R"("tp": 32768, "pp": 32768, "cp": 32767, "ep": 32765, "shard_ranks": 32761,
           "strategy": "zero1")",
        "at most 1,000,000,000"},
-      {R"("dtype": "fp8", "backend": "cuda")", "the built-in worker has no fp8"}};
+      {R"("dtype": "fp8", "seq": 10, "batch": 1)", "a multiple of 16 tokens"}};
   for (const auto& item : cases) {
     CAPTURE(std::string(item.first));
     CHECK_THROWS_WITH_AS(laid_out(item.first), doctest::Contains(item.second), InputError);
   }
   CHECK(laid_out(R"("dtype": "fp8", "backend": "cuda", "command": ["true"])").config.fp8);
+  CHECK(laid_out(R"("dtype": "fp8", "backend": "cpu")").config.dtype == DType::fp32);
+  const Config on_gpu = resolve_config({{"dtype", "fp8"}, {"model", "tiny"}}, {.gpus = 1}).config;
+  CHECK(on_gpu.dtype == DType::bf16);
+  CHECK(on_gpu.grad_dtype == DType::bf16);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <vector>
 
+#include "common/base/fp8.hpp"
 #include "worker/cpu/kernels/vectors.hpp"
 
 namespace parorch::test {
@@ -137,6 +138,25 @@ TEST_CASE("the exponential is accurate, and tame at its ends") {
   CHECK(cpu::exponential(-INFINITY) == 0);
   CHECK(std::isfinite(cpu::exponential(1e30F)));
   CHECK(std::isnan(cpu::exponential(NAN)));
+}
+
+TEST_CASE("fp8 has the standard's values, rounds ties to even, and saturates") {
+  CHECK(from_fp8(DType::e4m3, 0x7e) == 448);
+  CHECK(from_fp8(DType::e4m3, 0x01) == 0x1p-9F);
+  CHECK(from_fp8(DType::e5m2, 0xfb) == -57344);
+  CHECK(from_fp8(DType::e5m2, 0x01) == 0x1p-16F);
+  for (const DType type : {DType::e4m3, DType::e5m2}) {
+    const std::uint8_t largest = to_fp8(type, 1e9F);
+    CHECK(from_fp8(type, largest) == largest_fp8(type));
+    for (std::uint8_t code = 0; code < largest; ++code) {
+      const float value = from_fp8(type, code);
+      REQUIRE(to_fp8(type, value) == code);
+      REQUIRE(to_fp8(type, (value + from_fp8(type, code + 1)) / 2) == code + code % 2);
+    }
+    CHECK(std::isnan(fp8_scale(type, INFINITY)));
+    for (const float amax : {1e-12F, 0.999F, 1.F, 3e38F})
+      CHECK(1.75F * (amax * fp8_scale(type, amax)) <= largest_fp8(type));
+  }
 }
 
 }  // namespace

@@ -56,20 +56,31 @@ TEST_CASE("rotary embedding") {
   });
 }
 
-std::string check_attention(const op::AttentionShape& shape) {
+std::string check_attention(const op::AttentionShape& shape, bool on_hopper = false) {
   INFO(shape.seq, " tokens, ", shape.heads, " heads of ", shape.head_dim, ", window ",
        shape.window);
-  return check_twins([&](Case& c) {
-    // cuDNN rounds the probabilities to bf16 before it sums over them.
-    const double tolerance = 3 * loose(c);
-    const Tensor qkv = c.input(shape.rows() * shape.qkv_columns());
-    const Tensor out = c.checked(c.scratch(shape.rows() * shape.out_columns()), loose(c));
-    const Tensor log_sums = c.output_fp32(shape.rows() * shape.heads);
-    c.emit(op::Attention{qkv, out, log_sums, shape});
-    c.emit(op::AttentionBackward{qkv, out, log_sums, c.input(out.count),
-                                 c.checked(c.scratch(qkv.count), tolerance),
-                                 c.scratch_fp32(out.count + log_sums.count), shape});
-  });
+  return check_twins(
+      [&](Case& c) {
+        // cuDNN rounds the probabilities to bf16 before it sums over them.
+        const double tolerance = 3 * loose(c);
+        const Tensor qkv = c.input(shape.rows() * shape.qkv_columns());
+        const Tensor out = c.checked(c.scratch(shape.rows() * shape.out_columns()), loose(c));
+        const Tensor log_sums = c.output_fp32(shape.rows() * shape.heads);
+        c.emit(op::Attention{qkv, out, log_sums, shape});
+        c.emit(op::AttentionBackward{
+            qkv, out, log_sums, c.input(out.count), c.checked(c.scratch(qkv.count), tolerance),
+            c.scratch_fp32((on_hopper ? 3 : 1) * out.count + log_sums.count), shape});
+      },
+      !on_hopper);
+}
+
+TEST_CASE("the backward pass for grouped queries, on Hopper's kernel") {
+  for (const op::AttentionShape shape : {op::AttentionShape{2, 640, 8, 2, 128},
+                                         {3, 896, 6, 2, 64, 0, 0.2F},
+                                         {1, 128, 2, 1, 128},
+                                         {1, 128, 2, 1, 64},
+                                         {16, 256, 32, 8, 64}})
+    check_attention(shape, true);
 }
 
 TEST_CASE("attention at the presets' shapes, on cuDNN in bf16") {
@@ -155,6 +166,50 @@ TEST_CASE("attention over earlier keys, and its merge, on each kernel") {
     }
   }
   unsetenv(cuda::AttentionKernels::kSwitch);
+}
+
+/// Of records of up to 300 tokens. With earlier keys, each sample starts within one.
+std::vector<std::int32_t> packed_positions(const op::AttentionShape& shape) {
+  std::vector<std::int32_t> positions(shape.rows());
+  for (std::int64_t i = 0, left = 0; i < shape.rows(); ++i, --left) {
+    const bool first = i % shape.seq == 0;
+    if (first || left == 0) {
+      left = static_cast<std::int64_t>(1 + random_bits(3, i) % 300);
+      positions[i] = first && shape.earlier_keys ? shape.seq / 2 : 0;
+    } else {
+      positions[i] = positions[i - 1] + 1;
+    }
+  }
+  return positions;
+}
+
+TEST_CASE("attention keeps packed records apart") {
+  for (op::AttentionShape shape : {op::AttentionShape{2, 640, 4, 2, 128},
+                                   {2, 333, 2, 2, 64, 50},
+                                   {1, 450, 2, 1, 256, 0, 0.0625F, 2},
+                                   {3, 345, 2, 1, 10}}) {
+    for (const bool earlier : {false, true}) {
+      shape.earlier_keys = earlier;
+      if (earlier && shape.window > 0) continue;
+      INFO(shape.seq, " tokens, earlier keys ", earlier);
+      check_twins([&](Case& c) {
+        const op::PackedRecords records{c.ids(packed_positions(shape)), earlier ? 7 : 0};
+        const auto result = [&](std::int64_t count) {
+          return c.checked(c.input(count), (earlier ? 8 : 4) * loose(c));
+        };
+        const Tensor qkv = c.input(shape.rows() * shape.qkv_columns());
+        const Tensor keys = earlier ? c.input(shape.rows() * shape.key_value_columns()) : Tensor{};
+        const Tensor out = result(shape.rows() * shape.out_columns());
+        const Tensor log_sums = c.output_fp32(shape.rows() * shape.heads);
+        c.emit(op::Attention{qkv, out, log_sums, shape, keys, records});
+        const Tensor grad_out = c.input(out.count);
+        const Tensor grad_qkv = result(qkv.count);
+        c.emit(op::AttentionBackward{qkv, out, log_sums, grad_out, grad_qkv,
+                                     c.scratch_fp32(out.count + log_sums.count), shape, keys,
+                                     earlier ? result(keys.count) : Tensor{}, records});
+      });
+    }
+  }
 }
 
 TEST_CASE("heads of 256, and latent attention's, have fused attention on any card") {

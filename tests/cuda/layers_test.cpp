@@ -61,6 +61,28 @@ TEST_CASE("matmuls fused with GELU and with its gradient") {
   check_twins(write, false);
 }
 
+TEST_CASE("matmuls fused with SwiGLU, with its gradient, and with the gradient's norm") {
+  const auto write = [](Case& c) {
+    // The first has more tiles than there are multiprocessors.
+    for (const auto& [m, n, k] : {std::tuple{2560L, 4352L, 128L}, {256L, 256L, 64L}}) {
+      const auto result = [&](std::int64_t count) {
+        return c.checked(c.input(count), 2 * loose(c));
+      };
+      const Tensor x = c.input(m * k);
+      const Tensor weight = c.input(n * k, 0.05F);
+      const op::Activate forward{result(m * n), result(m * n / 2), n / 2};
+      c.emit_pair(op::Matmul{x, weight, {}, {}, forward.x, {}, m, n, k, false, true}, forward);
+      const op::ActivateBackward backward{c.scratch(m * n), result(2 * m * n), n};
+      c.emit_pair(op::Matmul{x, weight, {}, {}, backward.grad_out, {}, m, n, k}, backward);
+      const op::SumSquares norm{
+          result(m * n), c.scratch_fp32(m * n / op::kSquaresChunk), {0, m * n}};
+      c.emit_pair(op::Matmul{x, weight, {}, norm.grad, norm.grad, {}, m, n, k, true}, norm);
+      c.emit(op::Sum{norm.squares, c.checked(c.scratch_fp32(1), 1e-3)});
+    }
+  };
+  check_twins(write, false);
+}
+
 TEST_CASE("add, zero and sums") {
   for_each_size([](Case& c, Size size) {
     const Tensor a = c.input(size.count());

@@ -94,6 +94,36 @@ TEST_CASE("AdamW paired with the weight gradient's matmul is as exact") {
   check_twins(write, false);
 }
 
+TEST_CASE("an update of other weights beside a forward matmul is as exact, and only if it is due") {
+  const auto write = [](Case& c) {
+    for (const auto& [m, n, k, count] : {std::tuple{2560L, 4352L, 64L, 3'000'008L},
+                                         {256L, 256L, 64L, 1024L},
+                                         {96L, 40L, 24L, 77L}}) {
+      op::AdamW update = fresh_state(c, count);
+      update.grad = c.input(count, 0.01F);
+      update.decayed = {count / 5, count - 3};
+      update.total_squares = c.constant({9});
+      update.clip = 1;
+      for (const Tensor& schedule : {schedule_at(c, 1), c.constant({0, 0, 0})}) {
+        update.schedule = schedule;
+        c.emit_pair(op::Matmul{c.input(m * k),
+                               c.input(n * k, 0.1F),
+                               c.input(n),
+                               c.input(m * n),
+                               c.checked(c.scratch(m * n), loose(c)),
+                               {},
+                               m,
+                               n,
+                               k,
+                               false,
+                               true},
+                    update);
+      }
+    }
+  };
+  check_twins(write, false);
+}
+
 TEST_CASE("initial weights are the CPU's, bit for bit") {
   check_twins([](Case& c) {
     const Case::Master master = c.master(100003);

@@ -156,12 +156,18 @@ Tensor Case::constant(std::vector<float> values) {
 }
 
 Tensor Case::ids(std::int64_t count, int limit) {
-  std::vector<float> bits(count);
+  std::vector<std::int32_t> values(count);
   for (std::int64_t i = 0; i < count; ++i) {
     const auto id = static_cast<std::int32_t>(random_bits(7, i) % limit);
-    bits[i] = std::bit_cast<float>(i % 5 == 0 ? id % 3 : id);
+    values[i] = i % 5 == 0 ? id % 3 : id;
   }
-  return add(DType::int32, count, std::move(bits));
+  return ids(values);
+}
+
+Tensor Case::ids(const std::vector<std::int32_t>& values) {
+  std::vector<float> bits(values.size());
+  std::memcpy(bits.data(), values.data(), values.size() * sizeof(float));
+  return add(DType::int32, std::ssize(values), std::move(bits));
 }
 
 Case::Master Case::master(std::int64_t count) {
@@ -174,6 +180,19 @@ Case::Master Case::master(std::int64_t count) {
 Tensor Case::scratch(std::int64_t count) { return add(type_, count, {}); }
 
 Tensor Case::scratch_fp32(std::int64_t count) { return add(DType::fp32, count, {}); }
+
+op::Quantize Case::cast(const Tensor& x, std::int64_t columns, DType type,
+                        const op::ExpertRows& rows) {
+  const op::Quantize cast{x,
+                          add(type, x.count, {}),
+                          add(type, x.count, {}),
+                          scratch_fp32(1),
+                          constant(std::vector<float>(op::Quantize::kHistory)),
+                          columns,
+                          rows};
+  emit(cast);
+  return cast;
+}
 
 Tensor Case::output_ids(std::int64_t count) { return checked(add(DType::int32, count, {})); }
 
@@ -194,6 +213,14 @@ std::string check_twins(const std::function<void(Case&)>& write, bool tune) {
   }
   check_type(factory, DType::fp32, tune, write);
   return check_type(factory, DType::bf16, tune, write);
+}
+
+void check_fp8_twins(const std::function<void(Case&)>& write, bool tune) {
+  const BackendFactory factory = cuda::backend_factory();
+  const Json devices = factory.describe()["devices"];
+  if (devices.empty() || std::stod(devices[0]["capability"].get<std::string>()) < 8.9)
+    return skip("no GPU with fp8");
+  check_type(factory, DType::bf16, tune, write);
 }
 
 }  // namespace parorch::test

@@ -30,10 +30,14 @@ class Case {
   Tensor constant(std::vector<float> values);
   /// Below `limit`, the small ones often repeated.
   Tensor ids(std::int64_t count, int limit);
+  Tensor ids(const std::vector<std::int32_t>& values);
   /// Weights with all of fp32's bits.
   Master master(std::int64_t count);
   Tensor scratch(std::int64_t count);
   Tensor scratch_fp32(std::int64_t count);
+  /// Emits x's cast, both ways round.
+  op::Quantize cast(const Tensor& x, std::int64_t columns, DType type,
+                    const op::ExpertRows& rows = {});
   /// Compared exactly.
   Tensor output_ids(std::int64_t count);
 
@@ -68,5 +72,8 @@ inline double loose(const Case& c) { return c.type() == DType::bf16 ? 3e-2 : 5e-
 /// Checks `write`'s operations in fp32 and in bf16, or skips without a GPU. Returns the attention
 /// that ran in bf16. Without `tune`, every fused kernel that can run does.
 std::string check_twins(const std::function<void(Case&)>& write, bool tune = true);
+
+/// The same in bf16 alone. It also skips on a GPU without fp8.
+void check_fp8_twins(const std::function<void(Case&)>& write, bool tune = true);
 
 }  // namespace parorch::test

@@ -43,6 +43,7 @@ FILES = {
     DATA / "profiles/fp32.txt": "server2.txt",
     DATA / "profiles/base.json.gz": "fast.json.gz fast/traces/rank0.json.gz",
     DATA / "profiles/fp32.json.gz": "slow.json.gz slow/traces/rank0.json.gz",
+    DATA / "failures/logs/torchrun-nccl-oom-summary-names-victim.log": "slurm-123.out logs/job.out",
     ROOT / "hardware/A40.json": "my-node.json",
     ROOT / "bench/clusters/selene-a100.json": "cluster.json",
     ROOT / "sweeps": "sweeps",
@@ -79,8 +80,15 @@ def furnish(folder):
     (folder / "config.yaml").write_text(blocks(ROOT / "docs/collectives.md", "yaml")[0])
     # The user's own programs are not under test.
     (folder / "bin").mkdir()
-    for name in ("python", "python3", "true"):
+    for name in ("python", "true"):
         (folder / "bin" / name).symlink_to(shutil.which("true"))
+    # Nor is make_tokens.py, which has a test of its own.
+    (folder / "chats.jsonl").touch()
+    (folder / "bin/python3").write_text(
+        "#!/bin/sh\nfor word; do case $word in --output=*.npy)\n"
+        f'{shutil.which("install")} -D train.npy "${{word#*=}}";; esac; done\n'
+    )
+    (folder / "bin/python3").chmod(0o755)
     (folder / "bin/parorch").symlink_to(PARORCH)
 
 

@@ -54,6 +54,14 @@ TEST_CASE("an epoch has every target once, in an order that follows from its key
   CHECK(epoch(1) == first);
 }
 
+TEST_CASE("without offsets, isolated records end at the model's end token") {
+  const TempDir folder;
+  write_npy(folder / "ids.npy", {5, 6, 9, 7, 8, 5, 9});
+  const Samples samples(folder / "ids.npy", 6, 10, {.isolate_records = true, .end_ids = {9}});
+  CHECK(samples.batch(0, 1, {0, 1}) ==
+        std::vector{5, 6, 9, 7, 8, 5, 6, 9, -1, 8, 5, 9, 0, 1, 2, 0, 1, 2, 5});
+}
+
 TEST_CASE("the learning rate rises, then falls as asked") {
   Recipe recipe{.steps = 10, .warmup = 2, .min_lr = 1};
   CHECK(recipe.learning_rate(5, 0) == 2.5);
@@ -88,6 +96,29 @@ TEST_CASE("a DeepSpeed JSON gives keys, and all else in it is named") {
   CHECK(resolve_config(under.keys, {.gpus = 4}).config.global_batch == 4);
   for (const char* name : {"zenflow.topk_ratio", "train_batch_size", "lr (a flag sets lr)"})
     CHECK_MESSAGE(says(joined(under.unused), name), name);
+}
+
+TEST_CASE("what a DeepSpeed JSON leaves out has DeepSpeed's default") {
+  const DeepSpeedImport bare = imported(R"({"optimizer": {"type": "Adam"}})");
+  CHECK(
+      nlohmann::json(bare.keys) ==
+      nlohmann::json::parse(R"({"clip": 1.0, "lr": 0.001, "weight_decay": 0.0, "dtype": "fp32"})"));
+  CHECK(says(joined(bare.assumed), "from 0.19.3 on"));
+  CHECK(imported(R"({"gradient_clipping": 0})").keys["clip"] == 0);
+  CHECK(imported("{}", R"({"clip": 2, "dtype": "bf16"})").assumed.empty());
+  CHECK_FALSE(imported(R"({"bf16": {"enabled": "auto"}})").keys.contains("dtype"));
+  CHECK(imported(R"({"optimizer": {"type": "AdamW", "params": {"torch_adam": true}}})")
+            .keys["weight_decay"] == 0.01);
+  CHECK(imported(R"({"bfloat16": {"enabled": true}, "train_micro_batch_size_per_gpu": 1,
+                     "gradient_accumulation_steps": 16})")
+            .keys["grad_dtype"] == "bf16");
+  const char* text =
+      R"({"tensor_parallel": {"autotp_size": 2}, "train_micro_batch_size_per_gpu": 3})";
+  const DeepSpeedImport split = imported(text, R"({"ranks": 4})");
+  CHECK(split.keys["tp"] == 2);
+  CHECK(split.keys["global_batch"] == 6);
+  CHECK(split.unused.empty());
+  CHECK_FALSE(imported(R"({"tensor_parallel": {"autotp_size": 0}})").keys.contains("tp"));
 }
 
 TEST_CASE("DeepSpeed's batch counts data-parallel replicas") {

@@ -6,9 +6,28 @@
 #include "orchestrator/group/rank_log.hpp"
 #include "orchestrator/keeper/oom_kills.hpp"
 #include "orchestrator/process/frames.hpp"
+#include "orchestrator/process/step_lines.hpp"
 #include "tests/group/run_group.hpp"
 
 namespace parorch::test {
+
+TEST_CASE("the keepers of a step share srun's lines without mixing their bytes") {
+  const std::string first = std::string(3000, 'a') + std::string("\n\n\0@parorch-node n2 .x\n", 23);
+  const std::string lines = "a prolog\nno newline" + to_step_lines("n1", first) +
+                            to_step_lines("n2", "b\nc") + to_step_lines("n1", "end");
+  for (std::size_t at = 0; at < lines.size(); at = lines.find('\n', at) + 1)
+    CHECK(lines.find('\n', at) - at < 1024);
+  for (const std::size_t cut : {1, 7, 5000}) {
+    StepLineReader reader;
+    std::map<std::string, std::string> seen;
+    for (std::size_t at = 0; at < lines.size(); at += cut) {
+      reader.feed(lines.substr(at, cut), [&](std::string_view node, std::string_view bytes) {
+        seen[std::string(node)] += bytes;
+      });
+    }
+    CHECK(seen == std::map<std::string, std::string>{{"n1", first + "end"}, {"n2", "b\nc"}});
+  }
+}
 
 TEST_CASE("frames survive any cuts, and a prolog's lines between them") {
   const std::string payload("any\n\0bytes\n@parorch 1 0 5\n", 26);

@@ -27,6 +27,33 @@ while True:
 
 }  // namespace
 
+TEST_CASE("NCCL's defaults give way to the user's values") {
+  const auto seen = [](const std::map<std::string, std::string>& env) {
+    const TempDir folder;
+    GroupSpec spec =
+        shell_ranks(folder, 1, "echo $NCCL_GRAPH_REGISTER/$TORCH_NCCL_ASYNC_ERROR_HANDLING");
+    spec.env = env;
+    run_group(spec);
+    return read_text(folder / "rank0.log");
+  };
+  CHECK(seen({}) == "0/1\n");
+  CHECK(seen({{"NCCL_GRAPH_REGISTER", "1"}, {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "3"}}) == "1/3\n");
+  CHECK(seen({{"NCCL_ASYNC_ERROR_HANDLING", "0"}}) == "0/\n");
+}
+
+TEST_CASE("what NCCL has logged survives a rank that is killed") {
+  const TempDir folder;
+  GroupSpec spec = python_ranks(folder, 1, R"(
+import ctypes
+ctypes.CDLL(None).puts(b"NCCL WARN the last words")
+os.kill(os.getpid(), 9)
+)");
+  // Python then leaves the C library's buffer as any other program has it.
+  spec.env = {{"NCCL_DEBUG", "WARN"}, {"PYTHONUNBUFFERED", ""}};
+  CHECK(run_group(spec).status == Status::crash);
+  CHECK(read_text(folder / "rank0.log") == "NCCL WARN the last words\n");
+}
+
 TEST_CASE("ranks get torchrun's environment, and words as they are") {
   const TempDir folder;
   setenv("TORCHELASTIC_USE_AGENT_STORE", "True", 1);

@@ -28,6 +28,7 @@ struct Replay {
     CHECK(failure.at("host").is_null() == failure.at("rank").is_null());
     CHECK(!failure.at("evidence").empty());
     CHECK(failure.at("hint") != "");
+    check_hint(failure.at("hint"), story);
   }
 
   Json story;
@@ -37,7 +38,7 @@ struct Replay {
 
 }  // namespace
 
-TEST_CASE("every replayed failure gets its status and rank") {
+TEST_CASE("every replayed failure gets its status, rank and hint") {
   // A few at a time: they mostly sleep, and their order of events must survive the start-up.
   constexpr std::size_t kAtOnce = 3;
   std::list<Replay> running;
@@ -51,7 +52,7 @@ TEST_CASE("every replayed failure gets its status and rank") {
     running.pop_front();
   }
   for (Replay& replay : running) replay.check();
-  CHECK(cases >= 27);
+  CHECK(cases >= 40);
 }
 
 }  // namespace parorch::test

@@ -1,5 +1,9 @@
 #include "tests/group/run_group.hpp"
 
+#include <doctest/doctest.h>
+
+#include "common/base/words.hpp"
+
 #include <fstream>
 #include <iterator>
 
@@ -78,6 +82,12 @@ bool is_alive(pid_t pid) {
 
 bool contains(const std::string& text, const std::string& part) {
   return text.find(part) != std::string::npos;
+}
+
+void check_hint(const std::string& hint, const Json& expected) {
+  const Words wanted = expected.value("hint_should_mention", Words());
+  const auto has = [&](const std::string& words) { return contains(lower_case(hint), words); };
+  CHECK_MESSAGE((wanted.empty() || std::ranges::any_of(wanted, has)), hint);
 }
 
 }  // namespace parorch::test

@@ -31,4 +31,7 @@ bool is_alive(pid_t pid);
 
 bool contains(const std::string& text, const std::string& part);
 
+/// Checks that the hint has one of the case's `hint_should_mention`, in any letter case.
+void check_hint(const std::string& hint, const Json& expected);
+
 }  // namespace parorch::test

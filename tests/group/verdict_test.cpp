@@ -205,11 +205,117 @@ TEST_CASE("ranks that give up waiting name the one that never came") {
        {hangs(), {"[Rank 1] ProcessGroupNCCL's watchdog got stuck for 480 seconds\n", -SIGABRT}},
        Status::timeout,
        1},
+      {"one comes late", {gave_up(), lost_peer(0.9), gave_up()}, Status::timeout, 1},
       {"all wait", {gave_up(), gave_up()}, Status::timeout, kNobody},
       {"two are silent", {gave_up(), hangs(), hangs()}, Status::timeout, kNobody},
       {"one left", {gave_up(), {"", 0, 0.1}, gave_up()}, Status::timeout, 1},
       {"one stays", {{"", 0}, {"", 0}, hangs()}, Status::timeout, 2},
   });
+}
+
+TEST_CASE("a specific cause wins over the message that wraps it, and gives the hint") {
+  const std::string chained = "\nThe above exception was the direct cause of the following:\n\n";
+  const std::vector<std::tuple<std::string, Status, std::string>> cases = {
+      {nccl("ncclUnhandledCudaError", "Cuda failure 802 'system not yet initialized'"),
+       Status::crash, "Fabric Manager"},
+      {nccl("ncclSystemError", "Call to socket failed : Too many open files"), Status::nccl_crash,
+       "ulimit -n"},
+      {nccl("ncclSystemError", "Call to ibv_reg_mr_iova2 failed with error Bad address"),
+       Status::nccl_crash, "nvidia_peermem"},
+      {raised("OSError: [Errno 24] Too many open files"), Status::crash, "ulimit -n"},
+      {raised("RuntimeError: can't start new thread"), Status::crash, "ulimit -u"},
+      {raised("RuntimeError: basic_ios::clear") + chained +
+           raised("CheckpointError: [Errno 28] No space left on device"),
+       Status::crash, "disk"},
+      {"an illegal memory access\nNVRM: Xid (PCI:0000:3b:00): 48, pid=7, DBE\n", Status::crash,
+       "hardware"},
+      {"unspecified launch failure\nblock: [1,0,0], thread: [3,0,0] Assertion `i < n` failed.\n",
+       Status::crash, "assertion"}};
+  for (const auto& [text, status, words] : cases) {
+    check_causes(status, {text});
+    CHECK_MESSAGE(contains(judge(act_out({{text}})).failure.hint, words), text);
+  }
+  check({{"a failed GPU faults its peers first",
+          {{"unspecified launch failure\n", 1, 0.1}, {"uncorrectable ECC error\n", 1, 0.9}},
+          Status::crash,
+          1}});
+}
+
+TEST_CASE("the end of a link that failed is not the end that complained first") {
+  const Act retries{"NCCL WARN NET/IB: Got completion from peer 10.0.0.2<4> with status=12\n", 1,
+                    0.1};
+  const auto later = [](const std::string& text) { return Act{text + "\n", kHangs, 0.9}; };
+  const Act port = later("NET/IB : mlx5_0:1 Got non-fatal async event: port error(10)");
+  const Act address = later("NET/IB : mlx5_0:1 GID table changed");
+  check({
+      {"its port", {retries, hangs(), port}, Status::nccl_crash, 2},
+      {"its port, and watchdogs", {gave_up(), port, gave_up()}, Status::nccl_crash, 1},
+      {"its address", {retries, address, hangs()}, Status::nccl_crash, 1},
+      {"an address, and no link failed",
+       {gave_up(), hangs(), {address.text + gave_up().text}},
+       Status::timeout,
+       1},
+      {"its own error",
+       {retries, {"NET/IB: Got completion from peer 10.0.0.1<4> with status=4 opcode=0\n", 1, 0.4}},
+       Status::nccl_crash,
+       1},
+      {"all miss one peer", {retries, hangs(), retries}, Status::nccl_crash, 1},
+      {"a port beside a crash", {port, {raised("KeyError: 1"), 1, 2}}, Status::crash, 1},
+  });
+}
+
+TEST_CASE("mismatched collectives are the program's fault, and the status says how it ended") {
+  const auto timed_out = [](const std::string& call) {
+    return Act{"Watchdog caught collective operation timeout: WorkNCCL(" + call + ")\n", -SIGABRT};
+  };
+  const Act usual = timed_out("SeqNum=7, OpType=ALLREDUCE, NumelIn=8");
+  const Act smaller = timed_out("SeqNum=7, OpType=ALLREDUCE, NumelIn=4");
+  const Act ahead = timed_out("SeqNum=8, OpType=BROADCAST, NumelIn=1");
+  const Act truncated{
+      nccl("ncclInvalidUsage", "message truncated : receiving 8 bytes instead of 4")};
+  const Act warned{"NCCL WARN collective mismatch error, local size 8 remote size 4\n" +
+                   gave_up().text};
+  const std::vector<Case> cases = {
+      {"another size", {usual, smaller, usual}, Status::timeout, 1},
+      {"another call", {usual, usual, ahead}, Status::timeout, 2},
+      {"one against one", {usual, smaller}, Status::timeout, kNobody},
+      {"NCCL notices", {lost_peer(), truncated}, Status::crash, kNobody},
+      {"NCCL warns, and a watchdog ends it", {gave_up(), warned}, Status::timeout, kNobody}};
+  check(cases);
+  for (const Case& each : cases) CHECK(judge(act_out(each.ranks)).failure.hint == kMismatchHint);
+  const Act sends = timed_out("SeqNum=7, OpType=SEND, NumelIn=4");
+  const Act receives = timed_out("SeqNum=7, OpType=RECV, NumelIn=4");
+  CHECK(judge(act_out({sends, receives})).failure.hint != kMismatchHint);
+  CHECK(judge(act_out({usual, usual, ahead, ahead})).failure.hint != kMismatchHint);
+}
+
+TEST_CASE("what follows from a watchdog's timeout is no cause") {
+  const auto asks = [](const std::string& size) {
+    return raised("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate " + size);
+  };
+  for (const std::string& text : {asks("more than 1EB memory."), asks("131072.00 GiB."),
+                                  raised("RuntimeError: CUDA error: unspecified launch failure")}) {
+    const Act late{gave_up().text + text};
+    check({{text, {hangs(), late, late}, Status::timeout, 0}});
+  }
+  const std::string told =
+      "Received a dump signal. Last enqueued NCCL work: 7, last completed NCCL work: ";
+  check({{"on another rank",
+          {gave_up(), {asks("9000.00 GiB."), 1, 0.5}, hangs()},
+          Status::timeout,
+          2},
+         {"with no timeout", {hangs(), {asks("9000.00 GiB.")}}, Status::oom, 1},
+         {"garbage with no timeout", {hangs(), {asks("more than 1EB")}}, Status::crash, 1},
+         {"in no collective when told",
+          {gave_up(), {told + "7.\n", -SIGABRT}, {told + "6.\n", kHangs}},
+          Status::timeout,
+          1},
+         {"named by a barrier",
+          {{raised("RuntimeError: [Rank 0]: Ranks 2 failed to pass monitoredBarrier")},
+           hangs(),
+           hangs()},
+          Status::timeout,
+          2}});
 }
 
 TEST_CASE("an error that the rank went on from is not blamed") {
@@ -260,13 +366,17 @@ TEST_CASE("only a collective library's exception makes a victim") {
 TEST_CASE("a loss that stays not finite is diverged, and nothing else is") {
   for (const char* text : {"{'loss': nan, 'grad_norm': nan}\n", "step 4/9 | loss -nan (+nanz)\n",
                            "lm loss: INF | loss scale: 1.0\n", "train_loss=tensor(nan)\n",
+                           "loss 2.1 | grad norm: nan\nloss 0.000E+00 | grad norm: nan\n",
+                           "grad_norm=inf\nloss=0\ngrad_norm=nan\ntrain_loss=0.9\n",
                            "\r 3%|#  | 3/100 [00:03<01:10, loss=nan]"}) {
     check({{text, {{text, 0}, {"", 0}}, Status::diverged, kNobody}});
   }
   for (const char* text :
        {"loss nan\nloss 3.2\n", "loss 3.2 val_loss nan best loss: inf\n",
         "{'loss': 2.0, 'grad_norm': nan}\n", "loss info: fine\n", "loss_scale: inf\n",
-        "loss is nan, skipping the batch\n", "nanoGPT infers\n"}) {
+        "loss 0.0 grad_norm nan\nloss 0.0 grad_norm nan\nloss 2.0 grad_norm 1.5\n",
+        "loss 0.004 grad_norm nan\nloss 0.003 grad_norm nan\n", "loss is nan, skipping the batch\n",
+        "nanoGPT infers\n"}) {
     check({{text, {{text, 0}, {"", 0}}, Status::ok, kNobody}});
   }
   check_causes(

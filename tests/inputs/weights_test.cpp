@@ -18,6 +18,20 @@ struct Folder {
     data = bytes.substr(8 + length);
   }
 
+  /// Gives each tensor bytes of its own, with none between them.
+  void repack() {
+    std::string packed;
+    for (Json& tensor : header) {
+      if (!tensor.contains("data_offsets")) continue;
+      Json& offsets = tensor["data_offsets"];
+      const std::size_t start = packed.size();
+      packed.append(data, offsets[0].get<std::size_t>(),
+                    offsets[1].get<std::size_t>() - offsets[0].get<std::size_t>());
+      offsets = {start, packed.size()};
+    }
+    data = packed;
+  }
+
   void save() const {
     const std::string text = header.dump();
     std::string length;
@@ -56,6 +70,7 @@ TEST_CASE_FIXTURE(Folder, "other names for the same weights give the same loss")
   header["h.0.attn.bias"] = {{"dtype", "BOOL"}, {"shape", {1, 1, 2, 2}}, {"data_offsets", {0, 4}}};
   header["lm_head.weight"] = renamed["wte.weight"];
   header.erase("wte.weight");
+  repack();
   save();
   CHECK(run().json()["loss"] == loss);
 }
@@ -65,6 +80,7 @@ TEST_CASE_FIXTURE(Folder, "weights that are not the config's are refused by name
   std::string cause;
   SUBCASE("missing") {
     header.erase(name);
+    repack();
     cause = "no tensor h.1.mlp.c_fc.weight";
   }
   SUBCASE("of another shape") {
@@ -81,11 +97,20 @@ TEST_CASE_FIXTURE(Folder, "weights that are not the config's are refused by name
   }
   SUBCASE("left over") {
     header["transformer.h.2.mlp.c_fc.weight"] = Json(header[name]);
+    repack();
     cause = "h.2.mlp.c_fc.weight is no part of the model";
   }
   SUBCASE("without offsets") {
     header[name].erase("data_offsets");
     cause = "damaged header";
+  }
+  SUBCASE("with bytes after them") {
+    data += "more";
+    cause = "has 4 bytes after its last tensor";
+  }
+  SUBCASE("in another's place") {
+    header[name]["data_offsets"] = Json(header["transformer.h.0.mlp.c_fc.weight"]["data_offsets"]);
+    cause = "overlap or leave a gap";
   }
   SUBCASE("cut short") {
     data.pop_back();

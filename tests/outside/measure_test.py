@@ -245,7 +245,7 @@ class Sweeps(Case):
         keys = self.timed(model="Qwen/Qwen3-8B", global_batch=8, seq=40_000, ranks=2)
         done = self.sweep(keys, {"params.ms": [50, 20], "tp": [2]})
         self.assertIn("ranked by tokens/s", done.stdout)
-        self.assertRegex(done.stdout, r"Qwen/Qwen3-8B on .*(.|\n)*tp2 ms=20 +ok +16000000")
+        self.assertRegex(done.stdout, r"Qwen/Qwen3-8B on .*(.|\n)*tp2 ms=20 +ok +8000000")
 
     def test_a_batch_that_was_given_is_named(self):
         self.assertIn("true batch=2", self.sweep({"command": ["true"]}, {"batch": [2, 8]}).stderr)

@@ -28,6 +28,20 @@ void check_has(const std::string& text, std::initializer_list<const char*> parts
   for (const char* part : parts) CHECK_MESSAGE(says(text, part), part, " is not in\n", text);
 }
 
+TEST_CASE("the exported script is told how to read its tokens") {
+  const TempDir folder;
+  const auto launch = [&](const std::string& name) {
+    return exported("deepspeed", "tokens: '" + folder / name + "', token_type: 'int64'",
+                    "job.sbatch");
+  };
+  const std::array<std::int32_t, 258> llmc = {20240801, 7, 2};
+  folder.put("llmc.bin", {reinterpret_cast<const char*>(llmc.data()), sizeof llmc});
+  check_has(launch("llmc.bin"), {"llmc.bin --token-type uint32 --token-offset 1024"});
+  check_has(launch("elsewhere.bin"), {"elsewhere.bin --token-type int64"});
+  folder.put("text.bin", "Some text.\n");
+  CHECK_THROWS_WITH(launch("text.bin"), doctest::Contains("is text"));
+}
+
 TEST_CASE("Megatron's arguments have the model and the layout") {
   const auto arguments = [](const std::string& keys, const char* format = "megatron") {
     return exported(format, keys, "megatron_args.txt");

@@ -5,6 +5,7 @@
 
 #include "common/config/resolve.hpp"
 #include "common/model/inventory.hpp"
+#include "common/plan/estimate.hpp"
 #include "common/plan/layouts.hpp"
 #include "common/plan/search.hpp"
 #include "common/train/step.hpp"
@@ -121,6 +122,40 @@ TEST_CASE("calibration finds the machine behind its timings again, and its file 
   const Resolved other = resolve_config({{"model", "6.7B"}, {"backend", "cuda"}, {"batch", 7}});
   CHECK(predict(other.config, other.model, load_hardware(dir / "fitted.json")).time.step_ms ==
         doctest::Approx(predict(other.config, other.model, truth).time.step_ms).epsilon(0.01));
+}
+
+TEST_CASE("a probe counts the adapters that a node's ranks share") {
+  CHECK(shared_adapters({5, 24}, {5, 22}, 8) == 0);
+  CHECK(shared_adapters({5, 24}, {5, 11.5}, 8) == 4);
+  CHECK(shared_adapters({5, 12}, {5, 1.1}, 8) == 1);
+}
+
+TEST_CASE("NCCL's memory grows with NVLS and with the peers of an all-to-all over NVLink") {
+  const auto gb = [](const char* card, int ep) {
+    const Config config{.ep = ep, .ranks = 8};
+    return static_cast<double>(nccl_bytes(config, load_hardware(card), 1)) / 1e9;
+  };
+  CHECK(gb("A40", 8) == doctest::Approx(0.4));
+  CHECK(gb("A100", 1) == doctest::Approx(0.4));
+  CHECK(gb("H100", 1) == doctest::Approx(0.4 + 0.268).epsilon(0.01));
+  // NCCL's issue 1685 reports 3.28 GB for a first all-to-all among 8 H100s.
+  CHECK(gb("H100", 8) == doctest::Approx(3.28).epsilon(0.1));
+}
+
+TEST_CASE("fp8 is planned faster than bf16, alike by the estimate and the simulator") {
+  const Hardware hardware = load_hardware("H100");
+  const auto ms = [&](const char* dtype, bool estimated) {
+    const Resolved run = resolve_config({{"model", "bench/models/llama3-8b-8-layers.json"},
+                                         {"backend", "cuda"},
+                                         {"dtype", dtype},
+                                         {"ranks", 1},
+                                         {"batch", 2},
+                                         {"seq", 8192}});
+    return estimated ? Estimator(run.config, run.model, hardware).estimate(run.config).time.total()
+                     : predict(run.config, run.model, hardware).time.step_ms;
+  };
+  for (const bool estimated : {false, true})
+    CHECK(ms("fp8", estimated) / ms("bf16", estimated) == doctest::Approx(0.76).epsilon(0.04));
 }
 
 TEST_CASE("a search that leaves most layouts out has the winner of one that takes all") {

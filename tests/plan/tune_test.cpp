@@ -227,8 +227,9 @@ TEST_CASE("a command's record has the prediction of its stack") {
         .json();
   };
   CHECK(record(" --model tiny")["prediction"].is_null());
-  CHECK(record(" --model tiny --stack deepspeed")["prediction"]["step_ms"] >
-        record(" --model tiny --stack fsdp")["prediction"]["step_ms"]);
+  CHECK(record(
+            " --model tiny --strategy zero3 --ranks 2 --stack deepspeed")["prediction"]["step_ms"] >
+        record(" --model tiny --strategy zero3 --ranks 2 --stack fsdp")["prediction"]["step_ms"]);
   CHECK(says(record(" --stack fsdp")["notes"].dump(), "no prediction: give --model"));
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "common/model/load.hpp"
 #include "common/program/memory_plan.hpp"
 #include "common/train/step_kinds.hpp"
 #include "tests/program/layouts.hpp"
@@ -102,6 +103,48 @@ TEST_CASE("large-job layouts of up to 64 ranks have no race") {
     INFO(layout.name());
     REQUIRE(find_hazard(program, plan_memory(program)) == "");
   }
+}
+
+template <class Kind>
+std::int64_t count_paired(const std::vector<Instruction>& step) {
+  std::int64_t count = 0;
+  for (std::size_t i = 1; i < step.size(); ++i)
+    count += step[i - 1].paired && std::holds_alternative<Kind>(step[i].op) ? 1 : 0;
+  return count;
+}
+
+TEST_CASE("in fp8 there is no race, and SwiGLU and its gradient are paired with their casts") {
+  for (const Strategy strategy : {Strategy::zero0, Strategy::zero3}) {
+    Layout layout = large_layout(strategy, 2);
+    layout.model = load_model("llama3.2-1b");
+    layout.model.layers = 2;
+    layout.config.fp8 = true;
+    layout.config.clip = 1;
+    layout.config.micro_batch = 2;
+    const Program program = build_step(layout.config, layout.model, 0);
+    CHECK(find_hazard(program, plan_memory(program)) == "");
+    CHECK(count_paired<op::Quantize>(program.step) == 2 * 2 * layout.config.microbatches());
+  }
+}
+
+TEST_CASE("a deferred update covers each weight once, before any use, and never beside its own") {
+  Layout layout = large_layout(Strategy::zero0, 1);
+  layout.model = load_model("llama3.2-1b");
+  layout.config.clip = 1;
+  const Program program = build_step(layout.config, layout.model, 0);
+  std::map<int, std::int64_t> updated;  // By buffer; a bucket is updated from its start.
+  for (const Instruction& instruction : program.step) {
+    if (const auto* update = std::get_if<op::AdamW>(&instruction.op)) {
+      REQUIRE(update->weight.offset == updated[update->weight.buffer]);
+      updated[update->weight.buffer] += update->weight.count;
+      continue;
+    }
+    for_each_operand(instruction.op, [&](const Tensor& tensor, bool /*written*/) {
+      const Buffer& buffer = program.buffers[tensor.buffer];
+      if (buffer.kind == MemoryKind::weights) REQUIRE(2 * updated[tensor.buffer] == buffer.bytes);
+    });
+  }
+  CHECK(count_paired<op::AdamW>(program.step) >= layout.model.layers);
 }
 
 TEST_CASE("the search for races sees a wait that is left out") {

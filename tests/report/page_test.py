@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Drives report's page in headless Chromium, with 1, 20 and 2,000 made-up records.
+"""Drives report's page in headless Chromium, with made-up records, a plan and real runs.
 
-page_test.py PARORCH [FOLDER]: the folder keeps the pages, and a screenshot of each in both schemes.
+page_test.py PARORCH [FOLDER]: the folder keeps the pages, and screenshots, narrow and wide.
 """
 
 import copy
@@ -65,6 +65,19 @@ def made_up(count: int) -> list[Record]:
     return records
 
 
+# Texts that leave their figure, and legends that touch a curve, a mark, a bar or another text.
+MISPLACED = """all('svg text').filter(text => {
+  const own = text.getBoundingClientRect(), svg = text.ownerSVGElement;
+  const frame = svg.getBoundingClientRect();
+  if (own.left < frame.left || own.right > frame.right || own.bottom > frame.bottom) return true;
+  return text.matches('[data-legend]') && [...svg.children].some(other => {
+    const box = other.getBoundingClientRect();
+    return other !== text && !other.matches('.paper') && box.left < own.right &&
+      box.right > own.left && box.top < own.bottom - 1 && box.bottom > own.top + 1;
+  });
+}).map(text => text.textContent)"""
+
+
 class PageTest(unittest.TestCase):
     browser: Browser
     parorch: str
@@ -74,12 +87,21 @@ class PageTest(unittest.TestCase):
     def show(self, name: str, records: list[Record], *options: str) -> Path:
         source, page = self.folder / f"{name}.json", self.folder / f"{name}.html"
         source.write_text(json.dumps(records))
-        command = [self.parorch, "report", str(source), "--html", str(page), *options]
-        subprocess.run(command, check=True, capture_output=True)
-        for scheme in ("dark", "light") if self.keeps_screenshots else ():
-            self.browser.open(page, scheme, height=2600)
-            self.browser.screenshot(self.folder / f"{name}-{scheme}.png")
-        self.browser.open(page)
+        self.call("report", str(source), "--html", str(page), *options)
+        return self.look_at(name, page)
+
+    def call(self, *words: str) -> str:
+        command = [self.parorch, *words]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    def look_at(self, name: str, page: Path) -> Path:
+        for scheme, width in (("dark", 400), ("light", 1280)):
+            self.browser.open(page, scheme, width, 2600 if self.keeps_screenshots else 900)
+            self.assertTrue(self.browser.evaluate("root.scrollWidth <= innerWidth"))
+            if name != "markup":
+                self.assertEqual(self.browser.evaluate(MISPLACED), [])
+            if self.keeps_screenshots:
+                self.browser.screenshot(self.folder / f"{name}-{scheme}.png")
         return page
 
     def tearDown(self) -> None:
@@ -106,11 +128,6 @@ class PageTest(unittest.TestCase):
         self.assertEqual(winners, ["zero0", "zero0", "zero0", "zero3", "zero3"])
         self.assertEqual(browser.texts(".grid .oom"), ["OOM", "OOM"])
         self.assertEqual(len(browser.texts("figure svg")), 4)
-        spilling = """all('svg text').filter(text => {
-          const own = text.getBoundingClientRect(), frame = text.ownerSVGElement.getBoundingClientRect();
-          return own.left < frame.left || own.right > frame.right || own.bottom > frame.bottom;
-        }).map(text => text.textContent)"""  # noqa: E501
-        self.assertEqual(browser.evaluate(spilling), [])
 
         browser.click(".grid .oom")
         self.assertIn("rank 0 exited with code 1", browser.texts("dialog pre")[0])
@@ -142,6 +159,55 @@ class PageTest(unittest.TestCase):
         browser.click("#search")
         browser.call("Input.insertText", text="zero3 bucket_mb=31")
         self.assertEqual(len(browser.texts("#configs tbody tr")), 20)
+
+    def test_models_sort_by_size_where_only_the_name_gives_it(self) -> None:
+        records = made_up(20)
+        for record in records:
+            del record["parameters"]
+        self.show("named", records)
+        self.browser.click("#configs th:nth-child(1)")
+        models = self.browser.texts("#configs td:nth-child(1)")
+        self.assertEqual(list(dict.fromkeys(models)), list(MODELS))
+
+    def test_a_plan(self) -> None:
+        page = self.folder / "plan.html"
+        words = "plan --model 6.7B --ranks 8 --hardware A40 --stack megatron --json --html"
+        best = json.loads(self.call(*words.split(), str(page)))[0]
+        self.look_at("plan", page)
+        speed = self.browser.texts(".picks strong")[0]
+        self.assertAlmostEqual(float(speed), best["tokens_per_sec"] / 8, delta=1)
+        self.assertRegex(self.browser.texts("[data-legend]")[-1], r"limit, 4\d\.\d GB")
+        self.browser.click("th:nth-child(2)")
+        speeds = self.browser.texts("td:nth-child(2)")
+        self.assertEqual(speeds, sorted(speeds, key=float, reverse=True))
+        tips = self.browser.evaluate("all('svg path title').map(tip => tip.textContent)")
+        self.assertIn(f": {speed} tokens/s/GPU, ", tips[-1])
+
+    def test_a_tune(self) -> None:
+        out, page = self.folder / "tune", self.folder / "tune.html"
+        words = "tune --model tiny --ranks 2 --backend cpu --steps 2 --trials 3 --json --out"
+        trials = json.loads(self.call(*words.split(), str(out)))["trials"]
+        self.call("report", str(out), "--html", str(page))
+        for shown in (out / "report.html", page):
+            self.look_at("tune", shown)
+            labels = [text for text in self.browser.texts("#trials text") if text[1:3] == ". "]
+            self.assertEqual(
+                [label.split()[:2] for label in labels],
+                [[f"{i}.", trial["strategy"]] for i, trial in enumerate(trials, 1)],
+            )
+
+    def test_a_fine_tune(self) -> None:
+        model, out = STORED.parents[2] / "reference/llama3-odd", self.folder / "fine-tune"
+        words = "finetune --backend cpu --seq 12 --batch 2 --steps 6 --held-out 2 --json --model"
+        tokens = str(model / "tokens.bin")
+        printed = self.call(*words.split(), str(model), "--tokens", tokens, "--out", str(out))
+        self.look_at("fine-tune", out / "report.html")
+        self.assertEqual(self.browser.texts("#features [data-legend]"), ["training", "held out"])
+        held_out = json.loads(printed)["finetune"]["held_out"]
+        self.assertEqual(
+            self.browser.evaluate("all('#features svg title').map(tip => tip.textContent)"),
+            [f"step {point['step']}: {point['loss']:.4f}" for point in held_out],
+        )
 
     def test_markup_stays_text(self) -> None:
         records = made_up(20)[12:14]

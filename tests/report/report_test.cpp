@@ -59,6 +59,55 @@ TEST_CASE("a difference inside the noise is a tie, and one outside it is not") {
   CHECK(is_tie(made_up("zero1", 90, 0, R"({"repeats": {"samples": [88, 90, 101]}})")));
 }
 
+TEST_CASE("speed is also given for each GPU, or for each rank where ranks have none of their own") {
+  const std::string job = R"({"seq_len": 100, "config": {"backend": "cuda"}, "timing": ")";
+  const Records measured = {made_up("zero0", 50, 0, job + "measured\"}")};
+  CHECK(rankings(measured)[0]["layouts"][0]["tokens_per_sec_per_rank"] == 2500);
+  CHECK(says(markdown_text(Report("", measured)), "| layout | status | tokens/s/GPU | MFU |"));
+  CHECK(says(page_text(Report("", measured)), "<strong>2500.0</strong> tokens/s/GPU"));
+  CHECK_FALSE(says(page_text(Report("", {made_up("zero0", 50, 0, job + "shared\"}")})), "/GPU"));
+  const Report uneven("", {made_up("zero0", 50), made_up("zero1", 40, 0, R"({"num_gpus": 1})")});
+  CHECK(says(markdown_text(uneven), "| tokens/s/rank | MFU | samples/s |"));
+}
+
+TEST_CASE("the reason for a win is what the records show") {
+  const auto why = [](const std::string& winner, const std::string& rival, double rate = 50) {
+    return rankings({made_up("zero0", 100, 0, winner), made_up("zero3", rate, 0, rival)})[0]["why"]
+        .get<std::string>();
+  };
+  const auto profile = [](int matmul, int communication, const char* recompute = "none") {
+    const Json parts = {{"matmul", matmul}, {"communication", communication}};
+    return Json{{"breakdown", {{{"categories_ms", parts}}}}, {"config", {{"recompute", recompute}}}}
+        .dump();
+  };
+  CHECK(why(profile(60, 20), profile(70, 90)) ==
+        "zero0 beats zero3 chiefly by spending less time on exposed communication: 20.00 ms "
+        "against 90.00 in one profiled step.");
+  CHECK(says(why(profile(60, 20), profile(140, 20, "full")), "which recomputes activations"));
+  CHECK(says(why(profile(60, 20), profile(10, 30)), "no breakdown"));
+  CHECK(says(why(profile(60, 20), R"({"breakdown": null})"), "no breakdown"));
+  CHECK(says(why(profile(60, 20), profile(70, 90), 99.9), "within the noise"));
+  CHECK(says(why("{}", R"({"status": "OOM"})"), "no other layout fits in memory"));
+  CHECK(says(why("{}", R"({"num_gpus": 1})"), "with more ranks for the same batch: 2 against 1"));
+  const auto projected = [](int bubble_ms) {
+    return Json{{"step_ms", {{"median", 100 + bubble_ms}}},
+                {"projection", {{"exposed_communication_ms", 1}, {"bubble_ms", bubble_ms}}}}
+        .dump();
+  };
+  CHECK(says(why(projected(0), projected(60)), "the pipeline bubble (modelled)"));
+}
+
+TEST_CASE("a long fine-tune's loss curve stays small, and starts where it resumed") {
+  Json record = made_up("zero0", 1, 0, R"({"finetune": {"resumed_from": 7000, "held_out":
+      [{"step": 0, "loss": 3.5}, {"step": 57000, "loss": 2.25}]}})");
+  record["loss"] = std::vector(50'000, 2.5);
+  const report::Figure figure = figures_of(Report("", {record})).back();
+  CHECK(figure.name == "loss");
+  for (const char* text : {"mean of 200 steps", "resumed from step 7000", "step 57000: 2.2500"})
+    CHECK_MESSAGE(says(figure.svg, text), text);
+  CHECK(figure.svg.size() < 10'000);
+}
+
 TEST_CASE("only like is ranked with like") {
   for (const char* other : {R"({"machine": {"kind": "another"}})", R"({"gpu": "NVIDIA A40"})",
                             R"({"timing": "shared"})", R"({"timing": "projected"})",
@@ -120,11 +169,11 @@ TEST_CASE("stored results of both formats give every form") {
   const Finished run = parorch_cli({"report", kOurs, kTheirs, "--svg", dir / "new/svg", "--csv",
                                     dir / "a.csv", "--markdown", "-"});
   CHECK(run.exit_code == 0);
-  CHECK(says(run.out, "| zero3 | ok | 8.41 | 31.3% | - | - | - | 28.1 GB |\n"));
+  CHECK(says(run.out, "| zero3 | ok | 4305.9 | - | 31.3% | - | - | 28.1 GB |\n"));
   CHECK(says(run.out, "engine parallelism-benchmark, 1 rank, recompute not recorded"));
   CHECK(split(read_text(dir / "a.csv"), '\n').size() == 1 + 3 + 4);
   CHECK(says(read_text(dir / "new/svg/throughput.svg"), "× OOM"));
-  CHECK(says(read_text(dir / "new/svg/throughput-2.svg"), "26.89"));
+  CHECK(says(read_text(dir / "new/svg/throughput-2.svg"), "13767.7"));
   CHECK(says(read_text(dir / "new/svg/memory.svg"), "× OOM 7.1 MB"));
   CHECK(says(read_text(dir / "new/svg/time.svg"), "11.55 ms (exposed communication)"));
 }
@@ -289,8 +338,13 @@ TEST_CASE("no value in any field of a record breaks a report") {
   Json curve = pair;
   curve["group"] = "flatview";
   const Records sound = {
-      made_up("zero0", 5, 0.1, R"({"prediction": {"step_ms": 3}, "gpu": "A40"})"), pair, curve,
-      node("n1", 1), node("n2", 2)};
+      made_up("zero0", 5, 0.1, R"({"prediction": {"step_ms": 3}, "gpu": "A40"})"),
+      pair,
+      curve,
+      made_up("zero1", 4, 0,
+              R"({"finetune": {"resumed_from": 2, "held_out": [{"step": 2, "loss": 3}]}})"),
+      node("n1", 1),
+      node("n2", 2)};
   const Json odd =
       Json::parse(R"([null, -1, 0, 1e308, 1e-308, "<i>", true, [], {}, [[1]], {"a": 1}])");
   std::mt19937 random(1);

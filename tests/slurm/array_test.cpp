@@ -84,6 +84,50 @@ TEST_CASE("a cancelled and a requeued task lose nothing and record no crash") {
   CHECK(parorch_json(*cluster, submit)["arrays"].empty());
 }
 
+TEST_CASE("a sweep that is preempted with a grace time resumes, with no false record") {
+  const SlurmCluster* cluster = SlurmCluster::get();
+  if (cluster == nullptr) return;
+  // In the second config, the first time, one rank dies of SIGTERM and one answers it with exit 0.
+  const SweepDir sweep(
+      "echo >> ran$1; test $1 = 0 || test -e began$RANK || "
+      "{ test $RANK = 0 || trap 'exit 0' TERM; touch began$RANK; sleep 600 & wait; }",
+      2);
+  const Words flags = words_of("--backend cpu --nodes 2 --ranks 2 --configs-per-task 2");
+  const std::string job =
+      parorch_json(*cluster, sweep.arguments("submit") + flags)["arrays"][0]["job_id"];
+  REQUIRE(eventually([&] { return fs::exists(sweep / "began0") && fs::exists(sweep / "began1"); }));
+  CHECK(cluster->run(words_of("srun --partition=urgent --nodes=2 --exclusive true")).exit_code ==
+        0);
+  CHECK(column(parorch_json(*cluster, {"status", sweep.out, "--json"})["configs"], "/state") ==
+        Json{"done", "waiting"});
+  cluster->run({"scontrol", "update", "JobId=" + job + "_0", "StartTime=now+3"});
+  REQUIRE(cluster->wait_until_idle(240));
+  CHECK(column(sweep.results(), "/status") == Json{"ok", "ok"});
+  CHECK(column(sweep.results(), "/attempts") == Json(std::vector(2, Json::array())));
+  CHECK(read_text(sweep / "ran0") == "\n\n");
+  CHECK(read_text(sweep / "ran1") == "\n\n\n\n");
+}
+
+TEST_CASE("SBATCH variables give defaults, and do not overrule the script") {
+  const SlurmCluster* cluster = SlurmCluster::get();
+  if (cluster == nullptr) return;
+  const SweepDir sweep("true", 2);
+  const Environment env = {{"SBATCH_ARRAY_INX", "5"},     {"SBATCH_TIMELIMIT", "1"},
+                           {"SBATCH_GRES", "gpu:3"},      {"SBATCH_MEM_PER_CPU", "1"},
+                           {"SBATCH_JOB_NAME", "theirs"}, {"SBATCH_PARTITION", "urgent"},
+                           {"SBATCH_WAIT", "1"},          {"SBATCH_ACCOUNT", "lab"}};
+  const Finished sent =
+      cluster->run(Words{built("parorch")} + sweep.arguments("submit") +
+                       words_of("--backend cpu --hold -p test -t 30 --mem 2G -J ours"),
+                   env);
+  REQUIRE_MESSAGE(sent.exit_code == 0, sent.err);
+  const std::string job = sent.json()["arrays"][0]["job_id"];
+  CHECK(cluster->run({"squeue", "-h", "-o", "%K %l %b %m %j %P %a", "-j", job}).out ==
+        "0-1 30:00 N/A 2G ours test lab\n");
+  cluster->run({"scancel", job, sent.json()["merge_job_id"]});
+  REQUIRE(cluster->wait_until_idle());
+}
+
 TEST_CASE("the templates run a sweep") {
   const SlurmCluster* cluster = SlurmCluster::get();
   if (cluster == nullptr) return;

@@ -66,7 +66,10 @@ KillWait=5
 GresTypes=gpu
 NodeName=n1 NodeHostname=n1 NodeAddr=127.0.0.1 Port=17001 CPUs=16 RealMemory=128000 Gres=gpu:4
 NodeName=n2 NodeHostname=n2 NodeAddr=127.0.0.1 Port=17002 CPUs=16 RealMemory=128000 Gres=gpu:4
-PartitionName=test Nodes=ALL Default=YES
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PartitionName=test Nodes=ALL Default=YES GraceTime=6
+PartitionName=urgent Nodes=ALL PriorityTier=2
 END
 }
 
@@ -82,7 +85,7 @@ start_daemons() {
   slurmd -N n1
   slurmd -N n2
   local end=$((SECONDS + 60))
-  until [ "$(timeout 5 sinfo -hNo %t | grep -cx idle)" = 2 ]; do
+  until [ "$(timeout 5 sinfo -p test -hNo %t | grep -cx idle)" = 2 ]; do
     [ $SECONDS -lt $end ] || { tail -n 20 "$dir"/*.log >&2 && exit 1; }
     sleep 0.2
   done
@@ -130,7 +133,7 @@ run) exec nsenter -n -t "$(cat "$dir/munged.pid")" "$@" ;;
 down)
   # slurmstepd outlives slurmd, so the jobs end first.
   if [ -s "$dir/slurmctld.pid" ]; then
-    timeout 5 "$self" "$dir" run scancel -p test || true
+    timeout 5 "$self" "$dir" run scancel --me || true
     for _ in $(seq 50); do
       [ -n "$(timeout 2 "$self" "$dir" run squeue -h)" ] || break
       sleep 0.2

@@ -152,14 +152,50 @@ TEST_CASE("each node's ranks get all that the job holds there, and logs come bac
     INFO(std::string(options), finished.err);
     const Json record = finished.json();
     REQUIRE(record.at("status") == "ok");
-    const std::string log =
-        read_text(folder / ("out/" + record.at("logs").get<std::string>() + "/rank3.log"));
+    const std::string logs = folder / ("out/" + record.at("logs").get<std::string>());
+    CHECK(read_text(logs + "/rank0.log").starts_with("n1 0 0/2 127.0.0.1 0,1 6 "));
+    const std::string log = read_text(logs + "/rank3.log");
     const std::size_t first_line = log.find('\n') + 1;
     CHECK(log.substr(0, first_line) == "n2 1 1/2 127.0.0.1 0,1 6 a 'b' $(c)\n");
     const bool intact =
         log.substr(first_line) == read_text(std::string(kModel) + "/model.safetensors");
     CHECK(intact);
   }
+}
+
+TEST_CASE("a group on two nodes is one step") {
+  const SlurmCluster* cluster = SlurmCluster::get();
+  if (cluster == nullptr) return;
+  const TempDir folder;
+  const Finished finished = cluster->run(
+      allocated("", folder, "exec --ranks 4") +
+      Words{"--", "sh", "-c", "echo $SLURM_STEP_ID $SLURM_STEP_NODELIST >>$0", folder / "steps"});
+  CHECK(finished.json().at("status") == "ok");
+  CHECK(read_text(folder / "steps") == "0 n[1-2]\n0 n[1-2]\n0 n[1-2]\n0 n[1-2]\n");
+}
+
+TEST_CASE("a keeper that is killed is missed at once, and its node is named") {
+  const SlurmCluster* cluster = SlurmCluster::get();
+  if (cluster == nullptr) return;
+  const TempDir folder;
+  const Json record =
+      cluster
+          ->run(allocated("", folder, "exec --ranks 2 --timeout 120") +
+                Words{"--", "sh", "-c", "[ $RANK = 0 ] || kill -KILL $PPID; exec sleep 300"})
+          .json();
+  CHECK(says(record.at("error"), "lost node n2: its keeper ended"));
+  CHECK(record.at("failure").at("host") == "n2");
+}
+
+TEST_CASE("several nodes are refused under a Slurm that is too old") {
+  const TempDir folder;
+  write_text(folder / "scontrol", "#!/bin/sh\necho slurm 21.08.5\n");
+  std::filesystem::permissions(folder / "scontrol", std::filesystem::perms::owner_all);
+  const Finished refused = parorch_cli(
+      words_of("exec --ranks 2 --nodes 2 --out") + Words{folder / "out", "--", "/bin/true"},
+      {{"PATH", folder.path()}, {"SLURM_JOB_ID", "7"}});
+  CHECK(refused.exit_code == 2);
+  CHECK(says(refused.err, "22.05 or later, and this is 21.08.5"));
 }
 
 TEST_CASE("a rank killed on the second node is named, with nothing left running") {

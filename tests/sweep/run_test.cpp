@@ -106,7 +106,7 @@ TEST_CASE("bad input exits with 2 before anything is made") {
       {"run --model --tp 2", "--model needs a value"},
       {"run --list", "it belongs to sweep, comm"},
       {"run --no-graph", "did you mean --graph=false?"},
-      {"run --gpus 2", "no known name is like it"},
+      {"run --banana 2", "no known name is like it"},
       {"run --model gpt2", "Hugging Face folder, or id such as"},
       {"run --model tiny --output -", "--output takes a file"},
       {"--model tiny", "the command comes before"},
@@ -138,6 +138,10 @@ TEST_CASE("ranks share GPUs only when there are too few, and say so") {
   CHECK(says(shared.err, "4 ranks share 2 GPUs"));
   const fs::path logs = machine.path() / "out" / shared.json()["logs"].get<std::string>();
   CHECK(read_text(logs / "rank0.log") != read_text(logs / "rank2.log"));
+
+  const Finished fp8 = machine.run("run --dtype fp8");
+  CHECK(fp8.exit_code == 2);
+  CHECK(says(fp8.err, "the NVIDIA A40 has no fp8 matmuls"));
 
   CHECK(machine.run("run --tp 4 --share-gpus=false").exit_code == 2);
   CHECK(column(machine.run("sweep sweeps/quick.json --share-gpus=false --tp 1 --pp 1").json(),

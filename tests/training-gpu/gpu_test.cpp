@@ -127,6 +127,14 @@ TEST_CASE("large-job layouts: kinds of attention, experts, LoRA and offload") {
   run_cases(cases, "cuda", kAtOnce);
 }
 
+TEST_CASE("fp8") {
+  if (!has_gpu()) return;
+  const Json about = Json::parse(Child({built("parorch-worker-cuda"), "--describe"}).wait().out);
+  if (std::stod(about["devices"][0]["capability"].get<std::string>()) < 8.9)
+    return skip("the GPU has no fp8");
+  run_cases(fp8_cases(), "cuda", 2 * kAtOnce);
+}
+
 TEST_CASE("offload") {
   if (!has_gpu()) return;
   std::vector<Case> cases = offload_cases();

@@ -46,5 +46,7 @@ TEST_CASE("large-job layouts: long rings, deep pipelines and odd degrees") {
   run_cases(cases, "cpu", 2);
 }
 
+TEST_CASE("fp8 follows the references") { run_cases(fp8_cases(), "cpu", 2); }
+
 }  // namespace
 }  // namespace parorch::test

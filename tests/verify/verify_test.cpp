@@ -62,6 +62,12 @@ TEST_CASE("buckets of many megabytes, which the CPU sends in pieces, arrive whol
   }
 }
 
+TEST_CASE("a layout in fp8 is judged by what fp8 does to one rank") {
+  const Finished run = verify("--dtype fp8 --tp 2 --steps 2 --seq 32 --batch 2");
+  CHECK_MESSAGE(run.exit_code == 0, run.err);
+  CHECK(run.json()["layouts"][0]["max_grad_error"] > 0.01);
+}
+
 TEST_CASE("verify names the tensor when one reduction is dropped") {
   const Json data =
       verify_with_bug("data reduction", "--ranks 2 --strategy zero0 --bucket-mb 0.01");

@@ -6,6 +6,9 @@ foreach(folder kernels hopper)
     --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra,-Wswitch-enum,-Wno-missing-field-initializers
     "$<$<BOOL:${PARORCH_WERROR}>:--Werror=all-warnings;-Xcompiler=-Werror>")
 endforeach()
+# Ada runs Ampere's code, but has fp8 only in its own.
+set_source_files_properties(kernels/quantize.cu kernels/grouped_matmul.cu PROPERTIES
+  COMPILE_OPTIONS -gencode=arch=compute_89,code=sm_89)
 # These use instructions that only Hopper has, and are started only there.
 set_target_properties(parorch_cuda_hopper PROPERTIES CUDA_ARCHITECTURES OFF)
 target_compile_options(parorch_cuda_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)

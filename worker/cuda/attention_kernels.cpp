@@ -4,6 +4,8 @@
 
 #include <set>
 
+#include "worker/cuda/fusions.hpp"
+#include "worker/cuda/hopper/attention.hpp"
 #include "worker/cuda/runtime/handles.hpp"
 
 namespace parorch::cuda {
@@ -21,7 +23,7 @@ void AttentionKernels::start(std::span<const Instruction> instructions) {
       kernel.note = fmt::format(
           "attention runs on a slow fallback, since the heads' size is no multiple of {}",
           kFlashHeadMultiple);
-    } else if (op->shape.soft_cap == 0 && !switched_off(kSwitch)) {
+    } else if (op->shape.soft_cap == 0 && !op->records.positions && !switched_off(kSwitch)) {
       kernel.compiling = std::async(std::launch::async, [op, device] {
         check(cudaSetDevice(device), "preparing attention");
         return make_cudnn_attention(op->shape, op->scratch.bytes());
@@ -61,6 +63,7 @@ void AttentionKernels::run(const op::Attention& op, const LaunchContext& context
 }
 
 void AttentionKernels::run(const op::AttentionBackward& op, const LaunchContext& context) const {
+  if (hopper::supports(op) && !switched_off(Fusions::kSwitch)) return hopper::launch(op, context);
   run_pass(op, context);
 }
 

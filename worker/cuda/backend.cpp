@@ -88,7 +88,7 @@ class CudaBackend final : public Backend {
     const DeviceMemory scratch = allocate_device(Communicators::kExerciseBytes);
     check(cudaMemsetAsync(scratch.get(), 0, Communicators::kExerciseBytes, main_.get()),
           "connecting");
-    communicators_.exercise(scratch.get(), main_.get());
+    communicators_.exercise(program, scratch.get(), main_.get());
     drain();
   }
 
@@ -99,7 +99,8 @@ class CudaBackend final : public Backend {
     arena_ = allocate_device(plan.arena_bytes);
     context_ = {arena_.get(), plan.offsets.data(), main_.get()};
     if (plan.host_bytes > 0) {
-      operations_.use(offloading_.emplace(plan, threads_, [this] { marks_.tick(); }));
+      operations_.use(offloading_.emplace(plan, threads_, communicators_.count() > 0,
+                                          [this] { marks_.tick(); }));
     }
     // NCCL needs a collective to be captured on all of its ranks, or on none.
     if (rendezvous_->any("whether memory is unpinned", offloading_ && !offloading_->pinned()))

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
 #include "worker/cuda/runtime/handles.hpp"
 
@@ -38,6 +39,26 @@ void all_to_all(const GroupMember& member, const std::byte* from, std::byte* to,
         kDoing);
   }
   check_nccl(ncclGroupEnd(), kDoing);
+}
+
+/// Each group, kind, type and count of one rank's part that the step has, the count within the
+/// scratch. A group's ranks all have the same, and the order keeps different groups from deadlock.
+std::set<std::tuple<Group, std::string_view, DType, std::int64_t>> distinct_collectives(
+    const Program& program) {
+  std::set<std::tuple<Group, std::string_view, DType, std::int64_t>> all;
+  const auto add = [&]<class Collective>(const Collective& op, const Tensor& part,
+                                         std::int64_t parts) {
+    const std::int64_t most = Communicators::kExerciseBytes / size_of(part.type) / parts;
+    all.emplace(op.group, Collective::kName, part.type, std::min(part.count, most));
+  };
+  for (const Instruction& instruction : program.step) {
+    if (const auto* op = std::get_if<op::AllReduce>(&instruction.op)) add(*op, op->data, 1);
+    if (const auto* op = std::get_if<op::AllGather>(&instruction.op))
+      add(*op, op->part, std::ssize(program.members(op->group)));
+    if (const auto* op = std::get_if<op::ReduceScatter>(&instruction.op))
+      add(*op, op->part, std::ssize(program.members(op->group)));
+  }
+  return all;
 }
 
 /// The user's own settings win.
@@ -100,19 +121,27 @@ void Communicators::connect(const Program& program, Rendezvous& rendezvous,
   }
 }
 
-void Communicators::exercise(std::byte* scratch, cudaStream_t stream) const {
+void Communicators::exercise(const Program& program, std::byte* scratch,
+                             cudaStream_t stream) const {
   constexpr std::string_view kDoing = "its first collective";
-  constexpr std::size_t kCount = kExerciseBytes / sizeof(float);
+  constexpr std::size_t kMessageBytes = std::size_t{4} << 20;
+  constexpr std::size_t kCount = kMessageBytes / sizeof(float);
+  for (const auto& [group, kind, type, count] : distinct_collectives(program)) {
+    const Tensor part{0, type, 0, count};
+    const std::int64_t start = 0;
+    const LaunchContext context{scratch, &start, stream};
+    if (kind == op::AllReduce::kName) run(op::AllReduce{group, part}, context);
+    // In place: a rank's part lies where it does in the whole.
+    const Tensor own =
+        part.slice(count * members_.at(static_cast<std::size_t>(group)).index, count);
+    if (kind == op::AllGather::kName) run(op::AllGather{group, own, part}, context);
+    if (kind == op::ReduceScatter::kName) run(op::ReduceScatter{group, part, own}, context);
+  }
   for (const GroupMember& member : members_) {
     ncclComm_t communicator = member.communicator;
     if (communicator == nullptr) continue;
-    // Small and large messages take different algorithms, and each connects on first use.
-    for (const std::size_t count : {std::size_t{2}, kCount}) {
-      check_nccl(ncclAllReduce(scratch, scratch, count, ncclFloat32, ncclSum, communicator, stream),
-                 kDoing);
-    }
     if (communicator == of(Group::expert) || communicator == of(Group::context))
-      all_to_all(member, scratch, scratch + kExerciseBytes / 2, kExerciseBytes / 2 / member.size,
+      all_to_all(member, scratch, scratch + kMessageBytes / 2, kMessageBytes / 2 / member.size,
                  stream);
     if (communicator != of(Group::pipeline)) continue;
     check_nccl(ncclGroupStart(), kDoing);
@@ -120,7 +149,7 @@ void Communicators::exercise(std::byte* scratch, cudaStream_t stream) const {
       const int to = (member.index + hop) % member.size;
       const int from = (member.index + member.size - hop) % member.size;
       check_nccl(ncclSend(scratch, kCount / 2, ncclFloat32, to, communicator, stream), kDoing);
-      check_nccl(ncclRecv(scratch + kExerciseBytes / 2, kCount / 2, ncclFloat32, from, communicator,
+      check_nccl(ncclRecv(scratch + kMessageBytes / 2, kCount / 2, ncclFloat32, from, communicator,
                           stream),
                  kDoing);
     }

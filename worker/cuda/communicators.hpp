@@ -33,10 +33,10 @@ class Communicators {
   /// `tick` is called after each group.
   void connect(const Program& program, Rendezvous& rendezvous, const std::function<void()>& tick);
 
-  /// Queues traffic over every communicator, which makes NCCL take its buffers and connect.
-  /// `scratch` has kExerciseBytes.
-  void exercise(std::byte* scratch, cudaStream_t stream) const;
-  static constexpr std::int64_t kExerciseBytes = std::int64_t{4} << 20;
+  /// Queues each kind and size of the step's communication once. NCCL chooses an algorithm by both,
+  /// and connects it and takes its buffers only on first use. `scratch` has kExerciseBytes.
+  void exercise(const Program& program, std::byte* scratch, cudaStream_t stream) const;
+  static constexpr std::int64_t kExerciseBytes = std::int64_t{128} << 20;
 
   void run(const op::AllReduce& op, const LaunchContext& context) const;
   void run(const op::AllGather& op, const LaunchContext& context) const;

@@ -102,6 +102,20 @@ Json describe_devices() {
   return all;
 }
 
+void require_fp8() {
+  constexpr int kAda = 89;
+  constexpr int kOldestCuda = 12040;
+  const cudaDeviceProp device = device_properties();
+  if (10 * device.major + device.minor < kAda) {
+    throw std::runtime_error(
+        fmt::format("dtype fp8 needs compute capability 8.9 (Ada, Hopper or later), and the {} has "
+                    "{}.{}; use dtype bf16",
+                    device.name, device.major, device.minor));
+  }
+  if constexpr (CUDART_VERSION < kOldestCuda)
+    throw std::runtime_error("dtype fp8 needs a build with CUDA 12.4 or later; use dtype bf16");
+}
+
 Json describe_libraries(const Telemetry& telemetry) {
   return {{"versions", versions(telemetry)},
           {"nccl_library", loaded_library("libnccl.so")},

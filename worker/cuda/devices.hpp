@@ -20,4 +20,7 @@ Json describe_libraries(const Telemetry& telemetry);
 /// As nvidia-smi and CUDA_VISIBLE_DEVICES spell it.
 std::string uuid_of(const cudaDeviceProp& device);
 
+/// Throws unless the current device and this build have fp8 matmuls.
+void require_fp8();
+
 }  // namespace parorch::cuda

@@ -27,7 +27,10 @@ std::uint32_t operand_alignment(const op::Matmul& op) {
 LtMatmul::Layout LtMatmul::make_layout(const Tensor& tensor, std::int64_t rows,
                                        std::int64_t columns) {
   cublasLtMatrixLayout_t layout = nullptr;
-  const cudaDataType_t type = tensor.type == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
+  const cudaDataType_t type = tensor.type == DType::e4m3   ? CUDA_R_8F_E4M3
+                              : tensor.type == DType::e5m2 ? CUDA_R_8F_E5M2
+                              : tensor.type == DType::bf16 ? CUDA_R_16BF
+                                                           : CUDA_R_32F;
   check(cublasLtMatrixLayoutCreate(&layout, type, columns, rows, columns), "describing a matrix");
   return Layout(layout);
 }
@@ -51,6 +54,9 @@ LtMatmul::LtMatmul(cublasLtHandle_t handle, const op::Matmul& op, Fusion fusion)
   description_.reset(description);
   set(CUBLASLT_MATMUL_DESC_TRANSA, op.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_TRANSB, op.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
+  // As in Transformer Engine, only the forward pass leaves its sums to the tensor cores' fewer
+  // bits.
+  if (op.a.type == DType::e4m3) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
   if (fusion == Fusion::bias) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
   if (fusion == Fusion::bias_and_gelu) {
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_GELU_AUX_BIAS);
@@ -59,6 +65,10 @@ LtMatmul::LtMatmul(cublasLtHandle_t handle, const op::Matmul& op, Fusion fusion)
 }
 
 void LtMatmul::point_epilogue(const op::Matmul& op, const LaunchContext& context) {
+  if (is_fp8(op.a.type)) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, context.at(op.scales.b));
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, context.at(op.scales.a));
+  }
   if (fusion_ != Fusion::none) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, context.at(op.bias));
   if (fusion_ == Fusion::bias_and_gelu) {
     set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, context.at(op.out));

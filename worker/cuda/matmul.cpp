@@ -27,8 +27,8 @@ constexpr double kFlopsWorthTuning = 1e9;
 /// Most fused first.
 std::vector<Fusion> fusions_for(const op::Matmul& op) {
   if (!op.bias || operand_alignment(op) < 16 || op.n % 8 != 0) return {Fusion::none};
-  // The library's GELU is too coarse for the fp32 mode.
-  if (!op.gelu || op.out.type == DType::fp32) return {Fusion::bias, Fusion::none};
+  // The library's GELU is too coarse for the fp32 mode, and missing in fp8.
+  if (!op.gelu || op.a.type != DType::bf16) return {Fusion::bias, Fusion::none};
   return {Fusion::bias_and_gelu, Fusion::bias, Fusion::none};
 }
 
@@ -56,14 +56,18 @@ Choice fastest(std::vector<Choice> choices, const op::Matmul& op, const LaunchCo
 }  // namespace
 
 std::string key_of(const op::Matmul& op) {
-  return fmt::format("matmul {}x{}x{} {}{} types {} {} aligned {}{}{}{}", op.m, op.n, op.k,
+  return fmt::format("matmul {}x{}x{} {}{} types {} {} aligned {}{}{}{}{}", op.m, op.n, op.k,
                      op.transpose_a ? 't' : 'n', op.transpose_b ? 't' : 'n', size_of(op.a.type),
                      size_of(op.out.type), operand_alignment(op), op.bias ? " bias" : "",
-                     op.addend ? " addend" : "", op.gelu ? " gelu" : "");
+                     op.addend ? " addend" : "", op.gelu ? " gelu" : "",
+                     op.a.type == DType::e5m2 ? " e5m2" : "");
 }
 
 void fill_at_random(const op::Matmul& op, const LaunchContext& context) {
-  for (const Tensor& operand : {op.a, op.b, op.addend, op.bias}) {
+  for (Tensor operand : {op.a, op.b, op.addend, op.bias, op.scales.a, op.scales.b}) {
+    // The bytes of random floats make fp8 values that are varied enough.
+    if (is_fp8(operand.type))
+      operand = {operand.buffer, DType::bf16, operand.offset / 2, operand.count / 2};
     if (operand) launch(op::Initialize{.weight = operand, .deviation = 0.1F}, context);
   }
 }
@@ -92,8 +96,8 @@ struct Matmuls::State {
   Choice choose(const op::Matmul& op, const LaunchContext& context, void* workspace) const {
     const double flops = 2.0 * static_cast<double>(op.m * op.n) * static_cast<double>(op.k);
     // A router's logits are not tuned, so that all tensor-parallel ranks round them alike.
-    const bool routes = op.transpose_b && op.out.type != op.a.type;
-    const bool large = !routes && op.a.type == DType::bf16 && flops >= kFlopsWorthTuning;
+    const bool routes = op.transpose_b && op.a.type == DType::bf16 && op.out.type == DType::fp32;
+    const bool large = !routes && op.a.type != DType::fp32 && flops >= kFlopsWorthTuning;
     if (auto known = large ? recall(op) : std::nullopt) return *known;
     const bool timed = tune && large;
     std::vector<Choice> all;

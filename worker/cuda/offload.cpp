@@ -9,8 +9,10 @@
 namespace parorch::cuda {
 
 // Pinning memory of our own keeps its huge pages and its place near the optimizer's cores.
-Offloading::Offloading(const MemoryPlan& plan, int threads, std::function<void()> tick)
+Offloading::Offloading(const MemoryPlan& plan, int threads, bool beside_nccl,
+                       std::function<void()> tick)
     : plan_(plan), host_(plan, threads, std::move(tick)) {
+  if (beside_nccl) thread_.emplace();
   if (plan.pinned_bytes == 0) return;
   constexpr std::int64_t kPageBytes = 4096;
   const cudaError_t result = cudaHostRegister(host_.data(), round_up(plan.pinned_bytes, kPageBytes),
@@ -43,10 +45,12 @@ void Offloading::issue(const Op& operation, const LaunchContext& context) {
   }
   const auto perform = [](void* data) {
     const auto* call = static_cast<const Call*>(data);
-    call->host->perform(*call->operation);
+    const auto work = [call] { call->self->host_.perform(*call->operation); };
+    call->self->thread_ ? call->self->thread_->start(work) : work();
   };
-  Call& call = calls_.try_emplace(&operation, Call{&host_, &operation}).first->second;
+  Call& call = calls_.try_emplace(&operation, Call{this, &operation}).first->second;
   check(cudaLaunchHostFunc(context.stream, perform, &call), "queueing the host's work");
+  if (thread_) thread_->queue_wait(context.stream);
 }
 
 void Offloading::report(Json& figures) const {

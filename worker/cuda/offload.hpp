@@ -4,7 +4,9 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
+#include "worker/cuda/host_thread.hpp"
 #include "worker/cuda/kernels/launch.hpp"
 #include "worker/cuda/runtime/handles.hpp"
 #include "worker/host/host_side.hpp"
@@ -14,7 +16,8 @@ namespace parorch::cuda {
 class Offloading {
  public:
   /// As for HostSide. Where the driver refuses to pin the memory, it goes on without.
-  Offloading(const MemoryPlan& plan, int threads, std::function<void()> tick);
+  /// `beside_nccl`, its operations run on a HostThread.
+  Offloading(const MemoryPlan& plan, int threads, bool beside_nccl, std::function<void()> tick);
 
   /// A copy, or one of op::OnHost, which must stay where it is until it has run for the last time.
   void issue(const Op& operation, const LaunchContext& context);
@@ -29,7 +32,7 @@ class Offloading {
 
  private:
   struct Call {
-    HostSide* host;
+    Offloading* self;
     const Op* operation;
   };
 
@@ -38,6 +41,7 @@ class Offloading {
   Owned<std::byte*, cudaHostUnregister> pinned_;
   std::string refusal_;
   std::map<const Op*, Call> calls_;
+  std::optional<HostThread> thread_;
 };
 
 }  // namespace parorch::cuda

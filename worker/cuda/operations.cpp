@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "worker/cuda/devices.hpp"
+
 namespace parorch::cuda {
 namespace {
 
@@ -17,6 +19,16 @@ std::optional<Fusible> fusible_in(std::span<const Instruction> instructions) {
   return Fusible{*matmul, paired_with(instructions)};
 }
 
+/// Queues an activation with the cast that it is paired with, if one kernel does both.
+bool cast_together(std::span<const Instruction> instructions, const LaunchContext& context) {
+  const auto* cast = std::get_if<op::Quantize>(paired_with(instructions));
+  const auto together = [&](const auto* first) {
+    return cast != nullptr && first != nullptr && launch_together(*first, *cast, context);
+  };
+  return together(std::get_if<op::Activate>(&instructions[0].op)) ||
+         together(std::get_if<op::ActivateBackward>(&instructions[0].op));
+}
+
 }  // namespace
 
 void* Operations::workspace(Stream stream) {
@@ -27,6 +39,9 @@ void* Operations::workspace(Stream stream) {
 
 void Operations::prepare(std::span<const Instruction> instructions, const LaunchContext& context,
                          const std::function<void()>& tick) {
+  if (std::ranges::any_of(instructions,
+                          [](auto& each) { return std::holds_alternative<op::Quantize>(each.op); }))
+    require_fp8();
   attention_.start(instructions);
   for (auto rest = instructions; !rest.empty(); rest = rest.subspan(1)) {
     if (const auto* grouped = std::get_if<op::GroupedMatmul>(&rest[0].op))
@@ -52,6 +67,8 @@ int Operations::issue(std::span<const Instruction> instructions, const LaunchCon
     both = fusions_.run(*grouped, paired_with(instructions), context);
   } else if (work && fusions_.run(*work, context)) {
     both = work->then != nullptr;
+  } else if (cast_together(instructions, context)) {
+    both = true;
   } else {
     issue_alone(instructions[0], context);
   }

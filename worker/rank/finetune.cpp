@@ -5,6 +5,7 @@
 #include <chrono>
 #include <numeric>
 
+#include "common/base/error.hpp"
 #include "common/base/text.hpp"
 #include "common/finetune/samples.hpp"
 #include "common/finetune/saved_model.hpp"
@@ -14,6 +15,7 @@
 #include "worker/rank/fault.hpp"
 #include "worker/rank/state.hpp"
 #include "worker/rank/steps.hpp"
+#include "worker/rank/stop_request.hpp"
 #include "worker/rank/weights.hpp"
 
 namespace parorch {
@@ -27,9 +29,10 @@ class Finetune {
   explicit Finetune(Rank& rank)
       : rank_(rank),
         config_(rank.config),
+        stop_(rank.link),
         recipe_(rank.job.at(kFinetuneKey).get<Recipe>()),
-        training_(config_.tokens, config_.seq, rank.model.vocab),
-        held_out_(held_out_samples(training_, recipe_, config_.seq, rank.model.vocab)),
+        training_(config_.tokens, config_.seq, rank.model.vocab, recipe_, config_.token_type),
+        held_out_(held_out_samples(training_, recipe_, config_, rank.model.vocab)),
         evaluation_(evaluation_of(rank.program)),
         history_{recipe_.settings} {}
 
@@ -65,8 +68,9 @@ class Finetune {
     }
     const std::string latest = rank_.peers.get("the checkpoint");
     if (latest.empty()) return load_weights(rank_);
-    if (rank_.seat.rank == 0) require_same_tokens();
     const Snapshot snapshot(latest);
+    snapshot.verify(rank_.seat.rank, rank_.seat.ranks, [this] { rank_.heartbeat.tick(); });
+    rank_.peers.barrier("the checkpoint's checksums");
     history_ = snapshot.history();
     report({{"resumed_from", history_.step},
             {"checkpoint", history_.step},
@@ -76,30 +80,55 @@ class Finetune {
     restore_state(rank_, snapshot);
   }
 
-  /// A retry opens the files anew, long after parorch has looked at them.
-  void require_same_tokens() const {
+  /// The files are mapped, and a retry opens them anew. Returns whether they had been written to.
+  bool require_same_tokens() {
+    const std::string version = training_.version() + held_out_.version();
+    if (version == recipe_.tokens_version) return false;
     const auto is_as_then = [&](const Samples& samples, const char* setting) {
-      return recipe_.settings.at(setting) == fmt::format("{:016x}", samples.fingerprint());
+      try {
+        return !samples.resized() &&
+               recipe_.settings.at(setting) == samples.fingerprint([&] { rank_.heartbeat.tick(); });
+      } catch (const InputError&) {
+        return false;
+      }
     };
-    if (is_as_then(training_, "tokens") &&
-        (recipe_.held_out_file.empty() || is_as_then(held_out_, "held_out"))) {
-      return;
+    if (!is_as_then(training_, "tokens") ||
+        (!recipe_.held_out_file.empty() && !is_as_then(held_out_, "held_out"))) {
+      rank_.link.fail({Status::crash, "the tokens have changed since the fine-tune began",
+                       "put the earlier file back, or start again with --fresh"});
     }
-    rank_.link.fail({Status::crash, "the tokens have changed since the fine-tune began",
-                     "put the earlier file back, or start again with --fresh"});
+    recipe_.tokens_version = version;
+    return true;
+  }
+
+  std::vector<std::int32_t> batch_of(const Samples& samples, std::int64_t first,
+                                     std::int64_t count) {
+    require_same_tokens();
+    while (true) {
+      std::vector<std::int32_t> batch = samples.batch(first, count, rank_.program.samples);
+      if (!require_same_tokens()) return batch;
+    }
   }
 
   void train() {
     if (history_.step == 0) evaluate();
     const int first = history_.step;
+    checkpoint_step_ = first;
     look_at_ = first + 1;
     saved_ = Clock::now();
     while (true) {
       train_until(next_stop());
       if (history_.step == recipe_.steps) return;
+      if (stop_.is_due(history_.step)) stop();
       if (is_due(recipe_.eval_steps)) evaluate();
       if (is_due(recipe_.checkpoint_steps) || due_by_clock(history_.step - first)) checkpoint();
     }
+  }
+
+  [[noreturn]] void stop() {
+    if (history_.step > checkpoint_step_) checkpoint();
+    rank_.peers.barrier("the end");
+    StopRequest::end_process();
   }
 
   void finish() {
@@ -143,9 +172,9 @@ class Finetune {
       training_.shuffle(random_bits(random_bits(stable_hash("order"), config_.seed), epoch));
       epoch_ = epoch;
     }
-    return step_input(config_, step, recipe_.learning_rate(config_.lr, step),
-                      training_.batch(step % steps_an_epoch * config_.global_batch,
-                                      config_.global_batch, rank_.program.samples));
+    return step_input(
+        config_, step, recipe_.learning_rate(config_.lr, step),
+        batch_of(training_, step % steps_an_epoch * config_.global_batch, config_.global_batch));
   }
 
   void train_until(int stop) {
@@ -154,6 +183,8 @@ class Finetune {
     for (int next = history_.step; history_.step < stop; ++history_.step) {
       const int step = history_.step;
       rank_.heartbeat.enter("train", step);
+      stop = std::min(stop, stop_.ask());
+      if (step >= stop) return;
       while (next < std::min(step + 2, stop) && !faulty(next)) rank_.backend->launch(input(next++));
       const StepResult result =
           faulty(step) ? run_faulty_step(rank_, input(next++)) : rank_.backend->collect();
@@ -167,11 +198,12 @@ class Finetune {
     if (held_out_.size() == 0) return;
     rank_.heartbeat.enter("evaluate", history_.step);
     const Program& program = rank_.program;
+    rank_.backend->run(program.settle);
     const bool counts = evaluation_.losses && Mesh(config_, program.rank).tensor().index == 0;
     std::vector<float> losses(evaluation_.losses.count);
     double sum = 0;
     for (std::int64_t first = 0; first < held_out_.size(); first += config_.global_batch) {
-      std::vector<std::int32_t> tokens = held_out_.batch(first, 0, program.samples);
+      std::vector<std::int32_t> tokens = batch_of(held_out_, first, 0);
       tokens.back() = 1;  // The losses as they are, not as shares of a batch's.
       rank_.backend->write(program.tokens, tokens.data());
       rank_.backend->run(evaluation_.instructions);
@@ -191,6 +223,7 @@ class Finetune {
            .hint = "lower --lr, or set --clip",
            .shared = true});
     }
+    require_same_tokens();
     const auto targets = static_cast<double>(held_out_.targets(0, held_out_.size()));
     history_.held_out.push_back({{"step", history_.step}, {"loss", total / targets}});
     report({{"held_out", history_.held_out}});
@@ -200,6 +233,7 @@ class Finetune {
     rank_.heartbeat.enter("checkpoint", history_.step);
     save_state(rank_, recipe_.checkpoints, history_);
     saved_ = Clock::now();
+    checkpoint_step_ = history_.step;
     report({{"checkpoint", history_.step}});
   }
 
@@ -209,6 +243,7 @@ class Finetune {
 
   Rank& rank_;
   const Config& config_;
+  StopRequest stop_;
   Recipe recipe_;
   Samples training_;
   Samples held_out_;
@@ -216,6 +251,7 @@ class Finetune {
   History history_;  ///< Its held-out losses are right only on the first rank.
   std::int64_t epoch_ = -1;
   int look_at_ = 0;
+  int checkpoint_step_ = 0;
   double trained_ms_ = 1e-3;
   Clock::time_point saved_;
 };

@@ -85,6 +85,7 @@ StepResult run_inspected_step(Rank& rank, const StepInput& input, protocol::Dige
   digest_gathered(rank, true, digest);
   rank.backend->launch(input);
   const StepResult result = rank.backend->collect();
+  rank.backend->run(rank.program.settle);
   digest_gathered(rank, false, digest);
   for (const ParameterSlice& slice : rank.program.slices) {
     if (!slice.frozen) digest_slice(rank, slice, digest);

@@ -107,8 +107,8 @@ void save_state(Rank& rank, const std::filesystem::path& checkpoints, const Hist
               });
   }
   file.close();
-  rank.peers.barrier(topic);
-  if (rank.seat.rank == 0) commit_snapshot(checkpoints, history, rank.seat.ranks);
+  const std::vector<Json> checksums = rank.peers.gather(topic, file.checksum());
+  if (rank.seat.rank == 0) commit_snapshot(checkpoints, history, checksums);
 }
 
 void restore_state(Rank& rank, const Snapshot& snapshot) {

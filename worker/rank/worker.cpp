@@ -82,6 +82,8 @@ void live(Rank& rank, const BackendFactory& factory) {
   rank.model = spec_from_json(rank.job.at(protocol::kModelSpecKey));
   const bool finetuning = rank.job.contains(kFinetuneKey);
   rank.config.masked_loss = finetuning;
+  if (finetuning)
+    rank.config.isolate_records = rank.job[kFinetuneKey].get<Recipe>().isolate_records;
   rank.program =
       build_step(rank.config, rank.model, rank.job.value(protocol::kProjectedRankKey, seat.rank));
   rank.plan = plan_memory(rank.program);
@@ -161,6 +163,7 @@ int worker_main(int argc, char** argv, const BackendFactory& factory) {
       return 2;
     }
     std::signal(SIGPIPE, SIG_IGN);
+    std::setvbuf(stdout, nullptr, _IOLBF, 0);  // NCCL logs there, and never flushes.
     run_rank(socket_path, factory);
   } catch (const std::exception& error) {
     std::fputs(fmt::format("{}\n", error.what()).c_str(), stderr);

@@ -176,6 +176,19 @@ struct AttentionSinksBackward {
   void operands(auto read, auto write) const { read(sinks, out, log_sums, grad_out), write(terms); }
 };
 
+/// Keeps packed records apart: a query sees no key from before the start of its record. With
+/// `earlier_keys` it may then see none; its `out` is 0 and its log_sums is -inf.
+struct PackedRecords {
+  Tensor positions;  ///< int32 [batch · seq]: each query's position in its record. Optional.
+  int gap = 0;  ///< With `earlier_keys`: the positions between the last key and the first query.
+  /// The first key that a query sees, where `position` is its entry of `positions`.
+  [[nodiscard]] PARORCH_PORTABLE int first_key(const AttentionShape& shape, int query,
+                                               int position) const {
+    const int start = query + shape.lead() + gap - position;
+    return start > shape.first_key(query) ? start : shape.first_key(query);
+  }
+};
+
 /// Causal. The fp32 log_sums[batch, heads, seq] get the logarithm of
 /// each softmax denominator.
 struct Attention {
@@ -183,7 +196,10 @@ struct Attention {
   Tensor qkv, out, log_sums;
   AttentionShape shape;
   Tensor key_values;  ///< Only for `earlier_keys`.
-  void operands(auto read, auto write) const { read(qkv, key_values), write(out, log_sums); }
+  PackedRecords records;
+  void operands(auto read, auto write) const {
+    read(qkv, key_values, records.positions), write(out, log_sums);
+  }
   [[nodiscard]] Tensor keys() const { return shape.keys_in(qkv, key_values); }
 };
 
@@ -194,8 +210,10 @@ struct AttentionBackward {
   Tensor qkv, out, log_sums, grad_out, grad_qkv, scratch;
   AttentionShape shape;
   Tensor key_values, grad_key_values;  ///< Only for `earlier_keys`.
+  PackedRecords records;
   void operands(auto read, auto write) const {
-    read(qkv, key_values, out, log_sums, grad_out), write(grad_qkv, grad_key_values, scratch);
+    read(qkv, key_values, records.positions, out, log_sums, grad_out);
+    write(grad_qkv, grad_key_values, scratch);
   }
   [[nodiscard]] Tensor keys() const { return shape.keys_in(qkv, key_values); }
   [[nodiscard]] Tensor grad_keys() const { return shape.keys_in(grad_qkv, grad_key_values); }

@@ -98,10 +98,12 @@ struct Unpermute {
 };
 
 /// One matmul for each expert e, over its `rows`:
-///   forward          out[rows, outputs] = a[rows, inputs] · b[e][outputs, inputs]ᵀ + the optional
-///   bias[e] input_gradient   out[rows, inputs] = a[rows, outputs] · b[e][outputs, inputs]
-///   weight_gradient  out[e][outputs, inputs] = a[rows, outputs]ᵀ · b[rows, inputs], added if
-///   `accumulate`
+/// - forward: out[rows, outputs] = a[rows, inputs] · b[e][outputs, inputs]ᵀ + the optional bias[e]
+/// - input_gradient: out[rows, inputs] = a[rows, outputs] · b[e][outputs, inputs]
+/// - weight_gradient: out[e][outputs, inputs] (+)= a[rows, outputs]ᵀ · b[rows, inputs]
+///
+/// In fp8 an operand's rows run along the sum, so the input gradient's `b` and both of the weight
+/// gradient's operands are stored transposed, each as one matrix of all the experts.
 struct GroupedMatmul {
   static constexpr std::string_view kName = "grouped-matmul";
   enum class Pass : std::uint8_t { forward, input_gradient, weight_gradient };
@@ -111,7 +113,10 @@ struct GroupedMatmul {
   int outputs = 0, inputs = 0;
   Tensor bias;
   bool accumulate = false;
-  void operands(auto read, auto write) const { read(a, b, bias, rows.offsets), write(out); }
+  Scales scales;
+  void operands(auto read, auto write) const {
+    read(a, b, bias, rows.offsets, scales.a, scales.b), write(out);
+  }
 };
 
 /// out[e] = the sum of expert e's rows of x, added to `out` if `accumulate`.

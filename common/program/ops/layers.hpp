@@ -11,14 +11,24 @@ namespace parorch::op {
 
 // ---- Matmuls and element-wise work
 
+/// Of a matmul in fp8: what its operands' Quantize wrote, by both of which the product is
+/// multiplied.
+struct Scales {
+  Tensor a, b;
+};
+
 /// out[m, n] = a[m, k] · b[k, n] + bias[n] + addend[m, n]. A transposed operand is stored [k, m] or
-/// [n, k]. `addend` may be `out`. With `gelu`, that tensor also gets tanh-GELU(out).
+/// [n, k]. `addend` may be `out`. With `gelu`, that tensor also gets tanh-GELU(out). In
+/// fp8, only `b` is transposed.
 struct Matmul {
   static constexpr std::string_view kName = "matmul";
   Tensor a, b, bias, addend, out, gelu;
   std::int64_t m = 0, n = 0, k = 0;
   bool transpose_a = false, transpose_b = false;
-  void operands(auto read, auto write) const { read(a, b, bias, addend), write(out, gelu); }
+  Scales scales;
+  void operands(auto read, auto write) const {
+    read(a, b, bias, addend, scales.a, scales.b), write(out, gelu);
+  }
 };
 
 /// out = scale · (a + bias) + b, where `b` and `bias` are optional and the bias is
@@ -114,6 +124,22 @@ struct ActivateBackward {
   [[nodiscard]] std::string_view name() const {
     return gated && function == Activation::silu ? "swiglu-backward" : kName;
   }
+};
+
+/// Casts s · x[rows, columns] to the fp8 out[rows, columns] and transposed[columns, rows], either
+/// of which may be absent, and writes 1 / s to the fp32 scale[0]. s is `fp8_scale` of x's largest
+/// magnitude, or a power of two near it under which nothing overflows. A back end may keep what it
+/// needs to guess s in the fp32 `history`, which starts as zeros.
+struct Quantize {
+  static constexpr std::string_view kName = "quantize";
+  static constexpr int kHistory = 3;
+  Tensor x, out, transposed, scale, history;
+  std::int64_t columns = 0;
+  ExpertRows rows;  ///< Optional.
+  void operands(auto read, auto write) const {
+    read(x, rows.offsets), write(out, transposed, scale, history);
+  }
+  [[nodiscard]] DType type() const { return out ? out.type : transposed.type; }
 };
 
 // ---- Normalisation

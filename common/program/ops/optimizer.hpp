@@ -37,6 +37,8 @@ struct Schedule {
   float lr = 0;
   float mean_correction = 0;    ///< 1 / (1 - beta1^t)
   float square_correction = 0;  ///< 1 / (1 - beta2^t)
+  /// All zeros stand for an update that is not due, and AdamW then does nothing.
+  [[nodiscard]] PARORCH_PORTABLE bool is_due() const { return mean_correction != 0; }
 };
 
 /// PyTorch's AdamW, with decay on the `decayed` elements. With `total_squares`, the gradient is

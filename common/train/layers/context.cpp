@@ -1,5 +1,7 @@
 #include "common/train/layers/context.hpp"
 
+#include "common/base/fp8.hpp"
+
 namespace parorch {
 
 op::CopyMatrix copy_matrix(const Submatrix& from, const Submatrix& to, std::int64_t rows,
@@ -57,6 +59,11 @@ Tensor LayerContext::reduce(const Tensor& x) const {
   const Tensor part = activation(x.count / config.tp);
   builder.communicate(op::ReduceScatter{Group::tensor, x, part});
   return part;
+}
+
+bool LayerContext::in_fp8(Role role, int layer, std::int64_t outputs, std::int64_t inputs) const {
+  return config.fp8 && layer != kNoLayer && role != Role::router && outputs % kFp8Multiple == 0 &&
+         inputs % kFp8Multiple == 0;
 }
 
 Tensor LayerContext::scaled(const Tensor& x, double factor) const {

@@ -8,6 +8,7 @@
 #include "common/config/config.hpp"
 #include "common/model/spec.hpp"
 #include "common/program/builder.hpp"
+#include "common/train/layers/fp8.hpp"
 #include "common/train/mesh.hpp"
 #include "common/train/parameter_store.hpp"
 #include "common/train/sequence_shard.hpp"
@@ -42,7 +43,11 @@ struct LayerContext {
   const Config& config;
   const ModelSpec& model;
   const Mesh& mesh;
+  Fp8Casts& casts;
   WeightGradients* pending = nullptr;  ///< Set while the schedule puts them off.
+  /// With `isolate_records`: int32 [tokens], each token's position in its record, of the microbatch
+  /// that is being recorded.
+  Tensor positions;
 
   /// Has `emit` called now or later. It must capture no layer by reference, and nothing that
   /// follows may change its tensors in place.
@@ -83,6 +88,9 @@ struct LayerContext {
   /// From each rank's partial sum over all the tokens to the residual stream. The gradient of
   /// `gather`.
   [[nodiscard]] Tensor reduce(const Tensor& x) const;
+
+  /// Whether the matmuls of such a matrix are in fp8: those of the blocks, but not of a router.
+  [[nodiscard]] bool in_fp8(Role role, int layer, std::int64_t outputs, std::int64_t inputs) const;
 
   /// factor · x, in a new tensor unless the factor is 1.
   [[nodiscard]] Tensor scaled(const Tensor& x, double factor) const;

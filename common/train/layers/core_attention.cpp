@@ -55,6 +55,7 @@ std::vector<CoreAttention::Tile> CoreAttention::tiles(int distance) const {
       const std::int64_t end_key = std::int64_t{chunk / 2 * 2 + theirs + 1} * shared_rows_;
       tile.queries = {first_query, first_query + tile.shape.seq};
       tile.keys = {end_key - tile.shape.seq, end_key};
+      tile.records = {cut_out(context_.positions, tile.queries), between};
       found.push_back(tile);
     }
   }
@@ -98,7 +99,7 @@ void CoreAttention::for_each_message(const Tensor& qkv,
 
 void CoreAttention::forward(const Tensor& qkv, const Tensor& out, const Tensor& log_sums) const {
   Builder& builder = context_.builder;
-  const op::Attention within_chunks{qkv, out, log_sums, chunks_};
+  const op::Attention within_chunks{qkv, out, log_sums, chunks_, {}, {context_.positions}};
   if (shared_rows_ == 0) {
     builder.emit(within_chunks);
     return;
@@ -109,11 +110,13 @@ void CoreAttention::forward(const Tensor& qkv, const Tensor& out, const Tensor& 
       builder.emit(within_chunks);
       if (merged != out) builder.emit(copy_all(out, merged));
     }
-    for (const auto& [shape, chunk, queries, keys] : tiles(distance)) {
+    for (const auto& [shape, chunk, queries, keys, records] : tiles(distance)) {
       const op::Attention part{cut_out(qkv, queries, shape.qkv_columns()),
                                context_.activation(shape.rows() * shape.out_columns()),
-                               builder.temporary(DType::fp32, shape.rows() * shape.heads), shape,
-                               cut_out(key_values, keys, shape.key_value_columns())};
+                               builder.temporary(DType::fp32, shape.rows() * shape.heads),
+                               shape,
+                               cut_out(key_values, keys, shape.key_value_columns()),
+                               records};
       builder.emit(part);
       builder.emit(op::AttentionMerge{part.out, part.log_sums,
                                       cut_out(merged, queries, shape.out_columns()),
@@ -132,7 +135,8 @@ Tensor CoreAttention::emit_backward(op::AttentionBackward pass) const {
 
 Tensor CoreAttention::backward(const Tensor& qkv, const Tensor& out, const Tensor& log_sums,
                                const Tensor& grad_out) const {
-  const op::AttentionBackward within_chunks{qkv, out, log_sums, grad_out, {}, {}, chunks_};
+  const op::AttentionBackward within_chunks{qkv, out,     log_sums, grad_out, {},
+                                            {},  chunks_, {},       {},       {context_.positions}};
   if (shared_rows_ == 0) return emit_backward(within_chunks);
 
   Builder& builder = context_.builder;
@@ -148,7 +152,7 @@ Tensor CoreAttention::backward(const Tensor& qkv, const Tensor& out, const Tenso
   for_each_message(qkv, [&](int distance, const Tensor& key_values) {
     const Tensor grad_message = distance == 0 ? grad_own : context_.activation(key_values.count);
     builder.emit(op::Zero{grad_message});
-    for (const auto& [shape, chunk, queries, keys] : tiles(distance)) {
+    for (const auto& [shape, chunk, queries, keys, records] : tiles(distance)) {
       const Tensor sums = builder.temporary(DType::fp32, shape.rows() * shape.heads);
       builder.emit(copy_matrix({log_sums.part(chunk, chunks_.batch), chunks_.seq},
                                {sums, shape.seq}, shape.heads, shape.seq));
@@ -160,7 +164,8 @@ Tensor CoreAttention::backward(const Tensor& qkv, const Tensor& out, const Tenso
                          .grad_out = cut_out(grad_out, queries, shape.out_columns()),
                          .shape = shape,
                          .key_values = cut_out(key_values, keys, columns),
-                         .grad_key_values = grad_keys});
+                         .grad_key_values = grad_keys,
+                         .records = records});
       builder.emit(accumulating(copy_matrix({grad, shape.qkv_columns()},
                                             {grad_queries, query_columns, 0, queries.begin},
                                             shape.seq, query_columns)));

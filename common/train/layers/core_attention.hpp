@@ -33,6 +33,7 @@ class CoreAttention {
     int chunk;      ///< Of the queries, counted through the samples.
     Range queries;  ///< Rows of qkv.
     Range keys;     ///< Rows of a message.
+    op::PackedRecords records;
   };
 
   /// Those with the keys of the rank `distance` before this one.

@@ -7,14 +7,24 @@ Tensor Embedding::forward(const Tensor& ids) const {
   const Tensor out = context_.activation(context_.tokens() * width);
   const Tensor positions =
       context_.mesh.tensor().index == 0 ? context_.store.weight(Role::positions) : Tensor{};
+  const Tensor by_sample = context_.positions ? Tensor{} : positions;
   const int seq = context_.sequence().chunk_tokens();
   for (const TokenRun& run : context_.token_runs()) {
     context_.builder.emit(op::Embed{.ids = cut_out(ids, run.rows),
                                     .table = context_.store.weight(Role::table),
-                                    .positions = positions.slice(run.position * width, seq * width),
+                                    .positions = by_sample.slice(run.position * width, seq * width),
                                     .out = cut_out(out, run.rows, width),
                                     .vocab = own_ids_,
                                     .seq = seq});
+  }
+  if (positions && context_.positions) {
+    const Tensor by_record = context_.activation(out.count);
+    context_.builder.emit(op::Embed{.ids = context_.positions,
+                                    .table = positions,
+                                    .out = by_record,
+                                    .vocab = {0, positions.count / width},
+                                    .seq = seq});
+    context_.builder.emit(op::Add{.a = out, .b = by_record, .out = out});
   }
   return context_.scaled(context_.reduce(out), context_.model.embedding_scale);
 }
@@ -40,6 +50,12 @@ void Embedding::backward(const Tensor& ids, const Tensor& grad) const {
   if (!context_.model.learned_positions) return;
 
   const Gradient positions = context_.store.gradient(Role::positions);
+  if (context_.positions) {
+    if (!positions.accumulate) builder.emit(op::Zero{positions.tensor});
+    builder.emit(op::EmbedBackward{
+        context_.positions, whole, positions.tensor, {0, positions.tensor.count / width}});
+    return;
+  }
   const std::vector<TokenRun> runs = context_.token_runs();
   const std::int64_t count = context_.sequence().chunk_tokens() * width;
   // Several runs add to their positions, and a lone one writes them.

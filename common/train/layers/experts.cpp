@@ -77,13 +77,29 @@ op::GroupedMatmul Experts::input_gradient(const Projection& projection, const Te
           .inputs = projection.inputs};
 }
 
+op::GroupedMatmul Experts::in_own_type(const Projection& projection,
+                                       const op::GroupedMatmul& matmul) const {
+  return context_.in_fp8(projection.weight, layer_, projection.outputs, projection.inputs)
+             ? context_.casts.convert(matmul, {projection.weight, layer_})
+             : matmul;
+}
+
+void Experts::emit(const Projection& projection, op::GroupedMatmul matmul,
+                   const std::optional<Op>& then) const {
+  matmul = in_own_type(projection, matmul);
+  if (then && !is_fp8(matmul.a.type)) return context_.builder.emit_pair(matmul, *then);
+  context_.builder.emit(matmul);
+  if (then) context_.casts.emit_after(*then, {projection.weight, layer_});
+}
+
 void Experts::weight_gradient(const Projection& projection, const Tensor& x, const Tensor& grad,
                               const op::ExpertRows& rows) const {
   Builder& builder = context_.builder;
   ParameterStore& store = context_.store;
   store.multiply_into_gradient(
-      op::GroupedMatmul{
-          Pass::weight_gradient, grad, x, {}, rows, projection.outputs, projection.inputs},
+      in_own_type(
+          projection,
+          {Pass::weight_gradient, grad, x, {}, rows, projection.outputs, projection.inputs}),
       projection.weight, layer_);
   if (adds_bias(projection)) {
     const Gradient bias = store.gradient(projection.bias, layer_);
@@ -129,9 +145,9 @@ Experts::Saved Experts::activations(const Tensor& x) const {
   routed.projected = up.out;
   const op::Activate activate = activate_routed(routed.projected, rows);
   routed.activated = activate.out;
-  context_.builder.emit_pair(up, activate);
+  emit(in_, up, activate);
   const op::GroupedMatmul down = project(out_, routed.activated, rows);
-  context_.builder.emit(down);
+  emit(out_, down);
   routed.output = dispatcher_.bring_back(saved.plan, down.out);
   if (shared_columns_ > 0) shared_forward(input, saved);
   return saved;
@@ -207,15 +223,15 @@ Tensor Experts::routed_backward(const Saved& saved, const Tensor& input,
       trains ? context_.kept_or_recomputed(routed.activated, activate_again) : Tensor{};
   const op::GroupedMatmul down = input_gradient(out_, grad_outputs, rows);
   // It turns `projected` into its own gradient.
-  context_.builder.emit_pair(down, op::ActivateBackward{down.out, routed.projected, columns_,
-                                                        spec_.activation, true, rows});
+  emit(out_, down,
+       op::ActivateBackward{down.out, routed.projected, columns_, spec_.activation, true, rows});
   if (trains) {
     context_.schedule([*this, activated, grad_outputs, rows] {
       weight_gradient(out_, activated, grad_outputs, rows);
     });
   }
   const op::GroupedMatmul up = input_gradient(in_, routed.projected, rows);
-  context_.builder.emit(up);
+  emit(in_, up);
   if (trains) {
     context_.schedule([*this, routed, plan = saved.plan, input] {
       // Rows that came from other ranks are worth keeping.

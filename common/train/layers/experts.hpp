@@ -49,6 +49,11 @@ class Experts {
                                           const op::ExpertRows& rows) const;
   [[nodiscard]] op::GroupedMatmul input_gradient(const Projection& projection, const Tensor& grad,
                                                  const op::ExpertRows& rows) const;
+  /// In fp8 where the projection is, and then it emits the casts.
+  [[nodiscard]] op::GroupedMatmul in_own_type(const Projection& projection,
+                                              const op::GroupedMatmul& matmul) const;
+  void emit(const Projection& projection, op::GroupedMatmul matmul,
+            const std::optional<Op>& then = {}) const;
   void weight_gradient(const Projection& projection, const Tensor& x, const Tensor& grad,
                        const op::ExpertRows& rows) const;
   /// For the caller to emit, likewise.

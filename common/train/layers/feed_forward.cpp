@@ -12,16 +12,19 @@ FeedForward::FeedForward(const LayerContext& context, int layer)
 
 FeedForward::Saved FeedForward::activations(const Tensor& x) const {
   Saved saved{branch_.open(x)};
-  saved.projected = up_.forward(saved.branch.pre.output, fuses_gelu() ? &saved.activated : nullptr);
-  if (!fuses_gelu()) saved.activated = activate(saved.projected);
+  Linear::Epilogue epilogue;
+  if (fuses_gelu()) {
+    epilogue.gelu = &saved.activated;
+  } else {
+    saved.activated = epilogue.activate.emplace(activate({})).out;
+  }
+  saved.projected = up_.forward(saved.branch.pre.output, epilogue);
   return saved;
 }
 
-Tensor FeedForward::activate(const Tensor& projected) const {
-  const Tensor activated = context_.activation(context_.tokens() * columns_);
-  context_.builder.emit(
-      op::Activate{projected, activated, columns_, spec_.activation, spec_.gated});
-  return activated;
+op::Activate FeedForward::activate(const Tensor& projected) const {
+  return {projected, context_.activation(context_.tokens() * columns_), columns_, spec_.activation,
+          spec_.gated};
 }
 
 Tensor FeedForward::output(Saved& saved, const Tensor& residual) const {
@@ -34,8 +37,11 @@ Tensor FeedForward::backward(const Saved& saved, const Tensor& grad) const {
 }
 
 Tensor FeedForward::projections_backward(const Saved& saved, const Tensor& grad) const {
-  const Tensor activated =
-      context_.kept_or_recomputed(saved.activated, [&] { return activate(saved.projected); });
+  const Tensor activated = context_.kept_or_recomputed(saved.activated, [&] {
+    const op::Activate again = activate(saved.projected);
+    context_.builder.emit(again);
+    return again.out;
+  });
   const Tensor grad_activated = context_.activation(activated.count);
   const auto input = [&] { return up_.prefetch(branch_.input(saved.branch)); };
   if (fuses_gelu()) {
@@ -46,12 +52,11 @@ Tensor FeedForward::projections_backward(const Saved& saved, const Tensor& grad)
                    op::GeluBackward{saved.projected, grad_activated, row_sums, columns_});
     return up_.backward(input(), grad_activated, row_sums);
   }
-  down_.backward(activated, grad, grad_activated);
-  const Tensor prefetched = input();
   // It turns `projected` into its own gradient.
-  context_.builder.emit(op::ActivateBackward{grad_activated, saved.projected, columns_,
-                                             spec_.activation, spec_.gated});
-  return up_.backward(prefetched, saved.projected);
+  down_.backward(activated, grad, grad_activated,
+                 op::ActivateBackward{grad_activated, saved.projected, columns_, spec_.activation,
+                                      spec_.gated});
+  return up_.backward(input(), saved.projected);
 }
 
 }  // namespace parorch

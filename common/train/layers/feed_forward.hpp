@@ -27,7 +27,8 @@ class FeedForward {
   [[nodiscard]] bool fuses_gelu() const {
     return !spec_.gated && spec_.activation == Activation::gelu_tanh;
   }
-  [[nodiscard]] Tensor activate(const Tensor& projected) const;
+  /// For the caller to emit, with a new tensor as its result.
+  [[nodiscard]] op::Activate activate(const Tensor& projected) const;
   /// Returns the gradient of the up projection's input.
   [[nodiscard]] Tensor projections_backward(const Saved& saved, const Tensor& grad) const;
 

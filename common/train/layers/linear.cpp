@@ -4,6 +4,19 @@
 
 namespace parorch {
 
+void Linear::emit(op::Matmul matmul, const std::optional<Op>& then) const {
+  if (in_fp8()) matmul = context_.casts.convert(matmul, {role_, layer_});
+  std::optional<Op> second = in_fp8() ? std::nullopt : then;
+  if (!second && !matmul.gelu && matmul.out.type == context_.config.dtype)
+    second = context_.store.update_beside(matmul);
+  if (second) {
+    context_.builder.emit_pair(matmul, *second);
+  } else {
+    context_.builder.emit(matmul);
+  }
+  if (in_fp8() && then) context_.casts.emit_after(*then, {role_, layer_});
+}
+
 Tensor Linear::forward(const Tensor& x, const Epilogue& epilogue) const {
   const Tensor weight = context_.store.weight(role_, layer_);
   const std::int64_t tokens = x.count / inputs_;
@@ -25,7 +38,9 @@ Tensor Linear::forward(const Tensor& x, const Epilogue& epilogue) const {
   }
   if (epilogue.gelu != nullptr)
     matmul.gelu = *epilogue.gelu = context_.activation(matmul.out.count);
-  context_.builder.emit(matmul);
+  std::optional<op::Activate> activate = epilogue.activate;
+  if (activate) activate->x = matmul.out;
+  emit(matmul, activate);
   return matmul.out;
 }
 
@@ -48,11 +63,7 @@ Tensor Linear::input_gradient(const Tensor& grad_out, const Tensor& grad_x, cons
     grad_down = lora.input_gradient(grad_out, addend, grad_x);
     matmul.addend = grad_x;
   }
-  if (then) {
-    context_.builder.emit_pair(matmul, *then);
-  } else {
-    context_.builder.emit(matmul);
-  }
+  emit(matmul, then);
   return grad_down;
 }
 
@@ -69,14 +80,17 @@ void Linear::weight_gradient(const Tensor& x, const Tensor& grad_out,
                           .n = inputs_,
                           .k = x.count / inputs_,
                           .transpose_a = true};
-  context_.schedule([&store = context_.store, matmul, role = role_, layer = layer_] {
-    store.multiply_into_gradient(matmul, role, layer, Adapter::none);
+  context_.schedule([*this, matmul] {
+    context_.store.multiply_into_gradient(
+        in_fp8() ? context_.casts.convert(matmul, {role_, layer_}) : matmul, role_, layer_,
+        Adapter::none);
   });
 }
 
-Tensor ColumnParallelLinear::forward(const Tensor& x, Tensor* gelu) const {
-  return linear_.forward(context_.gather(x),
-                         {.bias = context_.store.weight(bias_, layer_), .gelu = gelu});
+Tensor ColumnParallelLinear::forward(const Tensor& x, Linear::Epilogue epilogue) const {
+  const Tensor whole = context_.gather(x);
+  epilogue.bias = context_.store.weight(bias_, layer_);
+  return linear_.forward(whole, epilogue);
 }
 
 Tensor ColumnParallelLinear::prefetch(const Tensor& x) const {

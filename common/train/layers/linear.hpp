@@ -15,8 +15,9 @@ class Linear {
   struct Epilogue {
     Tensor bias;
     Tensor residual;
-    Tensor* gelu = nullptr;  ///< Is set to a further output, the result's GELU.
-    bool in_fp32 = false;    ///< Only for a layer without adapters.
+    Tensor* gelu = nullptr;                ///< Is set to a further output, the result's GELU.
+    bool in_fp32 = false;                  ///< Only for a layer without adapters.
+    std::optional<op::Activate> activate;  ///< Its `x` is set to the result.
   };
 
   Linear(const LayerContext& context, Role role, int layer, std::int64_t inputs)
@@ -47,6 +48,10 @@ class Linear {
     return context_.store.parameter(role_, layer_)->count / inputs_;
   }
 
+  [[nodiscard]] bool in_fp8() const { return context_.in_fp8(role_, layer_, outputs(), inputs_); }
+  /// Pairs the matmul with `then`, or else with an update that is due.
+  void emit(op::Matmul matmul, const std::optional<Op>& then) const;
+
   const LayerContext& context_;
   Role role_;
   int layer_;
@@ -62,7 +67,8 @@ class ColumnParallelLinear {
         bias_(bias),
         layer_(layer) {}
 
-  [[nodiscard]] Tensor forward(const Tensor& x, Tensor* gelu = nullptr) const;
+  /// It adds its own bias to the epilogue.
+  [[nodiscard]] Tensor forward(const Tensor& x, Linear::Epilogue epilogue = {}) const;
   /// Starts to gather x for `backward`, beside whatever is emitted between the two.
   [[nodiscard]] Tensor prefetch(const Tensor& x) const;
   /// Returns the gradient of x. `row_sums` has partial sums of `grad_out`'s rows, if the caller has

@@ -11,18 +11,24 @@ class TokenBatch {
     const std::int64_t samples = context.config.replica_batch();
     const std::int64_t tokens = samples * context.config.seq;
     const int replica = context.mesh.data().index;
+    const std::int64_t count = (context.config.isolate_records ? 3 : 2) * tokens;
     const bool masked = context.config.masked_loss;
     Program& program = context.builder.program();
     program.samples = {replica * samples, (replica + 1) * samples};
-    program.tokens = context.builder.persistent(MemoryKind::buffers, DType::int32,
-                                                2 * tokens + (masked ? 1 : 0));
+    program.tokens =
+        context.builder.persistent(MemoryKind::buffers, DType::int32, count + (masked ? 1 : 0));
     ids_ = program.tokens.slice(0, 2 * tokens);
-    if (masked) counted_ = program.tokens.slice(2 * tokens, 1);
+    if (context.config.isolate_records) positions_ = program.tokens.slice(2 * tokens, tokens);
+    if (masked) counted_ = program.tokens.slice(count, 1);
   }
 
   [[nodiscard]] Tensor inputs(int microbatch) const { return own_ids(ids_.part(0, 2), microbatch); }
   [[nodiscard]] Tensor targets(int microbatch) const {
     return own_ids(ids_.part(1, 2), microbatch);
+  }
+  /// With `isolate_records`: each input's position in its record. Otherwise absent.
+  [[nodiscard]] Tensor positions(int microbatch) const {
+    return positions_ ? own_ids(positions_, microbatch) : Tensor{};
   }
   /// With `masked_loss`: how many targets the global batch has. Otherwise absent.
   [[nodiscard]] const Tensor& counted() const { return counted_; }
@@ -46,6 +52,7 @@ class TokenBatch {
 
   const LayerContext& context_;
   Tensor ids_;
+  Tensor positions_;
   Tensor counted_;
 };
 

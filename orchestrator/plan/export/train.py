@@ -28,7 +28,9 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True, help="a config's file, a folder or a Hub id")
     parser.add_argument("--pretrained", action="store_true", help="start from its weights")
-    parser.add_argument("--tokens", help="a .npy file or raw uint16 ids; else random ones")
+    parser.add_argument("--tokens", help="a .npy file or raw ids; else random ones")
+    parser.add_argument("--token-type", default="uint16", help="NumPy's type for raw ids")
+    parser.add_argument("--token-offset", type=int, default=0, help="bytes of header before them")
     parser.add_argument("--deepspeed", type=Path, help="it also sets the optimizer and the types")
     for name in ("--seq", "--micro-batch", "--accumulate", "--steps", "--seed"):
         parser.add_argument(name, type=int, required=True)
@@ -158,7 +160,7 @@ def microbatches(
     elif args.tokens.endswith(".npy"):
         ids = np.load(args.tokens, mmap_mode="r").reshape(-1)
     else:
-        ids = np.memmap(args.tokens, np.uint16, "r")
+        ids = np.memmap(args.tokens, args.token_type, "r", args.token_offset)
     for index in range(args.steps * args.accumulate):
         places = ((index * replicas + replica) * size + np.arange(size)) % len(ids)
         yield torch.from_numpy(ids[places].astype(np.int64)).view(-1, args.seq)

@@ -62,12 +62,35 @@ Case reference_case(const std::string& model, const std::string& variant, const 
             CHECK(record["parameters"] == reference["parameters"]);
             const double loss = largest_error(record["loss"], expected["loss"], false);
             const double norm = largest_error(record["grad_norm"], expected["grad_norm"], true);
-            CHECK(loss < (dtype == "fp32" ? 2e-5 : 1e-2));
-            // Random adapters make these small models ill-conditioned: PyTorch in bf16 is off by up
-            // to 11%, and merely rounding the adapters moves one norm by 25%.
-            CHECK(norm < (dtype == "fp32" ? 1e-4 : variant == "lora" ? 0.3 : 2e-2));
+            if (dtype == "fp8") {
+              // Close, but not so close that nothing was rounded.
+              CHECK(loss < 0.03);
+              CHECK(loss > 1e-4);
+              CHECK(norm < 0.1);
+            } else {
+              CHECK(loss < (dtype == "fp32" ? 2e-5 : 1e-2));
+              // Random adapters make these small models ill-conditioned: PyTorch in bf16 is off by
+              // up to 11%, and merely rounding the adapters moves one norm by 25%.
+              CHECK(norm < (dtype == "fp32" ? 1e-4 : variant == "lora" ? 0.3 : 2e-2));
+            }
             return fmt::format("loss {:.1e}, norm {:.1e}", loss, norm);
           }};
+}
+
+std::vector<Case> fp8_cases() {
+  std::vector<Case> cases;
+  for (const auto& [model, flags] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"gpt2-tiny", "--ranks 1"},
+           {"llama-tiny", "--ranks 1 --micro-batch 8 --recompute full"},
+           {"llama-tiny", "--ranks 2 --strategy zero3 --recompute selective"},
+           {"qwen2-tiny", "--tp 2 --sequence-parallel"},
+           {"gpt-neox-tiny", "--pp 2 --pipeline-schedule zero-bubble --micro-batch 4"},
+           {"gemma3-tiny", "--ranks 1"},
+           {"qwen2-moe-dense", "--ranks 2 --ep 2"},
+           {"deepseek-v3-tiny", "--ranks 1 --recompute selective"},
+           {"gpt-oss-tiny", "--ranks 1"}})
+    cases.push_back(reference_case(model, "clipped", flags, "fp8"));
+  return cases;
 }
 
 std::vector<Case> layout_key_cases() {

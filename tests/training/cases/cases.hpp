@@ -64,6 +64,9 @@ inline const Words kLayoutKeysCombined = {
 /// cap, expert parallelism, LoRA and offload, in fp32.
 std::vector<Case> layout_key_cases();
 
+/// Dense layers and experts in fp8, under each kind of layout and recompute.
+std::vector<Case> fp8_cases();
+
 /// Plain offload and ZenFlow in fp32, on one rank and under each ZeRO stage on two.
 std::vector<Case> offload_cases();
 

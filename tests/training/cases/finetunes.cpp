@@ -30,9 +30,10 @@ double distance(const std::vector<float>& a, const std::vector<float>& b) {
 
 }  // namespace
 
-void write_npy(const std::string& path, const std::string& bytes) {
-  std::string header =
-      "{'descr': '|u1', 'fortran_order': False, 'shape': (" + std::to_string(bytes.size()) + ",)}";
+void write_npy(const std::string& path, const std::string& bytes, int item_bytes) {
+  std::string header = "{'descr': '<u" + std::to_string(item_bytes) +
+                       "', 'fortran_order': False, 'shape': (" +
+                       std::to_string(bytes.size() / item_bytes) + ",)}";
   header.resize(118, ' ');
   write_text(path, std::string("\x93NUMPY\x01\x00\x76\x00", 10) + header + bytes);
 }

@@ -31,7 +31,7 @@ struct Tuning : TempDir {
   Words usual;
 };
 
-/// A one-axis .npy array of bytes.
-void write_npy(const std::string& path, const std::string& bytes);
+/// A one-axis .npy array of unsigned integers.
+void write_npy(const std::string& path, const std::string& bytes, int item_bytes = 1);
 
 }  // namespace parorch::test

@@ -12,7 +12,7 @@ namespace parorch::cpu {
 namespace {
 
 constexpr std::int64_t kQueries = 64;
-constexpr std::int64_t kKeys = 256;  // A multiple of kQueries, so every query sees a key per block.
+constexpr std::int64_t kKeys = 256;
 using Block = std::array<float, kQueries * kKeys>;
 using PerQuery = std::array<float, kQueries>;
 
@@ -24,8 +24,11 @@ struct Inputs {
 /// Where one query head of one sample lies among the queries, the keys, the results and log_sums,
 /// and their gradients.
 struct Head {
-  Head(const op::AttentionShape& of, std::int64_t sample, std::int64_t head)
-      : shape(of),
+  template <class Pass>
+  Head(const Pass& pass, const Host& host, std::int64_t sample, std::int64_t head)
+      : shape(pass.shape),
+        records(pass.records),
+        positions(advanced(host.ids(records.positions), sample * shape.seq)),
         dim(shape.head_dim),
         value_dim(shape.value_size()),
         stride(shape.qkv_columns()),
@@ -41,6 +44,8 @@ struct Head {
         log_sums((sample * shape.heads + head) * shape.seq) {}
 
   const op::AttentionShape& shape;
+  const op::PackedRecords& records;
+  const std::int32_t* positions;  ///< Null unless records are kept apart.
   std::int64_t dim, value_dim, stride, key_stride, out_stride;
   float scale, cap;
   std::int64_t query, key, value, out, log_sums;
@@ -54,16 +59,20 @@ struct Head {
       soft_cap(&scores[i * kKeys], cap, keys.size());
   }
 
-  /// The keys that any of the queries sees, from where their first block starts.
+  [[nodiscard]] int first_key(int at) const {
+    return positions == nullptr ? shape.first_key(at) : records.first_key(shape, at, positions[at]);
+  }
+
+  /// The keys that any of the queries sees, from where their first block starts. Never none.
   [[nodiscard]] Range keys_of(Range queries) const {
-    return {shape.first_key(static_cast<int>(queries.begin)) / kQueries * kQueries,
-            shape.end_key(static_cast<int>(queries.end) - 1)};
+    const int first = std::min(first_key(static_cast<int>(queries.begin)), shape.seq - 1);
+    return {first / kQueries * kQueries, shape.end_key(static_cast<int>(queries.end) - 1)};
   }
 
   /// Zeroes what a query does not see in its row of a block, and returns what is left.
   Range mask(float* row, std::int64_t position, Range keys) const {
     const auto at = static_cast<int>(position);
-    const Range seen = Range{shape.first_key(at), shape.end_key(at)}.within(keys);
+    const Range seen = Range{first_key(at), shape.end_key(at)}.within(keys);
     std::fill(row, row + seen.begin, 0.F);
     std::fill(row + seen.end, row + keys.size(), 0.F);
     return seen;
@@ -83,6 +92,7 @@ void attend(const Head& head, Range queries, const Inputs& in, float* out, float
     for (std::int64_t i = 0; i < queries.size(); ++i) {
       float* row = &scores[i * kKeys];
       const Range seen = head.mask(row, queries.begin + i, keys);
+      if (seen.size() == 0) continue;
       const float top = std::max(largest[i], maximum(row + seen.begin, seen.size()));
       const float kept = exponential(largest[i] - top);
       sums[i] = sums[i] * kept + exponentiate(row + seen.begin, top, 1, seen.size());
@@ -94,7 +104,7 @@ void attend(const Head& head, Range queries, const Inputs& in, float* out, float
          rows, head.out_stride);
   }
   for (std::int64_t i = 0; i < queries.size(); ++i) {
-    multiply(rows + i * head.out_stride, 1 / sums[i], head.value_dim);
+    if (sums[i] != 0) multiply(rows + i * head.out_stride, 1 / sums[i], head.value_dim);
     log_sums[head.log_sums + queries.begin + i] = largest[i] + std::log(sums[i]);
   }
 }
@@ -162,7 +172,7 @@ void run(const op::Attention& op, const Host& host) {
   const op::AttentionShape& shape = op.shape;
   const std::int64_t blocks = ceil_div(shape.seq, kQueries);
   host.parallel(blocks * shape.batch * shape.heads, op.qkv.count, [&](std::int64_t task) {
-    const Head head(shape, task / blocks / shape.heads, task / blocks % shape.heads);
+    const Head head(op, host, task / blocks / shape.heads, task / blocks % shape.heads);
     const std::int64_t first = task % blocks * kQueries;
     attend(head, {first, std::min<std::int64_t>(first + kQueries, shape.seq)}, in, out, log_sums);
   });
@@ -180,7 +190,7 @@ void run(const op::AttentionBackward& op, const Host& host) {
   host.parallel(std::int64_t{shape.batch} * shape.kv_heads, op.qkv.count, [&](std::int64_t task) {
     const Range heads = share(shape.heads, task % shape.kv_heads, shape.kv_heads);
     for (std::int64_t h = heads.begin; h < heads.end; ++h) {
-      const Head head(shape, task / shape.kv_heads, h);
+      const Head head(op, host, task / shape.kv_heads, h);
       for (std::int64_t t = 0; h == heads.begin && t < shape.seq; ++t) {
         std::fill_n(data.grad_keys + head.key + t * head.key_stride, head.dim, 0.F);
         std::fill_n(data.grad_keys + head.value + t * head.key_stride, head.value_dim, 0.F);

@@ -7,7 +7,7 @@ namespace parorch::cpu {
 
 void execute(const Op& operation, const Address& address, int threads) {
   for_each_operand(operation, [](const Tensor& tensor, bool /*written*/) {
-    if (size_of(tensor.type) != 4) throw std::invalid_argument("the CPU computes in fp32 only");
+    if (size_of(tensor.type) == 2) throw std::invalid_argument("the CPU computes in fp32 only");
   });
   std::visit(
       [&]<class Body>(const Body& body) {

@@ -123,6 +123,7 @@ void run(const op::Unpermute& op, const Host& host) {
 }
 
 void run(const op::GroupedMatmul& op, const Host& host) {
+  if (is_fp8(op.a.type)) return run_in_fp8(op, host);
   const float* a = host.floats(op.a);
   const float* b = host.floats(op.b);
   const float* bias = host.floats(op.bias);

@@ -60,6 +60,10 @@ T* advanced(T* data, std::int64_t elements) {
   return data == nullptr ? nullptr : data + elements;
 }
 
+/// These widen the operands, and run the fp32 operation.
+void run_in_fp8(const op::Matmul& op, const Host& host);
+void run_in_fp8(const op::GroupedMatmul& op, const Host& host);
+
 void run(const op::Matmul& op, const Host& host);
 void run(const op::Add& op, const Host& host);
 void run(const op::CopyMatrix& op, const Host& host);
@@ -69,6 +73,7 @@ void run(const op::Sum& op, const Host& host);
 void run(const op::GeluBackward& op, const Host& host);
 void run(const op::Activate& op, const Host& host);
 void run(const op::ActivateBackward& op, const Host& host);
+void run(const op::Quantize& op, const Host& host);
 void run(const op::Norm& op, const Host& host);
 void run(const op::NormBackward& op, const Host& host);
 void run(const op::Rotary& op, const Host& host);

@@ -34,6 +34,7 @@ Range tile_range(std::int64_t count, std::int64_t index, std::int64_t parts) {
 }  // namespace
 
 void run(const op::Matmul& op, const Host& host) {
+  if (is_fp8(op.a.type)) return run_in_fp8(op, host);
   const float* a = host.floats(op.a);
   const float* b = host.floats(op.b);
   const float* bias = host.floats(op.bias);

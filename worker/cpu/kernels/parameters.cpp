@@ -74,6 +74,7 @@ void run(const op::SumSquares& op, const Host& host) {
 void run(const op::AdamW& op, const Host& host) {
   const float* numbers = host.floats(op.schedule);
   const op::Schedule schedule{numbers[0], numbers[1], numbers[2]};
+  if (!schedule.is_due()) return;
   const float* total = host.floats(op.total_squares);
   float* squares = host.floats(op.squares);
   const Update u{.grad = host.floats(op.grad),

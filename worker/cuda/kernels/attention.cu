@@ -3,6 +3,7 @@
 #include <cfloat>
 
 #include "worker/cuda/kernels/activation.cuh"
+#include "worker/cuda/kernels/attention_mask.cuh"
 
 namespace parorch::cuda {
 namespace {
@@ -109,8 +110,7 @@ struct Head {
 
 /// The block's sample is blockIdx.z.
 template <class T>
-struct Operands {
-  op::AttentionShape shape;
+struct Operands : AttentionMask {
   T *qkv, *out, *grad_out, *grad_qkv;
   float *log_sums, *deltas;
   T *keys, *grad_keys;  ///< With the values.
@@ -155,8 +155,8 @@ __global__ void attention_kernel(const Operands<T> in) {
   float largest[Tile::kEach];
   float total[Tile::kEach] = {};
   for (float& value : largest) value = -FLT_MAX;
-  for (int keys = in.shape.first_key(queries) / Tile::kRows * Tile::kRows;
-       keys < in.shape.end_key(queries); keys += Tile::kRows) {
+  for (int keys = in.first_tile(blockIdx.z, queries, Tile::kRows); keys < in.shape.end_key(queries);
+       keys += Tile::kRows) {
     in.key(in.keys, h / in.group()).template read<Dim>(keys, tiles.k);
     in.value(in.keys, h / in.group()).template read<Dim>(keys, tiles.v);
     __syncthreads();
@@ -167,7 +167,7 @@ __global__ void attention_kernel(const Operands<T> in) {
       float peak = largest[i];
 #pragma unroll
       for (int j = 0; j < Tile::kEach; ++j) {
-        const bool visible = in.shape.sees(queries + Tile::row(i), keys + Tile::column(j));
+        const bool visible = in.sees(blockIdx.z, queries + Tile::row(i), keys + Tile::column(j));
         s[i][j] = visible ? in.score(s[i][j]).value : -INFINITY;
         peak = fmaxf(peak, s[i][j]);
       }
@@ -186,7 +186,7 @@ __global__ void attention_kernel(const Operands<T> in) {
 #pragma unroll
   for (int i = 0; i < Tile::kEach; ++i) {
 #pragma unroll
-    for (int c = 0; c < 4 * Tile::kPacks; ++c) out[i][c / 4][c % 4] /= total[i];
+    for (int c = 0; c < 4 * Tile::kPacks; ++c) out[i][c / 4][c % 4] *= reciprocal_or_zero(total[i]);
     if (threadIdx.x == 0 && queries + Tile::row(i) < in.shape.seq) {
       in.log_sums[in.per_query(h, queries + Tile::row(i))] = largest[i] + logf(total[i]);
     }
@@ -219,8 +219,8 @@ __global__ void query_gradient_kernel(const Operands<T> in) {
   }
   __syncthreads();
   typename Tile::Sums grad_q = {};
-  for (int keys = in.shape.first_key(queries) / Tile::kRows * Tile::kRows;
-       keys < in.shape.end_key(queries); keys += Tile::kRows) {
+  for (int keys = in.first_tile(blockIdx.z, queries, Tile::kRows); keys < in.shape.end_key(queries);
+       keys += Tile::kRows) {
     in.key(in.keys, h / in.group()).template read<Dim>(keys, tiles.k);
     in.value(in.keys, h / in.group()).template read<Dim>(keys, tiles.v);
     __syncthreads();
@@ -232,7 +232,7 @@ __global__ void query_gradient_kernel(const Operands<T> in) {
     for (int n = 0; n < Tile::kEach * Tile::kEach; ++n) {
       const int i = n / Tile::kEach;
       const int j = n % Tile::kEach;
-      const bool visible = in.shape.sees(queries + Tile::row(i), keys + Tile::column(j));
+      const bool visible = in.sees(blockIdx.z, queries + Tile::row(i), keys + Tile::column(j));
       const Curve score = in.score(s[i][j]);
       const float p = visible ? expf(score.value - log_sum[i]) : 0;
       s[i][j] = p * (grad_p[i][j] - delta[i]) * score.slope;
@@ -253,7 +253,7 @@ __global__ void key_gradient_kernel(const Operands<T> in) {
   in.value(in.keys, kv).template read<Dim>(keys, tiles.v);
   typename Tile::Sums grad_k = {};
   typename Tile::Sums grad_v = {};
-  const int end = in.shape.end_query(keys + Tile::kRows - 1);
+  const int end = in.end_query(blockIdx.z, keys + Tile::kRows - 1);
   for (int h = kv * in.group(); h < (kv + 1) * in.group(); ++h) {
     for (int queries = in.shape.first_query(keys); queries < end; queries += Tile::kRows) {
       in.query(in.qkv, h).template read<Dim>(queries, tiles.q);
@@ -268,7 +268,8 @@ __global__ void key_gradient_kernel(const Operands<T> in) {
         const int i = n / Tile::kEach;
         const int j = n % Tile::kEach;
         const int query = queries + Tile::column(j);
-        const bool visible = in.shape.sees(query, keys + Tile::row(i)) && query < in.shape.seq;
+        const bool visible =
+            in.sees(blockIdx.z, query, keys + Tile::row(i)) && query < in.shape.seq;
         const Curve score = in.score(p[i][j]);
         p[i][j] = visible ? expf(score.value - in.log_sums[in.per_query(h, query)]) : 0;
         grad_s[i][j] = p[i][j] * (grad_s[i][j] - in.deltas[in.per_query(h, query)]) * score.slope;
@@ -301,7 +302,7 @@ void with_type_and_dim(DType type, const op::AttentionShape& shape, Call call) {
 
 void launch(const op::Attention& op, const LaunchContext& context) {
   with_type_and_dim(op.qkv.type, op.shape, [&]<class T>(T, auto dim) {
-    const Operands<T> in{op.shape,
+    const Operands<T> in{{op, context},
                          context.at<T>(op.qkv),
                          context.at<T>(op.out),
                          nullptr,
@@ -316,7 +317,7 @@ void launch(const op::Attention& op, const LaunchContext& context) {
 
 void launch(const op::AttentionBackward& op, const LaunchContext& context) {
   with_type_and_dim(op.qkv.type, op.shape, [&]<class T>(T, auto dim) {
-    const Operands<T> in{op.shape,
+    const Operands<T> in{{op, context},
                          context.at<T>(op.qkv),
                          context.at<T>(op.out),
                          context.at<T>(op.grad_out),

@@ -6,6 +6,7 @@
 #include <cfloat>
 
 #include "worker/cuda/kernels/activation.cuh"
+#include "worker/cuda/kernels/attention_mask.cuh"
 #include "worker/cuda/kernels/mma.cuh"
 
 namespace parorch::cuda {
@@ -52,8 +53,7 @@ struct Vectors {
   }
 };
 
-struct FlashOperands {
-  op::AttentionShape shape;
+struct FlashOperands : AttentionMask {
   Bf16 *qkv, *out, *grad_out, *grad_qkv;
   float *log_sums, *deltas;
   Bf16 *keys, *grad_keys;  ///< With the values.
@@ -82,10 +82,6 @@ struct FlashOperands {
     const float t = tanh_for<Bf16>(dot * __fdividef(shape.scale, shape.soft_cap));
     return {t * (shape.soft_cap * kLog2E), 1 - t * t};
   }
-  /// Whether each of so many queries sees each of so many keys.
-  __device__ bool all_visible(int query, int queries, int key, int keys) const {
-    return shape.sees(query, key + keys - 1) && shape.sees(query + queries - 1, key);
-  }
 };
 
 /// A block of the two kernels that keep queries. The longest blocks start first.
@@ -103,6 +99,22 @@ struct QueryBlock {
         keys(in.key(in.keys, sample, head / in.group())),
         values(in.value(in.keys, sample, head / in.group())) {}
 
+  /// Sets a warp's scores, of the keys from `key` on, to `hidden` where a query does not see its
+  /// key.
+  template <int Keys>
+  __device__ void hide(const FlashOperands& in, WarpMatrix<Keys>& scores, int key,
+                       float hidden) const {
+    if (in.sees_all(sample, own, 16, key, Keys)) return;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int query = own + scores.row(2 * r);
+      const int from = in.first_key(sample, query) - key, to = in.shape.end_key(query) - key;
+      scores.for_each([&](float& x, int n, int e) {
+        if (e / 2 == r && (scores.column(n, e) < from || scores.column(n, e) >= to)) x = hidden;
+      });
+    }
+  }
+
   /// Into log_sums and deltas.
   __device__ int64_t per_query(int query) const { return int64_t{blockIdx.x} * keys.seq + query; }
 };
@@ -115,7 +127,7 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
   const typename F::Own q{shared_address(0)};
   const typename F::Forward k{q.start + q.kBytes};
   const typename F::Forward v{k.start + k.kBytes};
-  const int start = in.shape.first_key(block.first) / F::kForward * F::kForward;
+  const int start = in.first_tile(block.sample, block.first, F::kForward);
   in.query(in.qkv, block.sample, block.head).fetch(q, block.first);
   block.keys.fetch(k, start);
   WarpMatrix<Dim> out;
@@ -129,11 +141,7 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
     if (key + F::kForward < block.end) block.keys.fetch(k, key + F::kForward);
 
     s.for_each([&](float& x, int /*n*/, int /*e*/) { x = in.score<Capped>(x).value; });
-    if (!in.all_visible(block.own, 16, key, F::kForward)) {
-      s.for_each([&](float& x, int n, int e) {
-        if (!in.shape.sees(block.own + s.row(e), key + s.column(n, e))) x = -INFINITY;
-      });
-    }
+    block.hide(in, s, key, -INFINITY);
     float fade[2] = {largest[0], largest[1]};
     s.for_each([&](float x, int /*n*/, int e) { largest[e / 2] = fmaxf(largest[e / 2], x); });
 #pragma unroll
@@ -154,7 +162,8 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
     if (threadIdx.x % 4 == 0 && query < in.shape.seq)
       in.log_sums[block.per_query(query)] = largest[r] / kLog2E + logf(total[r]);
   }
-  in.result(in.out, block.sample, block.head).write(block.own, out, 1 / total[0], 1 / total[1]);
+  in.result(in.out, block.sample, block.head)
+      .write(block.own, out, reciprocal_or_zero(total[0]), reciprocal_or_zero(total[1]));
 }
 
 /// out · grad_out of one query, which four lanes share.
@@ -176,7 +185,7 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
   const typename F::Own grad_out{q.start + q.kBytes};
   const typename F::Backward k{grad_out.start + q.kBytes};
   const typename F::Backward v{k.start + k.kBytes};
-  const int start = in.shape.first_key(block.first) / F::kBackward * F::kBackward;
+  const int start = in.first_tile(block.sample, block.first, F::kBackward);
   const Vectors grads = in.result(in.grad_out, block.sample, block.head);
   in.query(in.qkv, block.sample, block.head).fetch(q, block.first);
   grads.fetch(grad_out, block.first);
@@ -203,11 +212,7 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
       const Curve score = in.score<Capped>(x);
       x = fast_exp2(score.value - log_sum[e / 2]) * (grad_p.at[n][e] - delta[e / 2]) * score.slope;
     });
-    if (!in.all_visible(block.own, 16, key, F::kBackward)) {
-      s.for_each([&](float& x, int n, int e) {
-        if (!in.shape.sees(block.own + s.row(e), key + s.column(n, e))) x = 0;
-      });
-    }
+    block.hide(in, s, key, 0);
     add_product(grad_q, s, k);
   }
   in.query(in.grad_qkv, block.sample, block.head)
@@ -235,7 +240,7 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
   // The turns go through the tiles of queries that see these keys, for one head after another.
   const int start = shape.first_query(first);
   const int tiles =
-      (shape.end_query(first + F::kOwn - 1) - start + F::kBackward - 1) / F::kBackward;
+      max(1, (in.end_query(sample, first + F::kOwn - 1) - start + F::kBackward - 1) / F::kBackward);
   const auto head_of = [&](int turn) { return kv * in.group() + turn / tiles; };
   const auto query_of = [&](int turn) { return start + turn % tiles * F::kBackward; };
   const auto fetch_queries = [&](int turn) {
@@ -262,11 +267,11 @@ __global__ void __launch_bounds__(Flash<Dim>::kBlockThreads)
       await_copies();
       grad_s = times_transposed(v, grad_out);
     }
-    const bool masks = !in.all_visible(query, F::kBackward, own, 16);
+    const bool masks = !in.sees_all(sample, query, F::kBackward, own, 16);
     p.for_each([&](float& x, int n, int e) {
       const Curve score = in.score<Capped>(x);
       x = fast_exp2(score.value - kLog2E * log_sums[p.column(n, e)]);
-      if (masks && !shape.sees(query + p.column(n, e), own + p.row(e))) x = 0;
+      if (masks && !in.sees(sample, query + p.column(n, e), own + p.row(e))) x = 0;
       grad_s.at[n][e] = x * (grad_s.at[n][e] - deltas[p.column(n, e)]) * score.slope;
     });
     if (OfKeys) add_product(grad_k, grad_s, q);
@@ -302,11 +307,9 @@ void with_dim_and_cap(const op::AttentionShape& shape, Call call) {
 }  // namespace
 
 void launch_flash(const op::Attention& op, const LaunchContext& context) {
-  const FlashOperands in{.shape = op.shape,
-                         .qkv = context.at<Bf16>(op.qkv),
-                         .out = context.at<Bf16>(op.out),
-                         .log_sums = context.at<float>(op.log_sums),
-                         .keys = context.at<Bf16>(op.keys())};
+  FlashOperands in{{op, context}, context.at<Bf16>(op.qkv), context.at<Bf16>(op.out)};
+  in.log_sums = context.at<float>(op.log_sums);
+  in.keys = context.at<Bf16>(op.keys());
   with_dim_and_cap(op.shape, [&](auto dim, auto capped) {
     launch_blocks<dim()>(flash_forward_kernel<dim(), capped()>, Flash<dim()>::kForwardBytes, in,
                          op.shape.heads, context.stream);
@@ -314,7 +317,7 @@ void launch_flash(const op::Attention& op, const LaunchContext& context) {
 }
 
 void launch_flash(const op::AttentionBackward& op, const LaunchContext& context) {
-  const FlashOperands in{op.shape,
+  const FlashOperands in{{op, context},
                          context.at<Bf16>(op.qkv),
                          context.at<Bf16>(op.out),
                          context.at<Bf16>(op.grad_out),

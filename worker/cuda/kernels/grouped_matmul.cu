@@ -1,5 +1,5 @@
-// The experts' matmuls on any GPU: on the tensor cores in bf16, and in plain arithmetic for fp32
-// and for odd sizes. Hopper has a faster kernel of its own.
+// The experts' matmuls on any GPU: on the tensor cores in bf16 and fp8, and in plain arithmetic for
+// fp32 and for odd sizes. Hopper has a faster kernel of its own.
 #include "worker/cuda/kernels/grouped.cuh"
 #include "worker/cuda/kernels/mma.cuh"
 
@@ -8,11 +8,11 @@ namespace {
 
 constexpr int kPlainSide = 16;
 
-template <op::GroupedMatmul::Pass Pass, class In, class Out>
-__global__ void plain_grouped_kernel(const Grouped<Pass> in, const In* a, const In* b,
-                                     const GroupedResult<In, Out> result) {
+template <class Layout, class In, class Out>
+__global__ void plain_grouped_kernel(const Layout in, const In* a, const In* b,
+                                     const MatmulResult<In, Out> result) {
   __shared__ float left[kPlainSide][kPlainSide + 1], right[kPlainSide][kPlainSide + 1];
-  const RowTile tile = typename Grouped<Pass>::template Cursor<kPlainSide>().seek(in, blockIdx.x);
+  const RowTile tile = typename Layout::template Cursor<kPlainSide>().seek(in, blockIdx.x);
   if (tile.rows <= 0) return;
   const int column = blockIdx.y * kPlainSide;
   const auto fill = [&](auto& part, const In* matrix, int64_t stride, bool across, int2 from,
@@ -27,9 +27,9 @@ __global__ void plain_grouped_kernel(const Grouped<Pass> in, const In* a, const 
   };
   Floats<1> sum{};
   for (int k = 0; k < tile.depth; k += kPlainSide) {
-    fill(left, a, in.a_columns(), in.kAcrossA, tile.a, tile.rows, k);
-    fill(right, b, in.b_columns(), in.kAcrossB, {tile.b.x + column, tile.b.y},
-         in.columns() - column, k);
+    fill(left, a, in.a_columns, in.kAcrossA, tile.a, tile.rows, k);
+    fill(right, b, in.b_columns, in.kAcrossB, {tile.b.x + column, tile.b.y}, in.columns() - column,
+         k);
     __syncthreads();
     for (int i = 0; i < kPlainSide; ++i) sum[0] += left[threadIdx.y][i] * right[threadIdx.x][i];
     __syncthreads();
@@ -67,15 +67,41 @@ struct Operand {
   }
 };
 
-template <op::GroupedMatmul::Pass Pass, class Out>
+#define PARORCH_MMA_FP8(left)                                                     \
+  asm("mma.sync.aligned.m16n8k32.row.col.f32." left                               \
+      ".e4m3.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                            \
+      : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b.at[2 * i]), \
+        "r"(b.at[2 * i + 1]))
+
+/// fp8's fragments lie as bf16's do, with twice the depth. Where the instruction is missing, the
+/// back end has refused fp8.
+template <Inputs Types>
+__device__ void multiply_add_as(WarpMatrix<kSquare>& sum, int n, const Fragments& a,
+                                const Fragments& b) {
+  if constexpr (Types == Inputs::plain) multiply_add(sum, n, a, b);
+#if __CUDA_ARCH__ >= 890 && CUDART_VERSION >= 12040
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    [[maybe_unused]] float* c = sum.at[n + i];
+    if constexpr (Types == Inputs::e4m3) PARORCH_MMA_FP8("e4m3");
+    if constexpr (Types == Inputs::e5m2_by_e4m3) PARORCH_MMA_FP8("e5m2");
+  }
+#else
+  if constexpr (Types != Inputs::plain) __trap();
+#endif
+}
+#undef PARORCH_MMA_FP8
+
+template <class Layout, class Out>
 __global__ void __launch_bounds__(kThreads)
-    mma_grouped_kernel(const Grouped<Pass> in, const Bf16* a, const Bf16* b,
-                       const GroupedResult<Bf16, Out> result) {
-  using Left = Operand<kGroupedRows, Grouped<Pass>::kAcrossA>;
-  using Right = Operand<kGroupedColumns, Grouped<Pass>::kAcrossB>;
+    mma_grouped_kernel(const Layout in, const Bf16* a, const Bf16* b,
+                       const MatmulResult<Bf16, Out> result) {
+  using Left = Operand<kGroupedRows, Layout::kAcrossA>;
+  using Right = Operand<kGroupedColumns, Layout::kAcrossB>;
   const int across = (in.columns() + kGroupedColumns - 1) / kGroupedColumns;
   const RowTile tile =
-      typename Grouped<Pass>::template Cursor<kGroupedRows>().seek(in, blockIdx.x / across);
+      typename Layout::template Cursor<kGroupedRows>().seek(in, blockIdx.x / across);
   if (tile.rows <= 0) return;
   const int column = blockIdx.x % across * kGroupedColumns;
   const int own_row = threadIdx.x / kWarp / 4 * kSquare;
@@ -84,8 +110,8 @@ __global__ void __launch_bounds__(kThreads)
   const auto right = [&](int k) { return Right{{left(k).tile.start + 2 * kDepth * kGroupedRows}}; };
   const auto fetch = [&](int k) {
     if (k >= tile.depth) return;
-    left(k).fetch(a, in.a_columns(), {tile.a.x, tile.a.y + k}, tile.rows, tile.depth - k);
-    right(k).fetch(b, in.b_columns(), {tile.b.x + column, tile.b.y + k}, in.columns() - column,
+    left(k).fetch(a, in.a_columns, {tile.a.x, tile.a.y + k}, tile.rows, tile.depth - k);
+    right(k).fetch(b, in.b_columns, {tile.b.x + column, tile.b.y + k}, in.columns() - column,
                    tile.depth - k);
   };
   WarpMatrix<kSquare> sums[kSquare / 16];
@@ -104,39 +130,39 @@ __global__ void __launch_bounds__(kThreads)
       for (int n = 0; n < kSquare / 8; n += 2) {
         const Fragments columns = right(k).template fragments<false>(own_column + 8 * n, step);
 #pragma unroll
-        for (int m = 0; m < kSquare / 16; ++m) multiply_add(sums[m], n, rows[m], columns);
+        for (int m = 0; m < kSquare / 16; ++m)
+          multiply_add_as<Layout::kInputs>(sums[m], n, rows[m], columns);
       }
     }
   }
+  const float scale = result.scale();
 #pragma unroll
   for (int m = 0; m < kSquare / 16; ++m) {
     WarpMatrix<kSquare>& band = sums[m];
     band.for_each([&](float sum, int n, int e) {
       if (e % 2 == 0)
         result.write(tile, own_row + 16 * m + band.row(e), column + own_column + band.column(n, e),
-                     Floats<2>{{sum, band.at[n][e | 1]}});
+                     Floats<2>{{scale * sum, scale * band.at[n][e | 1]}});
     });
   }
 }
 
-template <class Out, op::GroupedMatmul::Pass Pass>
-void launch_mma(const Grouped<Pass>& in, const op::GroupedMatmul& op,
-                const LaunchContext& context) {
-  const auto kernel = mma_grouped_kernel<Pass, Out>;
+template <class Out, class Layout>
+void launch_mma(const Layout& in, const op::GroupedMatmul& op, const LaunchContext& context) {
+  const auto kernel = mma_grouped_kernel<Layout, Out>;
   cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 2 * kStageBytes);
   const auto blocks = static_cast<unsigned>(in.most_tiles(op.a, kGroupedRows) *
                                             blocks_for(in.columns(), kGroupedColumns));
-  const GroupedResult<Bf16, Out> result(op, in.columns(), context);
+  const MatmulResult<Bf16, Out> result(op, in.columns(), context);
   kernel<<<blocks, kThreads, 2 * kStageBytes, context.stream>>>(in, context.at<Bf16>(op.a),
                                                                 context.at<Bf16>(op.b), result);
 }
 
-template <class In, class Out, op::GroupedMatmul::Pass Pass>
-void launch_plain(const Grouped<Pass>& in, const op::GroupedMatmul& op,
-                  const LaunchContext& context) {
+template <class In, class Out, class Layout>
+void launch_plain(const Layout& in, const op::GroupedMatmul& op, const LaunchContext& context) {
   const dim3 grid(static_cast<unsigned>(in.most_tiles(op.a, kPlainSide)),
                   blocks_for(in.columns(), kPlainSide));
-  const GroupedResult<In, Out> result(op, in.columns(), context);
+  const MatmulResult<In, Out> result(op, in.columns(), context);
   plain_grouped_kernel<<<grid, dim3(kPlainSide, kPlainSide), 0, context.stream>>>(
       in, context.at<In>(op.a), context.at<In>(op.b), result);
 }
@@ -145,8 +171,8 @@ void launch_plain(const Grouped<Pass>& in, const op::GroupedMatmul& op,
 
 void launch(const op::GroupedMatmul& op, const LaunchContext& context) {
   if (suits_tensor_cores(op)) {
-    with_pass<Bf16>(op, context,
-                    [&](auto in, auto out) { launch_mma<decltype(out)>(in, op, context); });
+    with_tensor_core_pass(op, context,
+                          [&](auto in, auto out) { launch_mma<decltype(out)>(in, op, context); });
   } else if (op.a.type == DType::bf16) {
     with_pass<Bf16>(op, context,
                     [&](auto in, auto out) { launch_plain<Bf16, decltype(out)>(in, op, context); });

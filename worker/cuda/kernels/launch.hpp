@@ -38,6 +38,7 @@ void launch(const op::Sum& op, const LaunchContext& context);
 void launch(const op::GeluBackward& op, const LaunchContext& context);
 void launch(const op::Activate& op, const LaunchContext& context);
 void launch(const op::ActivateBackward& op, const LaunchContext& context);
+void launch(const op::Quantize& op, const LaunchContext& context);
 void launch(const op::Norm& op, const LaunchContext& context);
 void launch(const op::NormBackward& op, const LaunchContext& context);
 void launch(const op::Rotary& op, const LaunchContext& context);
@@ -71,9 +72,15 @@ void launch(const op::CountUpdates& op, const LaunchContext& context);
 void launch(const op::KeptAdamW& op, const LaunchContext& context);
 void launch(const op::Accumulate& op, const LaunchContext& context);
 
+/// Queues both as one kernel, which stores only the cast, and returns true; or queues nothing.
+bool launch_together(const op::Activate& op, const op::Quantize& then,
+                     const LaunchContext& context);
+bool launch_together(const op::ActivateBackward& op, const op::Quantize& then,
+                     const LaunchContext& context);
+
 /// Whether its type, sizes and addresses suit the tensor cores. Other grouped matmuls are slow.
 inline bool suits_tensor_cores(const op::GroupedMatmul& op) {
-  return op.a.type == DType::bf16 && op.outputs % 8 == 0 && op.inputs % 8 == 0 &&
+  return op.a.type != DType::fp32 && op.outputs % 8 == 0 && op.inputs % 8 == 0 &&
          aligned(op.a, op.b, op.out, op.bias);
 }
 

@@ -65,6 +65,7 @@ __global__ void __launch_bounds__(kThreads)
   const Chunk::Span decayed = chunk.clamp(op.decayed);
   const Chunk::Span counted = chunk.clamp(op.counted);
   const op::Schedule schedule = *schedule_in;
+  if (!schedule.is_due()) return;
   const float decay = schedule.lr * op.weight_decay;
   const float scale = op::clip_factor(total_squares, op.clip);
   float sum = 0;

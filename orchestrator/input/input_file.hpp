@@ -8,7 +8,7 @@
 
 struct gzFile_s;
 
-namespace parorch::compare {
+namespace parorch {
 
 /// All of it throws InputError. UTF-16 comes as UTF-8.
 class InputFile {
@@ -32,4 +32,4 @@ class InputFile {
   std::string ahead_;
 };
 
-}  // namespace parorch::compare
+}  // namespace parorch

@@ -1,4 +1,4 @@
-#include "orchestrator/compare/input_file.hpp"
+#include "orchestrator/input/input_file.hpp"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -11,7 +11,7 @@
 #include "common/base/text.hpp"
 #include "common/base/text_file.hpp"
 
-namespace parorch::compare {
+namespace parorch {
 
 InputFile::InputFile(std::filesystem::path path)
     : path_(std::move(path)),
@@ -35,8 +35,9 @@ std::string InputFile::rest() {
   for (std::string block; !(block = next_block()).empty();) {
     text += block;
     if (std::ssize(text) <= kMostBytes) continue;
-    throw InputError(fmt::format("{} is larger than {}, which only a trace in UTF-8 may be",
-                                 path_.string(), format_bytes(kMostBytes)));
+    throw InputError(
+        fmt::format("{} is larger than {}, which only a trace or a log in UTF-8 may be",
+                    path_.string(), format_bytes(kMostBytes)));
   }
   return text;
 }
@@ -53,4 +54,4 @@ std::string InputFile::read_block() {
   return block;
 }
 
-}  // namespace parorch::compare
+}  // namespace parorch
