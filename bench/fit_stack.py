@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Fits figures of a stack's profile to the published step times, and scores the jobs left out.
+"""Fits figures of a stack's profile to measured runs, and scores the jobs left out.
 
-Every third job of each source is left out. Without figures it only scores; fitting needs SciPy.
+The runs are the published ones, of which every third job of each source is left out, and those of
+stacks.py that are marked `fit`. Without figures it only scores; fitting needs SciPy.
 Run it from the repository's root:
 
   bench/fit_stack.py torchtitan attention_efficiency fp8_efficiency
@@ -19,6 +20,8 @@ from typing import Any
 
 from published import score
 
+import stacks
+
 Row = dict[str, Any]
 # A figure that moves by all of its value costs as much as a 2% error in every run.
 PRIOR = 0.02
@@ -34,7 +37,9 @@ def split(rows: list[Row]) -> tuple[list[Row], list[Row]]:
     return parts
 
 
-def fit(rows: list[Row], start: dict[str, float], profile: Path, parorch: str) -> None:
+def fit(
+    rows: list[Row], projected: list[Row], start: dict[str, float], profile: Path, parorch: str
+) -> None:
     """Leaves the fitted figures in `profile`, which the rows name as their stack."""
     from scipy.optimize import least_squares
 
@@ -47,7 +52,12 @@ def fit(rows: list[Row], start: dict[str, float], profile: Path, parorch: str) -
         # Cauchy's loss, since a few runs are many times slower than any model says.
         damped = [math.copysign(0.1 * math.sqrt(math.log1p((e / 0.1) ** 2)), e) for e in errors]
         moves = [(v - s) / max(s, 0.3) for v, s in zip(values, start.values(), strict=True)]
-        return [e / math.sqrt(len(errors)) for e in damped] + [PRIOR * move for move in moves]
+        own = [math.log1p(e) for row in projected for e in stacks.errors_of(row, parorch)]
+        return [
+            *(e / math.sqrt(len(errors)) for e in damped),
+            *(e / math.sqrt(len(projected)) for e in own),
+            *(PRIOR * move for move in moves),
+        ]
 
     most = [
         1 if "overlap" in name or "fp8" in name else 10 if "efficiency" in name else 100
@@ -74,10 +84,18 @@ def main() -> None:
         fitted, left_out = split(
             [r | {"stack": str(profile)} for r in rows if r["stack"] == options.stack]
         )
+        projected = [
+            r | {"stack": str(profile)}
+            for r in stacks.load(stacks.ROWS)
+            if r["stack"] == options.stack
+        ]
         if options.figures:
-            fit(fitted, {name: shipped[name] for name in options.figures}, profile, options.parorch)
+            start = {name: shipped[name] for name in options.figures}
+            fit(fitted, [r for r in projected if r["fit"]], start, profile, options.parorch)
         print("On the jobs left out:")
-        print(score.table(score.score(left_out, options.parorch, True)))
+        if left_out:
+            print(score.table(score.score(left_out, options.parorch, True)))
+        stacks.score([r for r in projected if not r["fit"]], options.parorch)
 
 
 if __name__ == "__main__":

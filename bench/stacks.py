@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
+ROWS = ROOT / "bench/projected_runs.jsonl"
 SCRIPTS = {"fsdp": "fsdp2.py", "deepspeed": "deepspeed_zero.py"}
 
 
@@ -82,7 +83,8 @@ def flags(model: str, stack: str, keys: dict[str, Any]) -> list[str]:
 
 def measure(job: Job, parorch: str, out: Path, python: list[str]) -> dict[str, Any]:
     """A row as bench/published has them, and `device_gb`."""
-    script = [*python, str(ROOT / "examples/unchanged" / SCRIPTS[job.stack]), "--config", "{model}"]
+    script = [*python, str(ROOT / "examples/unchanged" / SCRIPTS[job.stack]), "--config"]
+    script += [str(ROOT / "bench/models" / f"{job.model}.json")]
     script += f"--stage {job.stage} --seq {job.seq} --micro-batch {job.micro_batch}".split()
     script += ["--accumulate", str(job.microbatches), *["--recompute"] * job.recompute]
     command = [parorch, "exec", "--project", "--out", str(out), "--warmup", "2", "--steps", "2"]
@@ -104,13 +106,22 @@ def measure(job: Job, parorch: str, out: Path, python: list[str]) -> dict[str, A
     }
 
 
+def load(rows: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in rows.read_text().splitlines()]
+
+
+def errors_of(row: dict[str, Any], parorch: str) -> tuple[float, float]:
+    """The prediction's, in time and in memory, as parts of the measurement."""
+    command = [parorch, "plan", *flags(row["model"], row["stack"], row["keys"])]
+    command += ["--hardware", row["hardware"], "--shard-ranks", "all", "--offload", "none"]
+    layout = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)[0]
+    return layout["step_ms"] / row["step_ms"] - 1, layout["device_gb"] / row["device_gb"] - 1
+
+
 def score(rows: list[dict[str, Any]], parorch: str) -> None:
     errors: dict[tuple[str, bool], list[tuple[float, float]]] = {}
     for row in rows:
-        command = [parorch, "plan", *flags(row["model"], row["stack"], row["keys"])]
-        command += ["--hardware", row["hardware"], "--shard-ranks", "all", "--offload", "none"]
-        layout = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)[0]
-        time, memory = (layout[name] / row[name] - 1 for name in ("step_ms", "device_gb"))
+        time, memory = errors_of(row, parorch)
         errors.setdefault((row["stack"], row["fit"]), []).append((time, memory))
         print(
             f"{row['stack']} {row['model']} {' '.join(map(str, row['keys'].values()))}: "
@@ -127,12 +138,12 @@ def score(rows: list[dict[str, Any]], parorch: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["measure", "score"])
-    parser.add_argument("--rows", type=Path, default=ROOT / "bench/projected_runs.jsonl")
+    parser.add_argument("--rows", type=Path, default=ROWS)
     parser.add_argument("--parorch", default=str(ROOT / "build/bin/parorch"))
     parser.add_argument("--out", type=Path, default=Path("results/stacks"))
     options = parser.parse_args()
     if options.what == "score":
-        score([json.loads(line) for line in options.rows.read_text().splitlines()], options.parorch)
+        score(load(options.rows), options.parorch)
         return
     for job in JOBS:
         row = measure(job, options.parorch, options.out, [sys.executable])
