@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(parorch VERSION 0.1.0 LANGUAGES CXX)
 
+option(PARORCH_WORKERS "Build the built-in engine, which users' own scripts do not need" ON)
 option(PARORCH_TESTS "Build the tests" ON)
 option(PARORCH_FUZZ "Build the fuzzer, which needs Clang" OFF)
 option(PARORCH_WERROR "Treat compiler warnings as errors" OFF)

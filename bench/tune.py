@@ -53,7 +53,10 @@ def tuned_order(rows: list[Row], parorch: str, hardware: str) -> list[Row]:
             config = json.loads(done.stdout)["next"]
             if config is None:
                 break
-            tried += [row for row in rows if row["keys"].items() <= config.items()]
+            matches = [row for row in rows if row["keys"].items() <= config.items()]
+            if not matches:
+                raise RuntimeError(f"no published run of {config}")
+            tried += matches
     return tried
 
 

@@ -1,4 +1,4 @@
-# Decides whether the CUDA worker is built, and sets parorch_has_cuda.
+# Decides whether the CUDA worker and the stand-in for NCCL can be built, and sets parorch_has_cuda.
 
 set(PARORCH_CUDA AUTO CACHE STRING "Build the CUDA worker: AUTO (where it can be), ON or OFF")
 set(parorch_has_cuda FALSE)
@@ -51,7 +51,7 @@ else()
 endif()
 
 if(PARORCH_CUDA STREQUAL "AUTO")
-  message(STATUS "Building without the CUDA worker: ${cuda_problem}")
+  message(STATUS "Building without the CUDA worker and the stand-in for NCCL: ${cuda_problem}")
 else()
   message(FATAL_ERROR "PARORCH_CUDA is ${PARORCH_CUDA}, but ${cuda_problem}")
 endif()

@@ -1,4 +1,4 @@
-# What `cmake --install` and CPack's tarball hold. Every path in that tree is relative, so it works
+# What `cmake --install`, CPack's tarball and the wheel hold. Every path in that tree is relative, so it works
 # wherever it is put.
 
 set(shared share/parorch)
@@ -18,12 +18,15 @@ install(PROGRAMS scripts/make_tokens.py DESTINATION ${shared}/scripts)
 install(DIRECTORY scripts/tokenizing DESTINATION ${shared}/scripts PATTERN __pycache__ EXCLUDE)
 install(FILES README.md LICENSE DESTINATION share/doc/parorch)
 install(DIRECTORY docs DESTINATION share/doc/parorch)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/doc/parorch)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/docs ${PROJECT_BINARY_DIR}/share/doc/parorch/docs SYMBOLIC)
 install(FILES scripts/completions/parorch.bash DESTINATION share/bash-completion/completions
   RENAME parorch)
 install(FILES scripts/completions/_parorch DESTINATION share/zsh/site-functions)
 install(FILES scripts/completions/parorch.fish DESTINATION share/fish/vendor_completions.d)
 
-foreach(program parorch parorch-fetch parorch-keeper parorch-worker-cpu parorch-worker-cuda)
+foreach(program parorch parorch-fetch parorch-gpus parorch-keeper parorch-worker-cpu
+    parorch-worker-cuda)
   if(NOT TARGET ${program})
     continue()
   endif()
@@ -48,6 +51,19 @@ if(PARORCH_BUNDLE)
     # The system's own may be newer where the tree is put, and its drivers and plugins need that.
     POST_EXCLUDE_REGEXES "^/(usr/)?lib.*/lib(stdc\\+\\+|gcc_s)\\.so"
     DESTINATION lib/parorch)
+endif()
+
+if(SKBUILD)
+  install(DIRECTORY orchestrator/python/ DESTINATION . PATTERN __pycache__ EXCLUDE)
+  # A wheel holds no links, and would have each library twice.
+  install(CODE [[
+    file(GLOB libraries ${CMAKE_INSTALL_PREFIX}/lib/parorch/*.so*)
+    foreach(library IN LISTS libraries)
+      if(IS_SYMLINK ${library})
+        file(REAL_PATH ${library} target)
+        file(RENAME ${target} ${library})
+      endif()
+    endforeach()]])
 endif()
 
 set(CPACK_GENERATOR TGZ)

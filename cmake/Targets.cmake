@@ -20,6 +20,10 @@ if(PARORCH_SANITIZE)
     "$<$<CXX_COMPILER_ID:GNU>:-static-libasan;-static-libubsan>")
 endif()
 
+if(PARORCH_FUZZ)
+  target_compile_options(parorch_options INTERFACE -fsanitize=fuzzer-no-link)
+endif()
+
 # Records name the build that made them by this id.
 target_link_options(parorch_options INTERFACE LINKER:--build-id)
 

@@ -16,6 +16,8 @@ add_dependencies(parorch_group parorch-keeper)
 
 parorch_library(host host parorch_config parorch_process)
 target_compile_definitions(parorch_host PUBLIC PARORCH_VERSION="${PROJECT_VERSION}")
+add_executable(parorch-gpus gpus/main.cpp)
+target_link_libraries(parorch-gpus PRIVATE parorch_base ${CMAKE_DL_LIBS})
 parorch_library(record record parorch_analysis parorch_group parorch_train)
 parorch_library(run run
   parorch_data parorch_host parorch_plan parorch_record spdlog::spdlog)
@@ -54,7 +56,7 @@ parorch_library(cli cli parorch_accept parorch_compare parorch_diagnose parorch_
   parorch_planning parorch_slurm parorch_sweep parorch_verify CLI11::CLI11)
 add_executable(parorch cli/main.cpp)
 target_link_libraries(parorch PRIVATE parorch_cli)
-add_dependencies(parorch parorch-python-path)
+add_dependencies(parorch parorch-gpus parorch-python-path)
 if(TARGET parorch-fetch)
   add_dependencies(parorch parorch-fetch)
 endif()

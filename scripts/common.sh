@@ -135,11 +135,14 @@ fetch_pytorch() {
     return
   fi
   if python3 -c 'import accelerate, peft, transformers' 2>/dev/null; then return; fi
-  installer=$(command -v micromamba || command -v mamba || command -v conda) || return 0
+  installer=$(conda_installer) || return 0
   echo "Installing PyTorch for the CPU from conda-forge into .deps/pytorch" >&2
   CONDA_PKGS_DIRS=$PWD/.deps/conda-packages "$installer" create --yes --quiet --prefix "$folder" \
-    --override-channels --channel conda-forge python=3.12 'pytorch-cpu=2.14' 'libblas=*=*openblas' \
-    'transformers=5.17' accelerate pip >&2 || rm -rf "$folder"
+    --override-channels --channel conda-forge python=3.12 'pytorch=2.*=cpu_generic*' \
+    'transformers=5.17' accelerate pip >&2 || {
+    echo "PyTorch could not be installed, so the tests that need it will skip." >&2
+    rm -rf "$folder"
+  }
   rm -rf .deps/conda-packages
   if [ -e "$folder" ]; then fetch_peft; fi
 }
@@ -178,9 +181,11 @@ room_kb() {
 }
 
 # A compiler takes up to 2 GB, and a login node's many cores are not one user's to fill.
-build() {
+compiler_jobs() {
   local jobs room
   jobs=$(env -u OMP_NUM_THREADS OMP_THREAD_LIMIT=16 nproc)
   room=$(($(room_kb) / 2000000))
-  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$((room < 1 ? 1 : room < jobs ? room : jobs))}"
+  echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$((room < 1 ? 1 : room < jobs ? room : jobs))}"
 }
+
+build() { cmake --build build --parallel "$(compiler_jobs)"; }

@@ -77,7 +77,7 @@ parorch_tests(sweep parorch_run)
 add_test(NAME soak COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/soak/soak.py
   --parorch $<TARGET_FILE:parorch> --configs 20 --kills 5 --seed 1)
 add_test(NAME stored COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/stored/stored_test.py $<TARGET_FILE:parorch>)
-parorch_tests(install)
+parorch_tests(install parorch_config)
 add_library(old-driver MODULE install/old_driver/driver.cpp)
 set_target_properties(old-driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/old-driver)

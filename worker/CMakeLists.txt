@@ -1,12 +1,13 @@
-add_subdirectory(host)
-
-parorch_library(rank rank parorch_host_side parorch_collective parorch_finetune parorch_plan
-  parorch_analysis parorch_config parorch_data parorch_protocol parorch_train Threads::Threads)
-
 add_subdirectory(standin)
 add_library(parorch-python-path MODULE preload/python_path.cpp)
 parorch_preloaded(parorch-python-path)
+if(NOT PARORCH_WORKERS)
+  return()
+endif()
 
+add_subdirectory(host)
+parorch_library(rank rank parorch_host_side parorch_collective parorch_finetune parorch_plan
+  parorch_analysis parorch_config parorch_data parorch_protocol parorch_train Threads::Threads)
 if(parorch_has_cpu)
   add_subdirectory(cpu)
 endif()

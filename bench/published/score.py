@@ -37,7 +37,7 @@ def load(path: Path) -> list[Row]:
 
 
 def command(row: Row, parorch: str, with_stack: bool) -> list[str]:
-    profile = Path("bench/clusters") / f"{row['cluster']}.json"
+    profile = Path(__file__).resolve().parents[1] / "clusters" / f"{row['cluster']}.json"
     words = [parorch, "plan", "--json", "--model", row["model_path"], "--offload", "none"]
     words += ["--hardware", str(profile)] if profile.is_file() else row["plan_flags"]
     for key, value in row["keys"].items():

@@ -50,11 +50,7 @@ class ClusterFields {
   template <class Reader>
   auto read(const char* name, Reader reader) const -> std::optional<decltype(reader(Json()))> {
     if (!has(name)) return std::nullopt;
-    try {
-      return reader(json_[name]);
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("{} {}", name, error.what()));
-    }
+    return at_place(name, [&] { return reader(json_[name]); });
   }
 
   [[nodiscard]] std::optional<double> number(const char* name, double least, double most) const {

@@ -113,7 +113,7 @@ Timing read_timing(const std::string& kind, const Json& row) {
 Hardware read_hardware(const Json& json) {
   if (!json.is_object() || !json.contains("hardware_schema")) {
     throw InputError(
-        R"(it is no hardware profile; parorch probe writes one, or describe a cluster as {"gpu": )"
+        R"(it is not a hardware profile; parorch probe writes one, or describe a cluster as {"gpu": )"
         R"("H100", "gpus_per_node": 8, "network_gbit_per_node": 1600})");
   }
   if (json["hardware_schema"] != kSchema) {
@@ -228,7 +228,7 @@ std::string hardware_text(const Hardware& hardware) {
   each_optional_figure(hardware, [&](const char* place, const auto& member, double usual, double) {
     if (member != usual) json[Json::json_pointer(place)] = member;
   });
-  // A projected record's id has this text, which must stay as it was before all-to-all.
+  // A projected record's id has this text, so a field that only repeats another is left out.
   for (const char* fabric : {"inside_node", "between_nodes"}) {
     if (json[fabric]["all-to-all"] == json[fabric]["message"]) json[fabric].erase("all-to-all");
   }

@@ -2,11 +2,60 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "common/base/json.hpp"
 #include "common/base/words.hpp"
 
 namespace parorch {
+namespace {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+std::vector<std::size_t> column_widths(const Rows& rows, std::size_t columns) {
+  std::vector<std::size_t> widths(columns);
+  for (const auto& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], text_width(row[i]));
+  }
+  return widths;
+}
+
+/// The widest column of words gives way until the table fits.
+std::vector<std::size_t> fitted_widths(const Rows& rows, std::string_view alignment) {
+  constexpr std::size_t kNarrowest = 8;
+  std::vector<std::size_t> widths = column_widths(rows, alignment.size());
+  for (std::size_t& width : widths) width = std::min(width, kTerminalWidth);
+  while (std::accumulate(widths.begin(), widths.end(), 2 * widths.size()) > kTerminalWidth) {
+    std::size_t* widest = nullptr;
+    for (std::size_t i = 0; i < widths.size(); ++i) {
+      if (alignment[i] == 'l' && widths[i] > (widest == nullptr ? kNarrowest : *widest))
+        widest = &widths[i];
+    }
+    if (widest == nullptr) break;
+    --*widest;
+  }
+  return widths;
+}
+
+/// Broken at spaces, and a name that is still too long before an underscore.
+std::vector<std::string> cell_lines(const std::string& text, std::size_t width) {
+  if (text_width(text) <= width) return {text};
+  std::vector<std::string> lines;
+  for (std::string line : wrapped(text, width - 1)) {
+    while (text_width(line) >= width) {
+      const std::size_t cut = line.rfind('_', width - 1);
+      if (cut == std::string::npos || cut == 0) break;
+      lines.push_back(line.substr(0, cut));
+      line.erase(0, cut);
+    }
+    lines.push_back(std::move(line));
+  }
+  for (std::size_t i = 1; i < lines.size(); ++i) lines[i].insert(0, " ");
+  return lines;
+}
+
+}  // namespace
 
 std::size_t text_width(std::string_view text) {
   return static_cast<std::size_t>(
@@ -58,15 +107,21 @@ std::string paragraph(const std::string& text, const std::string& lead, std::siz
   return lines;
 }
 
-std::string format_columns(const std::vector<std::vector<std::string>>& rows,
-                           std::string_view alignment) {
-  std::vector<std::size_t> widths(alignment.size());
+std::string format_columns(const Rows& rows, std::string_view alignment) {
+  const std::vector<std::size_t> fitted = fitted_widths(rows, alignment);
+  Rows lines;
   for (const auto& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i)
-      widths[i] = std::max(widths[i], text_width(row[i]));
+    const std::size_t first = lines.size();
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::vector<std::string> parts = cell_lines(row[i], fitted[i]);
+      lines.resize(std::max(lines.size(), first + parts.size()),
+                   std::vector<std::string>(row.size()));
+      for (std::size_t k = 0; k < parts.size(); ++k) lines[first + k][i] = parts[k];
+    }
   }
+  const std::vector<std::size_t> widths = column_widths(lines, alignment.size());
   std::string text;
-  for (const auto& row : rows) {
+  for (const auto& row : lines) {
     for (std::size_t i = 0; i < row.size(); ++i) {
       const std::size_t gap = widths[i] - text_width(row[i]);
       const std::size_t before = alignment[i] == 'r' ? gap : 0;

@@ -27,7 +27,8 @@ std::vector<std::string> wrapped(const std::string& text, std::size_t width);
 /// Printable lines that flow down beside `lead`, those after the first `hang` further in.
 std::string paragraph(const std::string& text, const std::string& lead = "", std::size_t hang = 0);
 
-/// Aligned columns, indented. Those whose letter in `alignment` is 'r' go right.
+/// Aligned columns, indented. Those whose letter in `alignment` is 'r' go right, and those with 'l'
+/// wrap so that the table fits the terminal.
 std::string format_columns(const std::vector<std::vector<std::string>>& rows,
                            std::string_view alignment);
 

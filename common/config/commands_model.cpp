@@ -13,8 +13,8 @@ ModelSpec known_by_name(const std::string& name) {
 }
 
 bool goes_by_name(const Config& config, const ModelSpec& model) {
-  if (config.command.empty() || is_original_preset(config.model)) return false;
-  if (model.family == nullptr || model.family->original_presets == 0 || model.multimodal ||
+  if (config.command.empty() || is_reserved_preset(config.model)) return false;
+  if (model.family == nullptr || model.family->reserved_presets == 0 || model.multimodal ||
       model.quantized)
     return true;
   if (preset_named(config.model) != nullptr || is_hub_id(config.model)) return true;

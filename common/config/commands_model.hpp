@@ -9,9 +9,9 @@ namespace parorch {
 
 ModelSpec known_by_name(const std::string& name);
 
-/// Whether a command's model stays as it was typed, is only a name in ids, and limits no layout. So
-/// it is with every model that release 1c44c11 could not read, since sweeps written then must keep
-/// their arguments and ids. Its sizes, where they are known, still serve placeholders and MFU.
+/// Whether a command's model stays as it was typed, is only a name in ids, and limits no layout.
+/// That is every model but the plain ones of the families with reserved presets; stored ids depend
+/// on it. Its sizes, where they are known, still serve placeholders and MFU.
 bool goes_by_name(const Config& config, const ModelSpec& model);
 
 }  // namespace parorch

@@ -35,7 +35,7 @@ Json plain_value(const Key& key, const Json& value) {
   if (!value.is_string()) return value;
   std::string word = lower_case(plain_text(value));
   std::erase(word, ' ');
-  const bool known = word == "auto" || word == "none" || word == "off" || is_original_preset(word);
+  const bool known = word == "auto" || word == "none" || word == "off" || is_reserved_preset(word);
   const bool is_path = key.codec.placeholder == "FILE" || key.codec.placeholder == "DIR";
   return known && !is_path ? Json(word) : value;
 }
@@ -46,7 +46,7 @@ Json normalize_value(const Key& key, const Json& written) {
   if (value.is_null() || (auto_is_default && value == "auto")) return nullptr;
   Config scratch;
   at_place(key.name, [&] { key.codec.read(value, scratch); });
-  if (is_original_preset(scratch.model)) scratch.model = find_preset(scratch.model)->name;
+  if (is_reserved_preset(scratch.model)) scratch.model = find_preset(scratch.model)->name;
   const Json normal = key.codec.write(scratch);
   // Null would leave the key open, and plan must be able to hold it at "all".
   return normal.is_null() && key.codec.placeholder == kCountOrAll ? Json("all") : normal;

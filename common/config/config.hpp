@@ -115,6 +115,7 @@ struct Config {
   [[nodiscard]] bool shards() const {
     return strategy != Strategy::zero0 && strategy != Strategy::megatron;
   }
+  [[nodiscard]] int zero_stage() const { return shards() ? static_cast<int>(strategy) : 0; }
   /// How many of `dp_cp` one ZeRO group has. Under hybrid sharding there are several such groups.
   [[nodiscard]] int shard_group_size() const {
     return shards() ? shard_ranks.value_or(dp_cp()) : dp_cp();

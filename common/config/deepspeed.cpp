@@ -34,7 +34,8 @@ class Importer {
  public:
   Importer(std::string path, const Json& given) : path_(std::move(path)), given_(given) {
     const Json file = read_settings_file(path_);
-    if (!file.is_object()) throw InputError(path_ + " is no DeepSpeed config: that is an object");
+    if (!file.is_object())
+      throw InputError(path_ + " is not a DeepSpeed config, which is a JSON object");
     flatten(file, "", left_);
   }
 

@@ -4,176 +4,19 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <numeric>
-#include <set>
 
-#include "common/base/cpus.hpp"
+#include "common/base/divisors.hpp"
 #include "common/base/error.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
+#include "common/config/codecs.hpp"
 #include "common/config/stack.hpp"
 #include "common/model/lora.hpp"
 
 namespace parorch {
 namespace {
 
-constexpr int kMostRanks = 1 << 15;  // So that tp × pp is an int.
-constexpr int kMostCount = 1'000'000'000;
-constexpr int kMostLength = 1 << 24;
-
-template <class Value, class Reader>
-Codec member(Value Config::*field, std::string placeholder,
-             Reader reader) {  // NOLINT(performance-unnecessary-value-param)
-  return {
-      std::move(placeholder),
-      [=](const Json& value, Config& config) { config.*field = static_cast<Value>(reader(value)); },
-      [=](const Config& config) { return Json(config.*field); }};
-}
-
-template <class Value>
-Codec integer(Value Config::*field, std::uint64_t least, std::uint64_t most) {
-  Codec codec =
-      member(field, "N", [=](const Json& value) { return read_integer(value, least, most); });
-  codec.least = static_cast<double>(least);
-  codec.most = static_cast<double>(most);
-  return codec;
-}
-
-/// A count that is null in JSON, and "all" as a flag, while it is not set.
-Codec count_or_all(std::optional<int> Config::*field, std::uint64_t least, std::uint64_t most) {
-  const auto read = [=](const Json& value, Config& config) {
-    (config.*field).reset();
-    if (lower_case(plain_text(value)) != "all")
-      config.*field = static_cast<int>(read_integer(value, least, most));
-  };
-  const auto write = [=](const Config& config) {
-    const std::optional<int>& count = config.*field;
-    return count ? Json(*count) : Json();
-  };
-  return {kCountOrAll, read, write, false, static_cast<double>(least), static_cast<double>(most)};
-}
-
-Codec number(double Config::*field, double least = 0) {
-  Codec codec = member(field, "X", [=](const Json& value) { return read_number(value, least); });
-  codec.least = least;
-  return codec;
-}
-
-Codec fraction(double Config::*field) {
-  Codec codec = member(field, "X", [](const Json& value) {
-    const double part = read_number(value, 0);
-    if (part > 1) throw InputError("must be from 0 to 1, not " + plain_text(value));
-    return part;
-  });
-  codec.most = 1;
-  return codec;
-}
-
-Codec boolean(bool Config::*field) { return member(field, "", read_boolean); }
-
-Codec seconds(double Config::*field) {
-  return member(field, "SECONDS", [](const Json& value) {
-    constexpr double kLongest = 1e9;  // A timer's nanoseconds still fit 64 bits.
-    return value == "off" || value == "none" ? 0 : std::min(read_number(value, 0), kLongest);
-  });
-}
-
-template <class Enum>
-Codec choice(Enum Config::*field, const std::vector<std::string>& names) {
-  Codec codec = member(field, joined(names, "|"),
-                       [=](const Json& value) { return read_choice(value, names); });
-  codec.write = [=](const Config& config) {
-    return Json(names.at(static_cast<std::size_t>(config.*field)));
-  };
-  return codec;
-}
-
-/// A value that is null in JSON, and "none" as a flag, while it is not set.
-template <class Value, class Reader>
-Codec optional(Value Config::*field, std::string placeholder, Reader reader) {
-  Codec codec = member(field, std::move(placeholder), [=](const Json& value) {
-    return value == "none" ? Value() : reader(value);
-  });
-  codec.write = [=](const Config& config) {
-    return config.*field == Value() ? Json() : Json(config.*field);
-  };
-  return codec;
-}
-
-Codec assignments(std::map<std::string, std::string> Config::*field) {
-  Codec codec = member(field, "NAME=VALUE", read_assignments);
-  codec.merges = true;
-  return codec;
-}
-
-Codec dtype() {
-  const std::vector<std::string> names = {"fp32", "bf16", "fp8"};
-  const auto read = [=](const Json& value, Config& config) {
-    const std::string& name = names.at(read_choice(value, names));
-    config.dtype = name == "fp32" ? DType::fp32 : DType::bf16;
-    config.fp8 = name == "fp8";
-  };
-  const auto write = [](const Config& config) -> Json {
-    return config.fp8 ? "fp8" : config.dtype == DType::fp32 ? "fp32" : "bf16";
-  };
-  return {joined(names, "|"), read, write};
-}
-
-Codec token_type() {
-  const std::vector<std::string> names = {"uint16", "uint32", "int32", "int64"};
-  const auto read = [=](const Json& value, Config& config) {
-    config.token_type = static_cast<TokenType>(read_choice(value, names));
-  };
-  const auto write = [=](const Config& config) -> Json {
-    return names.at(static_cast<std::size_t>(config.token_type.value_or(TokenType::uint16)));
-  };
-  return {joined(names, "|"), read, write};
-}
-
-Codec fault() {
-  const std::vector<std::string> kinds = {"oom", "segv", "kill", "hang", "comm", "nan"};
-  const auto read = [=](const Json& value, Config& config) {
-    config.fault.reset();
-    const std::string text = plain_text(value);
-    if (text == "none") return;
-    const std::size_t at = text.find('@');
-    const std::size_t colon = text.find(':', at);
-    if (colon == std::string::npos) {
-      throw InputError("must be KIND@RANK:STEP, such as segv@1:3, not \"" + text + "\"");
-    }
-    config.fault = {
-        static_cast<FaultKind>(read_choice(text.substr(0, at), kinds)),
-        static_cast<int>(read_integer(text.substr(at + 1, colon - at - 1), 0, kMostRanks)),
-        static_cast<int>(read_integer(text.substr(colon + 1), 0, kMostCount))};
-  };
-  const auto write = [=](const Config& config) -> Json {
-    if (!config.fault) return nullptr;
-    return kinds.at(static_cast<std::size_t>(config.fault->kind)) + "@" +
-           std::to_string(config.fault->rank) + ":" + std::to_string(config.fault->step);
-  };
-  return {"KIND@RANK:STEP", read, write};
-}
-
-std::string read_cpus(const Json& value) {
-  std::string text = plain_text(value);
-  if (value.is_array())
-    std::erase_if(text, [](char c) { return c == '[' || c == ']' || c == '"'; });
-  if (const auto cpus = parse_cpus(text)) return format_cpus(*cpus);
-  throw InputError("must be a list such as 0-53,54-107 that names no CPU twice, not \"" +
-                   plain_text(value) + "\"");
-}
-
-/// A list, or names between commas. They are sorted, so that their order changes no id.
-std::vector<std::string> read_targets(const Json& value) {
-  std::set<std::string> names;
-  const bool is_list = !value.is_string() || plain_text(value).starts_with('[');
-  for (std::string word : is_list ? read_words(value) : std::vector{plain_text(value)}) {
-    std::ranges::replace(word, ' ', ',');
-    for (const std::string& name : split(word, ',')) names.insert(name);
-  }
-  if (names.empty()) throw InputError("must name a module, such as q_proj, or be all-linear");
-  if (names == std::set<std::string>{"all-linear"}) return {};
-  return {names.begin(), names.end()};
-}
+using namespace codec;
 
 /// What `adapter` holds, once it has been read.
 const LoraSpec* stored_lora(const Basis& basis) {
@@ -218,11 +61,8 @@ void default_global_batch(Config& config, const Basis& /*basis*/) {
 void default_micro_batch(Config& config, const Basis& /*basis*/) {
   const int samples = share(config);
   config.micro_batch = samples == 0 ? config.batch : 1;
-  for (int small = 1; small <= samples / small; ++small) {
-    if (samples % small != 0) continue;
-    for (const int divisor : {small, samples / small}) {
-      if (divisor <= config.batch) config.micro_batch = std::max(config.micro_batch, divisor);
-    }
+  for (const int divisor : divisors(samples)) {
+    if (divisor <= config.batch) config.micro_batch = divisor;
   }
 }
 
@@ -237,7 +77,7 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        .alias = "model_size"},
       {.name = "adapter",
        .codec = optional(&C::adapter, "DIR", read_text),
-       .help = "A PEFT LoRA folder to start from; it sets the next three"},
+       .help = "A PEFT LoRA folder to start from; it sets the rank, alpha and targets"},
       {"lora_rank", integer(&C::lora_rank, 0, 1 << 16),
        "Train only low-rank adapters, of this rank; 0 to train every weight", default_lora_rank,
        "0"},
@@ -249,7 +89,7 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        "every linear layer of a block"},
       {.name = "command",
        .codec = optional(&C::command, "LIST", read_words),
-       .help = "An outside program in place of the built-in worker, with {key} placeholders"},
+       .help = "Your script in place of the built-in engine, with placeholders such as {tp}"},
       {"params", assignments(&C::params), "Further placeholders for the command"},
       {"launcher", choice(&C::launcher, {"parorch", "own"}),
        "own: start the command once on each node, as for torchrun, accelerate or deepspeed"},
@@ -260,7 +100,7 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        .help = "Likewise for any command: it matches one line of output at each step, and may "
                "have the groups ms or s, loss, and memory_gb or memory_gib"},
       {"stack", member(&C::stack, "NAME|FILE", read_text),
-       "The training stack that predictions are for: " + joined(built_in_stack_names()) +
+       "The framework that you train with, for predictions: " + joined(built_in_stack_names()) +
            ", or a file with a profile"},
       {"env", assignments(&C::env), "Extra environment of the ranks"},
       {"backend", choice(&C::backend, {"cpu", "cuda"}), "Where the step runs",
@@ -308,7 +148,8 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
                "groups",
        .default_help = "all"},
       {"nodes", integer(&C::nodes, 1, kMostRanks), "Nodes of the Slurm allocation to spread over"},
-      {"ranks", integer(&C::ranks, 1, kMostRanks), "Processes in all", default_ranks,
+      {"ranks", integer(&C::ranks, 1, kMostRanks),
+       "Processes in all, one for each GPU: the world size", default_ranks,
        "tp × cp × pp if above 1, else every visible GPU; at least enough for ep and shard_ranks",
        InId::always, "nproc_per_node"},
       {.name = "batch",
@@ -317,8 +158,9 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        .alias = "batch_size"},
       {"global_batch", integer(&C::global_batch, 1, kMostCount), "Samples per step; sets batch",
        default_global_batch, "batch × ranks"},
-      {"micro_batch", integer(&C::micro_batch, 1, kMostCount), "Samples per forward pass",
-       default_micro_batch, "batch, or the largest smaller divisor of a replica's share"},
+      {"micro_batch", integer(&C::micro_batch, 1, kMostCount),
+       "Samples per forward pass; gradients accumulate over the rest", default_micro_batch,
+       "batch, or the largest smaller divisor of a replica's share"},
       {.name = "seq",
        .codec = integer(&C::seq, 1, kMostLength),
        .help = "Tokens per sample; here and in the batch keys, 4k is 4096",
@@ -358,12 +200,12 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
       {"overlap_step", boolean(&C::overlap_step),
        "ZenFlow: the host updates during the next window, one window late"},
       {"graph", boolean(&C::graph), "Replay the step as a CUDA graph"},
-      {"overlap", boolean(&C::overlap), "Communicate beside computation"},
+      {"overlap", boolean(&C::overlap), "Overlap communication with computation"},
       {"bucket_mb", number(&C::bucket_mb, 1e-6), "Size of a gradient bucket"},
       {"share_gpus", boolean(&C::share_gpus), "Let ranks share a GPU when there are too few",
        [](C& c, const Basis& b) { c.share_gpus = !b.site.in_allocation; },
        "true, but false inside a Slurm allocation", InId::never},
-      {"copies", integer(&C::copies, 1, 1024), "Identical groups at once on the same devices"},
+      {"copies", integer(&C::copies, 1, 1024), "Identical runs at once on the same devices"},
       {"threads", integer(&C::threads, 1, 4096), "CPU threads per rank",
        [](C& c, const Basis& b) {
          c.threads = std::max<int>(1, b.site.cores / c.copies / ceil_div(c.ranks, c.nodes));
@@ -384,12 +226,12 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
       {"warmup", integer(&C::warmup, 0, kMostCount), "Untimed steps"},
       {"steps", integer(&C::steps, 1, kMostCount), "Timed steps"},
       {"duration", seconds(&C::duration_s), "Time steps for this long, in place of steps"},
-      {"repeat", integer(&C::repeat, 1, 10'000), "Fresh groups per config"},
+      {"repeat", integer(&C::repeat, 1, 10'000), "Runs of each config"},
       {"lr", number(&C::lr), "AdamW's learning rate"},
       {"weight_decay", number(&C::weight_decay), "AdamW's decay, on matrices only"},
       {"clip", number(&C::clip), "Largest global gradient norm; 0 for no clipping"},
       {"seed", integer(&C::seed, 0, std::numeric_limits<std::uint64_t>::max()),
-       "Of random weights and tokens"},
+       "The seed of random weights and tokens"},
       {.name = "tokens",
        .codec = optional(&C::tokens, "FILE", read_text),
        .help = "A .npy array of integers, Megatron's or llm.c's .bin, or raw little-endian ids",
@@ -397,7 +239,7 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
       {"token_type", token_type(), "The type of raw tokens; the other formats say their own"},
       {.name = "timeout",
        .codec = seconds(&C::timeout_s),
-       .help = "Longest run of one group; 0 for no limit",
+       .help = "Longest time of one run; 0 for no limit",
        .set_default = [](C& c, const Basis&) { c.timeout_s = C().timeout_s + c.duration_s; },
        .default_help = "600, plus duration",
        .in_id = InId::never},
@@ -409,7 +251,7 @@ std::vector<Key> declare_keys() {  // NOLINT(readability-function-size): it is a
        .codec = optional(&C::memory_limit_bytes, "SIZE", read_bytes),
        .help = "Treat each device as having this much, such as 45GB",
        .default_help = "the device's"},
-      {"fault", fault(), "A real fault in that step: oom, segv, kill, hang, comm or nan"},
+      {"fault", fault(), "Inject a fault in that step: oom, segv, kill, hang, comm or nan"},
   };
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "common/base/divisors.hpp"
 #include "common/base/fp8.hpp"
 #include "common/config/commands_model.hpp"
 #include "common/config/resolve.hpp"
@@ -14,7 +15,7 @@ namespace {
 
 using Problem = std::optional<std::string>;
 
-/// Otherwise the limits of the built-in worker do not hold.
+/// Otherwise the limits of the built-in engine do not hold.
 bool runs_in_own_engine(const Config& config) {
   return config.command.empty() && !config.stack_profile;
 }
@@ -22,13 +23,9 @@ bool runs_in_own_engine(const Config& config) {
 /// The smaller of two that are equally near.
 int nearest_divisor(int whole, int wanted, const std::function<bool(int)>& valid = nullptr) {
   std::optional<int> best;
-  for (int small = 1; small <= whole / small; ++small) {
-    if (whole % small != 0) continue;
-    for (const int divisor : {small, whole / small}) {
-      const bool nearer = !best || std::pair(std::abs(divisor - wanted), divisor) <
-                                       std::pair(std::abs(*best - wanted), *best);
-      if (nearer && (!valid || valid(divisor))) best = divisor;
-    }
+  for (const int divisor : divisors(whole)) {
+    const bool nearer = !best || std::abs(divisor - wanted) < std::abs(*best - wanted);
+    if (nearer && (!valid || valid(divisor))) best = divisor;
   }
   return best.value_or(1);
 }
@@ -43,7 +40,7 @@ Problem tensor_problem(int tp, const LayerSpec& layer) {
   if (attention.heads % tp != 0)
     return fmt::format("does not divide the {} heads", attention.heads);
   if (attention.kv_heads % tp != 0 && tp % attention.kv_heads != 0)
-    return fmt::format("does not divide, and is no multiple of, the {} key-value heads",
+    return fmt::format("does not divide, and is not a multiple of, the {} key-value heads",
                        attention.kv_heads);
   if (attention.key_width() % tp != 0)
     return fmt::format("does not divide the {} key columns", attention.key_width());
@@ -98,7 +95,7 @@ Problem rank_problem(const Config& config) {
   const bool has_cp = config.cp > 1;
   if (config.ranks % replica != 0) {
     return fmt::format(
-        "ranks {} is no multiple of tp {}{} × pp {}; the nearest valid choice is ranks {}",
+        "ranks {} is not a multiple of tp {}{} × pp {}; the nearest valid choice is ranks {}",
         config.ranks, config.tp, has_cp ? fmt::format(" × cp {}", config.cp) : "", config.pp,
         nearest_multiple(replica, config.ranks));
   }
@@ -123,13 +120,14 @@ Problem rank_problem(const Config& config) {
   const int unit = config.command.empty() ? config.ep : 1;
   if (holders % shard_ranks == 0 && shard_ranks % unit == 0) return std::nullopt;
   const auto holds_experts = [&](int size) { return size % unit == 0; };
-  return fmt::format("shard_ranks {} {}; the nearest valid choice is shard_ranks {}", shard_ranks,
-                     holders % shard_ranks != 0
-                         ? fmt::format("does not divide the {} {} ranks", holders, kind)
-                         : fmt::format("is no multiple of ep {}, and a ZeRO group must hold every "
-                                       "expert",
-                                       config.ep),
-                     nearest_divisor(holders, shard_ranks, holds_experts));
+  return fmt::format(
+      "shard_ranks {} {}; the nearest valid choice is shard_ranks {}", shard_ranks,
+      holders % shard_ranks != 0
+          ? fmt::format("does not divide the {} {} ranks", holders, kind)
+          : fmt::format("is not a multiple of ep {}, and a ZeRO group must hold every "
+                        "expert",
+                        config.ep),
+      nearest_divisor(holders, shard_ranks, holds_experts));
 }
 
 /// How a sample's tokens are split among context- and tensor-parallel ranks.
@@ -147,7 +145,7 @@ Problem sequence_problem(const Config& config) {
   const std::int64_t nearest = std::max(unit, config.seq / unit * unit);
   if (config.seq % chunks != 0) {
     return fmt::format(
-        "cp {} cuts each sequence into {} equal chunks, and seq {} is no multiple of that; the "
+        "cp {} cuts each sequence into {} equal chunks, and seq {} is not a multiple of that; the "
         "nearest valid choice is seq {}",
         config.cp, chunks, config.seq, nearest);
   }
@@ -183,8 +181,8 @@ Problem group_problem(const Config& config) {
 
 Problem expert_problem(const Config& config, const ModelSpec& model) {
   if (config.ep > 1 && !model.has_experts())
-    return fmt::format("ep {} shares out experts, and {} has none; use ep 1", config.ep,
-                       model.name);
+    return fmt::format("ep {} needs a mixture-of-experts model, and {} is dense; use ep 1",
+                       config.ep, model.name);
   for (const LayerSpec& layer : model.layer_pattern) {
     if (!layer.experts) continue;
     const int experts = layer.experts->count;
@@ -212,7 +210,7 @@ Problem offload_problem(const Config& config) {
   if (config.offload != Offload::zenflow || config.select_interval % config.update_interval == 0)
     return std::nullopt;
   return fmt::format(
-      "select_interval {} is no multiple of update_interval {}; the nearest valid choice is "
+      "select_interval {} is not a multiple of update_interval {}; the nearest valid choice is "
       "select_interval {}",
       config.select_interval, config.update_interval,
       nearest_multiple(config.update_interval, config.select_interval));
@@ -220,7 +218,7 @@ Problem offload_problem(const Config& config) {
 
 Problem worker_problem(const Config& config) {
   if (!config.command.empty()) {
-    if (config.fault) return "fault is made by the built-in worker; leave it out with a command";
+    if (config.fault) return "fault is made by the built-in engine; leave it out with a command";
     if (config.launcher == Launcher::own &&
         (config.bind != Bind::none || !config.bind_cores.empty() || config.reserve_cores > 0))
       return "binding needs to start each rank; with launcher own, use the launcher's own binding";
@@ -265,8 +263,9 @@ Problem size_problem(const Config& config, const ModelSpec& model) {
   const std::int64_t most_samples = kMostRingPasses / (layers * config.cp);
   if (config.cp == 1 || config.replica_batch() <= most_samples) return std::nullopt;
   if (most_samples == 0) {
-    return fmt::format("cp {} is too many: with {} layers on a rank the most is {}; raise pp or tp",
-                       config.cp, layers, kMostRingPasses / layers);
+    return fmt::format(
+        "cp {} is too large: with {} layers on a rank the most is {}; raise pp or tp", config.cp,
+        layers, kMostRingPasses / layers);
   }
   return fmt::format(
       "{} samples a replica are too many: with cp {} and {} layers on a rank the most is {}; lower "
@@ -292,7 +291,7 @@ Problem layout_problem(const Config& config, const ModelSpec& model) {
 Problem layout_problem(const Resolved& run) {
   if (run.config.stack_profile && run.config.command.empty()) {
     return fmt::format(
-        "stack {} says what a command trains with, and the built-in worker is stack parorch; give "
+        "stack {} says what a command trains with, and the built-in engine is stack parorch; give "
         "a command, or ask parorch plan for a prediction",
         run.config.stack_profile->name);
   }

@@ -103,6 +103,7 @@ FieldReaders fields_of(Stack& stack) {
       if (member > most) throw InputError(fmt::format("must be at most {}, not {}", most, member));
     };
   };
+  flag("shards_by_default", stack.shards_by_default);
   flag("tp_is_sequence_parallel", stack.tp_is_sequence_parallel);
   flag("interleaves_whole_rounds", stack.interleaves_whole_rounds);
   flag("fills_pipeline", stack.fills_pipeline);
@@ -177,7 +178,8 @@ Stack built_in_stack(std::size_t index) {
 Stack read_stack_file(const Json& json, const std::string& name) {
   if (!json.is_object() || !(json.contains("base") || json.contains("strategies"))) {
     throw InputError(
-        "it is no stack profile, which has a base, such as {\"base\": \"megatron\"}, or else its "
+        "it is not a stack profile, which has a base, such as {\"base\": \"megatron\"}, or else "
+        "its "
         "own strategies");
   }
   Stack base;
@@ -250,7 +252,7 @@ std::optional<std::string> stack_problem(const Config& config) {
   if (stack.tp_is_sequence_parallel && config.tp > 1 && !config.sequence_parallel)
     return fmt::format("tp in stack {} comes with sequence_parallel; turn that on", stack.name);
   if (stack.ep_takes_tp && config.tp > 1 && config.ep > 1 && !config.sequence_parallel)
-    return fmt::format("tp beside ep in stack {} needs sequence_parallel; turn that on",
+    return fmt::format("tp together with ep in stack {} needs sequence_parallel; turn that on",
                        stack.name);
   const int microbatches = config.dp() > 0 ? config.microbatches() : 0;
   if (stack.interleaves_whole_rounds && config.virtual_stages > 1 &&

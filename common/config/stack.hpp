@@ -27,6 +27,7 @@ struct Stack {
 
   // How it runs that.
   std::optional<DType> grad_dtype;  ///< None for the key's own default.
+  bool shards_by_default = false;   ///< A script that takes no strategy uses the last ZeRO stage.
   bool tp_is_sequence_parallel = false;
   bool interleaves_whole_rounds = false;  ///< With virtual stages, pp must divide the microbatches.
   bool fills_pipeline = false;            ///< It takes no fewer microbatches than stages.

@@ -179,10 +179,10 @@ void Checkpoint::check_whole(std::span<const ParameterSlice> slices) const {
       continue;
     // transformers saves empty matrices for a shared expert of width 0.
     if (entry.bytes.empty() || is_prediction_layer(name, model_)) continue;
-    throw InputError(
-        fmt::format("{}: {} is no part of the model that {} describes, and would be ignored; check "
-                    "that the two belong together",
-                    files_[entry.file].path(), entry.name, description()));
+    throw InputError(fmt::format(
+        "{}: {} is not part of the model that {} describes, and would be ignored; check "
+        "that the two belong together",
+        files_[entry.file].path(), entry.name, description()));
   }
 }
 

@@ -5,7 +5,7 @@
 
 namespace parorch {
 
-/// Throws InputError if the built-in worker could not load the model's weights and adapter. It
+/// Throws InputError if the built-in engine could not load the model's weights and adapter. It
 /// reads only their headers. The layout does not matter.
 void check_weights(const ModelSpec& model);
 

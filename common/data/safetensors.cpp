@@ -53,7 +53,7 @@ std::vector<StoredTensor> read_safetensors(const MappedFile& file, std::string_v
                      " is a Git LFS pointer, not the weights; run `git lfs pull` there");
   }
   if (bytes.size() < kPrefix || load<std::uint64_t>(bytes.data()) > bytes.size() - kPrefix) {
-    throw damaged("is cut short or is no safetensors file");
+    throw damaged("is cut short or is not a safetensors file");
   }
   const std::string_view text = bytes.substr(kPrefix, load<std::uint64_t>(bytes.data()));
   const std::string_view data = bytes.substr(kPrefix + text.size());
@@ -61,7 +61,7 @@ std::vector<StoredTensor> read_safetensors(const MappedFile& file, std::string_v
     try {
       if (json.size() > kMostHeaderBytes) throw InputError("it is larger than 100 MB");
       Json header = parse_strict_json(json);
-      if (!header.is_object()) throw InputError("it is no JSON object");
+      if (!header.is_object()) throw InputError("it is not a JSON object");
       return header;
     } catch (const InputError& error) {
       throw damaged(fmt::format("has a damaged header ({})", error.what()));

@@ -98,7 +98,8 @@ TokenLayout megatron_layout(const MappedFile& file, const MappedFile& index) {
   const auto code = static_cast<unsigned char>(bytes[17]);
   const int item = code < kItemBytes.size() ? kItemBytes.at(code) : 0;
   if (item == 0)
-    throw InputError(fmt::format("{} has type code {}, which is no integer", index.path(), code));
+    throw InputError(
+        fmt::format("{} has type code {}, which is not an integer", index.path(), code));
   const TokenLayout layout{0, std::ssize(file.bytes()) / std::abs(item), std::abs(item), item < 0};
   std::uint64_t end = 0;
   if (const auto sequences = load<std::uint64_t>(&bytes[18]); sequences > 0) {

@@ -52,8 +52,9 @@ void Samples::find_records(const std::vector<int>& end_ids) {
       if (fits) record_starts_[start] = true;
     }
     if (fits) return;
-    throw InputError(fmt::format("{} does not rise to the {} ids of {}; make both again", path,
-                                 ids_.size(), ids_.path()));
+    throw InputError(
+        fmt::format("the offsets in {} must ascend and end at the {} ids of {}; make both again",
+                    path, ids_.size(), ids_.path()));
   }
   // In a conversation, an end token also ends each turn.
   if (!mask_) end_ids_ = end_ids;

@@ -3,7 +3,9 @@
 #include "common/base/json_file.hpp"
 #include "common/finetune/new_folder.hpp"
 #include "common/finetune/saved_weights.hpp"
+#include "common/hub/cache.hpp"
 #include "common/model/family.hpp"
+#include "common/model/load.hpp"
 #include "common/model/lora.hpp"
 
 namespace parorch {
@@ -39,10 +41,19 @@ Json saved_config(Json config, const ModelSpec& model, DType type) {
   return config;
 }
 
-void copy_files(const fs::path& from, const fs::path& to,
-                std::initializer_list<const char*> names) {
+void copy_files(const fs::path& from, const fs::path& to, std::span<const char* const> names) {
   for (const char* name : names) {
     if (fs::is_regular_file(from / name)) write_file(to / name, MappedFile(from / name).bytes());
+  }
+}
+
+/// Such as the one for tool calls, which the model may have been tuned on.
+void copy_named_templates(const fs::path& from, const fs::path& to) {
+  constexpr const char* kFolder = "additional_chat_templates";
+  std::error_code absent;
+  for (const fs::directory_entry& file : fs::directory_iterator(from / kFolder, absent)) {
+    fs::create_directory(to / kFolder);
+    copy_files(from / kFolder, to / kFolder, std::array{file.path().filename().c_str()});
   }
 }
 
@@ -57,7 +68,7 @@ void save_adapter(const fs::path& folder, const TunedWeights& weights, const Lor
 
 void save_model(const Snapshot& snapshot, const ModelSpec& model, const fs::path& source,
                 const Recipe& recipe, const std::function<void()>& tick) {
-  const fs::path config_file = fs::is_directory(source) ? source / "config.json" : source;
+  const fs::path config_file = config_file_of(source);
   const fs::path draft = draft_for_saving(recipe.save);
   fs::remove_all(draft);
   fs::create_directories(draft);
@@ -67,16 +78,13 @@ void save_model(const Snapshot& snapshot, const ModelSpec& model, const fs::path
   if (model.lora)
     save_adapter(recipe.merge ? draft / "adapter" : draft, weights, *model.lora, recipe.base_model);
   if (!model.lora || recipe.merge) {
-    write_file(draft / "config.json",
+    write_file(draft / kConfigFile,
                saved_config(read_json_file(config_file), model, recipe.save_dtype).dump(2) + "\n");
-    copy_files(config_file.parent_path(), draft,
-               {"generation_config.json", "preprocessor_config.json", "processor_config.json"});
+    copy_files(config_file.parent_path(), draft, kProcessorFiles);
     write_model_weights(draft / "model.safetensors", weights);
   }
-  copy_files(config_file.parent_path(), draft,
-             {"tokenizer.json", "tokenizer_config.json", "tokenizer.model",
-              "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt",
-              "chat_template.jinja", "chat_template.json"});
+  copy_files(config_file.parent_path(), draft, kTokenizerFiles);
+  copy_named_templates(config_file.parent_path(), draft);
   write_file(draft / kHistoryFile, describe(snapshot.history()).dump() + "\n");
   commit_saved(recipe.save, kHistoryFile);
 }

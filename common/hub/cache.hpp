@@ -29,6 +29,9 @@ inline constexpr std::array kTokenizerFiles = {"generation_config.json",
                                                "tokenizer.model",
                                                "vocab.json"};
 
+/// A multimodal model needs them to read images.
+inline constexpr std::array kProcessorFiles = {"preprocessor_config.json", "processor_config.json"};
+
 /// How much of a model is wanted. Each includes those before it.
 enum class HubFiles : std::uint8_t { config, tokenizer, weights };
 inline constexpr std::array kHubFilesNames = {"config", "tokenizer", "weights"};

@@ -90,7 +90,7 @@ void ConfigJson::require(const char* name, const std::vector<Json>& computed) co
 void require_multiple(int whole, const char* whole_name, int part, const char* part_name) {
   if (whole % part == 0) return;
   throw InputError(
-      fmt::format("{} {} is no multiple of {} {}", whole_name, whole, part_name, part));
+      fmt::format("{} {} is not a multiple of {} {}", whole_name, whole, part_name, part));
 }
 
 }  // namespace parorch

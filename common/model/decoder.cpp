@@ -113,7 +113,8 @@ void read_windows(const ConfigJson& config, ModelSpec& model,
                              : slides(index);
     if (!sliding) return;
     if (!config.has("sliding_window"))
-      throw InputError(fmt::format("layer {} slides, and sliding_window is not set", index));
+      throw InputError(fmt::format(
+          "layer {} uses sliding-window attention, but sliding_window is not set", index));
     layer.attention.window = config.count("sliding_window");
   });
 }

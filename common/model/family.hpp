@@ -65,10 +65,9 @@ struct Family {
   std::vector<std::string> multimodal_types;
   /// Its published configs have an `auto_map` from before transformers knew it.
   bool has_obsolete_code = false;
-  /// How many of its presets, from the first on, release 1c44c11 had. Sweeps written for that
-  /// release may use any other preset's name for a folder, or for a model that only their command
-  /// knows.
-  int original_presets = 0;
+  /// So many of its first presets are reserved names: no folder hides them, and a command's model
+  /// of that name is the preset. Stored ids depend on it, so never raise it.
+  int reserved_presets = 0;
 };
 
 const std::vector<Family>& all_families();

@@ -7,8 +7,8 @@
 
 namespace parorch {
 
-/// The settings that `to_json` leaves out, LoRA's among them, each only where it is not as in the
-/// first two families. So it is empty for those, and their stored hashes stay right.
+/// The settings that `to_json` leaves out, LoRA's among them, each only where it differs from the
+/// plainest model's. So it is empty for plain models, and their stored hashes stay right.
 std::string further_settings(const ModelSpec& model);
 
 }  // namespace parorch

@@ -225,12 +225,6 @@ std::int64_t active_count(const ModelSpec& model) {
          });
 }
 
-std::int64_t expert_count(const ModelSpec& model) {
-  if (!model.has_experts()) return 0;
-  return sum_in_layers(
-      model, [](const TensorSpec& tensor) { return tensor.experts > 0 ? tensor.count() : 0; });
-}
-
 std::int64_t trainable_count(const ModelSpec& model) {
   if (!model.lora) return parameter_count(model);
   return sum_in_layers(model,

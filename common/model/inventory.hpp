@@ -114,8 +114,6 @@ bool is_transposed(const ModelSpec& model, const TensorSpec& tensor);
 std::int64_t parameter_count(const ModelSpec& model);
 /// Those that one token passes: all but the experts that it is not routed to.
 std::int64_t active_count(const ModelSpec& model);
-/// Those of the routed experts.
-std::int64_t expert_count(const ModelSpec& model);
 /// The adapters' if it has any, else all.
 std::int64_t trainable_count(const ModelSpec& model);
 

@@ -65,7 +65,7 @@ ModelSpec load_cached(const std::string& id) {
   const auto folder = CachedModel(id).find(HubFiles::config);
   if (!folder) {
     throw InputError(fmt::format(
-        "model \"{}\" is no preset, no path that exists, and not in the Hugging Face cache", id));
+        "model \"{}\" is not a preset, an existing path, or in the Hugging Face cache", id));
   }
   ModelSpec model = read_named_config(*folder / kConfigFile, id);
   model.name = id;
@@ -73,13 +73,12 @@ ModelSpec load_cached(const std::string& id) {
 }
 
 ModelSpec load_hugging_face(const fs::path& path) {
-  const fs::path file =
-      fs::absolute(fs::is_directory(path) ? path / "config.json" : path).lexically_normal();
+  const fs::path file = fs::absolute(config_file_of(path)).lexically_normal();
   if (file.extension() == ".safetensors") {
     throw InputError(fmt::format("{} holds only weights; name its folder", file.string()));
   }
   ModelSpec model = read_named_config(file, file);
-  const bool in_own_folder = file.filename() == "config.json";
+  const bool in_own_folder = file.filename() == kConfigFile;
   model.name = in_own_folder ? folder_name(file.parent_path()) : file.stem().string();
   if (in_own_folder && !model.quantized) model.weight_files = weight_files(file.parent_path());
   return model;
@@ -87,17 +86,23 @@ ModelSpec load_hugging_face(const fs::path& path) {
 
 }  // namespace
 
-bool is_original_preset(const std::string& name) {
+fs::path config_file_of(const std::string& model) {
+  const fs::path path = is_hub_id(model) ? CachedModel(model).find(HubFiles::config).value_or(model)
+                                         : fs::path(model);
+  return fs::is_directory(path) ? path / kConfigFile : path;
+}
+
+bool is_reserved_preset(const std::string& name) {
   const ModelSpec* preset = find_preset(name);
   if (preset == nullptr) return false;
-  const auto original = std::span(preset->family->presets).first(preset->family->original_presets);
+  const auto original = std::span(preset->family->presets).first(preset->family->reserved_presets);
   return std::ranges::count(original, preset->name, &Preset::name) > 0;
 }
 
 const ModelSpec* preset_named(const std::string& name) {
   const ModelSpec* preset = find_preset(name);
   std::error_code ignored;
-  return preset != nullptr && (is_original_preset(name) || !fs::exists(name, ignored)) ? preset
+  return preset != nullptr && (is_reserved_preset(name) || !fs::exists(name, ignored)) ? preset
                                                                                        : nullptr;
 }
 
@@ -108,11 +113,11 @@ ModelSpec load_model(const std::string& name_or_path) {
   if (is_hub_id(name_or_path)) return load_cached(name_or_path);
   if (name_or_path.find('/') != std::string::npos) {
     throw InputError(fmt::format(
-        "model \"{}\" is no preset and no path that exists; a Hugging Face id is OWNER/NAME",
+        "model \"{}\" is neither a preset nor an existing path; a Hugging Face id is OWNER/NAME",
         name_or_path));
   }
   throw InputError(fmt::format(
-      "unknown model \"{}\": it is no preset, Hugging Face folder, or id such as OWNER/NAME; {}",
+      "unknown model \"{}\": it is not a preset, Hugging Face folder, or id such as OWNER/NAME; {}",
       name_or_path, suggestion(name_or_path, preset_names())));
 }
 

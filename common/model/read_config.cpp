@@ -69,7 +69,7 @@ ModelSpec read_as(const Family& family, const Json& given) {
 
 const Family& family_of(const ConfigJson& config) {
   if (!config.has("model_type"))
-    throw InputError("it has no model_type, so it is no Hugging Face config");
+    throw InputError("it has no model_type, so it is not a Hugging Face config");
   std::vector<Json> types;
   for (const Family& family : all_families()) types.emplace_back(family.model_type);
   config.require("model_type", types);

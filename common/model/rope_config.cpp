@@ -69,18 +69,19 @@ int rotated_elements(const ConfigJson& rope, const RopeContext& context) {
   const int rotated = share > 1 ? 0 : static_cast<int>(context.head_dim * share);
   if (rotated > 0 && rotated % 2 == 0) return rotated;
   if (share == 1) {
-    throw InputError(
-        fmt::format("head_dim {} is odd, and rotary embeddings turn pairs", context.head_dim));
+    throw InputError(fmt::format("head_dim {} is odd; RoPE needs an even size", context.head_dim));
   }
   throw InputError(
-      fmt::format("partial_rotary_factor (or rotary_pct) {} of head_dim {} gives no whole pairs",
+      fmt::format("partial_rotary_factor (or rotary_pct) {} of head_dim {} does not give an even "
+                  "number of rotary dimensions",
                   share, context.head_dim));
 }
 
 void check_rope_keys(const ConfigJson& rope, bool has_type) {
   for (const auto& [key, value] : rope.json().items()) {
     if (value.is_object())
-      throw InputError(key + " is not supported; this family rotates alike in every layer");
+      throw InputError(key +
+                       " is not supported; this model_type has one RoPE setting for all layers");
     if (key == "mrope_section") rope.require("mrope_section", {});
     if (has_type || value.is_null() || key == "rope_theta" || key == "partial_rotary_factor" ||
         key == "original_max_position_embeddings") {

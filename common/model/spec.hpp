@@ -205,7 +205,7 @@ struct ModelSpec {
 /// from, so its fields stay. It has the first layer's sizes.
 void to_json(Json& json, const ModelSpec& model);
 
-/// All of it, for the built-in worker, and back.
+/// All of it, for the built-in engine, and back.
 Json spec_json(const ModelSpec& model);
 ModelSpec spec_from_json(const Json& json);
 

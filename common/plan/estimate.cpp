@@ -112,10 +112,11 @@ Estimate Estimator::estimate(const Config& config) {
     StageLoad load{.index = static_cast<int>(estimate.stages.size())};
     for (const auto& [kind, count] : runs) add_layers(load, layers[kind], count, layout);
     const bool last = load.index == config.pp - 1;
-    if (load.index == 0 || (last && model_.tied)) load.ends.add(embedding_, 1.0 / config.tp);
+    if (load.index == 0 || (last && model_.tied))
+      load.embedding_and_head.add(embedding_, 1.0 / config.tp);
     if (last) {
       const HeadWork head = work.head();
-      load.ends.add(head_, 1.0 / config.tp);
+      load.embedding_and_head.add(head_, 1.0 / config.tp);
       add_work(load.work, {head.work.forward, head.work.backward, head.work.host_ms}, 1);
       head_ms = head.work.forward.total() + head.work.backward.total();
       load.loss_bytes = head.work.kept_bytes + head.logit_bytes;
@@ -158,12 +159,12 @@ Estimate Estimator::estimate(const Config& config) {
 
 Prediction prediction_of(const Estimate& estimate, const Config& config, const Hardware& hardware) {
   const CauseTimes& time = estimate.time;
-  return judged(estimate.stages,
-                {.step_ms = time.total(),
-                 .exposed_communication_ms = time.sum(Cause::tensor, Cause::data),
-                 .bubble_ms = time[Cause::messages] + time[Cause::bubble],
-                 .offload_ms = time[Cause::offload]},
-                config, hardware);
+  return with_memory_verdict(estimate.stages,
+                             {.step_ms = time.total(),
+                              .exposed_communication_ms = time.sum(Cause::tensor, Cause::data),
+                              .bubble_ms = time[Cause::messages] + time[Cause::bubble],
+                              .offload_ms = time[Cause::offload]},
+                             config, hardware);
 }
 
 Prediction predict_in_stack(const Config& config, const ModelSpec& model,

@@ -42,10 +42,12 @@ Config with_rounds(Config config, int rounds) {
   return config;
 }
 
-/// What a stage holds for the tokens of all its microbatches: inputs and targets, and their losses.
+/// What a stage holds for the tokens of all its microbatches: inputs, targets, positions in
+/// isolated records, and losses.
 std::int64_t token_bytes(const Config& config, bool last_stage) {
   const std::int64_t tokens = std::int64_t{config.replica_batch()} * config.seq;
-  return round_up(8 * tokens + (config.masked_loss ? 4 : 0), kBufferAlignment) +
+  return round_up((config.isolate_records ? 12 : 8) * tokens + (config.masked_loss ? 4 : 0),
+                  kBufferAlignment) +
          (last_stage ? round_up(4 * tokens / config.cp, kBufferAlignment) : 0);
 }
 
@@ -70,11 +72,11 @@ Prediction predict_quickly(const Config& config, const ModelSpec& model, const H
   }
   for (int stage = 0; stage < config.pp; ++stage)
     add_token_bytes(longer.stages[stage], brief, config, stage == config.pp - 1);
-  return judged(std::move(longer.stages), longer.time, config, hardware);
+  return with_memory_verdict(std::move(longer.stages), longer.time, config, hardware);
 }
 
-void settle_memory(Prediction& prediction, const Config& config, const ModelSpec& model,
-                   const Hardware& hardware) {
+void make_memory_exact(Prediction& prediction, const Config& config, const ModelSpec& model,
+                       const Hardware& hardware) {
   constexpr std::int64_t kMostInstructions = 600'000;
   if (!is_long(config, model) ||
       instructions_of(config, model, config.microbatches()) > kMostInstructions)
@@ -83,7 +85,7 @@ void settle_memory(Prediction& prediction, const Config& config, const ModelSpec
   stages.reserve(config.pp);
   for (int stage = 0; stage < config.pp; ++stage)
     stages.push_back(memory_of(build_step(config, model, rank_of_stage(config, stage))));
-  prediction = judged(std::move(stages), prediction.time, config, hardware);
+  prediction = with_memory_verdict(std::move(stages), prediction.time, config, hardware);
 }
 
 StageMemory fullest_memory_quickly(const Config& config, const ModelSpec& model) {

@@ -11,8 +11,8 @@ Prediction predict_quickly(const Config& config, const ModelSpec& model, const H
 
 /// The memory of a short step may be a few thousandths less, as its buffers fall elsewhere. This
 /// makes it exact, if the whole step takes at most about a second to build.
-void settle_memory(Prediction& prediction, const Config& config, const ModelSpec& model,
-                   const Hardware& hardware);
+void make_memory_exact(Prediction& prediction, const Config& config, const ModelSpec& model,
+                       const Hardware& hardware);
 
 /// As fullest_memory.
 StageMemory fullest_memory_quickly(const Config& config, const ModelSpec& model);

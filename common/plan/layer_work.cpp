@@ -98,9 +98,12 @@ double WorkModel::room_for_rows(const ExpertsSpec& experts) const {
   return config_.capacity_factor > 0 ? std::min(room, config_.capacity_factor) : room;
 }
 
+double WorkModel::fp8_speedup() const {
+  return config_.fp8 ? 1 + std::max(0.0, hardware_.fp8_speedup - 1) * stack_.fp8_efficiency : 1;
+}
+
 double WorkModel::add_matmuls(const LayerShape& shape, Work& work) const {
-  const double speedup =
-      config_.fp8 ? 1 + std::max(0.0, hardware_.fp8_speedup - 1) * stack_.fp8_efficiency : 1;
+  const double speedup = fp8_speedup();
   double weight_gradient_ms = 0;
   for (const LayerShape::Matrix& matrix : shape.matrices) {
     const ExpertsSpec experts =
@@ -312,7 +315,8 @@ LayerWork WorkModel::layer(const LayerShape& shape) const {
     // It leaves out the last projection, whose result the backward pass does not need.
     again[Cause::matmul] -=
         matmuls(tokens_, model_.width, 1.0 * spec.feed_forward.width / config_.tp, false)
-            .forward_ms;
+            .forward_ms /
+        fp8_speedup();
     again[Cause::tensor] /= 2;
   }
   for (const Cause cause : {Cause::matmul, Cause::attention, Cause::other_compute})

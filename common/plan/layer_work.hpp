@@ -85,6 +85,7 @@ class WorkModel {
   [[nodiscard]] double room_for_rows(const ExpertsSpec& experts) const;
   [[nodiscard]] double activation_bytes(const LayerSpec& spec) const;
   [[nodiscard]] double scores(const AttentionSpec& attention) const;
+  [[nodiscard]] double fp8_speedup() const;
   /// Those of the weight gradients, which it also adds to the backward pass.
   double add_matmuls(const LayerShape& shape, Work& work) const;
   void add_attention(const AttentionSpec& attention, Work& work) const;

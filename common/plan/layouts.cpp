@@ -1,9 +1,9 @@
 #include "common/plan/layouts.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <numeric>
 
+#include "common/base/divisors.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/config/resolve.hpp"
@@ -11,17 +11,6 @@
 
 namespace parorch {
 namespace {
-
-std::vector<int> divisors(int whole) {
-  std::vector<int> found;
-  for (int small = 1; small <= whole / small; ++small) {
-    if (whole % small != 0) continue;
-    found.push_back(small);
-    if (small != whole / small) found.push_back(whole / small);
-  }
-  std::ranges::sort(found);
-  return found;
-}
 
 Strategy unsharded(const Config& config) {
   return config.tp * config.pp > 1 ? Strategy::megatron : Strategy::zero0;

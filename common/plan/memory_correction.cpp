@@ -20,7 +20,7 @@ MemoryCorrection::MemoryCorrection(const Hardware& hardware,
   // A peak may be of one rank only, and allocated or reserved.
   constexpr double kPeakSpread = 0.15;
   // So that no one run rules anything out: another process may have held the memory.
-  constexpr double kFreak = 0.01;
+  constexpr double kOutlierChance = 0.01;
   const double spread = is_exact ? 0.003 : 0.1;
   for (int step = -kSteps; step <= kSteps; ++step) {
     const double deviations = step / 7.5;
@@ -36,20 +36,20 @@ MemoryCorrection::MemoryCorrection(const Hardware& hardware,
     if (is_exact || (!run.oom && !run.step_ms)) continue;
     const Prediction prediction = predict_in_stack(run.config, *run.model, hardware);
     const double side = run.oom ? -1 : 1;
-    const double room = leeway(run.config, prediction);
+    const double room = log_headroom(run.config, prediction);
     weigh([&](double log_factor) {
-      return kFreak + normal_below(side * (room - log_factor) / layout_spread_);
+      return kOutlierChance + normal_below(side * (room - log_factor) / layout_spread_);
     });
     if (run.oom || !run.peak_bytes) continue;
     const double seen = std::log(
         *run.peak_bytes / static_cast<double>(prediction.stages[prediction.fullest].arena_bytes));
     weigh([&](double log_factor) {
-      return kFreak + std::exp(-std::pow((seen - log_factor) / kPeakSpread, 2) / 2);
+      return kOutlierChance + std::exp(-std::pow((seen - log_factor) / kPeakSpread, 2) / 2);
     });
   }
 }
 
-double MemoryCorrection::leeway(const Config& layout, const Prediction& prediction) const {
+double MemoryCorrection::log_headroom(const Config& layout, const Prediction& prediction) const {
   const StageMemory& memory = prediction.stages[prediction.fullest];
   const std::int64_t room = std::max<std::int64_t>(1, room_bytes(layout, hardware_, memory.groups));
   return std::log(static_cast<double>(room) /
@@ -64,7 +64,7 @@ double MemoryCorrection::factor() const {
 
 double MemoryCorrection::chance_to_fit(const Config& layout, const Prediction& prediction) const {
   if (!fits_host(layout, hardware_, prediction.stages[prediction.fullest])) return 0;
-  const double room = leeway(layout, prediction);
+  const double room = log_headroom(layout, prediction);
   // Now and then a layout takes far less than predicted, or far more.
   constexpr double kFarOff = 0.03;
   double sum = 0;

@@ -11,7 +11,7 @@ namespace parorch {
 
 class MemoryCorrection {
  public:
-  /// `is_exact` for the built-in worker, whose arena is known to the byte.
+  /// `is_exact` for the built-in engine, whose arena is known to the byte.
   MemoryCorrection(const Hardware& hardware, std::span<const Measurement> measurements,
                    bool is_exact);
 
@@ -22,7 +22,7 @@ class MemoryCorrection {
 
  private:
   /// log(room / need), as predicted.
-  [[nodiscard]] double leeway(const Config& layout, const Prediction& prediction) const;
+  [[nodiscard]] double log_headroom(const Config& layout, const Prediction& prediction) const;
 
   const Hardware& hardware_;
   double layout_spread_;  ///< Of one layout's logarithm, about the factor's.

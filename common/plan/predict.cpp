@@ -148,8 +148,8 @@ std::int64_t margin_bytes(const Config& config, const Hardware& hardware) {
   return std::llround(stack_of(config).memory_margin * static_cast<double>(bytes));
 }
 
-Prediction judged(std::vector<StageMemory> stages, const SimulatedStep& time, const Config& config,
-                  const Hardware& hardware) {
+Prediction with_memory_verdict(std::vector<StageMemory> stages, const SimulatedStep& time,
+                               const Config& config, const Hardware& hardware) {
   Prediction prediction{.stages = std::move(stages),
                         .time = time,
                         .headroom_bytes = std::numeric_limits<std::int64_t>::max()};
@@ -190,7 +190,7 @@ Prediction predict(const Config& config, const ModelSpec& model, const Hardware&
                                                      : costs.step_ms(program, measured_ms[stage]));
     stages.push_back(memory_of(program));
   }
-  return judged(std::move(stages), simulator.run(), config, hardware);
+  return with_memory_verdict(std::move(stages), simulator.run(), config, hardware);
 }
 
 double pipeline_ms(std::span<const double> stage_ms, int microbatches) {

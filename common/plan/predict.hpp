@@ -59,8 +59,8 @@ bool fits_host(const Config& config, const Hardware& hardware, const StageMemory
 std::int64_t margin_bytes(const Config& config, const Hardware& hardware);
 
 /// Holds the stages' memory against the hardware's.
-Prediction judged(std::vector<StageMemory> stages, const SimulatedStep& time, const Config& config,
-                  const Hardware& hardware);
+Prediction with_memory_verdict(std::vector<StageMemory> stages, const SimulatedStep& time,
+                               const Config& config, const Hardware& hardware);
 
 /// In parorch's own engine. The config must be a legal layout. `measured_ms`, unless it is empty,
 /// has each stage's times by instruction, which then replace the profile's for all but

@@ -230,7 +230,7 @@ std::vector<PlannedLayout> rank_layouts(const std::vector<Config>& layouts, cons
   if (!simulates) return planned;
   planned = Simulations(candidates, model, hardware, threads).run(most_instructions);
   sort_best_first(planned);
-  settle_memory(planned.front().prediction, planned.front().config, model, hardware);
+  make_memory_exact(planned.front().prediction, planned.front().config, model, hardware);
   sort_best_first(planned);
   return planned;
 }

@@ -15,7 +15,7 @@ struct StageLoad {
   double working_bytes = 0;       ///< The most of any layer.
   double loss_bytes = 0;          ///< Only on the last stage.
   Parameters dense, experts;      ///< Of its layers, before ZeRO.
-  Parameters ends;                ///< The embedding and the head, where it has them.
+  Parameters embedding_and_head;  ///< Where it has them.
   Parameters largest_layer;       ///< Of those that ZeRO could shard.
 };
 
@@ -26,10 +26,6 @@ struct LayoutContext {
   const CostModel& costs;
   const WorkModel& work;
 
-  /// 0 to 3.
-  [[nodiscard]] int zero_stage() const {
-    return config.shards() ? static_cast<int>(config.strategy) : 0;
-  }
   /// The ranks of a ZeRO group that hold the same experts.
   [[nodiscard]] int expert_holders() const {
     return std::max(1, config.shard_group_size() * (config.tp / work.expert_tp()) / config.ep);

@@ -8,7 +8,7 @@ namespace parorch {
 namespace {
 
 /// What a rank holds at one moment.
-struct Holdings {
+struct MemoryUse {
   double weights = 0, gradients = 0, optimizer = 0, activations = 0, buffers = 0;
 
   [[nodiscard]] double total() const {
@@ -46,11 +46,11 @@ int communicators(const LayoutContext& layout) {
 /// The state that lasts through the step, of parameters that ZeRO may shard over `holders` ranks.
 /// Returns how many of them the rank updates.
 double add_state(const Parameters& parameters, int holders, const LayoutContext& layout,
-                 Holdings& state) {
+                 MemoryUse& state) {
   const Config& config = layout.config;
   const Stack& stack = layout.stack;
   const auto from_stage = [&](int stage) {
-    return layout.zero_stage() >= stage ? 1.0 / holders : 1;
+    return layout.config.zero_stage() >= stage ? 1.0 / holders : 1;
   };
   const double trainable = parameters.trainable;
   const double element = type_bytes(config.dtype);
@@ -61,7 +61,7 @@ double add_state(const Parameters& parameters, int holders, const LayoutContext&
     state.weights += element * parameters.all * from_stage(3);
     const bool leave_at_once =
         config.offload != Offload::none &&
-        (stack.is_own() ? config.microbatches() == 1 : layout.zero_stage() >= 2);
+        (stack.is_own() ? config.microbatches() == 1 : layout.config.zero_stage() >= 2);
     if (!leave_at_once)
       state.gradients += type_bytes(config.grad_dtype) * trainable * from_stage(2);
   }
@@ -78,12 +78,12 @@ double add_state(const Parameters& parameters, int holders, const LayoutContext&
 double gathered_bytes(const StageLoad& load, const LayoutContext& layout) {
   const Config& config = layout.config;
   const double element = type_bytes(config.dtype);
-  if (layout.stack.fp32_parameters && (layout.zero_stage() < 3 || config.pp > 1))
-    return element * (load.dense.all + load.experts.all + load.ends.all);
-  if (layout.zero_stage() < 3) return 0;
+  if (layout.stack.fp32_parameters && (layout.config.zero_stage() < 3 || config.pp > 1))
+    return element * (load.dense.all + load.experts.all + load.embedding_and_head.all);
+  if (layout.config.zero_stage() < 3) return 0;
   // The one in use and the next. FSDP also keeps its root, which has the embedding and the head.
   return element * (std::min(2, load.layers) * load.largest_layer.all +
-                    load.ends.all * (layout.stack.fp32_parameters ? 1 : 0.5));
+                    load.embedding_and_head.all * (layout.stack.fp32_parameters ? 1 : 0.5));
 }
 
 }  // namespace
@@ -91,55 +91,55 @@ double gathered_bytes(const StageLoad& load, const LayoutContext& layout) {
 StageMemory stage_memory(const StageLoad& load, const LayoutContext& layout) {
   const Config& config = layout.config;
   const Stack& stack = layout.stack;
-  Holdings state{.buffers = stack.bucket_gb * 1e9};
+  MemoryUse state{.buffers = stack.bucket_gb * 1e9};
   // Our engine keeps a weight's casts until their last use: one, or with several microbatches both.
-  if (config.fp8 && stack.is_own() && layout.zero_stage() < 3)
+  if (config.fp8 && stack.is_own() && layout.config.zero_stage() < 3)
     state.buffers += std::min(config.microbatches(), 2) * (load.dense.all + load.experts.all);
   Parameters dense = load.dense;
-  dense.add(load.ends, 1);
+  dense.add(load.embedding_and_head, 1);
   const double updated = add_state(dense, config.shard_group_size(), layout, state) +
                          add_state(load.experts, layout.expert_holders(), layout, state);
 
   // A gradient is whole until it has been reduced, and FSDP first copies it to the reduction's
   // type.
   const double whole_gradient_bytes =
-      layout.zero_stage() < 2
+      layout.config.zero_stage() < 2
           ? 0
           : type_bytes(config.grad_dtype) + (stack.fp32_parameters ? type_bytes(config.dtype) : 0);
-  Holdings computing = state;
+  MemoryUse computing = state;
   computing.buffers += gathered_bytes(load, layout);
   // PyTorch reuses a collective's tensor only once the device has passed it, and the host runs
   // ahead by as many layers as the launch queue holds.
   constexpr int kLayersAhead = 32;
   computing.buffers +=
       stack.gathered_copies * std::min(load.layers, kLayersAhead) * layout.work.gathered_bytes();
-  Holdings at_loss = computing;
+  MemoryUse at_loss = computing;
   if (stack.frees_gradients && config.microbatches() == 1) at_loss.gradients = 0;
   at_loss.activations = microbatches_in_flight(config, load.index) * load.work.kept_bytes;
-  Holdings in_last_layer = at_loss;
+  MemoryUse in_last_layer = at_loss;
   at_loss.activations += load.loss_bytes;
   in_last_layer.activations += load.working_bytes;
   in_last_layer.buffers +=
-      whole_gradient_bytes *
-      (std::min(2, load.layers) * load.largest_layer.trainable + load.ends.trainable / 4);
-  Holdings in_first_layer = computing;
+      whole_gradient_bytes * (std::min(2, load.layers) * load.largest_layer.trainable +
+                              load.embedding_and_head.trainable / 4);
+  MemoryUse in_first_layer = computing;
   in_first_layer.activations =
       in_last_layer.activations - load.work.kept_bytes / config.virtual_stages;
   in_first_layer.buffers = in_last_layer.buffers;
-  Holdings at_embedding = computing;
+  MemoryUse at_embedding = computing;
   at_embedding.activations = in_first_layer.activations - load.working_bytes;
   at_embedding.buffers +=
-      whole_gradient_bytes * (load.ends.trainable + load.largest_layer.trainable);
-  Holdings at_update = state;
+      whole_gradient_bytes * (load.embedding_and_head.trainable + load.largest_layer.trainable);
+  MemoryUse at_update = state;
   if (config.offload == Offload::none) at_update.buffers += stack.update_bytes * updated;
 
-  Holdings peak = std::ranges::max(
-      {at_loss, in_last_layer, in_first_layer, at_embedding, at_update}, {}, &Holdings::total);
+  MemoryUse peak = std::ranges::max(
+      {at_loss, in_last_layer, in_first_layer, at_embedding, at_update}, {}, &MemoryUse::total);
   const double slack_bytes = stack.allocator_slack * peak.total();
   // PyTorch keeps a pool for each stream, so the activations never reuse what the reductions have
   // freed. It too is given back when memory runs out.
   const double pooled_bytes =
-      stack.allocator_slack > 0 && layout.zero_stage() >= 2
+      stack.allocator_slack > 0 && layout.config.zero_stage() >= 2
           ? std::max(0.0, at_embedding.buffers - peak.buffers) + state.gradients - peak.gradients
           : 0;
   peak.buffers += slack_bytes + pooled_bytes;

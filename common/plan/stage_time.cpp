@@ -19,7 +19,7 @@ void add_traffic(const Parameters& parameters, int units, int holders, int strid
                  const LayoutContext& layout, DataTraffic& traffic) {
   if (parameters.all == 0) return;
   const Config& config = layout.config;
-  const int stage = layout.zero_stage();
+  const int stage = layout.config.zero_stage();
   const auto ms = [&](Exchange exchange, int ranks, int apart, double count, DType type) {
     const double bytes = count * static_cast<double>(size_of(type));
     return units * layout.work.transfer_ms(exchange, ranks, apart, bytes / units);
@@ -79,21 +79,23 @@ void add_update(double updated, double window_ms, const LayoutContext& layout, C
 StageTime stage_time(const StageLoad& load, const LayoutContext& layout) {
   const Config& config = layout.config;
   const Stack& stack = layout.stack;
-  const int stage = layout.zero_stage();
+  const int stage = layout.config.zero_stage();
   DataTraffic layers;
   add_traffic(load.dense, load.layers, config.shard_group_size(), config.tp, layout, layers);
   add_traffic(load.experts, load.layers, layout.expert_holders(),
               layout.work.expert_tp() * config.ep, layout, layers);
-  DataTraffic ends;
-  add_traffic(load.ends, 1, config.shard_group_size(), config.tp, layout, ends);
+  DataTraffic embedding_and_head;
+  add_traffic(load.embedding_and_head, 1, config.shard_group_size(), config.tp, layout,
+              embedding_and_head);
 
   const double forward_ms = load.work.forward.total();
   const double backward_ms = load.work.backward.total();
   // Nothing can hide the first gather or the last reduction, which are the embedding's.
-  const auto exposed = [&](double layers_ms, double ends_ms, double window_ms) {
-    const double edge = load.ends.all > 0 ? ends_ms : layers_ms / load.layers;
-    return edge +
-           exposed_ms(layers_ms + ends_ms - edge, window_ms, stack.data_overlap, layout.hardware);
+  const auto exposed = [&](double layers_ms, double embedding_and_head_ms, double window_ms) {
+    const double edge =
+        load.embedding_and_head.all > 0 ? embedding_and_head_ms : layers_ms / load.layers;
+    return edge + exposed_ms(layers_ms + embedding_and_head_ms - edge, window_ms,
+                             stack.data_overlap, layout.hardware);
   };
   StageTime time{load.work.forward};
   CauseTimes& each = time.microbatch;
@@ -102,11 +104,12 @@ StageTime stage_time(const StageLoad& load, const LayoutContext& layout) {
   const bool each_time = stage >= 2 && !(stack.fp32_parameters && config.pp > 1);
   const bool gathers_each_time = each_time && (stage == 3 || stack.fp32_parameters);
   (gathers_each_time ? each : time.once)[Cause::data] +=
-      exposed(layers.gather_ms, ends.gather_ms, forward_ms);
+      exposed(layers.gather_ms, embedding_and_head.gather_ms, forward_ms);
   const double regather_ms = each_time && stage == 3 ? layers.gather_ms : 0;
   (each_time ? each : time.once)[Cause::data] +=
-      exposed(layers.reduce_ms + regather_ms, ends.reduce_ms, backward_ms);
-  time.once[Cause::data] += exposed(layers.replicas_ms, ends.replicas_ms, backward_ms);
+      exposed(layers.reduce_ms + regather_ms, embedding_and_head.reduce_ms, backward_ms);
+  time.once[Cause::data] +=
+      exposed(layers.replicas_ms, embedding_and_head.replicas_ms, backward_ms);
 
   double host_ms = load.work.host_ms;
   // A layer's reduction and its gathers, whose hooks recomputing runs once more. Where ZeRO-2
@@ -126,7 +129,7 @@ StageTime stage_time(const StageLoad& load, const LayoutContext& layout) {
     host_ms += 2 * messages * stack.collective_host_ms;
   }
   each[Cause::host] = host_delay_ms(host_ms, each.total());
-  add_update(layers.updated + ends.updated, backward_ms, layout, time.once);
+  add_update(layers.updated + embedding_and_head.updated, backward_ms, layout, time.once);
   time.once[Cause::host] = stack.step_host_ms;
   return time;
 }

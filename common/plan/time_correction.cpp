@@ -186,12 +186,12 @@ void TimeCorrection::solve() {
   }
 }
 
-std::vector<TimeCorrection::Belief> TimeCorrection::beliefs(std::span<const PlannedLayout> layouts,
-                                                            const ModelSpec& model) const {
+std::vector<TimeCorrection::Posterior> TimeCorrection::beliefs(
+    std::span<const PlannedLayout> layouts, const ModelSpec& model) const {
   std::vector<const Config*> configs;
   configs.reserve(layouts.size());
   for (const PlannedLayout& layout : layouts) configs.push_back(&layout.config);
-  std::vector<Belief> found;
+  std::vector<Posterior> found;
   found.reserve(layouts.size());
   for (const auto& [change, slopes] : responses(configs, model)) {
     const auto& [config, prediction] = layouts[found.size()];

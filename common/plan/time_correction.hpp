@@ -21,7 +21,7 @@ class TimeCorrection {
   static constexpr std::array<const char*, kFactors> kFactorNames = {
       "computation", "links inside a node", "network", "latency", "host"};
 
-  struct Belief {
+  struct Posterior {
     double step_ms = 0;
     double spread = 0;  ///< The standard deviation of its logarithm.
   };
@@ -30,8 +30,8 @@ class TimeCorrection {
   TimeCorrection(const Hardware& hardware, std::span<const Measurement> measurements);
 
   /// For layouts of one job, with their uncorrected predictions.
-  [[nodiscard]] std::vector<Belief> beliefs(std::span<const PlannedLayout> layouts,
-                                            const ModelSpec& model) const;
+  [[nodiscard]] std::vector<Posterior> beliefs(std::span<const PlannedLayout> layouts,
+                                               const ModelSpec& model) const;
 
   /// How many times as long each of kFactorNames takes.
   [[nodiscard]] Factors factors() const;

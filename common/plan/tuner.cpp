@@ -26,10 +26,10 @@ Tuner::Tuner(std::span<const PlannedLayout> layouts, const ModelSpec& model,
   const TimeCorrection time(hardware, measurements);
   const MemoryCorrection memory(hardware, measurements, exact_memory);
   memory_factor_ = memory.factor();
-  for (const TimeCorrection::Belief& belief : time.beliefs(layouts, model)) {
+  for (const TimeCorrection::Posterior& belief : time.beliefs(layouts, model)) {
     const auto& [config, prediction] = layouts[outlooks_.size()];
-    Outlook& outlook =
-        outlooks_.emplace_back(Outlook{belief, memory.chance_to_fit(config, prediction)});
+    LayoutState& outlook =
+        outlooks_.emplace_back(LayoutState{belief, memory.chance_to_fit(config, prediction)});
     std::vector<double> times;
     for (const Measurement& run : measurements) {
       if (!run.is_of(config)) continue;
@@ -49,7 +49,7 @@ Tuner::Tuner(std::span<const PlannedLayout> layouts, const ModelSpec& model,
 
 PlannedLayout Tuner::corrected(std::size_t layout) const {
   const auto& [config, plain] = layouts_[layout];
-  const Outlook& outlook = outlooks_[layout];
+  const LayoutState& outlook = outlooks_[layout];
   std::vector<StageMemory> stages = plain.stages;
   const auto scale = [&](std::int64_t& bytes) {
     bytes = std::llround(static_cast<double>(bytes) * memory_factor_);
@@ -61,10 +61,11 @@ PlannedLayout Tuner::corrected(std::size_t layout) const {
   }
   const double step_ms = outlook.measured_ms.value_or(outlook.time.step_ms);
   const double ratio = step_ms / plain.time.step_ms;
-  Prediction prediction = judged(std::move(stages),
-                                 {step_ms, ratio * plain.time.exposed_communication_ms,
-                                  ratio * plain.time.bubble_ms, ratio * plain.time.offload_ms},
-                                 config, hardware_);
+  Prediction prediction =
+      with_memory_verdict(std::move(stages),
+                          {step_ms, ratio * plain.time.exposed_communication_ms,
+                           ratio * plain.time.bubble_ms, ratio * plain.time.offload_ms},
+                          config, hardware_);
   prediction.time_spread = outlook.time.spread;
   if (outlook.measured_ms || outlook.oom) {
     prediction.fits = outlook.measured_ms.has_value();
@@ -91,7 +92,7 @@ std::optional<std::size_t> Tuner::next() const {
   std::optional<std::size_t> next;
   double most = fastest ? kLeastGain : 0;
   for (std::size_t i = 0; i < outlooks_.size(); ++i) {
-    const Outlook& outlook = outlooks_[i];
+    const LayoutState& outlook = outlooks_[i];
     if (outlook.tried || outlook.chance_to_fit < kLeastChance) continue;
     // Until one has run, all that is unsure is shared, so speed alone counts.
     double worth = std::pow(outlook.time.step_ms, -4);

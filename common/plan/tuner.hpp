@@ -8,7 +8,7 @@ namespace parorch {
 class Tuner {
  public:
   /// `layouts` have their uncorrected predictions; it keeps them. `exact_memory` if the runs are
-  /// the built-in worker's.
+  /// the built-in engine's.
   Tuner(std::span<const PlannedLayout> layouts, const ModelSpec& model, const Hardware& hardware,
         std::span<const Measurement> measurements, bool exact_memory);
 
@@ -25,8 +25,8 @@ class Tuner {
   [[nodiscard]] const std::string& factors_text() const { return factors_text_; }
 
  private:
-  struct Outlook {
-    TimeCorrection::Belief time;
+  struct LayoutState {
+    TimeCorrection::Posterior time;
     double chance_to_fit = 0;
     bool tried = false, oom = false;
     std::optional<double> measured_ms;  ///< The median of its runs.
@@ -34,7 +34,7 @@ class Tuner {
 
   std::span<const PlannedLayout> layouts_;
   const Hardware& hardware_;
-  std::vector<Outlook> outlooks_;
+  std::vector<LayoutState> outlooks_;
   double memory_factor_ = 1;
   std::string factors_text_;
 };

@@ -1,4 +1,4 @@
-// How a rank of the built-in worker reports where its tokens were routed.
+// How a rank of the built-in engine reports where its tokens were routed.
 #pragma once
 
 namespace parorch::protocol {

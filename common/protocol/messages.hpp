@@ -27,7 +27,7 @@ struct Hello {
   std::string role;
 };
 
-/// The key under which the store holds the built-in worker's job before any rank starts:
+/// The key under which the store holds the built-in engine's job before any rank starts:
 /// {"config": Config, "model": ModelSpec}, and whatever else the command asks of the worker.
 inline constexpr const char* kJobKey = "job";
 
@@ -35,7 +35,7 @@ inline constexpr const char* kJobKey = "job";
 /// A rank says that it is in a step, gets this, and launches at most that step and the next.
 inline constexpr const char* kStopKey = "stop before step";
 
-/// In the built-in worker's job: all of the model, of which "model" is a summary.
+/// In the built-in engine's job: all of the model, of which "model" is a summary.
 inline constexpr const char* kModelSpecKey = "model_spec";
 
 /// In a job, asks each rank for a figure of this name: the start and the end of every instruction
@@ -74,7 +74,7 @@ struct Step {
   std::optional<double> grad_norm;
 };
 
-/// Figures for the record; later ones are merged over earlier ones. The built-in worker gives
+/// Figures for the record; later ones are merged over earlier ones. The built-in engine gives
 /// `arena_bytes`, `peak_bytes`, `device_bytes`, `memory` (bytes of weights, gradients,
 /// optimizer_states, activations and buffers), `attention`, `machine` and `notes` (sentences).
 struct Report {

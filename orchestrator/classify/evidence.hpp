@@ -29,8 +29,12 @@ struct RankExit {
   [[nodiscard]] bool clean() const { return code == 0 && signal == 0; }
 };
 
+/// The name of a process of which nothing is known. Its lines are quoted without it.
+inline constexpr std::string_view kUnnamedProcess = "a process";
+
 struct RankEvidence {
   std::string host;
+  std::string name;  ///< In place of "rank N", for a launcher or a process of unknown rank.
   OutputReader output;
   std::optional<protocol::Error> error;
   double error_s = 0;
@@ -73,6 +77,8 @@ struct GroupEvidence {
   double now_s = 0;    ///< Stands still once the group is being stopped.
   /// Read from a saved log: the times give only an order, and a rank with no exit may have ended.
   bool from_log = false;
+  /// If not, that a rank logged no timeout does not show that the others waited for it.
+  bool has_every_waiter = true;
   std::map<std::string, std::string> hosts_by_address;
 };
 

@@ -13,7 +13,7 @@ namespace parorch {
 enum class OutputStream : std::uint8_t { out, err };
 
 /// What the lines after an error show.
-enum class Sequel : std::uint8_t { nothing, went_on, dying };
+enum class AfterError : std::uint8_t { nothing, continued, dying };
 
 /// Where a line of a saved log stands. A running rank's lines have none.
 struct LineOrigin {
@@ -52,7 +52,7 @@ struct Finding {
   OutputStream stream = OutputStream::err;
   int traceback = 0;  ///< How many unrelated Python tracebacks had begun by then.
   bool ends_traceback = false;
-  Sequel sequel = Sequel::nothing;
+  AfterError after_error = AfterError::nothing;
   LineOrigin origin;
   LineDetails details;
 

@@ -30,7 +30,7 @@ bool leads_to_gradient_norm(std::string_view before) {
   return before.ends_with("grad") || before.ends_with("gradient") || before.ends_with(" g");
 }
 
-FigureReading read_value(std::string_view text) {
+LoggedValue read_value(std::string_view text) {
   const auto skip = [&](std::string_view prefix) {
     if (text.starts_with(prefix)) text.remove_prefix(prefix.size());
   };
@@ -38,21 +38,21 @@ FigureReading read_value(std::string_view text) {
   text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t:='\"")));
   skip("tensor(");
   skip("-");
-  if (text.empty()) return FigureReading::none;
+  if (text.empty()) return LoggedValue::none;
   if (text.front() >= '0' && text.front() <= '9') {
     const std::size_t next = text.find_first_not_of("0.");
     const bool zero = next == std::string_view::npos || text[next] < '1' || text[next] > '9';
-    return zero ? FigureReading::zero : FigureReading::finite;
+    return zero ? LoggedValue::zero : LoggedValue::finite;
   }
   const auto length = std::ranges::find_if_not(text, is_letter) - text.begin();
   const std::string_view word = text.substr(0, static_cast<std::size_t>(length));
-  return word == "nan" || word == "inf" || word == "infinity" ? FigureReading::not_finite
-                                                              : FigureReading::none;
+  return word == "nan" || word == "inf" || word == "infinity" ? LoggedValue::not_finite
+                                                              : LoggedValue::none;
 }
 
-FigureReading read_figure(std::string_view line, std::string_view word,
-                          bool (*counts)(std::string_view before)) {
-  FigureReading reading = FigureReading::none;
+LoggedValue read_logged_value(std::string_view line, std::string_view word,
+                              bool (*counts)(std::string_view before)) {
+  LoggedValue reading = LoggedValue::none;
   for (std::size_t at = line.find(word); at != std::string_view::npos;
        at = line.find(word, at + 1)) {
     if (counts(without_separator(line.substr(0, at))))
@@ -63,27 +63,27 @@ FigureReading read_figure(std::string_view line, std::string_view word,
 
 }  // namespace
 
-FigureReading read_loss(std::string_view lower_case_line) {
-  return read_figure(lower_case_line, "loss", leads_to_training_loss);
+LoggedValue read_loss(std::string_view lower_case_line) {
+  return read_logged_value(lower_case_line, "loss", leads_to_training_loss);
 }
 
-FigureReading LossWatch::read(std::string_view line, std::string_view lower_case_line,
-                              LineOrigin origin) {
+LoggedValue LossWatch::read(std::string_view line, std::string_view lower_case_line,
+                            LineOrigin origin) {
   const auto quoted = [&] {
     return Finding{.clue = Clue::diverged, .line = quotable(line), .origin = origin};
   };
-  const FigureReading loss = read_loss(lower_case_line);
-  if (loss == FigureReading::finite || loss == FigureReading::zero) bad_loss_.reset();
-  if (loss == FigureReading::not_finite && !bad_loss_) bad_loss_ = quoted();
-  const FigureReading norm = read_figure(lower_case_line, "norm", leads_to_gradient_norm);
-  if (norm == FigureReading::not_finite) {
+  const LoggedValue loss = read_loss(lower_case_line);
+  if (loss == LoggedValue::finite || loss == LoggedValue::zero) bad_loss_.reset();
+  if (loss == LoggedValue::not_finite && !bad_loss_) bad_loss_ = quoted();
+  const LoggedValue norm = read_logged_value(lower_case_line, "norm", leads_to_gradient_norm);
+  if (norm == LoggedValue::not_finite) {
     if (bad_norms_++ == 0) first_bad_norm_ = quoted();
-  } else if (norm != FigureReading::none) {
+  } else if (norm != LoggedValue::none) {
     bad_norms_ = 0;
     zero_loss_ = false;
   }
   // A finite loss alone takes nothing back: a trainer's summary averages over the good steps.
-  zero_loss_ = zero_loss_ || (bad_norms_ > 0 && loss == FigureReading::zero);
+  zero_loss_ = zero_loss_ || (bad_norms_ > 0 && loss == LoggedValue::zero);
   return loss;
 }
 

@@ -10,15 +10,15 @@
 namespace parorch {
 
 /// Of several figures on a line, the last in this order counts.
-enum class FigureReading : std::uint8_t { none, zero, finite, not_finite };
+enum class LoggedValue : std::uint8_t { none, zero, finite, not_finite };
 
 /// The training loss that a log line shows, as in "loss 3.21", "'loss': nan" or "lm loss: inf".
-FigureReading read_loss(std::string_view lower_case_line);
+LoggedValue read_loss(std::string_view lower_case_line);
 
 class LossWatch {
  public:
   /// Returns the line's loss.
-  FigureReading read(std::string_view line, std::string_view lower_case_line, LineOrigin origin);
+  LoggedValue read(std::string_view line, std::string_view lower_case_line, LineOrigin origin);
 
   /// The line on which the loss stopped being finite, unless it recovered.
   [[nodiscard]] const std::optional<Finding>& bad_loss() const { return bad_loss_; }

@@ -193,8 +193,8 @@ bool OutputReader::read_line(OutputStream stream, std::string_view line) {
 
   const Signature* signature = match_signature(lower);
   const auto found = [&](Clue clue, const Signature* row) {
-    add({clue, row, quotable(line), now_s_, stream, tracebacks_, ends_traceback, Sequel::nothing,
-         origin_, row != nullptr ? read_details(lower) : LineDetails()});
+    add({clue, row, quotable(line), now_s_, stream, tracebacks_, ends_traceback,
+         AfterError::nothing, origin_, row != nullptr ? read_details(lower) : LineDetails()});
     return false;
   };
   if (signature != nullptr && signature->clue != Clue::harmless) {
@@ -211,13 +211,13 @@ bool OutputReader::read_line(OutputStream stream, std::string_view line) {
   if (raised) {
     if (lower.find("runtimeerror") != npos || lower.starts_with("torch."))
       state.refinable_lines = 3;
-    const bool diverged = signature == nullptr && read_loss(lower) == FigureReading::not_finite;
+    const bool diverged = signature == nullptr && read_loss(lower) == LoggedValue::not_finite;
     return found(diverged ? Clue::diverged : Clue::exception, nullptr);
   }
   if (signature != nullptr) return false;
-  const FigureReading loss = losses_.read(line, lower, origin_);
+  const LoggedValue loss = losses_.read(line, lower, origin_);
   note_sequel(stream, lower);
-  return loss == FigureReading::finite || loss == FigureReading::zero || counts_steps(lower);
+  return loss == LoggedValue::finite || loss == LoggedValue::zero || counts_steps(lower);
 }
 
 /// True for the lines around an exception, whose quoted source code proves nothing.
@@ -246,7 +246,7 @@ bool OutputReader::follow_traceback(StreamState& state, std::string_view line,
 
 void OutputReader::note_sequel(OutputStream stream, std::string_view lower) {
   const auto is_open = [&](const Finding& finding) {
-    return finding.stream == stream && finding.sequel == Sequel::nothing &&
+    return finding.stream == stream && finding.after_error == AfterError::nothing &&
            is_one_of(finding.clue, {Clue::oom, Clue::oom_retried, Clue::diverged, Clue::exception,
                                     Clue::vague_crash}) &&
            (!finding.ends_traceback || now_s_ > finding.at_s + kOneMessageS);
@@ -256,10 +256,10 @@ void OutputReader::note_sequel(OutputStream stream, std::string_view lower) {
                                      "exiting", "shutting down", "backtrace", "stack trace"});
   if (!dying && has_any(lower, {"warn", "fail", "error"})) return;  // More of the same trouble.
   for (Finding& finding : findings_) {
-    if (is_open(finding)) finding.sequel = dying ? Sequel::dying : Sequel::went_on;
+    if (is_open(finding)) finding.after_error = dying ? AfterError::dying : AfterError::continued;
   }
   std::erase_if(findings_, [](const Finding& finding) {
-    return finding.clue == Clue::oom_retried && finding.sequel == Sequel::went_on;
+    return finding.clue == Clue::oom_retried && finding.after_error == AfterError::continued;
   });
 }
 
@@ -269,14 +269,14 @@ void OutputReader::add(Finding finding) {
   const bool victim = is_one_of(finding.clue, {Clue::peer_lost, Clue::waited});
   std::erase_if(findings_, [&](const Finding& old) {
     return old.clue == Clue::oom_retried ||
-           (old.sequel == Sequel::went_on &&
+           (old.after_error == AfterError::continued &&
             (old.clue == Clue::oom ? victim : is_one_of(finding.clue, kOfCollectives)));
   });
   // Of a known error a few wordings are worth quoting, since the last often holds the detail.
   int alike = 0;
   for (Finding& old : findings_) {
     if (old.signature != finding.signature || old.clue != finding.clue) continue;
-    old.sequel = Sequel::nothing;  // It has come back.
+    old.after_error = AfterError::nothing;  // It has come back.
     alike += old.traceback == tracebacks_ ? 1 : 0;
   }
   if (alike >= 3) {

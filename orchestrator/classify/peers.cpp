@@ -21,8 +21,8 @@ std::vector<int> ranks_in(const std::map<int, const Finding*>& lines) {
   return ranks;
 }
 
-std::string said_by(int rank, const Finding& finding) {
-  return fmt::format("rank {}: {}", rank, finding.cited());
+std::string said_by(const GroupEvidence& group, int rank, const Finding& finding) {
+  return said_of(group, rank, ": " + finding.cited());
 }
 
 /// Ranks of different process groups wait in different collectives as a matter of course. So only
@@ -59,8 +59,9 @@ std::optional<Verdict> from_watchdogs(const GroupEvidence& group) {
   for (const auto& [call, lines] : calls) {
     if (lines.size() == 1) alone.push_back(lines.begin()->first);
     if (parts.size() == kMostCalls) continue;
-    parts.push_back(fmt::format("{} in {}", name_ranks(ranks_in(lines)), call));
-    verdict.failure.evidence.push_back(said_by(lines.begin()->first, *lines.begin()->second));
+    parts.push_back(fmt::format("{} in {}", name_ranks(group, ranks_in(lines)), call));
+    verdict.failure.evidence.push_back(
+        said_by(group, lines.begin()->first, *lines.begin()->second));
   }
   verdict.error = "the ranks timed out in different collectives: " + joined(parts, "; ");
   if (alone.size() == 1 && calls.size() == 2) verdict.failure.rank = alone.front();
@@ -86,9 +87,9 @@ std::optional<Verdict> from_own_port(const GroupEvidence& group, bool link_faile
       const Finding* event = group.ranks[rank].output.first(clue);
       if (event == nullptr) continue;
       return Verdict{Status::nccl_crash,
-                     fmt::format("rank {}: {}", rank, event->line),
+                     said_of(group, rank, ": " + event->line),
                      {.rank = rank,
-                      .evidence = {said_by(rank, *event)},
+                      .evidence = {said_by(group, rank, *event)},
                       .hint = std::string(event->signature->hint)}};
     }
   }
@@ -142,11 +143,11 @@ std::optional<Verdict> from_far_end(const GroupEvidence& group,
   });
   if ((witnesses < 2 && !peer_is_silent) || lines.size() == group.ranks.size()) return std::nullopt;
   const auto& [first_rank, first] = *lines.begin();
-  Verdict verdict{
-      Status::nccl_crash,
-      fmt::format("{} could not reach {}: {}", name_ranks(ranks_in(lines)), peer, first->line),
-      {.evidence = {said_by(first_rank, *first)},
-       .hint = fmt::format("look at {} first; {}", peer, first->signature->hint)}};
+  Verdict verdict{Status::nccl_crash,
+                  fmt::format("{} could not reach {}: {}", name_ranks(group, ranks_in(lines)), peer,
+                              first->line),
+                  {.evidence = {said_by(group, first_rank, *first)},
+                   .hint = fmt::format("look at {} first; {}", peer, first->signature->hint)}};
   const std::vector<int>& suspects = on_peer.empty() ? others : on_peer;
   if (suspects.size() == 1) verdict.failure.rank = suspects.front();
   if (!on_peer.empty() || group.from_log)
@@ -170,7 +171,7 @@ std::optional<Verdict> from_mismatch(const GroupEvidence& group,
       {.rank = rank_that_others_name(group), .evidence = told->lines, .hint = told->hint}};
   if (verdict.failure.rank) {
     verdict.error =
-        fmt::format("rank {} differs from the others: {}", *verdict.failure.rank, verdict.error);
+        said_of(group, *verdict.failure.rank, " differs from the others: " + verdict.error);
   }
   return verdict;
 }

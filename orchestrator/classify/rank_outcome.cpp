@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "common/base/terminal.hpp"
+#include "common/base/words.hpp"
 
 namespace parorch {
 namespace {
@@ -191,7 +192,7 @@ bool still_stands(const RankEvidence& rank, const Finding& root) {
   if (root.clue == Clue::alerted)
     return root.details.in_collective.value_or(false) || rank.failed();
   if (root.clue == Clue::oom_retried && !rank.failed()) return false;
-  if (root.sequel == Sequel::went_on || root.clue == Clue::oom_retried) {
+  if (root.after_error == AfterError::continued || root.clue == Clue::oom_retried) {
     // An exit may still be the program's answer to the error. A hang or a fatal signal is news.
     if (!rank.exit) return false;
     const SignalMeaning* meaning = meaning_of(fatal_signal(*rank.exit));
@@ -224,7 +225,7 @@ std::optional<RankOutcome> choose_outcome(const GroupEvidence& group, const Rank
     printed->weight = Weight::waited;
     printed->status = Status::timeout;
     printed->clue = Clue::waited;
-    printed->hint = "the huge allocation is no lack of memory: an aborted collective gave its size";
+    printed->hint = "the huge allocation is not a real OOM: an aborted collective gave its size";
   }
   if (!rank.exit || rank.exit->clean()) return printed;
   // Libraries abort or fault on their way out of an error, but none sends itself SIGKILL.
@@ -241,13 +242,13 @@ std::optional<RankOutcome> outcome_of(const GroupEvidence& group, int rank) {
   std::optional<RankOutcome> outcome = choose_outcome(group, evidence);
   if (!outcome) return std::nullopt;
   outcome->rank = rank;
-  for (std::string& line : outcome->lines) line = fmt::format("rank {}: {}", rank, line);
+  for (std::string& line : outcome->lines) line = said_of(group, rank, ": " + line);
   if (evidence.exit) {
     const RankExit& exit = *evidence.exit;
     const bool news = !exit.report.empty() &&
                       (outcome->lines.empty() || !outcome->lines.front().ends_with(exit.report));
     outcome->lines.push_back(
-        fmt::format("rank {} {}{}", rank, describe(exit), news ? ": " + exit.report : ""));
+        said_of(group, rank, " " + describe(exit) + (news ? ": " + exit.report : "")));
   }
   return outcome;
 }
@@ -257,13 +258,14 @@ std::optional<std::string> swallowed_oom(const GroupEvidence& group) {
   std::string line;
   for (int rank = 0; rank < std::ssize(group.ranks); ++rank) {
     const Finding* root = group.ranks.at(static_cast<std::size_t>(rank)).output.root_finding();
-    if (root == nullptr || root->clue != Clue::oom || root->sequel == Sequel::went_on) continue;
+    if (root == nullptr || root->clue != Clue::oom || root->after_error == AfterError::continued)
+      continue;
     ranks.push_back(rank);
     line = root->line;
   }
   if (ranks.empty()) return std::nullopt;
   return fmt::format("{} ran out of memory and then exited with 0, so the work may not be done: {}",
-                     name_ranks(ranks), line);
+                     name_ranks(group, ranks), line);
 }
 
 const Finding* find_anywhere(const GroupEvidence& group, Clue clue) {
@@ -287,6 +289,26 @@ std::string name_ranks(const std::vector<int>& ascending) {
     if (last > first) text += fmt::format("-{}", ascending[last]);
   }
   return text;
+}
+
+std::string name_ranks(const GroupEvidence& group, const std::vector<int>& ascending) {
+  std::vector<int> numbered;
+  std::vector<std::string> names;
+  for (const int rank : ascending) {
+    const std::string& name = group.ranks.at(static_cast<std::size_t>(rank)).name;
+    if (name.empty()) {
+      numbered.push_back(rank);
+    } else if (std::ranges::count(names, name) == 0) {
+      names.push_back(name);
+    }
+  }
+  if (!numbered.empty()) names.insert(names.begin(), name_ranks(numbered));
+  return joined(names, " and ");
+}
+
+std::string said_of(const GroupEvidence& group, int rank, const std::string& text) {
+  const std::string name = name_ranks(group, {rank});
+  return name == kUnnamedProcess && text.starts_with(": ") ? text.substr(2) : name + text;
 }
 
 }  // namespace parorch

@@ -46,6 +46,11 @@ int fatal_signal(const RankExit& exit);
 
 /// "rank 3", "ranks 0-2, 5".
 std::string name_ranks(const std::vector<int>& ascending);
+/// Likewise, but with the names of those that have one.
+std::string name_ranks(const GroupEvidence& group, const std::vector<int>& ascending);
+
+/// The rank's name and then `text`, which starts with ": " or a space.
+std::string said_of(const GroupEvidence& group, int rank, const std::string& text);
 
 /// For a group that ended ok: a note on the ranks whose last word was a lack of memory.
 std::optional<std::string> swallowed_oom(const GroupEvidence& group);

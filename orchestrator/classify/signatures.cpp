@@ -230,7 +230,8 @@ constexpr auto kSignatures = std::to_array<Signature>({
      false},
     {Clue::vague_crash,
      "dataloader worker*exited unexpectedly|worker died or was killed|worker process has died",
-     "a worker process died without a word. Most often host memory ran out: check dmesg on that "
+     "a worker process died without an error message. Most often host memory ran out: check dmesg "
+     "on that "
      "host"},
     // Python's own sockets, and launchers that repeat a child's failure.
     {Clue::vague_crash,

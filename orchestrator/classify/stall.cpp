@@ -22,6 +22,7 @@ struct Suspects {
   Ranks ranks;
   std::string what;
   std::string hint;
+  bool by_silence = false;
 };
 
 std::string place_of(const RankEvidence& rank) {
@@ -61,9 +62,8 @@ class Stall {
          "stopped", std::string(kLook)},
         {known_absent(), std::string(kNeverCame), std::string(kLook)},
         {gave_up_.empty() ? behind() : running,
-         std::string(group_.from_log && running.size() > 1 ? "left no word of waiting"
-                                                           : kNeverCame),
-         std::string(kLook)},
+         std::string(group_.from_log && running.size() > 1 ? "logged no timeout" : kNeverCame),
+         std::string(kLook), true},
     };
     for (Suspects& test : tests) {
       if (!test.ranks.empty() && test.ranks.size() < group_.ranks.size()) return std::move(test);
@@ -82,7 +82,7 @@ class Stall {
     }
     std::vector<std::string> lines;
     for (const auto& [place, ranks] : by_place) {
-      if (lines.size() < kMaxPlaces) lines.push_back(name_ranks(ranks) + place);
+      if (lines.size() < kMaxPlaces) lines.push_back(name_ranks(group_, ranks) + place);
     }
     return lines;
   }
@@ -150,7 +150,7 @@ Verdict explain_stall(const GroupEvidence& group, const std::vector<int>& gave_u
   const Stall stall(group, gave_up);
   Verdict verdict{.status = Status::timeout};
   if (!gave_up.empty()) {
-    verdict.error = name_ranks(gave_up) + " gave up waiting";
+    verdict.error = name_ranks(group, gave_up) + " gave up waiting";
   } else if (group.deadline == Deadline::stall) {
     verdict.error = fmt::format("no progress for {:g} s", group.limit_s);
   } else {
@@ -159,10 +159,16 @@ Verdict explain_stall(const GroupEvidence& group, const std::vector<int>& gave_u
 
   const bool moving = gave_up.empty() && group.deadline == Deadline::timeout && was_moving(group);
   const Suspects suspects = moving ? Suspects{} : stall.suspects();
+  if (suspects.by_silence && !group.has_every_waiter && suspects.ranks.size() == 1 &&
+      stall.at(suspects.ranks.front()).output.findings().empty()) {
+    verdict.error += ", and the log does not show for which rank";
+    verdict.failure.hint = suspects.hint;
+    return verdict;
+  }
   std::vector<std::string> lines = stall.places(suspects.ranks);
   if (!suspects.ranks.empty()) {
     const RankEvidence& first = stall.at(suspects.ranks.front());
-    lines.insert(lines.begin(), name_ranks(suspects.ranks) + " " + suspects.what +
+    lines.insert(lines.begin(), name_ranks(group, suspects.ranks) + " " + suspects.what +
                                     (first.exit ? "" : place_of(first)));
     if (suspects.ranks.size() == 1) verdict.failure.rank = suspects.ranks.front();
     verdict.failure.hint = suspects.hint;
@@ -185,7 +191,7 @@ Verdict explain_stall(const GroupEvidence& group, const std::vector<int>& gave_u
   const int quoted = suspects.ranks.empty() ? 0 : suspects.ranks.front();
   for (const std::string& line : stall.at(quoted).output.last_lines()) {
     if (group.from_log && suspects.ranks.size() != 1) break;
-    lines.push_back(fmt::format("rank {}: {}", quoted, line));
+    lines.push_back(said_of(group, quoted, ": " + line));
   }
   if (lines.empty()) lines.push_back(verdict.error);
   verdict.failure.evidence = std::move(lines);

@@ -82,7 +82,7 @@ Verdict blame(const GroupEvidence& group, const RankOutcomes& outcomes, const Ra
   } else if (cause.summary.starts_with(": rank ") || !cause.blames_rank) {
     verdict.error = cause.summary.substr(2);
   } else {
-    verdict.error = fmt::format("rank {}{}", cause.rank, cause.summary);
+    verdict.error = said_of(group, cause.rank, cause.summary);
   }
   if (cause.blames_rank && !everyone) verdict.failure.rank = cause.rank;
   if (verdict.failure.hint.empty()) {
@@ -91,7 +91,8 @@ Verdict blame(const GroupEvidence& group, const RankOutcomes& outcomes, const Ra
                                : fmt::format("read rank{}.log", cause.rank);
   }
   if (const std::vector<int> victims = victims_among(outcomes); !victims.empty()) {
-    verdict.failure.evidence.push_back(name_ranks(victims) + " only lost a peer or waited for one");
+    verdict.failure.evidence.push_back(name_ranks(group, victims) +
+                                       " only lost a peer or waited for one");
   }
   return verdict;
 }
@@ -139,12 +140,12 @@ Verdict explain_victims(const GroupEvidence& group, const RankOutcomes& outcomes
   Verdict verdict{Status::nccl_crash, "", {.evidence = first.lines}};
   if (left.empty()) {
     verdict.error = fmt::format("{} lost a connection, and no rank shows a cause{}",
-                                name_ranks(victims), first.summary);
+                                name_ranks(group, victims), first.summary);
     verdict.failure.hint = "that leaves the network: retry, and if it recurs set NCCL_DEBUG=INFO";
     return verdict;
   }
   verdict.status = Status::crash;
-  verdict.error = name_ranks(left) + " exited with code 0 while others still needed it";
+  verdict.error = name_ranks(group, left) + " exited with code 0 while others still needed it";
   if (left.size() == 1) verdict.failure.rank = left.front();
   verdict.failure.hint = "every rank must make the same collective calls, and end with a barrier";
   return verdict;
@@ -171,7 +172,7 @@ std::optional<Verdict> from_loss(const GroupEvidence& group) {
     } else {
       continue;
     }
-    verdict.failure.evidence = {fmt::format("rank {}: {}", number, origin.cite(verdict.error))};
+    verdict.failure.evidence = {said_of(group, number, ": " + origin.cite(verdict.error))};
     return verdict;
   }
   return std::nullopt;
@@ -298,16 +299,6 @@ std::optional<std::string> failure_after_finishing(const GroupEvidence& group) {
   GroupEvidence unfinished = group;
   unfinished.finished = false;
   return "after the timed steps, " + judge(unfinished).error;
-}
-
-void rename_rank(std::string& error, Failure& failure, int rank, const std::string& name) {
-  const std::string old = fmt::format("rank {}", rank);
-  const auto rename = [&](std::string& line) {
-    if (line.starts_with(old + ":") || line.starts_with(old + " "))
-      line.replace(0, old.size(), name);
-  };
-  rename(error);
-  std::ranges::for_each(failure.evidence, rename);
 }
 
 std::optional<double> settled_at_s(const GroupEvidence& group) {

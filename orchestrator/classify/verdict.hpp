@@ -33,9 +33,6 @@ Verdict judge(const GroupEvidence& group);
 /// For a group that is ok since it had finished: a note, if a rank failed afterwards.
 std::optional<std::string> failure_after_finishing(const GroupEvidence& group);
 
-/// For a process that was judged as `rank`, and stands for something else.
-void rename_rank(std::string& error, Failure& failure, int rank, const std::string& name);
-
 /// When to stop the ranks that still run; nothing while none has failed. Victims often exit before
 /// their cause does, so the less is proved, the longer the others get to speak.
 std::optional<double> settled_at_s(const GroupEvidence& group);

@@ -43,8 +43,9 @@ int accept(Session& session, const Arguments& arguments) {
 
 Command accept_command() {
   return {"accept",
-          "Check this node with probe, verify, comm, run or sweep, for report to compare",
-          "parorch accept comm --ranks 4 --pairs",
+          "Run a check on this node, so that report can compare the nodes",
+          {{"CHECK is probe, verify, comm, run or sweep", "parorch accept comm --ranks 4 --pairs"}},
+          "acceptance.md",
           {{"--out", "DIR", "The results folder, which all the nodes may share [results/nodes]"}},
           false,
           accept,

@@ -21,6 +21,9 @@ namespace {
 using Names = std::vector<std::string>;
 using Tasks = std::vector<Task>;
 
+constexpr std::array kCommKeys = {"backend", "ranks",         "nodes",      "env",
+                                  "timeout", "stall_timeout", "share_gpus", "warmup"};
+
 /// The members of a list such as "sum,max", or "all", each as `read` takes it.
 template <class Value, class Reader>
 std::vector<Value> chosen(const Arguments& arguments, const std::string& flag, const Names& names,
@@ -116,10 +119,8 @@ void refuse_unused(const Arguments& arguments) {
         throw InputError(fmt::format("{} does not go with {}; leave one out", flag, source));
     }
   }
-  const Names used = {"backend", "ranks",         "nodes",      "env",
-                      "timeout", "stall_timeout", "share_gpus", "warmup"};
   for (const auto& item : arguments.keys.items()) {
-    if (arguments.has("--like") || std::ranges::count(used, item.key()) > 0) continue;
+    if (arguments.has("--like") || std::ranges::count(kCommKeys, item.key()) > 0) continue;
     throw InputError(fmt::format(
         "{} shapes a training step, so comm takes it only with --like MODEL", item.key()));
   }
@@ -226,22 +227,23 @@ int run(Session& session, const Arguments& arguments) {
 
 parorch::Command parorch::comm_command() {
   return {"comm",
-          "Time and verify collectives, and say whether the fabric is healthy",
-          "parorch comm --ranks 4 --collective allreduce --sizes 1KB:1GB",
+          "Benchmark and verify NCCL's collectives, and say whether the links are healthy",
+          {{"All-reduce over a range of sizes, as nccl-tests does",
+            "parorch comm --ranks 4 --collective allreduce --sizes 1KB:1GB"},
+           {"Find a slow link between two GPUs", "parorch comm --ranks 4 --pairs"}},
+          "collectives.md",
           {{"FILE", "?", "A DLcomm config file, in either format"},
            {"--collective", "NAME,...", joined(comm::collective_names()) + " or all [allreduce]"},
            {"--op", "NAME,...", joined(comm::reduction_names()) + " or all [sum]"},
            {"--dtype", "NAME,...", joined(comm::element_names()) + " or all [float32]"},
            {"--sizes", "LIST", "Sizes, and ranges LEAST:MOST[:FACTOR]; KB is 1,024 [1KB:64MB]"},
            {"--group", "NAME", joined(comm::group_names()) + " [flatview]"},
-           {"--like", "MODEL",
-            "The collectives of the training step that the config keys give. Without it, the keys "
-            "are backend, ranks, nodes, env, warmup, share_gpus and the timeouts"},
+           {"--like", "MODEL", "The collectives of this model's training step"},
            {"--pairs", "", "The matrix of latency and bandwidth from rank to rank"},
            {"--iterations", "N", "Timed calls of each collective and size [20]"},
            {"--algorithm", "NAME", "NCCL's: ring, tree, pat, nvls, ... [its own choice]"},
            {"--protocol", "NAME", "NCCL's: LL, LL128 or Simple [its own choice]"},
-           {"--mxm", "", "Run a matrix product beside each call"},
+           {"--mxm", "", "Run a matmul beside each call"},
            {"--no-verify", "", "Do not check the results"},
            {"--fault", "KIND@RANK[:TASK]", "A real fault: slow, wrong, hang or kill"},
            {"--hardware", "NAME|FILE", "The profile to compare with [this GPU's]"},
@@ -252,5 +254,7 @@ parorch::Command parorch::comm_command() {
           true,
           comm::run,
           Rest::nothing,
-          {.defaults = {{"ranks", "every visible GPU, or 2 on the CPU"}}}};
+          {.only = {comm::kCommKeys.begin(), comm::kCommKeys.end()},
+           .defaults = {{"ranks", "every visible GPU, or 2 on the CPU"}},
+           .note = "With --like, comm also takes the model and layout options of parorch run."}};
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/config/options.hpp"
+#include "orchestrator/cli/key_topics.hpp"
 #include "orchestrator/run/task.hpp"
 
 namespace parorch {
@@ -29,17 +30,26 @@ struct Arguments : Options {
 /// What goes to Arguments::rest and is not an error.
 enum class Rest : std::uint8_t { nothing, after_dashes, unknown };
 
-/// Where a command's help departs from the table of keys. It refuses a key itself, with its reason.
+/// Where a command's help departs from the table of keys. It hides those that do nothing there, and
+/// the command itself refuses those that would mislead.
 struct KeyHelp {
   std::vector<std::string> only;  ///< Empty for all.
+  std::vector<KeyTopic> without_topics;
   std::vector<std::string> without;
   std::map<std::string, std::string> defaults;
+  std::string note = "Each option below is also a key of sweep files.";
+};
+
+struct Example {
+  std::string purpose;
+  std::string line;
 };
 
 struct Command {
   std::string name;
   std::string summary;
-  std::string example;
+  std::vector<Example> examples;
+  std::string manual_page;      ///< In docs/.
   std::vector<Option> options;  ///< Beside --json, which every command has.
   bool takes_keys = false;
   /// Returns the exit code. InputError gives 2, Interrupted 128 + its signal, any other error 1.
@@ -52,6 +62,7 @@ struct Command {
   std::vector<Option> (*passes_on)(const std::vector<std::string>& words) = nullptr;
   /// Its --ranks may also be a list or a word, which it then reads itself, as an option.
   bool lists_ranks = false;
+  std::string heading;  ///< That it stands under in the list of commands.
 };
 
 /// Parses the command line and runs the command that it names.

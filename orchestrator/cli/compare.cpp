@@ -29,12 +29,15 @@ int run(Session& session, const Arguments& arguments) {
 }  // namespace parorch::compare
 
 parorch::Command parorch::compare_command() {
-  return {"compare",
-          "Say why B is slower or faster than A",
-          "parorch compare results/old results/new --fail-above 5%",
-          {{"A", "", "Results, a hardware profile, a PyTorch trace or table, or a folder of those"},
-           {"B", "", "Another of the same kind; either may be - for standard input"},
-           {"--fail-above", "PERCENT", "Exit 1 if B takes this much longer, or fails where A ran"}},
-          false,
-          compare::run};
+  return {
+      "compare",
+      "Say why one run, machine or PyTorch profile is slower than another",
+      {{"Two traces of PyTorch's profiler", "parorch compare fast.json.gz slow.json.gz"},
+       {"Two sweeps, as a check in CI", "parorch compare results/old results/new --fail-above 5%"}},
+      "compare.md",
+      {{"A", "", "Results, a hardware profile, a PyTorch trace or table, or a folder of those"},
+       {"B", "", "Another of the same kind; either may be - for standard input"},
+       {"--fail-above", "PERCENT", "Exit 1 if B takes this much longer, or fails where A ran"}},
+      false,
+      compare::run};
 }

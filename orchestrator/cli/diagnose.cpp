@@ -12,7 +12,8 @@
 namespace parorch::diagnose {
 namespace {
 
-Json verdict_json(const Verdict& verdict) {
+Json diagnosis_json(const Diagnosis& diagnosis) {
+  const Verdict& verdict = diagnosis.verdict;
   TrainingRecord record;
   record.status = verdict.status;
   if (verdict.status != Status::ok) {
@@ -22,6 +23,7 @@ Json verdict_json(const Verdict& verdict) {
   const Json whole = record_json(record);
   Json json = Json::object();
   for (const char* name : {"status", "error", "failure"}) json[name] = field(whole, name);
+  json["notes"] = diagnosis.notes;
   return json;
 }
 
@@ -58,7 +60,7 @@ int run(Session& /*session*/, const Arguments& arguments) {
     throw InputError("name a job's log, or pipe it in: parorch diagnose slurm-123.out");
   if (paths.empty()) paths = {"-"};
   const Diagnosis diagnosis = diagnose_logs(paths);
-  print_result(arguments, json_text(verdict_json(diagnosis.verdict), 2) + "\n",
+  print_result(arguments, json_text(diagnosis_json(diagnosis), 2) + "\n",
                diagnosis_text(diagnosis));
   return 0;
 }
@@ -69,7 +71,9 @@ int run(Session& /*session*/, const Arguments& arguments) {
 parorch::Command parorch::diagnose_command() {
   return {.name = "diagnose",
           .summary = "Say from its logs why any training job failed, and on which rank",
-          .example = "parorch diagnose slurm-123.out",
+          .examples = {{"One log of all ranks", "parorch diagnose slurm-123.out"},
+                       {"A folder with a log for each rank", "parorch diagnose logs"}},
+          .manual_page = "diagnose.md",
           .options = {{"LOG", "?...",
                        "One job's files, gzipped or not, or folders; - is standard input"}},
           .run = diagnose::run};

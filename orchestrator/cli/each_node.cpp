@@ -33,25 +33,16 @@ bool names_check(const std::string& word) {
 }
 
 /// Moves the options of `command` out of `words`, with a FILE of its own at `place`.
-Words take_options(const Command& command, Words& words, Words::iterator place) {
+Words take_file_and_options(Command command, Words& words, Words::iterator place) {
   Words taken;
   if (command.options.front().name == "FILE" && place != words.end() && !place->starts_with('-')) {
     // A bare name may be a shipped sweep's.
     taken.push_back(command.name == "sweep" ? *place : fs::absolute(*place).string());
     words.erase(place);
   }
-  for (auto word = words.begin(); word != words.end() && *word != "--";) {
-    const auto option =
-        std::ranges::find(command.options, word->substr(0, word->find('=')), &Option::name);
-    if (option == command.options.end() || option->name == "--list") {
-      ++word;
-      continue;
-    }
-    const bool value_follows = *word == option->name && !option->placeholder.empty();
-    if (value_follows && word + 1 == words.end()) throw InputError(*word + " needs a value");
-    taken.insert(taken.end(), word, word + (value_follows ? 2 : 1));
-    word = words.erase(word, word + (value_follows ? 2 : 1));
-  }
+  std::erase_if(command.options, [](const Option& option) { return option.name == "--list"; });
+  for (const TakenOption& option : take_options(command.options, words))
+    taken.insert(taken.end(), option.words.begin(), option.words.end());
   return taken;
 }
 
@@ -70,7 +61,7 @@ NodeCheck take_check(Words& words, const Json& keys) {
   if (check.front().ends_with(".json")) return {"sweep", check.front()};
   for (const Command& command : {probe_command(), comm_command(), sweep_command()}) {
     if (command.name == check.front())
-      std::ranges::move(take_options(command, words, place), std::back_inserter(check));
+      std::ranges::move(take_file_and_options(command, words, place), std::back_inserter(check));
   }
   if (check.front() == "sweep" && check.size() != 2)
     throw InputError("sweep takes only its file here, as in: --each-node n1,n2 sweep my.json");

@@ -26,18 +26,21 @@ int explain_config(Session& session, const Arguments& arguments) {
 }  // namespace
 
 Command explain_command() {
-  return {
-      "explain",
-      "Say where one config's memory and time should go, and what would help most; runs nothing",
-      "parorch explain --model llama3-8b --ranks 8 --strategy zero3 --stack fsdp --hardware A100",
-      prediction_options(),
-      true,
-      explain_config,
-      Rest::nothing,
-      {.without = {kKeysOfCommands.begin(), kKeysOfCommands.end()},
-       .defaults = {{"ranks", "the fewest that the layout takes"},
-                    {"backend", "the profile's"},
-                    {"nodes", "as many as the profile needs"}}}};
+  return {"explain",
+          "Predict where one layout's memory and time go, and what would help most",
+          {{"Why does FSDP take so much memory here?",
+            "parorch explain --model llama3-8b --gpus 8 --hardware A100 --stack fsdp --strategy "
+            "fsdp --seq 4k"}},
+          "planning.md",
+          prediction_options(),
+          true,
+          explain_config,
+          Rest::nothing,
+          {.without_topics = {KeyTopic::script, KeyTopic::timing, KeyTopic::processes},
+           .without = {"lr", "weight_decay", "seed", "tokens", "token_type", "graph", "fault"},
+           .defaults = {{"ranks", "the fewest that the layout takes"},
+                        {"backend", "the profile's"},
+                        {"nodes", "as many as the profile needs"}}}};
 }
 
 }  // namespace parorch

@@ -20,8 +20,8 @@ int fetch(Session& session, const Arguments& arguments) {
         fmt::format("{} is a path here, which wins over an id; fetch it from another folder", id));
   }
   if (!is_hub_id(id)) {
-    throw InputError(
-        fmt::format("\"{}\" is no Hugging Face id, which is OWNER/NAME, as in Qwen/Qwen3-8B", id));
+    throw InputError(fmt::format(
+        "\"{}\" is not a Hugging Face id, which is OWNER/NAME, as in Qwen/Qwen3-8B", id));
   }
   const std::string folder = fetch_files(session, id, files);
   print_result(arguments, json_text({{"model", id}, {"folder", folder}}, 1) + "\n", folder + "\n");
@@ -34,7 +34,9 @@ Command fetch_command() {
   return {
       "fetch",
       "Download a model into the Hugging Face cache, and print its folder",
-      "parorch fetch HuggingFaceTB/SmolLM2-135M",
+      {{"On a login node, for compute nodes without internet",
+        "parorch fetch HuggingFaceTB/SmolLM2-135M"}},
+      "hub.md",
       {{"ID", "", "The model on the Hub, as OWNER/NAME"},
        {"--only", "config|tokenizer", "The config, or that and the tokenizer [the weights too]"}},
       false,

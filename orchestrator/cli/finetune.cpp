@@ -107,13 +107,12 @@ void read_data(Session& session, FinetuneRequest& request) {
   if (request.keys.contains("tokens")) throw InputError("give --data or --tokens, not both");
   const Config config = resolve_defaults(request.keys, session.host.site(request.keys)).config;
   if (preset_named(config.model)) return;  // Which plan_finetune refuses.
-  std::filesystem::path model = config.model;
-  if (is_hub_id(config.model)) model = fetch_files(session, config.model, HubFiles::tokenizer);
-  if (!std::filesystem::is_directory(model)) model = model.parent_path();
-  request.keys["tokens"] = tokens_of_data(session.console, request, model, config.seq);
+  if (is_hub_id(config.model)) fetch_files(session, config.model, HubFiles::tokenizer);
+  request.keys["tokens"] = tokens_of_data(session.console, request,
+                                          config_file_of(config.model).parent_path(), config.seq);
 }
 
-int carry_out(Session& session, const Arguments& arguments, FinetuneRequest request) {
+int run_finetune(Session& session, const Arguments& arguments, FinetuneRequest request) {
   read_data(session, request);
   const bool fresh = arguments.has("--fresh");
   const std::optional<History> earlier = fresh ? std::nullopt : earlier_history(request);
@@ -174,7 +173,7 @@ int finetune(Session& session, const Arguments& arguments) {
                                 .out = results_folder(arguments, "finetune"),
                                 .named_model = text_field(arguments.keys, "model")};
   try {
-    return carry_out(session, arguments, request);
+    return run_finetune(session, arguments, request);
   } catch (const InputError&) {
     std::error_code not_empty;
     if (!arguments.has("--out")) std::filesystem::remove(request.out, not_empty);
@@ -188,7 +187,13 @@ Command finetune_command() {
   return {
       "finetune",
       "Train a Hugging Face model on your data, under any layout, and save it",
-      "parorch finetune --model ./SmolLM2-135M --tokens train.npy --epochs 3 --lr 2e-5 --out tuned",
+      {{"LoRA on conversations, saved as a PEFT adapter",
+        "parorch finetune --model HuggingFaceTB/SmolLM2-135M --data chats.jsonl --lora-rank 8 "
+        "--out lora"},
+       {"Every weight, on token ids",
+        "parorch finetune --model ./SmolLM2-135M --tokens train.npy --epochs 3 --lr 2e-5 --out "
+        "tuned"}},
+      "finetune.md",
       {{"--data", "FILE",
         "Conversations, instructions or text, in place of --tokens; may be repeated"},
        {"--template", "TEXT|chat",
@@ -218,7 +223,8 @@ Command finetune_command() {
       true,
       finetune,
       Rest::nothing,
-      {.without = {kTimingKeys.begin(), kTimingKeys.end()},
+      {.without_topics = {KeyTopic::script, KeyTopic::timing},
+       .without = {"stack"},
        .defaults = {{"model", "a folder or id must be given"},
                     {"tokens", "this or --data must be given"},
                     {"timeout", "0"}}}};

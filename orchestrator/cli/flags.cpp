@@ -77,22 +77,25 @@ std::vector<Key> keys_of(const Command& command) {
 
 bool takes_gpus_alias(const Command& command) { return command.rest != Rest::unknown; }
 
-std::vector<Option> key_options_of(const Command& command) {
+std::vector<Option> key_options_of(const Command& command, const TopicKeys& topic) {
   const KeyHelp& help = command.key_help;
+  if (std::ranges::count(help.without_topics, topic.topic) > 0) return {};
+  const std::vector<Key> keys = keys_of(command);
   std::vector<Option> options;
-  for (const Key& key : keys_of(command)) {
-    if ((!help.only.empty() && std::ranges::count(help.only, key.name) == 0) ||
-        std::ranges::count(help.without, key.name) > 0)
+  for (const std::string& name : topic.keys) {
+    const auto key = std::ranges::find(keys, name, &Key::name);
+    if (key == keys.end() || (!help.only.empty() && std::ranges::count(help.only, name) == 0) ||
+        std::ranges::count(help.without, name) > 0)
       continue;
-    const Json usual = key.codec.write(Config());
-    const std::string usual_text = help.defaults.contains(key.name) ? help.defaults.at(key.name)
-                                   : !key.default_help.empty()      ? key.default_help
-                                   : usual.empty()                  ? "none"
-                                                                    : plain_text(usual);
+    const Json usual = key->codec.write(Config());
+    const std::string usual_text = help.defaults.contains(name) ? help.defaults.at(name)
+                                   : !key->default_help.empty() ? key->default_help
+                                   : usual.empty()              ? "none"
+                                                                : plain_text(usual);
     options.push_back(
-        {flag_of(key.name), key.codec.placeholder, fmt::format("{} [{}]", key.help, usual_text)});
-    if (key.name == "ranks" && takes_gpus_alias(command))
-      options.push_back({flag_of(kGpusAlias), key.codec.placeholder, "The same as --ranks"});
+        {flag_of(name), key->codec.placeholder, fmt::format("{} [{}]", key->help, usual_text)});
+    if (name == "ranks" && takes_gpus_alias(command))
+      options.push_back({flag_of(kGpusAlias), key->codec.placeholder, "The same as --ranks"});
   }
   return options;
 }
@@ -100,7 +103,8 @@ std::vector<Option> key_options_of(const Command& command) {
 std::vector<Option> named_options_of(const Command& command) {
   std::vector<Option> flags = options_of(command);
   std::erase_if(flags, [](const Option& option) { return !option.name.starts_with('-'); });
-  std::ranges::move(key_options_of(command), std::back_inserter(flags));
+  for (const TopicKeys& topic : key_topics())
+    std::ranges::move(key_options_of(command, topic), std::back_inserter(flags));
   return flags;
 }
 

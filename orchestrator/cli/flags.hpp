@@ -16,8 +16,8 @@ std::vector<Key> keys_of(const Command& command);
 /// Whether --gpus stands for --ranks. A command that passes other options on leaves it to sbatch.
 bool takes_gpus_alias(const Command& command);
 
-/// The keys that it can use. The help of each ends with its default.
-std::vector<Option> key_options_of(const Command& command);
+/// The topic's keys that it can use. The help of each ends with its default.
+std::vector<Option> key_options_of(const Command& command, const TopicKeys& topic);
 
 /// Options and keys, without the positional ones.
 std::vector<Option> named_options_of(const Command& command);

@@ -52,29 +52,60 @@ std::string back_end_entry(const std::string& name, BackendKind backend) {
   return entry("  " + name, joined(versions) + between + state, 8);
 }
 
+/// A long command goes on in the next line, as a shell takes it.
+std::string example_text(const Example& example) {
+  constexpr std::size_t kMargins = 6;
+  std::vector<std::string> lines = {""};
+  for (std::size_t start = 0; start < example.line.size();) {
+    const std::size_t end = std::min(example.line.find(" --", start + 1), example.line.size());
+    if (lines.back().size() + end - start > kTerminalWidth - kMargins) lines.emplace_back();
+    lines.back() += example.line.substr(start, end - start);
+    start = end;
+  }
+  return fmt::format("  # {}\n  {}\n", example.purpose, joined(lines, " \\\n   "));
+}
+
+std::string keys_text(const Command& command) {
+  if (!command.takes_keys) return "";
+  std::string text =
+      "\n" + paragraph(command.key_help.note +
+                       " Defaults are in brackets, and --NAME=false turns a switch off.");
+  for (const TopicKeys& topic : key_topics()) {
+    const std::vector<Option> options = key_options_of(command, topic);
+    if (!options.empty()) text += fmt::format("\n{}:\n", topic.title);
+    for (const Option& option : options) text += entry(option);
+  }
+  return text;
+}
+
+std::string manual_line(const std::string& page) {
+  return fmt::format("Manual: {}\n", (installed_path("share/doc/parorch/docs") / page).string());
+}
+
 }  // namespace
 
 std::string overview(const std::vector<Command>& commands) {
   std::string text =
-      "Finds which way of splitting a transformer's training is fastest, and which fail.\n\n"
-      "Usage: parorch COMMAND [OPTIONS]\n\n";
-  for (const Command& command : commands) text += entry("  " + command.name, command.summary, 12);
-  return text +
-         "\nparorch COMMAND --help lists a command's options, and parorch --version the back "
-         "ends.\n"
-         "\nExample:\n  " +
-         commands.front().example + "\n";
+      "Will a transformer's training fit, which layout is fastest, and why did the job die?\n\n"
+      "Usage: parorch COMMAND [OPTIONS]\n";
+  std::string heading;
+  for (const Command& command : commands) {
+    if (command.heading != heading) text += fmt::format("\n{}:\n", heading = command.heading);
+    text += entry("  " + command.name, command.summary, 12);
+  }
+  return text + "\nExamples:\n" + example_text(commands.front().examples.front()) +
+         "\nparorch COMMAND --help has more, and parorch --version says what can run here.\n" +
+         manual_line("");
 }
 
-// The example comes before the keys, which would push it off the screen.
+// The examples come before the keys, which would push them off the screen.
 std::string help_of(const Command& command) {
-  std::string text = fmt::format("{}\n{}\nExample:\n  {}\n\nOptions:\n", paragraph(command.summary),
-                                 usage_of(command), command.example);
+  std::string text =
+      fmt::format("{}\n{}\nExamples:\n", paragraph(command.summary), usage_of(command));
+  for (const Example& example : command.examples) text += example_text(example);
+  text += "\nOptions:\n";
   for (const Option& option : options_of(command)) text += entry(option);
-  if (command.takes_keys)
-    text += "\nConfig keys, with [defaults]; --KEY=false turns a switch off:\n";
-  for (const Option& option : key_options_of(command)) text += entry(option);
-  return text;
+  return text + keys_text(command) + "\n" + manual_line(command.manual_page);
 }
 
 std::string version_text() {

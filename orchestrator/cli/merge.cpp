@@ -5,7 +5,7 @@
 #include "common/base/words.hpp"
 #include "orchestrator/cli/report.hpp"
 #include "orchestrator/cli/running.hpp"
-#include "orchestrator/comm/nccl_tests.hpp"
+#include "orchestrator/comm/results.hpp"
 #include "orchestrator/report/report.hpp"
 
 namespace parorch {
@@ -14,7 +14,7 @@ namespace {
 int merge(Session& session, const Arguments& arguments) {
   const Warn warn = session.console.warnings();
   const std::vector<std::string> paths = arguments.all("PATH");
-  const Records records = comm::read_results({paths.begin(), paths.end()}, warn);
+  const Records records = comm::read_results({paths.begin(), paths.end()}, warn).records;
   if (records.empty()) warn("found no records");
 
   const auto output = output_of(arguments);
@@ -41,7 +41,9 @@ int merge(Session& session, const Arguments& arguments) {
 Command merge_command() {
   return {"merge",
           "Merge result files and folders into one JSON array",
-          "parorch merge results/full old/h100.json --output all.json",
+          {{"A sweep's folder and a file from elsewhere",
+            "parorch merge results/full old/h100.json --output all.json"}},
+          "results.md",
           {{"PATH", "...", "Files and folders: ours, parallelism-benchmark's and nccl-tests'"},
            {"--out", "DIR", "Merge the records into this folder's results.json and report.html"},
            output_option()},

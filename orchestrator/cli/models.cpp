@@ -83,9 +83,9 @@ std::optional<FetchFailure> try_fetch(Console& console, const std::string& id, H
 std::string failure_text(const std::string& id, const FetchFailure& failure) {
   if (CachedModel(id).find(HubFiles::config))
     return fmt::format("cannot fetch {}: {}", id, failure.text);
-  std::string text =
-      fmt::format("model \"{}\" is no preset and no path that exists, and cannot be fetched: {}",
-                  id, failure.text);
+  std::string text = fmt::format(
+      "model \"{}\" is neither a preset nor an existing path, and cannot be fetched: {}", id,
+      failure.text);
   std::vector<std::string> neighbours;
   std::error_code no_folder;
   for (const auto& entry : fs::directory_iterator(fs::path(id).parent_path(), no_folder))
@@ -106,7 +106,7 @@ void fetch_each(Session& session, const std::map<std::string, bool>& ids) {
     if (!failure) continue;
     if (!optional) throw InputError(failure_text(id, *failure));
     session.console.warning(failure_text(id, *failure) +
-                            "\nThe model is left to the command, and there is no MFU");
+                            "\nThe model's config cannot be read, so MFU is not reported");
     if (failure->unreachable) unreachable = failure;
   }
 }
@@ -126,7 +126,7 @@ fs::path fetch_files(Session& session, const std::string& id, HubFiles files) {
         fmt::format("another program changed {} in the cache meanwhile; try again", id));
   }
   if (failure)
-    session.console.warning(fmt::format("{} goes without its tokenizer: {}", id, failure->text));
+    session.console.warning(fmt::format("cannot fetch the tokenizer of {}: {}", id, failure->text));
   return *folder;
 }
 
@@ -157,7 +157,8 @@ void announce_model(Session& session, const Resolved& run) {
   if (is_hub_id(run.config.model) && run.model.weight_files.empty() && !run.config.tokens.empty() &&
       run.config.command.empty()) {
     session.console.notice(
-        fmt::format("an id has random weights here; for its own, pass the folder that `parorch "
+        fmt::format("a Hub id starts from random weights here; for pretrained ones, pass the "
+                    "folder that `parorch "
                     "fetch {}` prints",
                     run.config.model));
   }

@@ -19,7 +19,8 @@ Hardware named_or_own_hardware(Session& session, const Arguments& arguments) {
     if (auto known = hardware_of_device(gpus.front().name)) return *known;
   }
   throw InputError(
-      fmt::format("plan needs --hardware: one of {}, or a file that describes a cluster or is from "
+      fmt::format("--hardware is needed, to say which GPU this is for: one of {}, or a file that "
+                  "describes a cluster or is from "
                   "parorch probe",
                   joined(built_in_hardware_names())));
 }
@@ -41,8 +42,7 @@ void explain_routing(Session& session, const Resolved& run) {
     session.console.notice(
         "with learned routing, messages between expert-parallel ranks are sized for the worst "
         "case, which drops no token but costs memory and time; --capacity-factor 1.25 bounds them, "
-        "and "
-        "drops what exceeds it");
+        "and drops what exceeds it");
   }
 }
 

@@ -48,7 +48,7 @@ void require_replaceable(const fs::path& file) {
   if (!has_contents(file)) return;
   if (!is_whole_profile(file)) {
     throw InputError(
-        fmt::format("--output would replace {}, which is no hardware profile; name another file",
+        fmt::format("--output would replace {}, which is not a hardware profile; name another file",
                     file.string()));
   }
 }
@@ -78,7 +78,8 @@ int probe(Session& session, const Arguments& arguments) {
 Command probe_command() {
   return {"probe",
           "Measure this machine, in under a minute, and write a hardware profile for plan",
-          "parorch probe --output my-gpu.json",
+          {{"Then pass --hardware my-gpu.json to plan", "parorch probe --output my-gpu.json"}},
+          "hardware.md",
           {{"--output", "FILE", "The profile [hardware.json in the folder of --out]"},
            {"--out", "DIR", "The folder for the ranks' logs [a new one under results/]"},
            {"--seconds", "N",

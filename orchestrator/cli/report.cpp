@@ -8,7 +8,7 @@
 #include "common/base/error.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/cli/command.hpp"
-#include "orchestrator/comm/nccl_tests.hpp"
+#include "orchestrator/comm/results.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/report/report.hpp"
 #include "orchestrator/slurm/ledger.hpp"
@@ -103,7 +103,7 @@ int run_report(Session& session, const Arguments& arguments) {
   const Warn warn = session.console.warnings();
   const std::vector<std::string> names = arguments.all("PATH");
   const std::vector<fs::path> paths(names.begin(), names.end());
-  Records records = comm::read_results(paths, warn);
+  auto [records, files] = comm::read_results(paths, warn);
   for (const fs::path& path : paths) {
     if (fs::is_directory(path))
       std::ranges::move(unanswered_nodes(Store(path, warn)), std::back_inserter(records));
@@ -112,7 +112,7 @@ int run_report(Session& session, const Arguments& arguments) {
     throw InputError(fmt::format(
         "{} holds no records; name a results folder or file, such as results/full", joined(names)));
   }
-  const Format* printed = check_outputs(arguments, json_files(paths));
+  const Format* printed = check_outputs(arguments, files);
 
   const Report report(arguments.text("--title", title_of(paths)), std::move(records), threshold,
                       tunes_in(paths, warn));
@@ -158,8 +158,11 @@ std::string leave_report(Session& session, const Store& store) {
 
 Command report_command() {
   return {"report",
-          "Name the fastest layouts, the failures, and the nodes that stand out",
-          "parorch report results/full --html full.html --svg figures",
+          "Rank the layouts in saved results, and name failures and slow nodes",
+          {{"Print the rankings", "parorch report results/full"},
+           {"Also write a page, and each figure as a file",
+            "parorch report results/full --html full.html --svg figures"}},
+          "reports.md",
           {{"PATH", "...", "Files and folders: ours, parallelism-benchmark's and nccl-tests'"},
            {"--html", "FILE", "Write a page with the figures, which opens offline"},
            {"--csv", "FILE", "Write a row for each config; - is standard output"},

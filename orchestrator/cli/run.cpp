@@ -45,15 +45,15 @@ int run_one(Session& session, const Arguments& arguments, const RunTask& task,
 
 std::filesystem::path trace_path(const Arguments& arguments, const Config& config) {
   if (!config.command.empty() || config.fault) {
-    throw InputError("--trace needs the built-in worker, and no fault");
+    throw InputError("--trace needs the built-in engine, and no fault");
   }
   std::filesystem::path path = file_to_write("--trace", arguments.text("--trace"));
   if ((has_contents(path) && !is_own_trace(path)) ||
       (arguments.has("--output") &&
        path == file_to_write("--output", arguments.text("--output")))) {
-    throw InputError(
-        fmt::format("--trace would replace {}, which is no trace of parorch's; name another file",
-                    arguments.text("--trace")));
+    throw InputError(fmt::format(
+        "--trace would replace {}, which is not a trace that parorch wrote; name another file",
+        arguments.text("--trace")));
   }
   return path;
 }
@@ -89,8 +89,11 @@ int exec(Session& session, const Arguments& arguments) {
 
 Command run_command() {
   return {"run",
-          "Run one config in a fresh worker group",
-          "parorch run --model tiny --tp 2 --pp 2",
+          "Time one layout in the built-in engine, which needs no script",
+          {{"A tiny model, split over 4 processes", "parorch run --model tiny --tp 2 --pp 2"},
+           {"Project ZeRO-3 on 64 GPUs from one",
+            "parorch run --model 6.7B --gpus 64 --strategy zero3 --project"}},
+          "configuration.md",
           {out_option(),
            output_option(),
            retries_option(),
@@ -104,15 +107,27 @@ Command run_command() {
 }
 
 Command exec_command() {
-  return {
-      "exec",
-      "Run, time or project your own program, with torchrun's environment",
-      "parorch exec --ranks 2 --measure -- python train.py --epochs 1",
-      {out_option(), output_option(), retries_option(), project_option(), hardware_option()},
-      true,
-      exec,
-      Rest::after_dashes,
-      {.without = {"command", "fault"}, .defaults = {{"timeout", "0"}, {"stall_timeout", "0"}}}};
+  return {"exec",
+          "Launch your own script as torchrun would, and time it or say why it failed",
+          {{"Time a few optimizer steps of an unchanged PyTorch script, and then end it",
+            "parorch exec --gpus 2 --measure -- python train.py --epochs 1"},
+           {"Run it as one rank of 64 on one GPU, for its memory and a projected step time",
+            "parorch exec --gpus 64 --project -- python train.py"}},
+          "your-script.md",
+          {out_option(), output_option(), retries_option(), project_option(), hardware_option()},
+          true,
+          exec,
+          Rest::after_dashes,
+          {.without_topics = {KeyTopic::lora, KeyTopic::experts, KeyTopic::optimizer,
+                              KeyTopic::offload, KeyTopic::engine},
+           .without = {"command", "params"},
+           .defaults = {{"model", "unknown"},
+                        {"seq", "unknown"},
+                        {"batch", "unknown"},
+                        {"timeout", "0"},
+                        {"stall_timeout", "0"}},
+           .note = "The model, batch and layout options do not change your script. They describe "
+                   "it, for tokens/s, MFU and predictions."}};
 }
 
 }  // namespace parorch

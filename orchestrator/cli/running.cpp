@@ -34,11 +34,14 @@ Option dry_run_option() {
 }
 
 Option hardware_option() {
-  return {"--hardware", "NAME|FILE", "The profile for predictions and --project [this GPU's]"};
+  return {"--hardware", "NAME|FILE",
+          "The GPU or cluster to predict for, such as A100; see plan --help [this machine's GPU]"};
 }
 
 Option project_option() {
-  return {"--project", "", "Run one rank of each stage on one device, and model the communication"};
+  return {"--project", "",
+          "Run a job of any size on one GPU: one rank of each pipeline stage, with modelled "
+          "communication"};
 }
 
 Option deepspeed_option() {

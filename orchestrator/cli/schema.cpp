@@ -21,8 +21,9 @@ int print_schema(Session& /*session*/, const Arguments& arguments) {
 
 Command schema_command() {
   return {"schema",
-          "Print the JSON Schema of sweep files or of records",
-          "parorch schema sweep > sweep.schema.json",
+          "Print the JSON Schema of sweep files or of results",
+          {{"For an editor's completion", "parorch schema sweep > sweep.schema.json"}},
+          "input.md",
           {{"KIND", "", "sweep or record"}},
           false,
           print_schema};

@@ -67,8 +67,9 @@ int status(Session& session, const Arguments& arguments) {
 
 Command status_command() {
   return {"status",
-          "Show how far a sweep has come",
-          "parorch status results/full",
+          "Show how far a sweep has come, and what its Slurm jobs are doing",
+          {{"While it runs, or afterwards", "parorch status results/full"}},
+          "slurm.md",
           {{"DIR", "", "The sweep's results folder"}},
           false,
           status};

@@ -24,6 +24,28 @@ std::vector<std::string> own_flags() {
   return flags;
 }
 
+std::vector<TakenOption> take_options(const std::vector<Option>& options,
+                                      std::vector<std::string>& words) {
+  std::vector<TakenOption> taken;
+  for (auto word = words.begin(); word != words.end() && *word != "--";) {
+    const std::string name = word->substr(0, word->find('='));
+    const auto option = std::ranges::find(options, name, &Option::name);
+    if (option == options.end() || !name.starts_with('-')) {
+      ++word;
+      continue;
+    }
+    const bool value_follows = *word == name && !option->placeholder.empty();
+    if (value_follows && word + 1 == words.end()) throw InputError(name + " needs a value");
+    const auto end = word + (value_follows ? 2 : 1);
+    taken.push_back(
+        {name,
+         value_follows ? word[1] : word->substr(std::min(word->size(), name.size() + 1)),
+         {word, end}});
+    word = words.erase(word, end);
+  }
+  return taken;
+}
+
 std::vector<RunTask> tasks_for_cluster(Session& session, const SweepFile& file,
                                        const Arguments& arguments) {
   const Json& flags = arguments.keys;

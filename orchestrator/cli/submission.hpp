@@ -1,4 +1,4 @@
-// What the two forms of `parorch submit` share: a sweep as arrays, and a check of each node.
+// What the forms of `parorch submit` share: a sweep as arrays, a tune, and a check of each node.
 #pragma once
 
 #include "orchestrator/cli/running.hpp"
@@ -12,6 +12,16 @@ inline constexpr Site kComputeNode = {.gpus = 1, .in_allocation = true};
 
 /// Those of `submit`, keys included.
 std::vector<std::string> own_flags();
+
+struct TakenOption {
+  std::string name;
+  std::string value;
+  std::vector<std::string> words;  ///< As typed.
+};
+
+/// Moves another command's `options` out of sbatch's `words`, up to "--".
+std::vector<TakenOption> take_options(const std::vector<Option>& options,
+                                      std::vector<std::string>& words);
 
 /// Throws InputError, as does the next.
 std::vector<RunTask> tasks_for_cluster(Session& session, const SweepFile& file,
@@ -33,5 +43,6 @@ void print_scripts(const Arguments& arguments, const std::vector<std::string>& s
 std::vector<Option> node_check_options(const std::vector<std::string>& words);
 
 int submit_each_node(Session& session, const Arguments& arguments);
+int submit_tune(Session& session, const Arguments& arguments);
 
 }  // namespace parorch

@@ -8,7 +8,6 @@
 #include "orchestrator/cli/report.hpp"
 #include "orchestrator/cli/running.hpp"
 #include "orchestrator/cli/submission.hpp"
-#include "orchestrator/cli/tune_job.hpp"
 #include "orchestrator/record/files.hpp"
 #include "orchestrator/record/record.hpp"
 #include "orchestrator/record/record_json.hpp"
@@ -206,10 +205,14 @@ int submit(Session& session, const Arguments& arguments) {
 Command submit_command() {
   return {
       "submit",
-      "Queue a sweep FILE as Slurm arrays; other options go to sbatch",
-      "parorch submit full --partition gpu --account lab --setup 'module load cuda'\n"
-      "  parorch submit tune --model 6.7B --ranks 8 --hardware A100 --trials 6 --partition gpu\n"
-      "  parorch submit --each-node 'gpu[01-16]' probe --ranks 4 --partition gpu",
+      "Queue a sweep, a tune or a check of nodes in Slurm; other options go to sbatch",
+      {{"A sweep, as job arrays",
+        "parorch submit full --partition gpu --account lab --setup 'module load cuda'"},
+       {"A tune, as one job",
+        "parorch submit tune --model 6.7B --ranks 8 --hardware A100 --trials 6 --partition gpu"},
+       {"The same check on each node",
+        "parorch submit --each-node 'gpu[01-16]' probe --ranks 4 --partition gpu"}},
+      "slurm.md",
       {{"--print", "", "Show the batch scripts and send nothing"},
        {"--setup", "LINE", "A shell line to run first in each job; may be repeated"},
        {"--throttle", "N", "Run at most N tasks of an array at once"},

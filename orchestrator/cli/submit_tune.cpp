@@ -12,6 +12,7 @@
 #include "orchestrator/run/forecast.hpp"
 #include "orchestrator/slurm/client.hpp"
 #include "orchestrator/slurm/spelling.hpp"
+#include "orchestrator/sweep/shipped.hpp"
 
 namespace parorch {
 namespace {
@@ -22,20 +23,14 @@ Arguments tune_arguments(Arguments arguments, std::vector<std::string>& words) {
   arguments.rest.assign(dashes == words.end() ? dashes : dashes + 1, words.end());
   words.erase(dashes, words.end());
   if (!words.empty() && !words.front().starts_with('-')) {
-    arguments.given["SWEEP"] = {std::filesystem::absolute(words.front())};
+    arguments.given["SWEEP"] = {std::filesystem::absolute(locate_sweep(words.front()))};
     words.erase(words.begin());
   }
-  for (auto word = words.begin(); word != words.end();) {
-    const std::string name = word->substr(0, word->find('='));
-    if (name != "--trials" && name != "--measured") {
-      ++word;
-      continue;
-    }
-    const bool apart = name == *word;
-    if (apart && word + 1 == words.end()) throw InputError(name + " needs a value");
-    arguments.given[name].push_back(apart ? word[1] : word->substr(name.size() + 1));
-    word = words.erase(word, word + (apart ? 2 : 1));
-  }
+  std::vector<Option> options = tune_command().options;
+  std::erase_if(options,
+                [](const Option& option) { return option.name == "--export"; });  // sbatch's.
+  for (const TakenOption& option : take_options(options, words))
+    arguments.given[option.name].push_back(option.value);
   return arguments;
 }
 
@@ -45,7 +40,8 @@ int submit_tune(Session& session, const Arguments& arguments) {
   std::vector<std::string> words(arguments.rest.begin() + 1, arguments.rest.end());
   const Arguments own = tune_arguments(arguments, words);
   check_sbatch_spelling(words, own_flags());
-  for (const char* flag : {"--output", "--skip-oom", "--throttle", "--configs-per-task"}) {
+  for (const char* flag :
+       {"--next", "--output", "--skip-oom", "--throttle", "--configs-per-task"}) {
     if (own.has(flag)) throw InputError(fmt::format("submit tune has no option {}", flag));
   }
   if (!own.has("--hardware") && own.keys.value("backend", Json()) != "cpu")
@@ -76,6 +72,8 @@ int submit_tune(Session& session, const Arguments& arguments) {
   command.insert(command.end(), {"--trials", std::to_string(trials)});
   for (const std::string& path : own.all("--measured"))
     command.insert(command.end(), {"--measured", std::filesystem::absolute(path)});
+  if (own.has("--host-memory"))
+    command.insert(command.end(), {"--host-memory", own.text("--host-memory")});
   const auto script = [&] {
     return tune_script(submission, need, command, flags_of(own.keys), own.rest);
   };

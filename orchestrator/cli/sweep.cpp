@@ -45,7 +45,6 @@ std::string configs_text(const std::vector<RunTask>& tasks) {
 
 void list(const Arguments& arguments, const std::vector<RunTask>& tasks) {
   if (arguments.has("--json")) return print(configs_text(tasks));
-  constexpr std::size_t kNameWidth = kTerminalWidth - 58;  // What the other columns leave.
   const std::vector<std::string> names = task_names(tasks);
   std::vector<std::vector<std::string>> rows = {
       {"id", "backend", "ranks", "global batch", "seq", "config"}};
@@ -56,13 +55,8 @@ void list(const Arguments& arguments, const std::vector<RunTask>& tasks) {
     rows.push_back({tasks[i].run.id, config.backend == BackendKind::cuda ? "cuda" : "cpu",
                     std::to_string(config.ranks), std::to_string(config.global_batch),
                     std::to_string(config.seq), name});
-    if (name.size() <= kNameWidth) continue;
-    const std::vector<std::string> lines = wrapped(name, kNameWidth - 1);
-    rows.back().back() = lines.front();
-    for (std::size_t k = 1; k < lines.size(); ++k)
-      rows.push_back({"", "", "", "", "", " " + lines[k]});
   }
-  print(format_columns(rows, "llrrrl") + counted(tasks.size(), "config") + "\n");
+  print(format_columns(rows, "rlrrrl") + counted(tasks.size(), "config") + "\n");
 }
 
 std::string tally(const TrainingRecords& records, std::size_t configs, const Store& store) {
@@ -142,8 +136,11 @@ int sweep(Session& session, const Arguments& arguments) {
 
 Command sweep_command() {
   return {"sweep",
-          "Run every config of a sweep file; the same command resumes",
-          "parorch sweep full --model 1.3B --steps 50",
+          "Run every config of a JSON or YAML file, and rank them; the same command resumes",
+          {{"Show what a file would run, and run nothing", "parorch sweep full --list"},
+           {"A flag replaces the file's values of that key",
+            "parorch sweep full --model 1.3B --steps 50"}},
+          "sweeps.md",
           {{"FILE", "",
             "The sweep file, or the name of a shipped one: full, quick. A config key given as a "
             "flag replaces its values"},

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
 
+#include "common/base/terminal.hpp"
 #include "common/base/text.hpp"
 #include "common/base/words.hpp"
 #include "common/plan/tuner.hpp"
@@ -44,6 +45,11 @@ bool export_winner(const TuneJob& tuned, std::size_t layout, const Arguments& ar
   return true;
 }
 
+const char* exhausted_text(const Tuner& tuner) {
+  return tuner.best() ? "No untried layout is likely to be faster."
+                      : "No untried layout is likely to fit.";
+}
+
 int name_next(const TuneJob& tuned, const std::vector<Measurement>& runs,
               const Arguments& arguments, const SiteOf& site_of) {
   const Tuner tuner = tuner_of(tuned, runs);
@@ -65,12 +71,20 @@ int name_next(const TuneJob& tuned, const std::vector<Measurement>& runs,
                         expected.time.step_ms,
                         expected.fits ? "" : ", but likely to run out of memory");
   } else {
-    text += best ? "Nothing is left that could win.\n" : "Nothing is left that could fit.\n";
+    text += fmt::format("{}\n", exhausted_text(tuner));
   }
   print_result(arguments,
                json_text({{"next", config_of(next)}, {"best", config_of(best)}}, 1) + "\n", text);
   return exported ? 0 : 1;
 }
+
+struct FinishedTrial {
+  std::size_t layout = 0;
+  double predicted_ms = 0;
+  std::vector<std::string> command;
+  TrainingRecord record;
+  std::optional<double> step_ms;
+};
 
 /// The trials of one command. Each choice follows from the records before it, so the same command
 /// finds its earlier trials again in the same order, and runs none of them twice.
@@ -90,21 +104,20 @@ class Trials {
     session_.console.line(fmt::format("{} to choose from, in at most {}",
                                       counted(tuned_.layouts.size(), "layout"),
                                       counted(most, "trial")));
-    std::string ending = "It has made its trials; a larger --trials goes on from here.";
+    std::string ending = "Reached --trials; run it again with a larger one to go on.";
     int failures = 0;
-    while (std::ssize(records_) < most) {
+    while (std::ssize(trials_) < most) {
       const Tuner tuner = tuner_of(tuned_, runs_);
       const std::optional<std::size_t> next = tuner.next();
       if (!next) {
-        ending =
-            tuner.best() ? "Nothing is left that could win." : "Nothing is left that could fit.";
+        ending = exhausted_text(tuner);
         break;
       }
       try_layout(*next, tuned_.task(*next, site_of), tuner.corrected(*next).prediction);
       failures = runs_.back().step_ms || runs_.back().oom ? 0 : failures + 1;
       if (failures == kMostFailures && !tuner.best()) {
-        ending = fmt::format("No trial gave a step time. Once the cause is mended, add --retry {}.",
-                             records_.back().status.text());
+        ending = fmt::format("No trial gave a step time. Once the cause is fixed, add --retry {}.",
+                             trials_.back().record.status.text());
         break;
       }
     }
@@ -114,11 +127,11 @@ class Trials {
  private:
   void try_layout(std::size_t layout, const RunTask& task, const Prediction& expected) {
     std::vector<RunTask> tasks = {task};
-    if (records_.empty() && !task.problem.empty()) throw InputError(task.problem);
+    if (trials_.empty() && !task.problem.empty()) throw InputError(task.problem);
     check_runnable(session_, tasks,
                    {"Run it on a node with a GPU, or queue it with parorch submit tune"});
     attach_hardware(session_, tasks, arguments_.text("--hardware"), arguments_.has("--project"));
-    if (records_.empty()) {
+    if (trials_.empty()) {
       require_startable(session_, tasks.front());
       store_.create();
     }
@@ -127,13 +140,16 @@ class Trials {
     policy.quiet = true;
     RunResult result = run_tasks(session_, tasks, store_, policy);
     if (result.error) std::rethrow_exception(result.error);
-    const TrainingRecord& record = records_.emplace_back(std::move(result.records.at(0)));
-    layouts_.push_back(layout);
-    trials_.push_back({record.id.text(), expected.time.step_ms});
-    report::write_trials(store_.folder(), trials_);
-    commands_.push_back(tasks.front().command);
-    runs_.push_back(measurement_of(tuned_.layouts[layout].config, tuned_.job.run.model, record));
-    const std::optional<double>& ms = runs_.back().step_ms;
+    const TrainingRecord& record = result.records.at(0);
+    const std::optional<double> ms = runs_
+                                         .emplace_back(measurement_of(tuned_.layouts[layout].config,
+                                                                      tuned_.job.run.model, record))
+                                         .step_ms;
+    trials_.push_back({layout, expected.time.step_ms, tasks.front().command, record, ms});
+    report::Tune predictions;
+    for (const FinishedTrial& trial : trials_)
+      predictions.push_back({trial.record.id.text(), trial.predicted_ms});
+    report::write_trials(store_.folder(), predictions);
     const std::optional<double> gb = record.device_gb.number();
     const std::string outcome =
         ms ? fmt::format("took {:.1f} ms{}{}", *ms, label_of(record),
@@ -142,7 +158,7 @@ class Trials {
             ? "it ended without a step time"
             : fmt::format("{}: {}", record.status.text(), record.error.text());
     session_.console.line(fmt::format("trial {}: {}\n  predicted {:.1f} ms in {}; {}",
-                                      records_.size(), layout_flags(tuned_, layout),
+                                      trials_.size(), layout_flags(tuned_, layout),
                                       expected.time.step_ms, format_bytes(expected.device_bytes),
                                       outcome));
   }
@@ -152,20 +168,19 @@ class Trials {
   }
 
   /// The trials that gave a time, the fastest first.
-  [[nodiscard]] std::vector<std::pair<double, std::size_t>> standings() const {
-    std::vector<std::pair<double, std::size_t>> timed;
-    for (std::size_t i = 0; i < records_.size(); ++i) {
-      if (const auto& ms = runs_[runs_.size() - records_.size() + i].step_ms)
-        timed.emplace_back(*ms, i);
+  [[nodiscard]] std::vector<const FinishedTrial*> standings() const {
+    std::vector<const FinishedTrial*> timed;
+    for (const FinishedTrial& trial : trials_) {
+      if (trial.step_ms) timed.push_back(&trial);
     }
-    std::ranges::sort(timed);
+    std::ranges::stable_sort(timed, {}, &FinishedTrial::step_ms);
     return timed;
   }
 
-  [[nodiscard]] std::string launch_command(std::size_t trial) const {
-    if (commands_[trial].empty())
-      return "parorch run " + flags_of(without_secrets(tuned_.keys[layouts_[trial]]));
-    std::vector<std::string> words = commands_[trial];
+  [[nodiscard]] std::string launch_command(const FinishedTrial& trial) const {
+    if (trial.command.empty())
+      return "parorch run " + flags_of(without_secrets(tuned_.keys[trial.layout]));
+    std::vector<std::string> words = trial.command;
     for (std::string& word : words) {
       for (const std::string name : kLaunchPlaceholders)
         boost::replace_all(word, launch_placeholder(name), "{" + name + "}");
@@ -180,26 +195,28 @@ class Trials {
     std::string text = ending + "\n";
     bool exported = true;
     if (!timed.empty()) {
-      const auto [best_ms, trial] = timed.front();
-      text +=
-          fmt::format("Learned: {}\nWinner: {}, at {:.1f} ms a step{}", tuner.factors_text(),
-                      layout_flags(tuned_, layouts_[trial]), best_ms, label_of(records_[trial]));
+      const FinishedTrial& trial = *timed.front();
+      const double best_ms = trial.step_ms.value_or(0);
+      text += paragraph("Corrections to the prediction: " + tuner.factors_text(), "", 2);
+      text += fmt::format("Winner: {}, at {:.1f} ms a step{}", layout_flags(tuned_, trial.layout),
+                          best_ms, label_of(trial.record));
       if (timed.size() > 1)
         text += fmt::format("; the runner-up takes {:.1f}% longer",
-                            100 * (timed[1].first / best_ms - 1));
+                            100 * (timed[1]->step_ms.value_or(0) / best_ms - 1));
       text += fmt::format("\nTo launch it: {}\n", launch_command(trial));
     }
     if (const auto best = tuner.best()) {
-      if (timed.empty() || *best != layouts_[timed.front().second])
+      if (timed.empty() || *best != timed.front()->layout)
         text += fmt::format("Fastest of all, from --measured: {}\n", layout_flags(tuned_, *best));
       exported = export_winner(tuned_, *best, arguments_, text);
     }
-    if (!records_.empty())
+    if (!trials_.empty())
       text += fmt::format("Records: {}\n{}", store_.results_file().string(),
                           leave_report(session_, store_));
-    const Json best = timed.empty() ? Json() : record_json(records_[timed.front().second]);
-    print_result(arguments_,
-                 json_text({{"best", best}, {"trials", records_json(records_)}}, 1) + "\n", text);
+    const Json best = timed.empty() ? Json() : record_json(timed.front()->record);
+    Records records;
+    for (const FinishedTrial& trial : trials_) records.push_back(record_json(trial.record));
+    print_result(arguments_, json_text({{"best", best}, {"trials", records}}, 1) + "\n", text);
     return tuner.best() && exported ? 0 : 1;
   }
 
@@ -208,11 +225,7 @@ class Trials {
   const TuneJob& tuned_;
   Store store_;
   std::vector<Measurement> runs_;  ///< Those of --measured, and then one for each trial.
-  // By trial.
-  TrainingRecords records_;
-  std::vector<std::size_t> layouts_;
-  report::Tune trials_;
-  std::vector<std::vector<std::string>> commands_;
+  std::vector<FinishedTrial> trials_;
 };
 
 int tune(Session& session, const Arguments& arguments) {
@@ -230,10 +243,13 @@ int tune(Session& session, const Arguments& arguments) {
 
 Command tune_command() {
   return {"tune",
-          "Find a job's fastest layout in few real runs; the same command resumes",
-          "parorch tune --model 1.3B --ranks 4 --trials 6\n"
-          "  parorch tune --model 6.7B --ranks 8 --stack megatron --hardware A100 -- python "
-          "train.py {tp} {pp}",
+          "Find the fastest layout of your script in a few real runs, guided by the planner",
+          {{"Only the keys that stand in braces are varied. The same command resumes",
+            "parorch tune --model 6.7B --gpus 8 --stack megatron --hardware A100 -- python "
+            "train.py --tp {tp} --pp {pp} --mbs {micro_batch}"},
+           {"Without a script, it tunes the built-in engine",
+            "parorch tune --model 1.3B --ranks 4 --trials 6"}},
+          "tune.md",
           {{"SWEEP", "?", "A sweep file whose configs are the only candidates"},
            {"--trials", "N", "The most runs [a third of the layouts, from 2 to 8]"},
            {"--measured", "PATH", "Earlier runs to learn from: results, or JSON lines"},
@@ -248,9 +264,13 @@ Command tune_command() {
           true,
           tune,
           Rest::after_dashes,
-          {.without = {"fault"},
-           .defaults = {{"ranks", "must be given"},
-                        {"measure", "true, unless step_pattern is given"}}}};
+          {.without = {"fault", "copies"},
+           .defaults = {{"model", "must be given"},
+                        {"ranks", "must be given"},
+                        {"measure", "true, unless step_pattern is given"}},
+           .note = "A layout option that you give is held fixed. Of the others, tune varies those "
+                   "that your command has as placeholders, such as {micro_batch}, or all of them "
+                   "without a command."}};
 }
 
 }  // namespace parorch

@@ -45,7 +45,8 @@ void hold_unused_keys(PlannedJob& job, const Resolved& run) {
   }
   if (!varies) {
     throw InputError(
-        "the command takes no key of a layout, so there is nothing to tune; give it placeholders "
+        "the command has no placeholder for a layout option, so there is nothing to tune; give it "
+        "one "
         "such as {tp}, {pp}, {micro_batch} or {strategy}");
   }
 }
@@ -54,10 +55,9 @@ void add_searched_layouts(TuneJob& tuned, const Json& keys, const Resolved& run,
                           const SearchEffort& effort) {
   PlannedJob& job = tuned.job;
   if (job.has_command) hold_unused_keys(job, run);
-  // A script does what its stack does unless told: FSDP and DeepSpeed shard, and Megatron does not.
   const Stack& stack = stack_of(run.config);
   const bool implies_strategy = job.has_command && !run.uses("strategy");
-  const bool shards = stack.fp32_parameters || stack.export_format == "deepspeed";
+  const bool shards = stack.shards_by_default;
   if (implies_strategy && shards) {
     job.keys["strategy"] = Json(Config{.strategy = std::ranges::max(stack.strategies)})["strategy"];
     job.run = resolve_defaults(job.keys);
@@ -66,7 +66,7 @@ void add_searched_layouts(TuneJob& tuned, const Json& keys, const Resolved& run,
   if (implies_strategy && !shards)
     std::erase_if(layouts, [](const Config& c) { return c.shards(); });
   if (layouts.empty()) throw InputError("give --strategy: how the command shards its model");
-  tuned.layouts = contenders(job, std::move(layouts), effort);
+  tuned.layouts = candidate_layouts(job, std::move(layouts), effort);
   if (!run.uses("recompute_layers")) {
     std::erase_if(tuned.layouts, [](const PlannedLayout& layout) {
       return layout.config.recompute_layers.has_value();
@@ -109,7 +109,7 @@ void add_listed_layouts(TuneJob& tuned, const std::vector<RunTask>& tasks, Sessi
     if (std::ranges::any_of(tuned.layouts,
                             [&](const PlannedLayout& other) { return own.is_of(other.config); })) {
       session.console.notice(
-          "some configs differ in no key of a layout, and only the first of each is tried");
+          "some configs have the same layout, and only the first of each is tried");
       continue;
     }
     tuned.layouts.push_back(

@@ -25,7 +25,4 @@ Hardware hardware_to_tune_on(Session& session, const Arguments& arguments);
 TuneJob tune_job(Session& session, const Arguments& arguments, const Hardware& hardware,
                  const SiteOf& site_of);
 
-/// `parorch submit tune`: one Slurm job that tunes.
-int submit_tune(Session& session, const Arguments& arguments);
-
 }  // namespace parorch

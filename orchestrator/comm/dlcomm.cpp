@@ -74,7 +74,7 @@ class Entry {
   void allow_only(const Names& known) const {
     for (const Entry& member : members()) {
       if (std::ranges::count(known, member.key_) == 0)
-        member.refuse(fmt::format("is no key of {}; {}", key_, suggestion(member.key_, known)));
+        member.refuse(fmt::format("is not a key of {}; {}", key_, suggestion(member.key_, known)));
     }
   }
 
@@ -311,7 +311,7 @@ std::vector<Task> read_dlcomm_file(const std::filesystem::path& path) {
     return read_named_tasks(root, settings);
   } catch (const YAML::Exception& error) {
     throw InputError(
-        fmt::format("{}:{}: this is no YAML: {}", file, error.mark.line + 1, error.msg));
+        fmt::format("{}:{}: this is not valid YAML: {}", file, error.mark.line + 1, error.msg));
   }
 }
 

@@ -10,7 +10,6 @@
 
 #include "common/base/error.hpp"
 #include "common/base/terminal.hpp"
-#include "common/base/text_file.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/classify/lines.hpp"
 #include "orchestrator/comm/records.hpp"
@@ -74,9 +73,9 @@ struct Preamble {
   std::string nccl_version;
 };
 
-class OutputReader {
+class NcclTestsReader {
  public:
-  OutputReader(const std::filesystem::path& file, const Warn& warn) : file_(file), warn_(warn) {}
+  NcclTestsReader(const std::filesystem::path& file, const Warn& warn) : file_(file), warn_(warn) {}
 
   void read(std::string_view text) {
     const Cells cells = cells_of(std::string(text));
@@ -302,41 +301,12 @@ bool is_nccl_tests_output(std::string_view text) {
 
 Records nccl_tests_records(std::string_view text, const std::filesystem::path& file,
                            const Warn& warn) {
-  OutputReader reader(file, warn);
+  NcclTestsReader reader(file, warn);
   const LineSplitter::Sink sink = [&](std::string_view line) { reader.read(line); };
   LineSplitter splitter;
   splitter.feed(text, sink);
   splitter.flush(sink);
   return reader.finish();
-}
-
-Records read_results(const std::vector<std::filesystem::path>& paths, const Warn& warn) {
-  namespace fs = std::filesystem;
-  constexpr std::int64_t kMostBytes = 256'000'000;
-  Records records;
-  const auto add_output = [&](const fs::path& file) {
-    std::error_code error;
-    if (file.extension() == ".json" || !fs::is_regular_file(file, error)) return false;
-    try {
-      const std::string text = read_text_file(file, kMostBytes);
-      if (!is_nccl_tests_output(text)) return false;
-      std::ranges::move(nccl_tests_records(text, file, warn), std::back_inserter(records));
-      return true;
-    } catch (const InputError&) {
-      return false;  // If it was named, reading it as JSON says why.
-    }
-  };
-  std::vector<fs::path> files = json_files(paths);
-  std::erase_if(files, add_output);
-  const std::set<fs::path> extensions = {".txt", ".log", ".out"};
-  for (const fs::path& path : paths) {
-    std::error_code is_a_file;
-    for (const fs::directory_entry& entry : fs::directory_iterator(path, is_a_file)) {
-      if (extensions.contains(entry.path().extension())) add_output(entry);
-    }
-  }
-  std::ranges::move(read_all_records(files, warn), std::back_inserter(records));
-  return merge_records(std::move(records));
 }
 
 }  // namespace parorch::comm

@@ -15,8 +15,4 @@ bool is_nccl_tests_output(std::string_view text);
 Records nccl_tests_records(std::string_view text, const std::filesystem::path& file,
                            const Warn& warn);
 
-/// The merged records of files and folders: those in JSON, and nccl-tests' output that is named or
-/// lies directly in a folder. Throws InputError for a path that is not there.
-Records read_results(const std::vector<std::filesystem::path>& paths, const Warn& warn);
-
 }  // namespace parorch::comm

@@ -196,7 +196,7 @@ Element read_element(const std::string& text) {
 
 std::int64_t count_of(std::int64_t bytes, Element element) {
   if (bytes % size_of(element) == 0) return bytes / size_of(element);
-  throw InputError(fmt::format("has {} bytes, which is no whole number of {}; the nearest is {}",
+  throw InputError(fmt::format("has {} bytes, which is not a whole number of {}; the nearest is {}",
                                bytes, name_of(element), round_up(bytes, size_of(element))));
 }
 

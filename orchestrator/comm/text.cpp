@@ -9,6 +9,7 @@
 #include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/comm/records.hpp"
+#include "orchestrator/record/legend.hpp"
 
 namespace parorch::comm {
 namespace {
@@ -38,16 +39,15 @@ std::string table(const CollectiveRecords& records) {
                             "p99 us", "algbw GB/s", "busbw GB/s", "status"}};
   std::string alignment = "lllrlrrrrrl";
   for (const CollectiveRecord& record : records) {
-    rows.push_back(
-        {record.collective.text(), record.op.text(), record.dtype.text(),
-         record.bytes == 0 ? "" : format_size(*record.bytes), members_of(record),
-         record.calls_per_step.text(), figure(record.latency_us->median),
-         figure(record.latency_us->p99),  // It gives way to the calls, to keep the table narrow.
-         record.calls_per_step.is_null() ? figure(record.algbw_gb_per_s) : "",
-
-         figure(record.busbw_gb_per_s),
-         record.verified == true && record.status == Status::ok ? "verified"
-                                                                : record.status.text()});
+    rows.push_back({record.collective.text(), record.op.text(), record.dtype.text(),
+                    record.bytes == 0 ? "" : format_size(*record.bytes), members_of(record),
+                    record.calls_per_step.text(), figure(record.latency_us->median),
+                    figure(record.latency_us->p99),
+                    // It gives way to the calls, to keep the table narrow.
+                    record.calls_per_step.is_null() ? figure(record.algbw_gb_per_s) : "",
+                    figure(record.busbw_gb_per_s),
+                    record.verified == true && record.status == Status::ok ? "verified"
+                                                                           : record.status.text()});
   }
   for (int column = static_cast<int>(alignment.size()) - 1; column >= 0; --column) {
     if (std::any_of(rows.begin() + 1, rows.end(), [&](Row& row) { return !row[column].empty(); }))
@@ -56,6 +56,23 @@ std::string table(const CollectiveRecords& records) {
     alignment.erase(column, 1);
   }
   return format_columns(rows, alignment);
+}
+
+/// A matrix that is wider than the terminal goes on below, with its first column again.
+std::string in_bands(const std::vector<Row>& rows) {
+  constexpr std::size_t kBandColumns = 8;
+  const std::size_t columns = rows.front().size();
+  std::string text;
+  for (std::size_t first = 1; first < columns; first += kBandColumns) {
+    std::vector<Row> band;
+    for (const Row& row : rows) {
+      Row& cells = band.emplace_back(Row{row.front()});
+      for (std::size_t i = first; i < std::min(columns, first + kBandColumns); ++i)
+        cells.push_back(row[i]);
+    }
+    text += format_columns(band, std::string(band.front().size(), 'r'));
+  }
+  return text;
 }
 
 /// Latency for the smallest size, and bandwidth for the largest.
@@ -79,7 +96,7 @@ std::string matrices(const CollectiveRecords& records) {
               : figure(latency ? record.latency_us->median : record.busbw_gb_per_s);
     }
     text += fmt::format("  {} at {}\n{}", latency ? "median us" : "GB/s each way",
-                        format_size(bytes), format_columns(rows, std::string(ranks + 1, 'r')));
+                        format_size(bytes), in_bands(rows));
   }
   return text;
 }
@@ -130,7 +147,13 @@ std::string format_verdict(const CollectiveRecords& records) {
   std::map<std::string, std::string> alarms;
   std::size_t failed = 0;
   bool shared = false;
+  Legend legend;
   for (const CollectiveRecord& record : records) {
+    if (record.group != "pair") {
+      for (const char* heading : {"p50 us", "p99 us", "busbw GB/s"}) legend.add(heading);
+      legend.add(record.calls_per_step.is_null() ? "algbw GB/s" : "calls");
+      if (record.verified == true) legend.add("verified");
+    }
     failed += record.status == Status::ok ? 0 : 1;
     shared = shared || record.timing == "shared";
     if (!record.transport.is_null())
@@ -141,7 +164,8 @@ std::string format_verdict(const CollectiveRecords& records) {
   Row faults;
   if (failed > 0) faults.push_back(fmt::format("{} of {} did not end ok", failed, records.size()));
   if (!alarms.empty()) faults.push_back(counted(alarms.size(), "alarm"));
-  std::string text = fmt::format("verdict: {}\n", faults.empty() ? "no alarm" : joined(faults));
+  std::string text = legend.terminal_text();
+  text += fmt::format("verdict: {}\n", faults.empty() ? "no alarm" : joined(faults));
   for (const auto& alarm : alarms) text += "  " + alarm.second + "\n";
   if (!transports.empty()) text += "  transport: " + joined(transports, "; ") + "\n";
   if (shared) text += "  ranks shared a GPU or cores, so the times say nothing of real speed\n";

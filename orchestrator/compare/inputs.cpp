@@ -9,6 +9,7 @@
 #include "common/base/json_file.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/comm/nccl_tests.hpp"
+#include "orchestrator/comm/results.hpp"
 #include "orchestrator/compare/ours.hpp"
 #include "orchestrator/compare/pytorch.hpp"
 #include "orchestrator/record/record_json.hpp"
@@ -178,7 +179,7 @@ Input read_folder(const fs::path& folder, const Warn& warn) {
   std::vector<ProfileFile> profiles;
   if (!is_ours) profiles = profiles_in(folder, Content::trace, {".json", ".gz"});
   if (profiles.empty()) {
-    Records records = comm::read_results({folder}, warn);
+    Records records = comm::read_results({folder}, warn).records;
     if (!records.empty()) return records;
     profiles = profiles_in(folder, Content::text, {".txt", ".log", ".out", ".gz"});
   }
@@ -215,7 +216,7 @@ Input read_file(const fs::path& path, const Warn& warn) {
     return join_ranks({{std::move(*profile), path}});
   }
   throw InputError(
-      fmt::format("{} is no record, output of nccl-tests, hardware profile, Chrome trace or "
+      fmt::format("{} is not a record, output of nccl-tests, hardware profile, Chrome trace or "
                   "profiler table; a table is what prof.key_averages().table() prints, with its "
                   "line of headings",
                   path.string()));

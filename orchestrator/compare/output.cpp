@@ -7,6 +7,7 @@
 #include "common/base/terminal.hpp"
 #include "orchestrator/compare/findings.hpp"
 #include "orchestrator/compare/phrases.hpp"
+#include "orchestrator/record/legend.hpp"
 
 namespace parorch::compare {
 namespace {
@@ -102,7 +103,10 @@ std::string configs_text(const std::vector<Pairing>& configs) {
                      timed->tie ? "(noise)" : main_cause(*timed)};
     }
   }
-  return format_columns(rows, "lrrrl");
+  Legend legend;
+  for (const std::string& heading : rows.front()) legend.add(heading);
+  for (const Pairing& pairing : configs) legend.add_words_of(pairing.name);
+  return format_columns(rows, "lrrrl") + legend.terminal_text();
 }
 
 Json items_json(const std::vector<Change>& items) {

@@ -274,7 +274,7 @@ Trace read_trace(InputFile& file) {
     nlohmann::json::sax_parse(Bytes(blocks), Bytes(), &collector,
                               nlohmann::json::input_format_t::json, true, true);
   } catch (const InputError& error) {
-    throw InputError(fmt::format("{} is no whole Chrome trace: {}. Export or copy it again",
+    throw InputError(fmt::format("{} is not a complete Chrome trace: {}. Export or copy it again",
                                  file.path().string(), error.what()));
   }
   if (trace.kernels.empty() && trace.host.empty()) {

@@ -36,7 +36,7 @@ struct Unranked {
     const Finding& first = root();
     if (first.clue == Clue::vague_crash)
       return first.signature != nullptr && first.signature->hint.empty();
-    return first.sequel == Sequel::went_on;
+    return first.after_error == AfterError::continued;
   }
 };
 
@@ -62,9 +62,9 @@ int gpu_named_in(const std::string& line) {
 
 /// Turns what the logs show into a group's evidence. What cannot be given to a rank is judged as a
 /// further one, under another name.
-class Assembly {
+class EvidenceBuilder {
  public:
-  explicit Assembly(JobLog& job) : job_(job), map_(job), size_(map_.size()) {
+  explicit EvidenceBuilder(JobLog& job) : job_(job), map_(job), size_(map_.size()) {
     group_.from_log = true;
     group_.launcher = job.scheduler;
     group_.hosts_by_address = job.hosts_by_address;
@@ -80,27 +80,11 @@ class Assembly {
   Verdict verdict() {
     if (job_.finished && !failed_ && only_lost_peers()) group_.finished = true;
     if (group_.ranks.empty()) add_unranked({});
+    group_.has_every_waiter = !hidden_waiters_ && (map_.knows_size() || size_ >= 3);
     Verdict verdict = judge(group_);
     if (verdict.status == Status::ok && !group_.finished && add_last_resort())
       verdict = judge(group_);
-    Failure& failure = verdict.failure;
-    if (failure.rank >= size_) failure.rank.reset();
-    for (std::size_t i = 0; i < names_.size(); ++i)
-      rename_rank(verdict.error, failure, size_ + static_cast<int>(i), names_[i]);
-    if (verdict.error.starts_with("a process: ")) verdict.error.erase(0, 11);
-    for (std::string& line : failure.evidence) {
-      if (line.starts_with("a process: ")) line.erase(0, 11);
-    }
-    // Silence shows the rank that never came only where the others' words are all there.
-    const bool by_silence = verdict.status == Status::timeout && failure.rank &&
-                            group_.ranks[*failure.rank].output.findings().empty();
-    if (by_silence && (hidden_waiters_ || (!map_.knows_size() && size_ < 3))) {
-      failure.rank.reset();
-      failure.host.reset();
-      verdict.error = verdict.error.substr(0, verdict.error.find(": ")) +
-                      ", and the log does not show for which rank";
-      failure.evidence.erase(failure.evidence.begin(), failure.evidence.end() - 1);
-    }
+    if (verdict.failure.rank >= size_) verdict.failure.rank.reset();
     return verdict;
   }
 
@@ -184,9 +168,9 @@ class Assembly {
   }
 
   /// The ranks that failed without a word under their own name.
-  [[nodiscard]] std::vector<int> wordless_beside(const Identity& who) const {
+  [[nodiscard]] std::vector<int> silent_beside(const Identity& who) const {
     std::vector<int> ranks = map_.ranks_beside(who);
-    std::erase_if(ranks, [&](int rank) { return !wordless_.contains(rank); });
+    std::erase_if(ranks, [&](int rank) { return !silent_ranks_.contains(rank); });
     return ranks;
   }
 
@@ -198,7 +182,7 @@ class Assembly {
       }
     }
     if (part.who.is_one()) return {};
-    std::vector<int> ranks = wordless_beside(part.who);
+    std::vector<int> ranks = silent_beside(part.who);
     Identity on_gpu = part.who;
     on_gpu.local_rank = gpu_named_in(root.line);
     // GPU 0 is also what every rank calls its own where it sees no other.
@@ -224,7 +208,7 @@ class Assembly {
     for (int rank = 0; rank < size_; ++rank) {
       const RankEvidence& each = group_.ranks[rank];
       if (each.exit && is_plain(*each.exit) && each.output.findings().empty())
-        wordless_.insert(rank);
+        silent_ranks_.insert(rank);
     }
     bool has_cause = false;
     for (const Unranked& part : outputs_) {
@@ -245,7 +229,7 @@ class Assembly {
     const Unranked* unplaced = nullptr;
     for (const Unranked& part : outputs_) {
       if (!part.is_victim()) continue;
-      for (const int rank : wordless_beside(part.who)) {
+      for (const int rank : silent_beside(part.who)) {
         if (group_.ranks[rank].output.findings().empty())
           group_.ranks[rank].output.merge(part.output);
       }
@@ -253,7 +237,7 @@ class Assembly {
     }
     // Where only some ranks' output is kept, the others abort on the same timeout unheard.
     const Finding* timeout = find_anywhere(group_, Clue::waited);
-    for (const int number : wordless_) {
+    for (const int number : silent_ranks_) {
       RankEvidence& rank = group_.ranks[number];
       if (timeout == nullptr || !rank.output.findings().empty() || rank.exit->signal != SIGABRT)
         continue;
@@ -292,12 +276,15 @@ class Assembly {
 
   RankEvidence& add_unranked(const Unranked& part) {
     const Identity& who = part.who;
-    names_.push_back((who.pid >= 0          ? fmt::format("process {}", who.pid)
-                      : who.local_rank >= 0 ? fmt::format("local rank {}", who.local_rank)
-                                            : "a process") +
-                     (who.host.empty() ? "" : " on " + who.host));
-    return group_.ranks.emplace_back(RankEvidence{
-        .host = who.host, .output = part.output, .exit = part.exit, .launcher_failed = failed_});
+    const std::string name = who.pid >= 0          ? fmt::format("process {}", who.pid)
+                             : who.local_rank >= 0 ? fmt::format("local rank {}", who.local_rank)
+                                                   : std::string(kUnnamedProcess);
+    return group_.ranks.emplace_back(
+        RankEvidence{.host = who.host,
+                     .name = who.host.empty() ? name : name + " on " + who.host,
+                     .output = part.output,
+                     .exit = part.exit,
+                     .launcher_failed = failed_});
   }
 
   /// For a job that has failed, and in which nothing shows why.
@@ -324,12 +311,11 @@ class Assembly {
 
   JobLog& job_;
   RankMap map_;
-  int size_;  ///< The ranks from here on have only `names_`.
+  int size_;  ///< The ranks from here on have only a name.
   GroupEvidence group_;
-  std::vector<std::string> names_;
   std::vector<Unranked> outputs_;
   std::vector<Unranked> exits_;
-  std::set<int> wordless_;
+  std::set<int> silent_ranks_;
   std::optional<Unranked> first_exit_;
   std::optional<OutputReader> diverged_;
   const Source* last_words_ = nullptr;
@@ -342,12 +328,12 @@ class Assembly {
 Diagnosis diagnose_logs(const std::vector<std::string>& paths) {
   const std::vector<LogFile> files = find_logs(paths);
   JobLog job = read_logs(files);
-  Assembly assembly(job);
-  Diagnosis diagnosis{assembly.verdict(), std::move(job.notes)};
-  if (diagnosis.verdict.status == Status::ok && !job.finished && !assembly.shows_clean_exit()) {
+  EvidenceBuilder builder(job);
+  Diagnosis diagnosis{builder.verdict(), std::move(job.notes)};
+  if (diagnosis.verdict.status == Status::ok && !job.finished && !builder.shows_clean_exit()) {
     diagnosis.notes.emplace_back(
         "the log does not say that the job finished: it may still run, hang, or have been killed "
-        "without a word. squeue and sacct tell which");
+        "without a message. squeue and sacct tell which");
   }
   if (job.deduplicated && diagnosis.verdict.status != Status::ok) {
     diagnosis.notes.emplace_back(

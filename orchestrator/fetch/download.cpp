@@ -46,7 +46,10 @@ class Download {
 
     // In the order of their downloads, so that weights in the cache imply the rest.
     for (const char* name : kTokenizerFiles) want(name);
-    if (files == HubFiles::weights && !cached_.find_weights()) want_weights();
+    if (files == HubFiles::weights) {
+      for (const char* name : kProcessorFiles) want(name);
+      if (!cached_.find_weights()) want_weights();
+    }
     fetch_wanted();
   }
 

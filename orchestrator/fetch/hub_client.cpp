@@ -59,7 +59,7 @@ HubClient::HubClient(std::string id, Say say)
   endpoint_.erase(endpoint_.find_last_not_of('/') + 1);
   origin_ = origin_of(endpoint_);
   if (origin_.empty())
-    throw HubError("HF_ENDPOINT is no address; it must start with https:// or http://", true);
+    throw HubError("HF_ENDPOINT is not a URL; it must start with https:// or http://", true);
   if (is_switched_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return;
   for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) {
     if (!token_.empty()) break;
@@ -92,7 +92,7 @@ HttpResponse HubClient::follow(HttpRequest& request) {
                            (next != origin || !response.header("x-linked-etag").empty());
     if (!request.sink && described) return response;
     if (next.empty())
-      throw HubError(origin + " redirects to what is no HTTP address; check HF_ENDPOINT");
+      throw HubError(origin + " redirects to what is not an HTTP address; check HF_ENDPOINT");
     request.url = response.location;
   }
   throw HubError(origin_ + " redirects without end; check HF_ENDPOINT and the proxy");

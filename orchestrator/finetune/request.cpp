@@ -74,9 +74,7 @@ void check_keys(const Resolved& run) {
 void read_isolation(const Options& options, const Config& config, Recipe& recipe) {
   recipe.isolate_records = options.has("--isolate-records");
   if (!recipe.isolate_records) return;
-  fs::path file = config.model;
-  if (is_hub_id(config.model)) file = CachedModel(config.model).find(HubFiles::config).value_or("");
-  const Json json = read_settings_file(fs::is_directory(file) ? file / "config.json" : file);
+  const Json json = read_settings_file(config_file_of(config.model));
   const char* key = json.contains("eos_token_id") ? "eos_token_id" : "text_config.eos_token_id";
   for (const Json& id : field(json, key)) {
     if (id.is_number_integer()) recipe.end_ids.push_back(id);

@@ -74,7 +74,7 @@ std::vector<AllocatedNode> allocated_nodes(int count, const Variables& env) {
   const auto job = env.find("SLURM_JOB_ID");
   if (job == env.end()) {
     throw InputError(fmt::format(
-        "nodes is {0}, and this is no Slurm allocation: run inside `salloc --nodes {0}`, or use "
+        "nodes is {0}, and this is not a Slurm allocation: run inside `salloc --nodes {0}`, or use "
         "`parorch submit`",
         count));
   }

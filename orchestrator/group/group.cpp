@@ -262,7 +262,7 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     try {
       step_reader_->feed(rank, stream, bytes, clock_.wall_s(), messages_);
     } catch (const InputError& error) {
-      refuse({Status::invalid, error.what(), "mend step_pattern", false, true});
+      refuse({Status::invalid, error.what(), "fix step_pattern", false, true});
       step_reader_.reset();
     }
     show_progress();
@@ -295,11 +295,11 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
       const std::string reason = said.empty() ? "" : " (" + said.back() + ")";
       if (node.socket.empty()) {
         note_trouble(
-            node, "the keeper did not start on " + host + reason,
+            node, "cannot start ranks on " + host + reason,
             "parorch must be at the same path on every node, and srun able to start a step there");
       } else {
         note_trouble(
-            node, "lost node " + host + ": its keeper ended" + reason,
+            node, "lost node " + host + ": parorch-keeper exited" + reason,
             "the node failed, or something killed parorch-keeper there: check sinfo -R and dmesg");
       }
     }

@@ -38,7 +38,7 @@ struct StepGoal {
 };
 
 /// The place in a larger job that a group of one stands in.
-struct ProjectedSeat {
+struct ProjectedRank {
   int rank = 0;
   int ranks = 1;
   int node_size = 1;
@@ -70,7 +70,7 @@ struct GroupSpec {
   bool own_launcher = false;
   bool ranks_given = true;  ///< If not, an own launcher may start another number.
   std::optional<StepGoal> goal;
-  std::optional<ProjectedSeat> projected;
+  std::optional<ProjectedRank> projected;
   bool has_real_loss = true;
 
   /// Whether the ranks are processes that the keepers did not start. A projection has one process.

@@ -92,16 +92,13 @@ Verdict Launchers::judge(GroupEvidence& group) {
 }
 
 Verdict Launchers::blame_launcher(std::size_t ranks) {
+  for (RankEvidence& launcher : processes_.ranks)
+    launcher.name =
+        processes_.ranks.size() == 1 ? "the launcher" : "the launcher on " + launcher.host;
   Verdict verdict = parorch::judge(processes_);
   Failure& failure = verdict.failure;
-  const std::size_t nodes = processes_.ranks.size();
   const auto node = static_cast<std::size_t>(failure.rank.value_or(0));
   failure.rank = verdict.status == Status::ok ? std::nullopt : rank_named_by(node, ranks);
-  for (int each = 0; each < std::ssize(processes_.ranks); ++each) {
-    const std::string name =
-        nodes == 1 ? "the launcher" : "the launcher on " + processes_.ranks[each].host;
-    rename_rank(verdict.error, failure, each, name);
-  }
   if (failure.rank) verdict.error = fmt::format("rank {}, by {}", *failure.rank, verdict.error);
   if (failure.hint == fmt::format("read rank{}.log", node)) failure.hint = "read " + log_name(node);
   return verdict;

@@ -53,7 +53,7 @@ Variables launcher_variables(const GroupSpec& spec, const Variables& place) {
 
 /// What torchrun tells all ranks of a node.
 Variables torchrun_variables(const GroupSpec& spec, std::size_t node, int master_port) {
-  const ProjectedSeat seat = spec.projected.value_or(ProjectedSeat{
+  const ProjectedRank seat = spec.projected.value_or(ProjectedRank{
       static_cast<int>(node) * (spec.ranks / spec.nodes), spec.ranks, spec.ranks / spec.nodes});
   return {{"WORLD_SIZE", std::to_string(seat.ranks)},
           {"ROLE_WORLD_SIZE", std::to_string(seat.ranks)},

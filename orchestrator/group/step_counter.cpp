@@ -72,8 +72,9 @@ std::optional<std::string> StepCounter::note() const {
   if (!evidence_.finished) {
     int most = 0;
     for (const auto& [rank, count] : ranks_) most = std::max(most, count.seen);
-    return fmt::format("the program ended by itself after {}, before those asked for were timed",
-                       counted(most, "step"));
+    return fmt::format(
+        "the program ended by itself after {}, before --warmup plus --steps were reached",
+        counted(most, "step"));
   }
   std::vector<int> idle;
   for (int rank = 0; goal_.pattern.empty() && rank < std::ssize(evidence_.ranks); ++rank) {

@@ -35,7 +35,7 @@ boost::regex compiled(const std::string& pattern) {
   try {
     return boost::regex(perl);
   } catch (const boost::regex_error& error) {
-    throw InputError(fmt::format("step_pattern is no regular expression: {}", error.what()));
+    throw InputError(fmt::format("step_pattern is not a regular expression: {}", error.what()));
   }
 }
 
@@ -54,7 +54,7 @@ std::optional<double> number_in(const boost::cmatch& match, const char* name) {
   const bool is_measure = std::string_view(name) != "loss";
   if (error != std::errc() || end != text.data() + text.size() ||
       (is_measure && (!std::isfinite(value) || value < 0))) {
-    throw InputError(fmt::format("step_pattern's group {} took \"{}\", which is no plain number",
+    throw InputError(fmt::format("step_pattern's group {} took \"{}\", which is not a plain number",
                                  name, quotable(match[name].str())));
   }
   return value;

@@ -55,8 +55,12 @@ std::string build_id(const std::filesystem::path& program) {
   return hash_text(notes);
 }
 
+std::filesystem::path installed_path(const std::filesystem::path& relative) {
+  return own_program().parent_path().parent_path() / relative;
+}
+
 std::filesystem::path shipped_path(const std::filesystem::path& name) {
-  return own_program().parent_path().parent_path() / "share" / "parorch" / name;
+  return installed_path("share/parorch") / name;
 }
 
 }  // namespace parorch

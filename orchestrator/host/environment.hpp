@@ -21,6 +21,9 @@ std::filesystem::path own_program();
 /// is not there.
 std::string build_id(const std::filesystem::path& program);
 
+/// Under the folder that has bin/parorch.
+std::filesystem::path installed_path(const std::filesystem::path& relative);
+
 /// Of a file that comes with parorch, such as "sweeps/full.json", wherever that is installed.
 std::filesystem::path shipped_path(const std::filesystem::path& name);
 

@@ -55,6 +55,24 @@ std::string remedy_for(const std::string& problem) {
   return "Run it with --describe to see for yourself, and on a GPU node try nvidia-smi";
 }
 
+// Many GPUs without persistence mode take tens of seconds.
+constexpr double kDescribeDeadlineS = 60;
+
+std::vector<Gpu> gpus_in(const Json& description) {
+  std::vector<Gpu> gpus;
+  for (const Json& device : description.value("devices", Json::array()))
+    gpus.push_back({"", device.value("name", ""), device.value("memory_bytes", std::int64_t{0})});
+  return gpus;
+}
+
+/// A user's own program can use GPUs that the built-in engine cannot.
+std::vector<Gpu> gpus_of_driver() {
+  const fs::path lister = own_program().replace_filename("parorch-gpus");
+  if (!fs::exists(lister)) return {};
+  const Json json = Json::parse(capture({lister}, kDescribeDeadlineS).out, nullptr, false);
+  return json.is_object() ? gpus_in(json) : std::vector<Gpu>();
+}
+
 }  // namespace
 
 Host::Host() : cores_(usable_cores()) {}
@@ -68,8 +86,9 @@ void Host::require_built(BackendKind backend) {
   const std::string path = worker_path(backend);
   if (access(path.c_str(), X_OK) == 0) return;
   throw InputError(fmt::format(
-      "{} is not there; build again with {} installed", path,
-      backend == BackendKind::cuda ? "the CUDA toolkit and NCCL" : "OpenBLAS and Gloo"));
+      "{} is not there, so the built-in engine cannot run; scripts/quickstart builds it in a "
+      "checkout, with {}",
+      path, backend == BackendKind::cuda ? "the CUDA toolkit and NCCL" : "OpenBLAS and Gloo"));
 }
 
 Json Host::release(BackendKind backend) {
@@ -79,12 +98,11 @@ Json Host::release(BackendKind backend) {
 }
 
 Host::Worker Host::describe(BackendKind backend) {
-  constexpr double kDeadlineS = 60;  // Many GPUs without persistence mode take tens of seconds.
   const std::string path = worker_path(backend);
   Captured answer;
   try {
     require_built(backend);
-    answer = capture({path, "--describe"}, kDeadlineS);
+    answer = capture({path, "--describe"}, kDescribeDeadlineS);
   } catch (const std::runtime_error& error) {
     return {.problem = error.what()};
   }
@@ -96,11 +114,7 @@ Host::Worker Host::describe(BackendKind backend) {
   Worker worker{.versions = json.value("versions", Json::object())};
   if (const Json problem = json.value("problem", Json()); !problem.is_null())
     worker.problem = plain_text(problem);
-  if (backend == BackendKind::cpu) return worker;
-  for (const Json& device : json.value("devices", Json::array())) {
-    worker.gpus.push_back(
-        {"", device.value("name", ""), device.value("memory_bytes", std::int64_t{0})});
-  }
+  if (backend == BackendKind::cuda) worker.gpus = gpus_in(json);
   return worker;
 }
 
@@ -111,6 +125,7 @@ Host::Worker Host::describe_cuda() {
   if (list ? named.empty() : !has_driver) return {};
 
   Worker worker = describe(BackendKind::cuda);
+  if (worker.gpus.empty() && !worker.problem.empty()) worker.gpus = gpus_of_driver();
   if (worker.gpus.empty() && (!has_driver || !worker.problem.empty())) {
     const std::size_t files = nvidia_device_files();
     worker.gpus.resize(list ? named.size() : files);

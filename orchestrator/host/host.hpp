@@ -1,5 +1,5 @@
 // This machine: its cores, its GPUs and the workers beside parorch. The orchestrator loads no
-// driver, so it asks a worker, at most once and only when the answer matters.
+// driver, so it asks a worker, or else parorch-gpus, at most once and only when the answer matters.
 #pragma once
 
 #include <array>
@@ -15,7 +15,7 @@ namespace parorch {
 
 struct Gpu {
   std::string handle;  ///< What selects it in CUDA_VISIBLE_DEVICES: an index or a UUID.
-  std::string name;    ///< Empty where only an outside program can use it.
+  std::string name;    ///< Empty where the driver does not answer.
   std::int64_t memory_bytes = 0;
 };
 
@@ -48,7 +48,7 @@ class Host {
   /// Asks the worker, whether or not there seems to be a GPU.
   static Worker describe(BackendKind backend);
 
-  /// Why the built-in worker cannot run, with the remedy; empty if it can.
+  /// Why the built-in engine cannot run, with the remedy; empty if it can.
   const std::string& worker_problem(BackendKind backend) { return worker(backend).problem; }
 
   /// The record's `machine` as far as it is known before a run. Its `kind` is equal on hosts with

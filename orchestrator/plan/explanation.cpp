@@ -98,7 +98,7 @@ std::string verdict(const Prediction& prediction) {
   const std::string bytes = format_bytes(std::abs(prediction.headroom_bytes));
   const std::string text = prediction.fits ? "it fits with " + bytes + " to spare"
                            : prediction.headroom_bytes < 0
-                               ? "it lacks " + bytes
+                               ? "it is " + bytes + " over the limit"
                                : "the host has no room for what it offloads";
   return text + (prediction.too_close_to_call ? ", which is too close to call" : "");
 }
@@ -137,9 +137,9 @@ std::string explanation_text(const Explanation& explanation, const PlannedJob& j
     return short_count(static_cast<double>(parameters));
   };
   std::string text = job_heading(job, config);
-  text +=
-      fmt::format("Layout: {}, which makes {} of {} microbatches\n", flags_of(layout_keys(config)),
-                  counted(config.dp(), "replica"), config.microbatches());
+  text += fmt::format("Layout: {}, which makes {} with {} microbatch{} each\n",
+                      flags_of(layout_keys(config)), counted(config.dp(), "replica"),
+                      config.microbatches(), config.microbatches() == 1 ? "" : "es");
   text += fmt::format("Parameters: {}; {} active for a token, {} trained\n\n",
                       count(parameter_count(model)), count(active_count(model)),
                       count(trainable_count(model)));

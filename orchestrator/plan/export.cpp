@@ -91,10 +91,6 @@ void ExportJob::refuse_keys(std::initializer_list<const char*> names) const {
   }
 }
 
-int ExportJob::zero_stage() const {
-  return config.shards() ? static_cast<int>(config.strategy) : 0;
-}
-
 std::vector<int> ExportJob::chunk_layers() const {
   const int chunks = config.pp * config.virtual_stages;
   std::vector<int> layers(chunks, model.layers / chunks);

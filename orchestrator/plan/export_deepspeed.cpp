@@ -9,7 +9,7 @@
 namespace parorch {
 
 Json deepspeed_config(const Config& config) {
-  const int stage = config.shards() ? static_cast<int>(config.strategy) : 0;
+  const int stage = config.zero_stage();
   const Json adamw = {{"lr", config.lr},
                       {"betas", {op::AdamW::kBeta1, op::AdamW::kBeta2}},
                       {"eps", op::AdamW::kEps},

@@ -85,24 +85,12 @@ std::string write_export(const std::string& folder, const std::string& format, c
   return said + fmt::format("To launch it: sbatch {}\n", shell_word(fs::path(folder) / kJobScript));
 }
 
-std::string write_deepspeed_config(const std::string& file,
-                                   std::span<const PlannedLayout> fitting) {
-  const auto best = std::ranges::find_if(fitting, [](const PlannedLayout& layout) {
-    const Config& config = layout.config;
-    return config.tp * config.pp * config.ep * config.cp == 1 &&
-           config.shard_group_size() == config.dp_cp();
-  });
-  if (best == fitting.end()) {
-    throw InputError(
-        "a DeepSpeed config cannot split a model by tp, pp or ep, and no layout without them was "
-        "found to fit; plan with --tp 1 --pp 1 --ep 1 to see how many ranks would do");
-  }
-  return write_json(file, deepspeed_config(best->config)) +
-         fmt::format("DeepSpeed config of the best layout without tp, pp or ep ({}): {}{}\n",
-                     flags_of(layout_keys(best->config)), file,
-                     best->config.recompute == Recompute::none
-                         ? ""
-                         : "; turn on checkpointing in the model");
+std::string write_deepspeed_config(const std::string& file, const Config& best) {
+  return write_json(file, deepspeed_config(best)) +
+         fmt::format(
+             "DeepSpeed config of the best layout without tp, pp, cp or ep ({}): {}{}\n",
+             flags_of(layout_keys(best)), file,
+             best.recompute == Recompute::none ? "" : "; turn on checkpointing in the model");
 }
 
 std::string write_sweep(const std::string& file, const Json& keys,

@@ -13,8 +13,7 @@ void require_export_folder(const std::string& folder);
 std::string write_export(const std::string& folder, const std::string& format, const Config& config,
                          const ModelSpec& model, const Hardware& hardware);
 
-/// Of the first of `fitting` that does not split the model. Throws InputError if there is none.
-std::string write_deepspeed_config(const std::string& file, std::span<const PlannedLayout> fitting);
+std::string write_deepspeed_config(const std::string& file, const Config& best);
 
 std::string write_sweep(const std::string& file, const Json& keys,
                         std::span<const PlannedLayout> layouts);

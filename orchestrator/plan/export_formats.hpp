@@ -53,7 +53,6 @@ struct ExportJob {
 
   [[nodiscard]] int steps() const { return config.warmup + config.steps; }
   [[nodiscard]] int ranks_per_node() const { return config.ranks / config.nodes; }
-  [[nodiscard]] int zero_stage() const;
   /// How many ZeRO groups replicate each other.
   [[nodiscard]] int shard_groups() const { return config.dp_cp() / config.shard_group_size(); }
   /// Of each of the pp × virtual_stages chunks, in the model's order.

@@ -17,7 +17,7 @@ void require_megatron_layout(const ExportJob& job) {
   const Config& config = job.config;
   job.refuse_keys({"pipeline_schedule", "lora_rank", "tokens"});
   job.require(config.offload != Offload::zenflow, "ZenFlow", "plan with --offload optimizer");
-  job.require(job.zero_stage() <= 1 || (config.pp == 1 && config.offload == Offload::none),
+  job.require(job.config.zero_stage() <= 1 || (config.pp == 1 && config.offload == Offload::none),
               "pp or offload beside ZeRO above stage 1", "plan with --strategy zero1");
   job.require(config.offload == Offload::none || config.shards() || config.dp_cp() == 1,
               "offload without the distributed optimizer", "plan with --strategy zero1");
@@ -28,7 +28,7 @@ void require_megatron_layout(const ExportJob& job) {
       fmt::format("interleaving {} microbatches over {} stages", config.microbatches(), config.pp),
       "make them a multiple of pp, or plan with --virtual-stages 1");
   job.require(config.cp == 1 || config.seq % (2 * config.cp) == 0,
-              "a seq that is no multiple of 2 × cp", "change --seq");
+              "a seq that is not a multiple of 2 × cp", "change --seq");
 }
 
 void add_pipeline(const ExportJob& job, MegatronArguments& arguments) {
@@ -47,10 +47,10 @@ void add_data_parallelism(const ExportJob& job, MegatronArguments& arguments) {
   const Config& config = job.config;
   const bool distributed = config.shards() || config.offload != Offload::none;
   if (distributed) arguments.emplace_back("--use-distributed-optimizer");
-  if (job.zero_stage() > 1) {
+  if (job.config.zero_stage() > 1) {
     arguments.insert(arguments.end(), {"--use-megatron-fsdp", "--ckpt-format fsdp_dtensor"});
     arguments.push_back(fmt::format("--data-parallel-sharding-strategy optim_grads{}",
-                                    job.zero_stage() == 3 ? "_params" : ""));
+                                    job.config.zero_stage() == 3 ? "_params" : ""));
   }
   if (job.shard_groups() > 1)
     arguments.push_back(
@@ -133,7 +133,8 @@ Export megatron_export(const ExportJob& job, const MegatronArguments& kernels) {
           job, {R"("${MEGATRON_LM:?must name a checkout of Megatron-LM}/pretrain_gpt.py")",
                 R"("${arguments[@]}")"})};
   // Tensor parallelism's overlap needs one queue of kernels, and FSDP's needs several.
-  if (job.zero_stage() <= 1) launch.setup.emplace_back("export CUDA_DEVICE_MAX_CONNECTIONS=1");
+  if (job.config.zero_stage() <= 1)
+    launch.setup.emplace_back("export CUDA_DEVICE_MAX_CONNECTIONS=1");
   return {{{"megatron_args.txt", joined(arguments, "\n") + "\n"}, job_script(job, launch)},
           {"Set MEGATRON_LM to a checkout of Megatron-LM. It trains on random tokens until "
            "--data-path replaces --mock-data."}};

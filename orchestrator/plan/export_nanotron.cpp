@@ -107,7 +107,7 @@ void require_nanotron_layout(const ExportJob& job) {
   const Config& config = job.config;
   job.refuse_keys({"ep", "virtual_stages", "pipeline_schedule", "recompute_layers", "offload",
                    "capacity_factor", "router_loss", "lora_rank", "tokens"});
-  job.require(job.zero_stage() <= 1, "ZeRO above stage 1", "plan with --strategy zero1");
+  job.require(job.config.zero_stage() <= 1, "ZeRO above stage 1", "plan with --strategy zero1");
   job.require(job.shard_groups() == 1, "hybrid sharding", "plan with --shard-ranks all");
   job.require(config.dtype == DType::bf16 && !config.fp8, "any dtype but bf16",
               "plan with --dtype bf16");

@@ -136,14 +136,14 @@ Plan plan_or_offload(const PlannedJob& job, std::vector<Config> layouts,
   return offloaded.fits() ? offloaded : plan;
 }
 
-std::vector<PlannedLayout> contenders(const PlannedJob& job, std::vector<Config> layouts,
-                                      SearchEffort effort) {
+std::vector<PlannedLayout> candidate_layouts(const PlannedJob& job, std::vector<Config> layouts,
+                                             SearchEffort effort) {
   constexpr std::size_t kMostContenders = 5000;
   effort.most_estimated = kMostContenders;
   return plan_or_offload(job, std::move(layouts), effort).layouts;
 }
 
-std::string rescue(Plan& plan, const PlannedJob& job, const SearchEffort& effort) {
+std::string retry_with_offload(Plan& plan, const PlannedJob& job, const SearchEffort& effort) {
   if (!may_offload(job)) {
     const std::string advice = host_advice(plan, job.hardware);
     return advice.empty() ? more_ranks_advice(job, "") : advice;
@@ -162,7 +162,7 @@ std::string more_ranks_advice(const PlannedJob& job, std::string_view but) {
   const char* unit = hardware.gpu ? "GPU" : "rank";
   const std::string verdict =
       fmt::format("Nothing fits on {}{}", counted(job.run.config.ranks, unit), but);
-  if (!fit) return verdict + ", nor on more; hold fewer keys fixed, or lower --seq.\n";
+  if (!fit) return verdict + ", nor on more; leave more layout options unset, or lower --seq.\n";
   return fmt::format("{0}. {1} {2}s would do: plan again with --ranks {1}, where {3} fits.\n",
                      verdict, fit->config.ranks, unit, flags_of(layout_keys(fit->config)));
 }

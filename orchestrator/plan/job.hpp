@@ -54,12 +54,12 @@ Plan plan_or_offload(const PlannedJob& job, std::vector<Config> layouts,
                      const SearchEffort& effort);
 
 /// Enough of its layouts that corrections could make any the best.
-std::vector<PlannedLayout> contenders(const PlannedJob& job, std::vector<Config> layouts,
-                                      SearchEffort effort);
+std::vector<PlannedLayout> candidate_layouts(const PlannedJob& job, std::vector<Config> layouts,
+                                             SearchEffort effort);
 
 /// Turns a plan in which nothing fits into one with offload, if that helps and the keys leave it
 /// open. Returns what to tell the user.
-std::string rescue(Plan& plan, const PlannedJob& job, const SearchEffort& effort);
+std::string retry_with_offload(Plan& plan, const PlannedJob& job, const SearchEffort& effort);
 
 /// How many ranks would do. `but` follows "Nothing fits on 4 GPUs".
 std::string more_ranks_advice(const PlannedJob& job, std::string_view but);

@@ -139,6 +139,8 @@ class MeasurementReader {
       ++left_out_["another stack"];
     } else if (text_field(record.config, "backend") != plain_text(job_.keys["backend"])) {
       ++left_out_["another backend"];
+    } else if (!chose_key(record, "model")) {
+      ++left_out_["a command that was run without --model"];
     } else {
       Json keys = common_;
       for (const char* key : {"model", "ranks", "nodes", "global_batch", "seq", "dtype",

@@ -9,6 +9,7 @@
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/config/stack.hpp"
+#include "orchestrator/record/legend.hpp"
 
 namespace parorch {
 namespace {
@@ -70,8 +71,17 @@ Cells speed_cells(const PlannedLayout& layout, const PlannedJob& job,
   return cells;
 }
 
-std::string doubt_note(bool any) {
-  return any ? "? is too close to call: such a layout is ranked below the safe ones.\n" : "";
+std::string with_legend(const std::vector<Cells>& rows, std::string_view alignment) {
+  Legend legend;
+  for (const std::string& heading : rows.front()) legend.add(heading);
+  for (const Cells& row : rows) {
+    for (const std::string& cell : row) {
+      legend.add_words_of(cell);
+      if (cell.ends_with('?')) legend.add("?");
+    }
+  }
+  return format_columns(rows, alignment.substr(0, rows.front().size())) + "\n" +
+         legend.terminal_text() + "\n";
 }
 
 }  // namespace
@@ -97,7 +107,6 @@ std::string layout_table(std::span<const PlannedLayout> layouts, const PlannedJo
   // The days and cost take the place of the waits.
   if (!budget.tokens) append(rows[0], {"exposed", offloads ? "offload" : "bubble"});
   if (offloads) rows[0].emplace_back("host");
-  bool doubts = false;
   for (const PlannedLayout& layout : layouts) {
     const SimulatedStep& time = layout.prediction.time;
     Cells& row = rows.emplace_back(layout_cells(layout.config));
@@ -108,9 +117,8 @@ std::string layout_table(std::span<const PlannedLayout> layouts, const PlannedJo
                    ms_cell(offloads ? time.offload_ms : time.bubble_ms, time.step_ms)});
     }
     if (offloads) row.push_back(gb_cell(layout.prediction.host_bytes));
-    doubts = doubts || layout.prediction.too_close_to_call;
   }
-  return format_columns(rows, "lrlrrrrrrrrrr") + doubt_note(doubts);
+  return with_legend(rows, "lrlrrrrrrrrrr");
 }
 
 std::string scaling_table(std::span<const ScalingRow> rows, const TrainingBudget& budget) {
@@ -118,7 +126,6 @@ std::string scaling_table(std::span<const ScalingRow> rows, const TrainingBudget
   append(table[0], speed_headings(budget));
   table[0].emplace_back("scaling");
   std::optional<double> first_rate;
-  bool doubts = false;
   for (const auto& [job, best] : rows) {
     const Config& base = job.run.config;
     Cells& row =
@@ -129,7 +136,6 @@ std::string scaling_table(std::span<const ScalingRow> rows, const TrainingBudget
         row.back() += row.back().empty() ? "offload" : " offload";
       append(row, memory_cells(best->prediction));
       append(row, speed_cells(*best, job, budget));
-      doubts = doubts || best->prediction.too_close_to_call;
     } else {
       row.emplace_back("none is legal");
     }
@@ -140,7 +146,7 @@ std::string scaling_table(std::span<const ScalingRow> rows, const TrainingBudget
     }
     row.resize(table[0].size(), "-");
   }
-  return format_columns(table, "rrlrlrrrrrrrr") + doubt_note(doubts);
+  return with_legend(table, "rrlrlrrrrrrrr");
 }
 
 }  // namespace parorch

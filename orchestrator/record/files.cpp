@@ -34,7 +34,7 @@ Descriptor write_new(const fs::path& path, std::string_view text) {
 }  // namespace
 
 WriteError::WriteError(const fs::path& path, const std::error_code& cause)
-    : std::runtime_error(fmt::format("cannot write {}: {}. What was already saved is intact; mend "
+    : std::runtime_error(fmt::format("cannot write {}: {}. What was already saved is intact; fix "
                                      "that and run the same command again",
                                      path.string(), cause.message())) {}
 

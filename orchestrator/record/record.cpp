@@ -94,7 +94,7 @@ void add_note_once(TrainingRecord& record, const Json& note) {
     record.notes.edit().emplace_back(text);
 }
 
-/// The field for a figure that the built-in worker reports by rank, if it has one.
+/// The field for a figure that the built-in engine reports by rank, if it has one.
 OpenList* own_field(TrainingRecord& record, const std::string& figure) {
   if (figure == "breakdown") return &record.breakdown;
   if (figure == "telemetry") return &record.telemetry;

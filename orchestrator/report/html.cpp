@@ -53,7 +53,8 @@ std::string rows_html(const Table& table, const std::vector<std::string>& attrib
     }
     html += "</tr>\n";
   }
-  return html + "</tbody></table></div>";
+  return html + "</tbody></table></div>" +
+         element("p", "quiet legend", legend_of({&table, 1}).text());
 }
 
 std::string table_html(const Table& table, const char* style) {

@@ -177,9 +177,8 @@ class Page {
         {.title = report_.title,
          .subtitle = tally(),
          .footnote =
-             "A result speaks only for its engine and machine. MFU is the model's FLOPs a second "
-             "as a share of the GPU's peak. A spread is the range of a few runs or steps, or the "
-             "middle half of many; layouts whose spreads overlap are in a tie.",
+             "A result speaks only for its engine and machine. A spread is the range of a few runs "
+             "or steps, or the middle half of many; layouts whose spreads overlap are in a tie.",
          .links = links_,
          .sections = sections_,
          .details = details_});

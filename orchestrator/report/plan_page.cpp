@@ -91,8 +91,7 @@ std::string page_text(const PlanPage& plan) {
   return document_html(
       {.title = "Plan for " + plan.model,
        .subtitle = plan.heading,
-       .footnote = "Every figure here is predicted, and nothing was run. MFU is the model's FLOPs "
-                   "a second as a share of the GPU's peak.",
+       .footnote = "Every figure here is predicted, and nothing was run.",
        .sections = fmt::format(
            "<section class='plan'><h2>Layouts</h2><div class='card picks'>{}</div>{}{}</section>\n",
            best_layout_html(plan), figure_html({"plan", speed_against_memory(plan)}),

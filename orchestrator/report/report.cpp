@@ -197,15 +197,21 @@ Report::Report(std::string name, Records all, double threshold, std::vector<Tune
       tunes(std::move(trials)) {}
 
 std::string terminal_text(const Report& report) {
+  const std::vector<Table> tables = tables_of(report);
   std::vector<std::string> parts;
-  for (const Table& table : tables_of(report)) parts.push_back(terminal_text(table));
+  parts.reserve(tables.size() + 1);
+  for (const Table& table : tables) parts.push_back(terminal_text(table));
+  if (const std::string legend = legend_of(tables).terminal_text(); !legend.empty())
+    parts.push_back(legend);
   return joined(parts, "\n");
 }
 
 std::string markdown_text(const Report& report) {
+  const std::vector<Table> tables = tables_of(report);
   std::string text;
-  for (const Table& table : tables_of(report)) text += markdown_text(table);
-  return text;
+  for (const Table& table : tables) text += markdown_text(table);
+  const std::string legend = legend_of(tables).text();
+  return legend.empty() ? text : text + legend + "\n";
 }
 
 Json json_of(const Report& report) {

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
@@ -13,27 +12,6 @@ namespace parorch::report {
 namespace {
 
 using Words = std::vector<std::string>;
-
-/// The widest column of words gives way until the table fits.
-std::vector<std::size_t> column_widths(const Table& table) {
-  constexpr std::size_t kNarrowest = 16;
-  std::vector<std::size_t> widths;
-  for (std::size_t i = 0; i < table.columns.size(); ++i) {
-    widths.push_back(text_width(table.columns[i]));
-    for (const auto& row : table.rows) widths[i] = std::max(widths[i], text_width(row[i].text));
-    widths[i] = std::min(widths[i], kTerminalWidth);
-  }
-  while (std::accumulate(widths.begin(), widths.end(), 2 * widths.size()) > kTerminalWidth) {
-    std::size_t* widest = nullptr;
-    for (std::size_t i = 0; i < widths.size(); ++i) {
-      if (table.alignment[i] == 'l' && widths[i] > (widest == nullptr ? kNarrowest : *widest))
-        widest = &widths[i];
-    }
-    if (widest == nullptr) break;
-    --*widest;
-  }
-  return widths;
-}
 
 std::string markdown_escaped(const std::string& raw) {
   const std::string text = printable(raw);
@@ -76,20 +54,24 @@ void Table::drop_empty_columns() {
   }
 }
 
+Legend legend_of(std::span<const Table> tables) {
+  Legend legend;
+  for (const Table& table : tables) {
+    for (std::size_t i = 0; i < table.columns.size() && !table.rows.empty(); ++i) {
+      legend.add(table.columns[i]);
+      if (table.columns[i] != "layout" && table.columns[i] != "status") continue;
+      for (const auto& row : table.rows) legend.add_words_of(row[i].text);
+    }
+  }
+  return legend;
+}
+
 std::string terminal_text(const Table& table) {
   constexpr std::size_t kHang = 2;
-  const std::vector<std::size_t> widths = column_widths(table);
   std::vector<Words> lines = {table.columns};
   for (const auto& row : table.rows) {
-    const std::size_t first = lines.size();
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      const std::string text = printable(row[i].text);
-      const Words parts =
-          text_width(text) <= widths[i] ? Words{text} : wrapped(text, widths[i] - 1);
-      lines.resize(std::max(lines.size(), first + parts.size()), Words(row.size()));
-      for (std::size_t k = 0; k < parts.size(); ++k)
-        lines[first + k][i] = (k == 0 ? "" : " ") + parts[k];
-    }
+    Words& line = lines.emplace_back();
+    for (const Cell& cell : row) line.push_back(printable(cell.text));
   }
   std::string text = paragraph(table.title, "", kHang) + paragraph(table.subtitle, "  ", kHang);
   if (!table.rows.empty()) text += format_columns(lines, table.alignment);

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
+
+#include "orchestrator/record/legend.hpp"
 
 namespace parorch::report {
 
@@ -32,6 +35,8 @@ struct Table {
   /// Those in which no row has anything but "-".
   void drop_empty_columns();
 };
+
+Legend legend_of(std::span<const Table> tables);
 
 /// Within 100 columns, but for the command and what has no space to break at.
 std::string terminal_text(const Table& table);

@@ -58,7 +58,7 @@ void add_prediction(TrainingRecord& record, const RunTask& task) {
     }
   }
   Prediction prediction = predict_in_stack(config, task.run.model, *task.hardware);
-  if (task.command.empty()) settle_memory(prediction, config, task.run.model, *task.hardware);
+  if (task.command.empty()) make_memory_exact(prediction, config, task.run.model, *task.hardware);
   const SimulatedStep& time = prediction.time;
   const auto measured_ms = record.step_ms->median.number();
   // A projection of our own engine has the simulator's bubble, but a command's is a measurement of

@@ -13,7 +13,7 @@ namespace parorch {
 void attach_hardware(Session& session, std::vector<RunTask>& tasks, const std::string& hardware,
                      bool project);
 
-/// Sets the record's `prediction`, if the built-in worker has a profile. Call it once the record is
+/// Sets the record's `prediction`, if the built-in engine has a profile. Call it once the record is
 /// complete.
 void add_prediction(TrainingRecord& record, const RunTask& task);
 

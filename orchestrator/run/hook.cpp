@@ -13,17 +13,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path preloaded_path(const char* name) {
-  return own_program().parent_path().parent_path() / "lib" / "parorch" / "preload" / name;
-}
+fs::path preloaded_path(const char* name) { return installed_path("lib/parorch/preload") / name; }
 
 fs::path standin_path() {
   fs::path path = preloaded_path("libparorch-standin.so");
   if (!fs::exists(path)) {
-    throw InputError(fmt::format(
-        "--project needs the stand-in for NCCL, and {} is not there; it is built where nvcc and "
-        "NCCL are found",
-        path.string()));
+    throw InputError(
+        fmt::format("--project needs {}, which stands in for NCCL; it is built only where nvcc and "
+                    "NCCL are found",
+                    path.string()));
   }
   return path;
 }

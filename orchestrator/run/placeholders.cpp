@@ -113,10 +113,10 @@ std::vector<std::string> filled_command(const Resolved& run) {
     std::vector<std::string> names;
     names.reserve(values.size());
     for (const auto& value : values) names.push_back(value.first);
-    throw InputError(
-        fmt::format("the command has {{{0}}}, which is no key and not in params; {1} For the "
-                    "text itself, write {{{{{0}}}}}",
-                    name, suggestion(name, names)));
+    throw InputError(fmt::format(
+        "the command has {{{0}}}, which is neither a config key nor in params; {1} For the "
+        "text itself, write {{{{{0}}}}}",
+        name, suggestion(name, names)));
   };
   std::vector<std::string> words;
   words.reserve(run.config.command.size());

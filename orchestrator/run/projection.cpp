@@ -152,6 +152,13 @@ std::optional<std::string> missing_figures(const Config& config, const GroupOutc
   return std::nullopt;
 }
 
+/// A stage runs alone, as rank 0 of its group.
+void renumber_only_rank(std::string& line, int rank) {
+  constexpr std::string_view kOnly = "rank 0";
+  if (line.starts_with("rank 0:") || line.starts_with("rank 0 "))
+    line.replace(0, kOnly.size(), fmt::format("rank {}", rank));
+}
+
 GroupOutcome project_stages(TrainingRecord& record, const RunTask& task, const Stages& stages) {
   const Config& config = task.run.config;
   GroupOutcome whole = stages.back();
@@ -159,8 +166,10 @@ GroupOutcome project_stages(TrainingRecord& record, const RunTask& task, const S
   if (whole.failure) {
     const int rank = rank_of_stage(config, static_cast<int>(stages.size()) - 1);
     if (whole.failure->rank) whole.failure->rank = rank;
-    if (!task.command.empty())
-      rename_rank(whole.error, *whole.failure, 0, fmt::format("rank {}", rank));
+    if (!task.command.empty()) {
+      renumber_only_rank(whole.error, rank);
+      for (std::string& line : whole.failure->evidence) renumber_only_rank(line, rank);
+    }
     if (whole.status == Status::diverged) {
       whole.status = Status::invalid;
       whole.failure->hint =

@@ -227,9 +227,16 @@ class Runner {
 
   void complete(TrainingRecord& record, RunTask task, const std::vector<Round>& rounds) {
     forget_outputs(record.command_files);
-    if (task.projected)
-      return complete_record(record, task.run, project_rounds(record, task, rounds));
-    const Round& first = rounds.front();
+    if (task.projected) {
+      complete_record(record, task.run, project_rounds(record, task, rounds));
+    } else {
+      follow_launchers_ranks(record, task, rounds.front());
+      complete_record(record, task.run, rounds);
+    }
+    add_prediction(record, task);
+  }
+
+  void follow_launchers_ranks(TrainingRecord& record, RunTask& task, const Round& first) {
     if (const auto ranks =
             std::ssize(first.alone ? first.alone->ranks : first.copies.front().ranks);
         ranks != task.run.config.ranks) {
@@ -239,13 +246,11 @@ class Runner {
       record.timing = std::string(timing_of(session_.host, task));
       if (!record.batch_size.is_null()) record.batch_size = task.run.config.batch;
     }
-    complete_record(record, task.run, rounds);
   }
 
   void keep(Running& done) {
     done.record.wall_s = seconds_since(done.began);
     done.record.neighbours = static_cast<std::int64_t>(done.neighbours);
-    add_prediction(done.record, tasks_[done.index]);
     if (const auto& follower = tasks_[done.index].follower) follower->complete(done.record);
     TrainingRecord& record = records_[done.index].emplace(std::move(done.record));
     show_outcome(done.index, record);
@@ -270,8 +275,9 @@ class Runner {
   }
 
   [[nodiscard]] std::string title(std::size_t index) const {
-    return policy_.sweep ? fmt::format("[{}/{}] {}", index + 1, tasks_.size(), names_[index])
-                         : names_[index];
+    return policy_.sweep && !policy_.quiet
+               ? fmt::format("[{}/{}] {}", index + 1, tasks_.size(), names_[index])
+               : names_[index];
   }
 
   void show_outcome(std::size_t index, const TrainingRecord& record) {

@@ -108,34 +108,28 @@ std::string command_task_name(const Resolved& run) {
 
 void notice_idle_keys(Session& session, const std::vector<RunTask>& tasks) {
   const auto any = [&](auto holds) { return std::ranges::any_of(tasks, holds); };
-  for (const char* key : kCommandKeys) {
-    if (any([&](const RunTask& task) { return task.run.given.contains(key); }) &&
-        !any([](const RunTask& task) { return !task.run.config.command.empty(); }))
-      session.console.notice(fmt::format("{} does nothing without a command", key));
-  }
-  for (const char* key : kLoraOptionKeys) {
-    if (any([&](const RunTask& task) { return task.run.given.contains(key); }) &&
-        !any([](const RunTask& task) { return task.run.config.lora_rank > 0; }))
-      session.console.notice(fmt::format("{} does nothing without --lora-rank", key));
-  }
-  const auto may_route = [](const RunTask& task) {
-    return task.run.model.has_experts() || !task.run.config.command.empty();
+  const auto notice = [&](const auto& keys, const char* when, auto acts) {
+    for (const char* key : keys) {
+      if (any([&](const RunTask& task) { return task.run.given.contains(key); }) &&
+          !any([&](const RunTask& task) { return acts(task.run); }))
+        session.console.notice(fmt::format("{} does nothing {}", key, when));
+    }
   };
-  for (const char* key : kRoutingKeys) {
-    if (any([&](const RunTask& task) { return task.run.given.contains(key); }) && !any(may_route))
-      session.console.notice(fmt::format("{} does nothing in a model without experts", key));
-  }
+  notice(kCommandKeys, "without a command",
+         [](const Resolved& run) { return !run.config.command.empty(); });
+  notice(kLoraOptionKeys, "without --lora-rank",
+         [](const Resolved& run) { return run.config.lora_rank > 0; });
+  notice(kRoutingKeys, "in a model without experts", [](const Resolved& run) {
+    return run.model.has_experts() || !run.config.command.empty();
+  });
+  notice(kZenFlowKeys, "without --offload zenflow",
+         [](const Resolved& run) { return run.config.offload == Offload::zenflow; });
   for (const LayoutOption& option : kLayoutOptions) {
     const Codec& codec = find_key(option.key)->codec;
     const Json usual = codec.write(Config());
     if (any([&](const RunTask& task) { return codec.write(task.run.config) != usual; }) &&
         !any([&](const RunTask& task) { return option.acts_in(task.run.config); }))
       session.console.notice(fmt::format("{} does nothing {}", option.key, option.idle_when));
-  }
-  if (any([](const RunTask& task) { return task.run.config.offload == Offload::zenflow; })) return;
-  for (const char* key : kZenFlowKeys) {
-    if (any([&](const RunTask& task) { return task.run.given.contains(key); }))
-      session.console.notice(fmt::format("{} does nothing without --offload zenflow", key));
   }
 }
 

@@ -35,7 +35,7 @@ class Follower {
 struct RunTask {
   Resolved run;
   std::string problem;                 ///< Why it cannot exist; it then gets an `invalid` record.
-  std::vector<std::string> command;    ///< As it is started; empty for the built-in worker.
+  std::vector<std::string> command;    ///< As it is started; empty for the built-in engine.
   Json job = Json::object();           ///< For the worker, beside "config" and "model".
   std::filesystem::path trace;         ///< Where the ranks' timelines go, if anywhere.
   std::filesystem::path model_folder;  ///< If the worker needs the files of a Hub id: their place.

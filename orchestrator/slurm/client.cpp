@@ -78,7 +78,7 @@ std::vector<std::string> node_names(const std::string& list) {
     throw InputError("only Slurm can expand " + list + "; here, name the nodes one by one");
   const Captured answer = capture({"scontrol", "show", "hostnames", list}, kQueryDeadlineS);
   if (!answer.problem.empty() || answer.out.empty())
-    throw InputError(fmt::format("{} is no list of nodes, such as n[1-4],n7", list));
+    throw InputError(fmt::format("{} is not a list of nodes, such as n[1-4],n7", list));
   return split(answer.out, '\n');
 }
 

@@ -109,7 +109,7 @@ Json read_plan(const Store& store) {
   try {
     Json plan = read_json_file(ledger_file(store, "planned"));
     if (plan.is_array()) return plan;
-    throw InputError(ledger_file(store, "planned").string() + " is no list of configs");
+    throw InputError(ledger_file(store, "planned").string() + " is not a list of configs");
   } catch (const InputError& error) {
     throw InputError(fmt::format(
         "{}. The records are unharmed, and the same sweep or submit command writes it again",

@@ -169,7 +169,7 @@ std::string name_of(const Resolved& run) {
 
 std::vector<Check> checks_for(const Json& keys, const Site& site) {
   if (gives(keys, "command")) {
-    throw InputError("verify reads the built-in worker's gradients, so it takes no command");
+    throw InputError("verify reads the built-in engine's gradients, so it takes no command");
   }
   // The two middle steps run as in training, one queued behind the other.
   const Json base = filled(keys, {{"model", "tiny"}, {"warmup", 0}, {"steps", 4}});

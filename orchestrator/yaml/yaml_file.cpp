@@ -104,7 +104,7 @@ YAML::Node parse_yaml(const std::string& text, const std::string& file) {
     require_within_limits(file, documents.front(), 0, values);
     return documents.front();
   } catch (const YAML::Exception& error) {
-    throw InputError(fmt::format("{}:{}: this is no YAML: {}{}", file, error.mark.line + 1,
+    throw InputError(fmt::format("{}:{}: this is not valid YAML: {}{}", file, error.mark.line + 1,
                                  error.msg, likely_cause(lines)));
   }
 }

@@ -2,4 +2,4 @@
 
 
 class InputError(Exception):
-    """What the user can mend. The message gives the place and the cause."""
+    """What the user can fix. The message gives the place and the cause."""

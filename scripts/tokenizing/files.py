@@ -55,7 +55,7 @@ def read_json(text: str | bytes, where: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{where} is no JSON: {error}") from None
+        raise InputError(f"{where} is not valid JSON: {error}") from None
 
 
 def text_parts(lines: Iterable[str]) -> Iterator[Text]:
@@ -83,7 +83,7 @@ def parquet_records(file: Any, path: Path) -> Iterator[Record]:
         for number, row in enumerate(chain.from_iterable(b.to_pylist() for b in batches), 1):
             yield Record(row, f"{path}, row {number},")
     except pyarrow.ArrowException as error:
-        raise InputError(f"{path} is no whole parquet file: {error}") from None
+        raise InputError(f"{path} is not a complete parquet file: {error}") from None
 
 
 def json_line_records(lines: Iterable[str], path: Path) -> Iterator[Record]:
@@ -102,7 +102,7 @@ def json_records(text: str, path: Path) -> Iterator[Record]:
         try:
             value, end = decoder.raw_decode(text, found.start())
         except (ValueError, RecursionError) as error:
-            raise InputError(f"{path} is no JSON: {error}") from None
+            raise InputError(f"{path} is not valid JSON: {error}") from None
         for record in value if isinstance(value, list) else [value]:
             number += 1
             yield Record(record, f"{path}, record {number},")
@@ -128,7 +128,7 @@ def table_records(heading: str, lines: Iterable[str], path: Path) -> Iterator[Re
                     f"first, and a cell with {separator!r} in it needs quotes"
                 )
     except csv.Error as error:
-        raise InputError(f"{path}, line {rows.line_num}, is no CSV: {error}") from None
+        raise InputError(f"{path}, line {rows.line_num}, is not valid CSV: {error}") from None
 
 
 def is_json_object(line: str) -> bool:
@@ -142,7 +142,7 @@ def checked_lines(file: Iterable[str], path: Path) -> Iterator[str]:
     for number, line in enumerate(file, 1):
         if "\0" in line:
             raise InputError(
-                f"{path} has a NUL character in line {number}, so it is no text, or UTF-16 "
+                f"{path} has a NUL character in line {number}, so it is not text, or UTF-16 "
                 "without a byte-order mark; save it as UTF-8"
             )
         yield line

@@ -27,7 +27,7 @@ def find_model(name: str) -> Path:
     folders = [str(scripts / "../build/bin"), str(scripts / "../../../bin"), *os.get_exec_path()]
     parorch = shutil.which("parorch", path=os.pathsep.join(folders))
     if parorch is None:
-        raise InputError(f"{name} is no path, and fetching it as an id needs parorch on the PATH")
+        raise InputError(f"{name} is not a path, and fetching it as an id needs parorch on the PATH")
     done = subprocess.run([parorch, "fetch", name, "--only", "tokenizer"], stdout=subprocess.PIPE)
     if done.returncode != 0:
         sys.exit(2)
@@ -49,7 +49,7 @@ class Model:
         try:
             self.tokenizer = Tokenizer.from_file(str(file))
         except Exception as error:  # The library has no class of its own.
-            raise InputError(f"{file} is no tokenizer: {error}") from None
+            raise InputError(f"{file} is not a tokenizer: {error}") from None
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
         self.folder = file.parent
@@ -71,7 +71,7 @@ class Model:
         path = self.folder / name
         settings = read_json(path.read_bytes(), str(path)) if path.exists() else {}
         if not isinstance(settings, dict):
-            raise InputError(f"{path} is no JSON object")
+            raise InputError(f"{path} is not a JSON object")
         return settings
 
     def read_special_tokens(self) -> dict[str, str]:

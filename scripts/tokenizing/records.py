@@ -52,7 +52,7 @@ def content_of(content: Any) -> str | None:
 def message_of(turn: Any) -> "Message":
     """Of OpenAI's form or ShareGPT's."""
     if not isinstance(turn, dict):
-        raise InputError('has a turn that is no object with "role" and "content"')
+        raise InputError('has a turn that is not an object with "role" and "content"')
     # Parquet gives every turn the fields of all.
     message = {name: value for name, value in turn.items() if value is not None}
     role = message.pop("from", None) if "role" not in message else message["role"]
@@ -78,7 +78,7 @@ class Fields:
 
     def __init__(self, fields: Any) -> None:
         if not isinstance(fields, dict):
-            raise InputError("is no JSON object")
+            raise InputError("is not a JSON object")
         self.all = {name: value for name, value in fields.items() if value is not None}
         self.unused = {name for name, value in self.all.items() if value not in ("", [])}
 

@@ -72,6 +72,7 @@ TEST_CASE("report and compare take nccl-tests' output, beside comm's records") {
   const Json rows =
       parorch_cli({"report", "--json", folder / "a.txt", folder / "b"}).json()["collectives"];
   CHECK(rows.size() == 2);
+  CHECK(parorch_cli({"report", folder / "b", "--markdown", folder / "b/b.out"}).exit_code == 2);
   CHECK(parorch_cli({"compare", "--json", folder / "a.txt", folder / "b"}).json()["change"] ==
         doctest::Approx(1));
   parorch_cli(words_of("comm --backend cpu --ranks 2 --collective allreduce --sizes 1MB --out " +

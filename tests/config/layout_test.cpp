@@ -67,7 +67,7 @@ TEST_CASE("impossible large-job layouts name the nearest valid choice") {
        "shard_ranks 4"},
       {R"("model": "mixtral-8x7b", "ranks": 6, "cp": 2, "ep": 4)", "is ranks 8"},
       {R"("cp": 256, "global_batch": 100)", "global_batch to 85"},
-      {R"("cp": 32768, "seq": 65536, "global_batch": 1)", "cp 32768 is too many"},
+      {R"("cp": 32768, "seq": 65536, "global_batch": 1)", "cp 32768 is too large"},
       {R"("tp": 32768, "cp": 32768, "pp": 32768, "ranks": 8, "command": ["true"])", "no multiple"},
       {R"("tp": 32768, "pp": 32768, "cp": 32767, "ep": 32765, "shard_ranks": 32761,
           "strategy": "zero1")",

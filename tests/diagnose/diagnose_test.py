@@ -106,6 +106,13 @@ class DiagnoseTest(unittest.TestCase):
         hint = "|".join(map(re.escape, words))
         return self.check(log, expected["status"], expected["culprit_rank"], hint=hint)
 
+    def test_a_log_without_an_end_says_so_in_json(self):
+        self.assertIn("squeue", " ".join(self.check(steps(0, 9), "ok")["notes"]))
+
+    def test_a_rank_that_a_barrier_names_is_blamed_in_a_job_of_two(self):
+        error = "RuntimeError: [Rank 0]: Ranks 1 failed to pass monitoredBarrier in 600000 ms"
+        self.check(prefixed("[rank1]: ", steps(0, 2)) + raised(error, 0), "timeout", 1)
+
     def test_logs_as_people_save_them(self):
         self.assertGreaterEqual(len(LOGS), 6)
         forms = {

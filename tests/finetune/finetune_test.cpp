@@ -132,6 +132,14 @@ TEST_CASE("the saved folder is a model with the last held-out loss") {
   }
 }
 
+TEST_CASE("the saved folder has every chat template of the model") {
+  const Tuning tuning("gpt2-odd");
+  fs::copy("tests/data/reference/gpt2-odd", tuning / "base");
+  tuning.put("base/additional_chat_templates/tool_use.jinja", "{{ tools }}");
+  tuning.record("out", "--model " + tuning / "base");
+  CHECK(read_text(tuning / "out/model/additional_chat_templates/tool_use.jinja") == "{{ tools }}");
+}
+
 TEST_CASE("a checkpoint of format 1 resumes") {
   const Tuning tuning("llama-pad");
   fs::create_directories(tuning / "out");

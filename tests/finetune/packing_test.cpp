@@ -90,7 +90,7 @@ TEST_CASE("packed records stay apart across the blocks of a long sample") {
         doctest::Approx(packing.run("apart", "").json()["loss"][0].get<double>()).epsilon(1e-4));
   CHECK(says(packing.run("apart", "--isolate-records").err, "cannot tell where the records"));
   write_npy(packing / "packed.offsets.npy", std::string("\0\7", 2));
-  CHECK(says(packing.run("packed", "--isolate-records").err, "does not rise to the 1200 ids"));
+  CHECK(says(packing.run("packed", "--isolate-records").err, "end at the 1200 ids"));
 }
 
 }  // namespace

@@ -28,6 +28,7 @@ def files_of(reference):
     folder = REFERENCE / reference
     files = {path.name: path.read_bytes() for path in folder.glob("model*")}
     files["config.json"] = (folder / "config.json").read_bytes()
+    files["preprocessor_config.json"] = b"{}"
     return files | {"tokenizer.json": json.dumps(TOKENIZER).encode()}
 
 
@@ -267,7 +268,7 @@ class RefusalTest(Case):
         self.refused(finetune(SINGLE), "lacks its weights", HF_HUB_OFFLINE="1")
         (self.fetch() / "tokenizer.json").unlink()
         done = self.parorch(finetune(SINGLE), HF_HUB_OFFLINE="1")
-        self.assertIn("goes without its tokenizer", done.stderr)
+        self.assertIn("cannot fetch the tokenizer", done.stderr)
 
     def test_names_that_leave_their_folder(self):
         escaped = self.folder / "escaped.safetensors"
@@ -349,6 +350,7 @@ class CommandTest(Case):
         self.assertEqual(
             json.loads((self.folder / "b/model/tokenizer.json").read_text()), TOKENIZER
         )
+        self.assertTrue((self.folder / "b/model/preprocessor_config.json").exists())
         again = json.loads(self.parorch(finetune(SHARDED, "c"), HF_HOME="elsewhere").stdout)
         self.assertEqual(again["id"], by_id["id"])
         self.assertIn("already done", self.parorch(finetune(SHARDED, "b")).stderr)

@@ -98,7 +98,7 @@ TEST_CASE_FIXTURE(Folder, "weights that are not the config's are refused by name
   SUBCASE("left over") {
     header["transformer.h.2.mlp.c_fc.weight"] = Json(header[name]);
     repack();
-    cause = "h.2.mlp.c_fc.weight is no part of the model";
+    cause = "h.2.mlp.c_fc.weight is not part of the model";
   }
   SUBCASE("without offsets") {
     header[name].erase("data_offsets");

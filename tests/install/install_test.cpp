@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "common/base/words.hpp"
+#include "common/config/keys.hpp"
 #include "tests/support/harness.hpp"
 #include "worker/cuda/coverage.hpp"
 
@@ -125,9 +127,13 @@ TEST_CASE("every help has an example and fits 100 columns") {
     if (name == "--version") continue;
     const Finished help = parorch_cli(name == "--help" ? Words{name} : Words{name, "--help"});
     CHECK(help.exit_code == 0);
-    CHECK_MESSAGE(says(help.out, "Example:\n  parorch "), name);
+    CHECK_MESSAGE(says(help.out, "Examples:\n  # "), name);
     const auto starts_character = [](unsigned char byte) { return (byte & 0xc0U) != 0x80U; };
-    for (const std::string& line : lines_of(help.out))
+    Words lines = lines_of(help.out);
+    CHECK_MESSAGE(fs::exists(lines.back().substr(std::string_view("Manual: ").size())),
+                  lines.back());
+    lines.pop_back();
+    for (const std::string& line : lines)
       CHECK_MESSAGE(std::ranges::count_if(line, starts_character) <= 100, line);
   }
 }
@@ -140,6 +146,32 @@ TEST_CASE("a help has the command's own keys and defaults") {
   CHECK_FALSE(says(help("probe"), "--micro-batch"));
   CHECK_FALSE(says(help("finetune"), "--repeat"));
   CHECK(says(help("submit"), "Usage: parorch submit FILE"));
+  for (const char* flag : {"--lr", "--lora-rank", "--topk-ratio", "--graph"})
+    CHECK_FALSE(says(help("exec"), flag));
+  for (const char* flag : {"--timeout", "--bind", "--fault"}) CHECK_FALSE(says(help("plan"), flag));
+  CHECK_FALSE(says(help("comm"), "--micro-batch"));
+  const std::string all = help("run");
+  for (const Key& key : config_keys())
+    CHECK_MESSAGE(says(all, "  " + flag_of(key.name) + " "), key.name);
+}
+
+TEST_CASE("without the built-in engine, a user's script is run on the driver's GPUs") {
+  const TempDir dir;
+  for (const char* program : {"parorch", "parorch-gpus", "parorch-keeper"})
+    fs::copy(built(program), dir / program);
+  const Environment env = {{"CUDA_VISIBLE_DEVICES", "0,1"},
+                           {"LD_LIBRARY_PATH", built("old-driver")}};
+  const auto call = [&](const std::string& words) {
+    return Child(Words{dir / "parorch"} + words_of(words), env).wait();
+  };
+  CHECK(says(call("plan --model 125M --ranks 2 --stack fsdp").out, "2 × A40"));
+  const Json devices =
+      call("exec --json --out " + dir / "out" + " -- true").json()["machine"]["devices"];
+  CHECK(devices.size() == 2);
+  CHECK(devices[1]["memory_bytes"] == 48'000'000'000);
+  const Finished refused = call("run --model tiny --out " + dir / "out");
+  CHECK(refused.exit_code == 2);
+  CHECK_MESSAGE(says(refused.err, "scripts/quickstart"), refused.err);
 }
 
 TEST_CASE("the list of every shipped sweep fits 100 columns") {

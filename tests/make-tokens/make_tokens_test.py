@@ -132,7 +132,7 @@ class MakeTokensTest(Folder):
         for name, text, flags, words in (
             ("a.jsonl", '{"text": "a"}\n{"instruction": "b"}', [], 'line 2, needs text under "out'),
             ("a.json", '[{"question": 1}]', [], "record 1, has no"),
-            ("a.json", "[", [], "is no JSON"),
+            ("a.json", "[", [], "is not valid JSON"),
             ("a.txt", "", [], "no text"),
             ("a.txt", "\udcff", [], "not UTF-8"),
             ("a.txt", "hi", ["--mask-prompts"], "needs records"),

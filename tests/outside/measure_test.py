@@ -70,6 +70,14 @@ class OwnLauncher(Case):
         record = self.execute("--measure", *command, status="invalid")
         self.assertIn("--launcher own", record["failure"]["hint"])
 
+    def test_the_prediction_is_for_the_launchers_ranks(self):
+        profile = json.loads((ROOT / "hardware/A40.json").read_text()) | {"backend": "cpu"}
+        (self.folder / "cpu.json").write_text(json.dumps(profile))
+        keys = "--launcher own --measure --steps 2 --model tiny --stack fsdp --hardware cpu.json"
+        command = ("torchrun", "--standalone", "--nproc-per-node=2", DDP)
+        found, told = (self.execute(keys + ranks, *command) for ranks in ("", " --ranks 2"))
+        self.assertEqual(found["prediction"]["step_ms"], told["prediction"]["step_ms"])
+
     def test_a_job_is_not_timed_beside_its_copies(self):
         command = f"torchrun --standalone --nproc-per-node=2 {DDP}"
         done = self.parorch("exec", "--measure", "--ranks=2", "--", *command.split())

@@ -177,7 +177,7 @@ TEST_CASE("a long step is predicted from short ones") {
     INFO(layout.dump());
     CHECK(quick.time.step_ms == doctest::Approx(whole.time.step_ms).epsilon(0.015));
     CHECK(quick.device_bytes == doctest::Approx(whole.device_bytes).epsilon(0.003));
-    settle_memory(quick, run.config, run.model, hardware);
+    make_memory_exact(quick, run.config, run.model, hardware);
     CHECK(quick.device_bytes == whole.device_bytes);
     Config longer = run.config;
     longer.global_batch *= 8;

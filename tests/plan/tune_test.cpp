@@ -161,7 +161,7 @@ TEST_CASE("with a command, tune varies only its keys; killed, it repeats no fini
   CHECK(starts() == std::ssize(result["trials"]) + 1);
 }
 
-TEST_CASE("tune runs the built-in worker among a sweep's configs, and its results correct a plan") {
+TEST_CASE("tune runs the built-in engine among a sweep's configs, and its results correct a plan") {
   const SweepDir dir(
       R"({"defaults": {"model": "tiny", "ranks": 2, "backend": "cpu", "warmup": 1, "steps": 2},
       "matrix": {"strategy": ["zero0", "zero3"], "micro_batch": [1, 2, 4]}})");
@@ -214,6 +214,23 @@ TEST_CASE("submit tune writes one job that tunes") {
   for (const char* words : {"#SBATCH --partition", "tune --trials 4", "--stack megatron",
                             "-- python train.py --tp '{tp}'"})
     CHECK_MESSAGE(says(done.out, words), words, done.out, done.err);
+}
+
+TEST_CASE(
+    "submit tune takes a shipped sweep's name and --host-memory, and leaves --export to sbatch") {
+  const Finished done = call(
+      "submit tune full --model 1.3B --ranks 4 --hardware A100 --host-memory 50GB --export ALL "
+      "--print");
+  for (const char* words : {"sweeps/full.json", "--host-memory 50GB", "#SBATCH --export"})
+    CHECK_MESSAGE(says(done.out, words), words, done.out, done.err);
+}
+
+TEST_CASE("a run of an unknown model corrects no plan") {
+  const TempDir dir;
+  call("exec --backend cpu --out " + dir / "out" + " -- true");
+  const Finished done = call("tune --next --backend cpu --model tiny --ranks 2 --measured " +
+                             dir / "out" + " -- true {micro_batch}");
+  CHECK_MESSAGE(says(done.err, "run without --model"), done.err);
 }
 
 TEST_CASE("a command's record has the prediction of its stack") {

@@ -108,6 +108,30 @@ TEST_CASE("a long fine-tune's loss curve stays small, and starts where it resume
   CHECK(figure.svg.size() < 10'000);
 }
 
+TEST_CASE("a legend explains what its tables show, once, and nothing else") {
+  const std::string text =
+      terminal_text(Report("", {made_up("zero3", 10), made_up("zero1_tp2_pp1", 5),
+                                made_up("zero3", 9, 0.001, R"({"seq_len": 9})")}));
+  for (const char* term : {"zero3 =", "zero1 =", "tpN =", "best ="}) {
+    CHECK_MESSAGE(says(text, term), text);
+    CHECK(text.find(term) == text.rfind(term));
+  }
+  CHECK_FALSE(says(text, "cpN"));
+}
+
+TEST_CASE("a table of long names wraps to the terminal, and loses nothing") {
+  const std::string name = "zero1_tp8_pp16_cp2_ep64";
+  std::vector<std::string> row(9, "12345");
+  row.insert(row.begin(), {name, "sh8 rc7 sp v4 zb"});
+  const std::string text = format_columns({row}, "llrrrrrrrrr");
+  std::string first_column;
+  for (const std::string& line : split(text, '\n')) {
+    CHECK(text_width(line) <= kTerminalWidth);
+    first_column += split(line, ' ').front();
+  }
+  CHECK(first_column == name);
+}
+
 TEST_CASE("only like is ranked with like") {
   for (const char* other : {R"({"machine": {"kind": "another"}})", R"({"gpu": "NVIDIA A40"})",
                             R"({"timing": "shared"})", R"({"timing": "projected"})",

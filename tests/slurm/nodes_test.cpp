@@ -183,7 +183,7 @@ TEST_CASE("a keeper that is killed is missed at once, and its node is named") {
           ->run(allocated("", folder, "exec --ranks 2 --timeout 120") +
                 Words{"--", "sh", "-c", "[ $RANK = 0 ] || kill -KILL $PPID; exec sleep 300"})
           .json();
-  CHECK(says(record.at("error"), "lost node n2: its keeper ended"));
+  CHECK(says(record.at("error"), "lost node n2: parorch-keeper exited"));
   CHECK(record.at("failure").at("host") == "n2");
 }
 

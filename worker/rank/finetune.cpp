@@ -263,7 +263,7 @@ void run_finetune(Rank& rank) {
     Finetune(rank).run();
   } catch (const std::system_error& error) {
     rank.link.fail({Status::crash, error.what(),
-                    "make room or mend the folder; the latest whole checkpoint is intact"});
+                    "make room or fix the folder; the latest whole checkpoint is intact"});
   }
 }
 

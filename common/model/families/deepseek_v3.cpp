@@ -65,7 +65,7 @@ ModelSpec read_deepseek_v3(const ConfigJson& config) {
   Json json = config.json();
   json["head_dim"] = config.count("qk_rope_head_dim");
   if (json["head_dim"].get<int>() % 2 != 0)
-    throw InputError("qk_rope_head_dim is odd, and rotary embeddings turn pairs");
+    throw InputError("qk_rope_head_dim is odd; RoPE needs an even size");
   ModelSpec model = read_decoder(ConfigJson(json));
   read_latent(config, model.layer_pattern.front().attention);
   const ExpertsSpec experts = read_grouped_experts(config);

@@ -69,7 +69,7 @@ Family gpt2() {
                       {"num_attention_heads", "n_head"},
                       {"hidden_size", "n_embd"},
                       {"max_position_embeddings", "n_positions"}},
-          .original_presets = 6};
+          .reserved_presets = 6};
 }
 
 }  // namespace parorch::families

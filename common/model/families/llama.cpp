@@ -49,7 +49,7 @@ Family llama() {
                   "rms_norm_eps": 1e-5})"},
               },
           .multimodal_types = {"llava", "llava_next", "idefics3", "smolvlm"},
-          .original_presets = 4};
+          .reserved_presets = 4};
 }
 
 }  // namespace parorch::families

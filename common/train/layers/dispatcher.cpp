@@ -76,7 +76,7 @@ Tensor Dispatcher::dispatch(const Plan& plan, op::Permute permute) const {
   return sorted(plan.local);
 }
 
-Tensor Dispatcher::bring_back(const Plan& plan, const Tensor& rows) const {
+Tensor Dispatcher::combine(const Plan& plan, const Tensor& rows) const {
   if (ranks_ == 1) return rows;
   const std::int64_t width = context_.model.width;
   const Tensor messages = context_.activation(plan.local.slots.count * width);

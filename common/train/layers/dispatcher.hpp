@@ -26,7 +26,7 @@ class Dispatcher {
   /// Does `permute`, which has only its x and what weighs it, and returns the local experts' rows.
   [[nodiscard]] Tensor dispatch(const Plan& plan, op::Permute permute) const;
   /// From the local experts' rows to those that this rank's `own().slots` index.
-  [[nodiscard]] Tensor bring_back(const Plan& plan, const Tensor& rows) const;
+  [[nodiscard]] Tensor combine(const Plan& plan, const Tensor& rows) const;
 
  private:
   [[nodiscard]] op::SortTokens sort(const Tensor& choices, int experts, std::int64_t rows) const;

@@ -148,7 +148,7 @@ Experts::Saved Experts::activations(const Tensor& x) const {
   emit(in_, up, activate);
   const op::GroupedMatmul down = project(out_, routed.activated, rows);
   emit(out_, down);
-  routed.output = dispatcher_.bring_back(saved.plan, down.out);
+  routed.output = dispatcher_.combine(saved.plan, down.out);
   if (shared_columns_ > 0) shared_forward(input, saved);
   return saved;
 }
@@ -242,7 +242,7 @@ Tensor Experts::routed_backward(const Saved& saved, const Tensor& input,
                       plan.rows);
     });
   }
-  return dispatcher_.bring_back(saved.plan, up.out);
+  return dispatcher_.combine(saved.plan, up.out);
 }
 
 Tensor Experts::choices_of_microbatch(const Tensor& counts) const {

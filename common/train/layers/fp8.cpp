@@ -22,7 +22,7 @@ Tensor activation_result(const Op& operation) {
 
 }  // namespace
 
-const op::Quantize& Fp8Casts::cast(const Tensor& x, std::int64_t columns, Site site,
+const op::Quantize& Fp8Casts::cast(const Tensor& x, std::int64_t columns, LinearId site,
                                    Operand operand, const op::ExpertRows& rows) {
   const bool is_gradient = operand == Operand::gradient || operand == Operand::activation_gradient;
   const DType type = is_gradient ? DType::e5m2 : DType::e4m3;
@@ -44,7 +44,7 @@ const op::Quantize& Fp8Casts::cast(const Tensor& x, std::int64_t columns, Site s
   return known->second;
 }
 
-op::Matmul Fp8Casts::convert(op::Matmul matmul, Site site) {
+op::Matmul Fp8Casts::convert(op::Matmul matmul, LinearId site) {
   const op::Quantize& a = cast(matmul.a, matmul.transpose_a ? matmul.m : matmul.k, site,
                                matmul.transpose_b ? Operand::input : Operand::gradient);
   const op::Quantize& b = cast(matmul.b, matmul.transpose_b ? matmul.k : matmul.n, site,
@@ -55,7 +55,7 @@ op::Matmul Fp8Casts::convert(op::Matmul matmul, Site site) {
   return matmul;
 }
 
-op::GroupedMatmul Fp8Casts::convert(op::GroupedMatmul matmul, Site site) {
+op::GroupedMatmul Fp8Casts::convert(op::GroupedMatmul matmul, LinearId site) {
   const bool forward = matmul.pass == op::GroupedMatmul::Pass::forward;
   const bool of_weights = matmul.pass == op::GroupedMatmul::Pass::weight_gradient;
   const op::Quantize& a = cast(matmul.a, forward ? matmul.inputs : matmul.outputs, site,
@@ -67,7 +67,7 @@ op::GroupedMatmul Fp8Casts::convert(op::GroupedMatmul matmul, Site site) {
   return matmul;
 }
 
-void Fp8Casts::emit_after(const Op& then, Site site) {
+void Fp8Casts::emit_after(const Op& then, LinearId site) {
   builder_.emit(then);
   if (const auto* forward = std::get_if<op::Activate>(&then);
       forward != nullptr && forward->columns % kFp8Multiple == 0)

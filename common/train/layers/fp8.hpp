@@ -15,7 +15,7 @@ namespace parorch {
 class Fp8Casts {
  public:
   /// Whose operands they are, so that a cast has the same history in each microbatch.
-  struct Site {
+  struct LinearId {
     Role role;
     int layer;
   };
@@ -23,12 +23,12 @@ class Fp8Casts {
   explicit Fp8Casts(Builder& builder) : builder_(builder) {}
 
   /// Emits the casts that a linear layer's matmul lacks, and returns it in fp8.
-  op::Matmul convert(op::Matmul matmul, Site site);
-  op::GroupedMatmul convert(op::GroupedMatmul matmul, Site site);
+  op::Matmul convert(op::Matmul matmul, LinearId site);
+  op::GroupedMatmul convert(op::GroupedMatmul matmul, LinearId site);
 
   /// Emits what follows a matmul. An activation's result is cast at once, for one kernel to do
   /// both.
-  void emit_after(const Op& then, Site site);
+  void emit_after(const Op& then, LinearId site);
 
   /// Drops the casts that no matmul took, and pairs those that alone read an activation's result.
   void finish();
@@ -36,7 +36,7 @@ class Fp8Casts {
  private:
   enum class Operand : std::uint8_t { input, weight, gradient, activated, activation_gradient };
 
-  const op::Quantize& cast(const Tensor& x, std::int64_t columns, Site site, Operand operand,
+  const op::Quantize& cast(const Tensor& x, std::int64_t columns, LinearId site, Operand operand,
                            const op::ExpertRows& rows = {});
 
   Builder& builder_;

@@ -14,7 +14,7 @@ void execute(const Op& operation, const Address& address, int threads) {
         if constexpr (op::Communication<Body> || op::OnHost<Body> ||
                       std::is_same_v<Body, op::Copy>) {
           throw std::invalid_argument(std::string(Body::kName) +
-                                      " is no computation of the device");
+                                      " is not a computation of the device");
         } else if constexpr (!std::is_same_v<Body, op::Join>) {
           run(body, Host{address, threads});
         }

@@ -17,7 +17,7 @@ from torch._C._distributed_c10d import ProcessGroup, ReduceOp, Store
 if TYPE_CHECKING:
     from .projection import Projection
 
-Action = Callable[..., None]
+    Action = Callable[..., None]  # Python 3.8 could not evaluate it.
 
 NCCL_ID = b"parorch".ljust(128, b"\0")  # As the stand-in makes it.
 
