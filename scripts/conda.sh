@@ -7,6 +7,7 @@ readonly CONDA_FOLDER=$PWD/.deps/conda
 readonly SITE_FOLDER=$PWD/.deps/site
 # The last of CUDA 12, which runs on any driver from 525 on.
 readonly CONDA_CUDA_VERSION=12.9
+readonly CONDA_GLIBC=2.28
 
 # site_file NAME SUBFOLDERS...: prints where the loaded modules or the system have it.
 site_file() {
@@ -82,19 +83,49 @@ choose_cuda() {
   export CUDACXX
 }
 
-# Installs, unless the same packages are there, and points the build at them.
-use_conda() {
-  local arch earlier installer triple conda_arch=aarch64
-  arch=$(uname -m)
-  [ "$arch" != x86_64 ] || conda_arch=64
-  triple=$arch-conda-linux-gnu
+conda_installer() { command -v micromamba || command -v mamba || command -v conda; }
+
+# choose_toolchain [PACKAGE...]: sets `packages` to those, and to what the orchestrator is built with.
+choose_toolchain() {
+  local arch=aarch64
+  [ "$(uname -m)" != x86_64 ] || arch=64
   # GCC 12 is the one that every nvcc from 12.0 on accepts.
-  local packages=("gxx_linux-$conda_arch=12" "sysroot_linux-$conda_arch=2.28" cmake ninja python pip
-    cli11 doctest fmt libboost-devel libcurl libhwloc nlohmann_json openblas openssl "spdlog>=1.15"
+  packages=("gxx_linux-$arch=12" "sysroot_linux-$arch=$CONDA_GLIBC" cmake ninja python pip
+    cli11 doctest fmt libboost-devel libcurl libhwloc nlohmann_json "$@" openssl "spdlog>=1.15"
     yaml-cpp zlib)
+}
+
+# create_environment FOLDER: installs `packages`, unless the same are there.
+create_environment() {
+  local installer
+  [ "$(cat "$1/packages" 2>/dev/null)" != "${packages[*]}" ] || return 0
+  installer=$(conda_installer) || {
+    echo "The dependencies come from conda-forge here, which needs micromamba, mamba or conda on" >&2
+    echo "PATH. Try \`module avail conda\`, or install micromamba, which is one file." >&2
+    exit 2
+  }
+  echo "Installing from conda-forge into ${1#"$PWD"/}: ${packages[*]}" >&2
+  rm -rf "$1"
+  CONDA_OVERRIDE_GLIBC=$CONDA_GLIBC CONDA_PKGS_DIRS=$PWD/.deps/conda-packages "$installer" create \
+    --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${packages[@]}" >&2
+  rm -rf .deps/conda-packages # Home folders on clusters are small.
+  echo "${packages[*]}" >"$1/packages"
+}
+
+# build_with_environment FOLDER
+build_with_environment() {
   # The compiler adds this rpath too, but after CMake's padding, where `cmake --install` misses it.
-  conda_options=("-DCMAKE_BUILD_RPATH=$CONDA_FOLDER/lib" "-DCMAKE_IGNORE_PREFIX_PATH=/;/usr;/usr/local"
+  conda_options+=("-DCMAKE_BUILD_RPATH=$1/lib" "-DCMAKE_IGNORE_PREFIX_PATH=/;/usr;/usr/local"
     "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined")
+  CXX=$1/bin/$(uname -m)-conda-linux-gnu-g++
+  export PATH=$1/bin:$PATH CXX CUDAHOSTCXX=$CXX
+  export CMAKE_PREFIX_PATH=$1${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+}
+
+use_conda() {
+  local earlier packages
+  conda_options=()
+  choose_toolchain openblas
   choose_cuda
   earlier=$(cat "$CONDA_FOLDER/packages" 2>/dev/null || true)
   # The build, and jobs that wait, use these libraries: a forgotten module must not replace them.
@@ -105,20 +136,8 @@ use_conda() {
     echo "Load the same modules, or delete .deps and build to start again." >&2
     exit 2
   fi
-  if [ "$earlier" != "${packages[*]}" ]; then
-    installer=$(command -v micromamba || command -v mamba || command -v conda) || {
-      echo "Without root, the dependencies come from conda-forge, which needs micromamba, mamba or" >&2
-      echo "conda on PATH. Try \`module avail conda\`, or install micromamba, which is one file." >&2
-      exit 2
-    }
-    echo "Installing from conda-forge into .deps/conda: ${packages[*]}" >&2
-    # A build cannot change its compiler, and home folders on clusters are small.
-    rm -rf "$CONDA_FOLDER" build/CMakeCache.txt
-    CONDA_PKGS_DIRS=$PWD/.deps/conda-packages "$installer" create --yes --quiet \
-      --prefix "$CONDA_FOLDER" --override-channels --channel conda-forge "${packages[@]}" >&2
-    rm -rf .deps/conda-packages
-    echo "${packages[*]}" >"$CONDA_FOLDER/packages"
-  fi
-  export PATH=$CONDA_FOLDER/bin:$PATH CXX=$CONDA_FOLDER/bin/$triple-g++
-  export CUDAHOSTCXX=$CXX CMAKE_PREFIX_PATH=$CONDA_FOLDER${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+  # A build cannot change its compiler.
+  [ "$earlier" = "${packages[*]}" ] || ! conda_installer >/dev/null || rm -f build/CMakeCache.txt
+  create_environment "$CONDA_FOLDER"
+  build_with_environment "$CONDA_FOLDER"
 }

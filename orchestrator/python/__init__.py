@@ -1,0 +1,1 @@
+"""parorch is a command: see `parorch --help`."""
