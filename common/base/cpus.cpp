@@ -3,8 +3,9 @@
 #include <sched.h>
 
 #include <bitset>
-#include <charconv>
 #include <cstdlib>
+
+#include "common/base/parse_number.hpp"
 
 namespace parorch {
 namespace {
@@ -13,9 +14,8 @@ constexpr int kMostCpus = 8192;  // Linux's own limit.
 
 bool take_cpu(std::string_view& text, int& cpu) {
   while (text.starts_with(' ')) text.remove_prefix(1);
-  const auto result = std::from_chars(text.data(), text.data() + text.size(), cpu);
-  text.remove_prefix(static_cast<std::size_t>(result.ptr - text.data()));
-  return result.ec == std::errc() && cpu >= 0 && cpu < kMostCpus;
+  cpu = take_number<int>(text).value_or(-1);
+  return cpu >= 0 && cpu < kMostCpus;
 }
 
 bool take_mark(std::string_view& text, char mark) {

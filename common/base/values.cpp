@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
+#include "common/base/parse_number.hpp"
 #include "common/base/spelling.hpp"
 #include "common/base/words.hpp"
 
@@ -35,13 +35,12 @@ std::string bare_word(std::string_view text) {
   return word;
 }
 
-/// Takes a number off the front of `text`.
 template <class Number>
-bool take_number(std::string_view& text, Number& number) {
+bool take_signed_number(std::string_view& text, Number& number) {
   if (text.starts_with('+')) text.remove_prefix(1);
-  const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
-  text.remove_prefix(static_cast<std::size_t>(result.ptr - text.data()));
-  return result.ec == std::errc();
+  const std::optional<Number> taken = take_number<Number>(text);
+  number = taken.value_or(number);
+  return taken.has_value();
 }
 
 std::string read_word(const Json& value) {
@@ -70,7 +69,7 @@ std::uint64_t read_integer(const Json& value, std::uint64_t least, std::uint64_t
     const std::string text = trimmed_text(value);
     std::string_view rest = text;
     // Not "1.000", which is a thousand in half the world.
-    whole = take_number(rest, number) && (rest.empty() || rest == ".0" || rest == ".00");
+    whole = take_signed_number(rest, number) && (rest.empty() || rest == ".0" || rest == ".00");
   }
   if (!whole || number < least || number > most)
     refuse(value, fmt::format("a whole number from {} to {}", least, most));
@@ -83,8 +82,8 @@ double read_number(const Json& value, double least) {
   const std::string text = trimmed_text(value);
   std::string_view rest = text;
   double number = 0;
-  if (!take_number(rest, number) || !rest.empty() || std::isnan(number) || std::isinf(number) ||
-      number < least) {
+  if (!take_signed_number(rest, number) || !rest.empty() || std::isnan(number) ||
+      std::isinf(number) || number < least) {
     refuse(value, fmt::format("a number, {} or more", least));
   }
   return number == 0 ? 0 : number;
@@ -127,7 +126,7 @@ std::int64_t read_bytes(const Json& value) {
   const std::string text = lower_case(trimmed_text(value));
   std::string_view unit = text;
   double bytes = 0;
-  const bool has_number = take_number(unit, bytes);
+  const bool has_number = take_signed_number(unit, bytes);
   if (unit.starts_with(' ')) unit.remove_prefix(1);
   const std::size_t power = unit.empty() ? std::string::npos : std::string("kmgt").find(unit[0]);
   if (power != std::string::npos) {

@@ -81,6 +81,13 @@ std::string config_id(const Config& config, const Basis& basis) {
   return hash_text(text);
 }
 
+bool command_contains(const Config& config, const std::string& text) {
+  return std::ranges::any_of(config.command, [&](std::string word) {
+    std::ranges::replace(word, '-', '_');
+    return word.find(text) != std::string::npos;
+  });
+}
+
 }  // namespace
 
 Resolved resolve_defaults(const Json& keys, const Site& site) {
@@ -93,15 +100,13 @@ bool Resolved::uses(const std::string& key) const {
   if (key == "ranks" && !config.params.contains(kGpusAlias)) names.emplace_back(kGpusAlias);
   if (key == "strategy") names.emplace_back("label");
   if (key == "model") names.insert(names.end(), {"layers", "heads", "width"});
-  for (std::string word : config.command) {
-    std::ranges::replace(word, '-', '_');
-    for (const std::string& name : names) {
-      for (const char* end : {"}", "?"}) {
-        if (!name.empty() && word.find("{" + name + end) != std::string::npos) return true;
-      }
-    }
-  }
-  return false;
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    return !name.empty() && (passes(name) || command_contains(config, "{" + name + "?"));
+  });
+}
+
+bool Resolved::passes(const std::string& name) const {
+  return command_contains(config, "{" + name + "}");
 }
 
 void Resolver::find_model(Resolved& run) {

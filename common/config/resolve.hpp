@@ -22,6 +22,8 @@ struct Resolved {
   /// Whether the key says anything of this run. Its default does not of a command, unless the
   /// command has it as a placeholder.
   [[nodiscard]] bool uses(const std::string& key) const;
+  /// Whether the command has the placeholder {name}, and so learns the value itself.
+  [[nodiscard]] bool passes(const std::string& name) const;
   [[nodiscard]] bool knows_model() const { return model_problem.empty() && uses("model"); }
 };
 

@@ -178,9 +178,8 @@ Stack built_in_stack(std::size_t index) {
 Stack read_stack_file(const Json& json, const std::string& name) {
   if (!json.is_object() || !(json.contains("base") || json.contains("strategies"))) {
     throw InputError(
-        "it is not a stack profile, which has a base, such as {\"base\": \"megatron\"}, or else "
-        "its "
-        "own strategies");
+        "is not a stack profile, which has either a base, such as {\"base\": \"megatron\"}, or "
+        "its own strategies");
   }
   Stack base;
   if (json.contains("base")) {

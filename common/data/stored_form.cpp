@@ -2,8 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
-
+#include "common/base/parse_number.hpp"
 #include "common/model/family.hpp"
 
 namespace parorch {
@@ -17,10 +16,7 @@ std::int64_t StoredForm::index_of(std::int64_t row, std::int64_t column) const {
 
 int layer_of(const ModelSpec& model, std::string_view name) {
   const std::string start = fmt::format("{}.", model.family->names.layers);
-  int layer = -1;
-  if (name.starts_with(start))
-    std::from_chars(name.data() + start.size(), name.data() + name.size(), layer);
-  return layer;
+  return name.starts_with(start) ? leading_number(name.substr(start.size()), -1) : -1;
 }
 
 StoredForm stored_form(const ModelSpec& model, const ParameterSlice& slice, ExpertStorage storage) {

@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
 #include <set>
 #include <sstream>
 
 #include "common/base/error.hpp"
 #include "common/base/json_file.hpp"
+#include "common/base/parse_number.hpp"
 #include "common/data/safetensors.hpp"
 #include "common/finetune/new_folder.hpp"
 
@@ -35,8 +35,7 @@ std::map<int, fs::path> snapshots_in(const fs::path& checkpoints) {
   for (const fs::directory_entry& entry : fs::directory_iterator(checkpoints, absent)) {
     const std::string name = entry.path().filename();
     if (!name.starts_with(kPrefix)) continue;
-    int step = 0;
-    std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), step);
+    const int step = leading_number(name.substr(kPrefix.size()), 0);
     // Another program's step-N must never be removed as one of ours.
     const bool ours = fs::exists(entry.path() / kManifest, absent) ||
                       fs::exists(entry.path() / rank_file_name(0), absent);

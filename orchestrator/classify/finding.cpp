@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
+
+#include "common/base/parse_number.hpp"
 
 namespace parorch {
 namespace {
@@ -16,15 +17,6 @@ std::string_view text_after(std::string_view line, std::initializer_list<std::st
       return line.substr(at + lead.size());
   }
   return {};
-}
-
-template <class Number>
-std::optional<Number> take_number(std::string_view& text) {
-  Number number = 0;
-  const auto read = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (read.ec != std::errc()) return std::nullopt;
-  text.remove_prefix(static_cast<std::size_t>(read.ptr - text.data()));
-  return number;
 }
 
 std::optional<std::int64_t> number_after(std::string_view line, std::string_view lead) {

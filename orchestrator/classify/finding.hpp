@@ -55,6 +55,7 @@ struct Finding {
   AfterError after_error = AfterError::nothing;
   LineOrigin origin;
   LineDetails details;
+  std::string user_frame;  ///< Its traceback's innermost line in the user's own code, if any.
 
   [[nodiscard]] std::string cited() const { return origin.cite(line); }
 };

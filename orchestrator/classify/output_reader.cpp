@@ -1,10 +1,10 @@
 #include "orchestrator/classify/output_reader.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <ranges>
 #include <utility>
 
+#include "common/base/parse_number.hpp"
 #include "common/base/terminal.hpp"
 
 namespace parorch {
@@ -70,14 +70,17 @@ std::optional<int> rank_that_launcher_blames(std::string_view line) {
   if (at == npos) return std::nullopt;
   if (spawned && !line.starts_with("-- Process ") && line.find("ProcessExitedException") == npos)
     return std::nullopt;
-  int rank = 0;
-  const auto read =
-      std::from_chars(line.data() + at + before.size(), line.data() + line.size(), rank);
-  return read.ec == std::errc() ? std::optional(rank) : std::nullopt;
+  line.remove_prefix(at + before.size());
+  return take_number<int>(line);
 }
 
 bool has_any(std::string_view text, std::initializer_list<std::string_view> words) {
   return std::ranges::any_of(words, [&](auto word) { return text.find(word) != npos; });
+}
+
+/// A traceback's line for a file that is neither Python's nor an installed package's.
+bool is_user_frame(std::string_view line) {
+  return line.starts_with("  File \"") && !has_any(line, {"-packages/", "/lib/python", "File \"<"});
 }
 
 constexpr std::initializer_list<Clue> kOfCollectives = {Clue::comm_own,  Clue::mismatch,
@@ -194,7 +197,8 @@ bool OutputReader::read_line(OutputStream stream, std::string_view line) {
   const Signature* signature = match_signature(lower);
   const auto found = [&](Clue clue, const Signature* row) {
     add({clue, row, quotable(line), now_s_, stream, tracebacks_, ends_traceback,
-         AfterError::nothing, origin_, row != nullptr ? read_details(lower) : LineDetails()});
+         AfterError::nothing, origin_, row != nullptr ? read_details(lower) : LineDetails(),
+         ends_traceback ? state.user_frame : ""});
     return false;
   };
   if (signature != nullptr && signature->clue != Clue::harmless) {
@@ -228,6 +232,7 @@ bool OutputReader::follow_traceback(StreamState& state, std::string_view line,
     if (!continues && !state.ignored) ++tracebacks_;
     uncaught_ = uncaught_ || from_excepthook;
     state.in_traceback = true;
+    state.user_frame.clear();
   } else if (line.starts_with("During handling of the above exception") ||
              line.starts_with("The above exception was the direct cause")) {
     state.chained = true;
@@ -235,7 +240,10 @@ bool OutputReader::follow_traceback(StreamState& state, std::string_view line,
              line.starts_with("--- Logging error")) {
     state.ignored = true;
   } else {
-    if (state.in_traceback && line.starts_with("  ")) return true;
+    if (state.in_traceback && line.starts_with("  ")) {
+      if (is_user_frame(line)) state.user_frame.assign(line.substr(2, kRecentLineBytes));
+      return true;
+    }
     // Only its exception, "module.Name: text", or another thread's log line belongs to it.
     const bool exception = line.substr(leading_name(line).size()).starts_with(':');
     if (!exception && !line.starts_with('[')) state.in_traceback = false;

@@ -52,8 +52,9 @@ class OutputReader {
     LineSplitter splitter;
     std::array<RecentLine, 3> recent;  ///< Newest last.
     bool in_traceback = false;
-    bool chained = false;  ///< The next traceback continues the last one.
-    bool ignored = false;  ///< Python says of this traceback that it ignored the exception.
+    std::string user_frame;  ///< Of that traceback so far.
+    bool chained = false;    ///< The next traceback continues the last one.
+    bool ignored = false;    ///< Python says of this traceback that it ignored the exception.
     int refinable_lines = 0;
   };
 

@@ -148,6 +148,7 @@ RankOutcome from_finding(const OutputReader& output, const Finding& root) {
     quoted.emplace_back(finding.line);
     outcome.lines.push_back(finding.cited());
   }
+  if (!root.user_frame.empty()) outcome.lines.push_back("raised in " + quotable(root.user_frame));
   return outcome;
 }
 

@@ -151,7 +151,7 @@ constexpr auto kSignatures = std::to_array<Signature>({
      "triton*stale file handle|torchinductor*stale file handle|errno 116|stale file handle|"
      "filenotfounderror*triton/cache|filenotfounderror*torchinductor|triton/cache*file too short|"
      "triton/cache*cannot open shared object",
-     "another host replaced a file on a network file system (NFS), as ranks that share a "
+     "probably another host replaced a file on a network file system (NFS), as ranks that share a "
      "compiler's cache do: put TRITON_CACHE_DIR and TORCHINDUCTOR_CACHE_DIR on a node-local disk"},
     {Clue::exception,
      "driver/library version mismatch|nvml_error_lib_rm_version|nvml_success == *nvmlinit",

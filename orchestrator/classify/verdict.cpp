@@ -71,6 +71,15 @@ std::vector<int> victims_among(const RankOutcomes& outcomes) {
   return ranks;
 }
 
+/// The hint for a cause with no known remedy.
+std::string where_to_look(const GroupEvidence& group, const RankOutcome& cause) {
+  if (!group.from_log) return fmt::format("read rank{}.log", cause.rank);
+  if (cause.weight != Weight::unexplained)
+    return "no remedy is known for this: read the log above that line";
+  return "it ended without a traceback, as after sys.exit: look further up for a message of its "
+         "own. With torchrun --tee 3 or srun --label, each line would name its rank";
+}
+
 Verdict blame(const GroupEvidence& group, const RankOutcomes& outcomes, const RankOutcome& cause) {
   const auto alike = std::ranges::count_if(outcomes, [&](const RankOutcome& other) {
     return other.kind == cause.kind && (!cause.spreads || other.at_s < cause.at_s + kAtOnceS);
@@ -85,11 +94,7 @@ Verdict blame(const GroupEvidence& group, const RankOutcomes& outcomes, const Ra
     verdict.error = said_of(group, cause.rank, cause.summary);
   }
   if (cause.blames_rank && !everyone) verdict.failure.rank = cause.rank;
-  if (verdict.failure.hint.empty()) {
-    verdict.failure.hint = group.from_log
-                               ? "no remedy is known for this: read the log above that line"
-                               : fmt::format("read rank{}.log", cause.rank);
-  }
+  if (verdict.failure.hint.empty()) verdict.failure.hint = where_to_look(group, cause);
   if (const std::vector<int> victims = victims_among(outcomes); !victims.empty()) {
     verdict.failure.evidence.push_back(name_ranks(group, victims) +
                                        " only lost a peer or waited for one");

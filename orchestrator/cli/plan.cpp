@@ -107,7 +107,8 @@ int plan_one_size(Session& session, const PlannedJob& job, const Arguments& argu
   }
   if (plan.fits()) {
     text += write_plan_files(arguments, job, plan, effort);
-    text += fmt::format("Best: {}.\nFastest: {}\n", figures_text(all.front(), job, budget),
+    text += fmt::format("Best: {}.\n{}: {}\n", figures_text(all.front(), job, budget),
+                        job.run.config.stack_profile ? "For its details" : "Fastest",
                         next_command(job, all.front().config, arguments));
   }
   Records entries;
@@ -181,20 +182,20 @@ Command plan_command() {
           {.without_topics = {KeyTopic::script, KeyTopic::processes},
            .without = {"duration", "repeat", "copies", "graph", "fault"},
            .defaults = {{"ranks", "must be given; also a list such as 8,16,32, or fewest"},
-                        {"backend", "the profile's"},
+                        {"backend", "the hardware's"},
                         {"nodes", "as many as the profile needs"},
-                        {"strategy", "each"},
-                        {"tp", "each"},
-                        {"pp", "each"},
-                        {"cp", "each that leaves a rank 4096 tokens"},
-                        {"ep", "each"},
+                        {"strategy", "searched"},
+                        {"tp", "searched"},
+                        {"pp", "searched"},
+                        {"cp", "searched, down to 4096 tokens a rank"},
+                        {"ep", "searched"},
                         {"shard_ranks", "all, and a node's"},
                         {"recompute_layers", "all, and just enough to fit"},
-                        {"pipeline_schedule", "each"},
-                        {"micro_batch", "each"},
-                        {"recompute", "each"},
-                        {"sequence_parallel", "each"},
-                        {"virtual_stages", "each"},
+                        {"pipeline_schedule", "searched"},
+                        {"micro_batch", "searched"},
+                        {"recompute", "searched"},
+                        {"sequence_parallel", "searched"},
+                        {"virtual_stages", "searched"},
                         {"grad_dtype",
                          "the same for all: the stack's, or fp32 above a global batch of 8"}},
            .note = "A layout option that you give is held fixed, and the others are searched. "

@@ -89,7 +89,8 @@ int plan_scaling(const Hardware& hardware, const std::set<int>& counts, const Ar
     for (Config& layout : layouts[i]) layout.grad_dtype = in_fp32 ? DType::fp32 : layout.grad_dtype;
     const Plan plan = plan_or_offload(job, std::move(layouts[i]), effort);
     rows[i].best = plan.layouts.front();
-    if (!fewest && plan.fits()) fewest = job.run.config.ranks;
+    if (!fewest && plan.fits() && !plan.layouts.front().prediction.too_close_to_call)
+      fewest = job.run.config.ranks;
     for (const PlannedLayout& layout :
          std::span(plan.layouts).first(std::min(top, plan.layouts.size())))
       entries.push_back(layout_json(layout, job, budget));
@@ -101,8 +102,8 @@ int plan_scaling(const Hardware& hardware, const std::set<int>& counts, const Ar
       run.model.name, hardware.name,
       run.config.stack_profile ? " in " + run.config.stack_profile->name : "", run.config.seq,
       scaling_table(rows, budget), notes,
-      fewest ? fmt::format("Of these, the fewest ranks that fit are {}.", *fewest)
-             : "None of these fits; --ranks fewest finds how many do.");
+      fewest ? fmt::format("Of these, the fewest ranks that fit safely are {}.", *fewest)
+             : "None of these fits safely; --ranks fewest finds how many do.");
   print_result(arguments, array_text(entries), text);
   return 0;
 }

@@ -135,29 +135,35 @@ int sweep(Session& session, const Arguments& arguments) {
 }  // namespace
 
 Command sweep_command() {
-  return {"sweep",
-          "Run every config of a JSON or YAML file, and rank them; the same command resumes",
-          {{"Show what a file would run, and run nothing", "parorch sweep full --list"},
-           {"A flag replaces the file's values of that key",
-            "parorch sweep full --model 1.3B --steps 50"}},
-          "sweeps.md",
-          {{"FILE", "",
-            "The sweep file, or the name of a shipped one: full, quick. A config key given as a "
-            "flag replaces its values"},
-           {"--list", "", "Print the configs and run none"},
-           dry_run_option(),
-           hardware_option(),
-           project_option(),
-           skip_oom_option(),
-           {"--strict", "", "Exit with 1 unless every config ends ok"},
-           sweep_out_option(),
-           output_option(),
-           retry_option(),
-           retries_option(),
-           jobs_option(),
-           {"--shard", "I/N", "Run only every Nth config, from the Ith on; I counts from 0"}},
-          true,
-          sweep};
+  return {
+      "sweep",
+      "Run every config of a JSON or YAML file, and rank them; the same command resumes",
+      {{"Rank your script's settings, with any model. If mine.yaml has\n"
+        "  #   defaults:\n"
+        "  #     command: [python, train.py, '--batch-size={batch}', '--optimizer={optimizer}']\n"
+        "  #   matrix: {batch: [8, 32], params.optimizer: [adam, sgd]}",
+        "parorch sweep mine.yaml --gpus 2 --measure"},
+       {"Show what a file would run, and run nothing", "parorch sweep full --list"},
+       {"A flag replaces the file's values of that key",
+        "parorch sweep full --model 1.3B --steps 50"}},
+      "sweeps.md",
+      {{"FILE", "",
+        "The sweep file, or the name of a shipped one: full, quick. A config key given as a "
+        "flag replaces its values"},
+       {"--list", "", "Print the configs and run none"},
+       dry_run_option(),
+       hardware_option(),
+       project_option(),
+       skip_oom_option(),
+       {"--strict", "", "Exit with 1 unless every config ends ok"},
+       sweep_out_option(),
+       output_option(),
+       retry_option(),
+       retries_option(),
+       jobs_option(),
+       {"--shard", "I/N", "Run only every Nth config, from the Ith on; I counts from 0"}},
+      true,
+      sweep};
 }
 
 }  // namespace parorch

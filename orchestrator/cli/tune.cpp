@@ -15,6 +15,7 @@
 #include "orchestrator/plan/measured.hpp"
 #include "orchestrator/record/record_json.hpp"
 #include "orchestrator/record/secrets.hpp"
+#include "orchestrator/report/ranking.hpp"
 #include "orchestrator/report/trials.hpp"
 #include "orchestrator/run/forecast.hpp"
 
@@ -78,6 +79,12 @@ int name_next(const TuneJob& tuned, const std::vector<Measurement>& runs,
   return exported ? 0 : 1;
 }
 
+/// As the report judges it.
+bool is_tie(const TrainingRecord& winner, const TrainingRecord& runner_up) {
+  const TrainingRecords both = {winner, runner_up};
+  return report::rank(both).front().blocks.front().entries.front().tie;
+}
+
 struct FinishedTrial {
   std::size_t layout = 0;
   double predicted_ms = 0;
@@ -135,6 +142,8 @@ class Trials {
       require_startable(session_, tasks.front());
       store_.create();
     }
+    session_.console.line(
+        fmt::format("trial {}: {}", trials_.size() + 1, layout_flags(tuned_, layout)));
     RunPolicy policy = policy_of(arguments_);
     policy.sweep = true;
     policy.quiet = true;
@@ -157,10 +166,11 @@ class Trials {
         : record.status == Status::ok
             ? "it ended without a step time"
             : fmt::format("{}: {}", record.status.text(), record.error.text());
-    session_.console.line(fmt::format("trial {}: {}\n  predicted {:.1f} ms in {}; {}",
-                                      trials_.size(), layout_flags(tuned_, layout),
-                                      expected.time.step_ms, format_bytes(expected.device_bytes),
-                                      outcome));
+    session_.console.line(fmt::format("  predicted {:.1f} ms in {}; {}", expected.time.step_ms,
+                                      format_bytes(expected.device_bytes), outcome));
+    if (const std::string hint = record.failure->hint.text();
+        !hint.empty() && record.status != Status::oom)
+      session_.console.line("  " + hint);
   }
 
   static std::string label_of(const TrainingRecord& record) {
@@ -203,6 +213,8 @@ class Trials {
       if (timed.size() > 1)
         text += fmt::format("; the runner-up takes {:.1f}% longer",
                             100 * (timed[1]->step_ms.value_or(0) / best_ms - 1));
+      if (timed.size() > 1 && is_tie(trial.record, timed[1]->record))
+        text += "\nThat lead is within the noise; for more certainty, add --repeat 5.";
       text += fmt::format("\nTo launch it: {}\n", launch_command(trial));
     }
     if (const auto best = tuner.best()) {
@@ -242,35 +254,37 @@ int tune(Session& session, const Arguments& arguments) {
 }  // namespace
 
 Command tune_command() {
-  return {"tune",
-          "Find the fastest layout of your script in a few real runs, guided by the planner",
-          {{"Only the keys that stand in braces are varied. The same command resumes",
-            "parorch tune --model 6.7B --gpus 8 --stack megatron --hardware A100 -- python "
-            "train.py --tp {tp} --pp {pp} --mbs {micro_batch}"},
-           {"Without a script, it tunes the built-in engine",
-            "parorch tune --model 1.3B --ranks 4 --trials 6"}},
-          "tune.md",
-          {{"SWEEP", "?", "A sweep file whose configs are the only candidates"},
-           {"--trials", "N", "The most runs [a third of the layouts, from 2 to 8]"},
-           {"--measured", "PATH", "Earlier runs to learn from: results, or JSON lines"},
-           {"--next", "", "Run nothing, and name the config to try next"},
-           {"--export", "DIR", "Write the winner as files that its stack launches"},
-           hardware_option(),
-           host_memory_option(),
-           project_option(),
-           {"--out", "DIR", "The results folder [one under results/, named after the job]"},
-           retry_option(),
-           retries_option()},
-          true,
-          tune,
-          Rest::after_dashes,
-          {.without = {"fault", "copies"},
-           .defaults = {{"model", "must be given"},
-                        {"ranks", "must be given"},
-                        {"measure", "true, unless step_pattern is given"}},
-           .note = "A layout option that you give is held fixed. Of the others, tune varies those "
-                   "that your command has as placeholders, such as {micro_batch}, or all of them "
-                   "without a command."}};
+  return {
+      "tune",
+      "Find the fastest layout of your script in a few real runs, guided by the planner",
+      {{"Only the options in braces are varied, and the global batch stays the same",
+        "parorch tune --model 6.7B --gpus 8 --stack megatron --hardware A100 -- python "
+        "train.py --tp {tp} --pp {pp} --mbs {micro_batch} --accumulate {microbatches}"},
+       {"Without a script, it tunes the built-in engine",
+        "parorch tune --model 1.3B --ranks 4 --trials 6"}},
+      "tune.md",
+      {{"SWEEP", "?", "A sweep file whose configs are the only candidates"},
+       {"--trials", "N", "The most runs [a third of the layouts, from 2 to 8]"},
+       {"--measured", "PATH", "Earlier runs to learn from: results, or JSON lines"},
+       {"--next", "", "Run nothing, and name the config to try next"},
+       {"--export", "DIR", "Write the winner as files that its stack launches"},
+       hardware_option(),
+       host_memory_option(),
+       project_option(),
+       {"--out", "DIR", "The results folder [one under results/, named after the job]"},
+       retry_option(),
+       retries_option()},
+      true,
+      tune,
+      Rest::after_dashes,
+      {.without = {"fault", "copies"},
+       .defaults = {{"model", "must be given"},
+                    {"ranks", "must be given"},
+                    {"measure", "true, unless step_pattern is given"}},
+       .note = "A layout option that you give is held fixed. Of the others, tune varies those "
+               "that your command has as placeholders, such as {micro_batch}, or all of them "
+               "without a command. {microbatches} is the number of gradient accumulation steps, "
+               "and {recompute?--flag} passes that flag only with recompute."}};
 }
 
 }  // namespace parorch

@@ -46,8 +46,7 @@ void hold_unused_keys(PlannedJob& job, const Resolved& run) {
   if (!varies) {
     throw InputError(
         "the command has no placeholder for a layout option, so there is nothing to tune; give it "
-        "one "
-        "such as {tp}, {pp}, {micro_batch} or {strategy}");
+        "one such as {tp}, {pp}, {micro_batch} or {strategy}");
   }
 }
 
@@ -65,6 +64,9 @@ void add_searched_layouts(TuneJob& tuned, const Json& keys, const Resolved& run,
   std::vector<Config> layouts = required_layouts(job);
   if (implies_strategy && !shards)
     std::erase_if(layouts, [](const Config& c) { return c.shards(); });
+  // To {recompute?--flag}, selective and full are the same.
+  if (job.has_command && !run.passes("recompute") && !keys.contains("recompute"))
+    std::erase_if(layouts, [](const Config& c) { return c.recompute == Recompute::selective; });
   if (layouts.empty()) throw InputError("give --strategy: how the command shards its model");
   tuned.layouts = candidate_layouts(job, std::move(layouts), effort);
   if (!run.uses("recompute_layers")) {
@@ -125,7 +127,9 @@ RunTask TuneJob::task(std::size_t layout, const SiteOf& site_of) const {
   Json all = keys[layout];
   if (all.contains("command") && !all.contains("measure") && !all.contains("step_pattern"))
     all["measure"] = true;
-  return make_task(resolve_defaults(all, site_of(all)));
+  RunTask task = make_task(resolve_defaults(all, site_of(all)));
+  task.is_tuned = true;
+  return task;
 }
 
 int TuneJob::usual_trials() const {
@@ -177,8 +181,13 @@ TuneJob tune_job(Session& session, const Arguments& arguments, const Hardware& h
   }
   const Resolved run = tasks.empty() ? resolve_defaults(keys, site_of(keys)) : tasks.front().run;
   if (!run.model_problem.empty()) throw InputError(run.model_problem);
-  if (!run.uses("model"))
-    throw InputError("tune needs --model, so that it can predict the command's layouts");
+  if (!run.uses("model")) {
+    throw InputError(
+        "tune needs --model, a preset or a Hugging Face id or config.json, to predict which "
+        "layouts "
+        "to try. For any other model, rank the script's settings with a sweep: see parorch sweep "
+        "--help");
+  }
   announce_model(session, run);
   TuneJob tuned{job_on(hardware, without_command(run.given))};
   tuned.job.has_command = !run.config.command.empty();

@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <map>
 #include <set>
 
 #include "common/base/error.hpp"
+#include "common/base/parse_number.hpp"
 #include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/classify/lines.hpp"
@@ -29,11 +29,8 @@ Cells cells_of(std::string line) {
 
 std::optional<double> number_in(std::string text) {
   std::ranges::replace(text, ',', '.');
-  double value = 0;
-  const auto read = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (read.ec != std::errc() || read.ptr != text.data() + text.size() || !(std::abs(value) < 1e15))
-    return std::nullopt;
-  return value;
+  const std::optional<double> value = parse_number<double>(text);
+  return value && std::abs(*value) < 1e15 ? value : std::nullopt;
 }
 
 /// By the program's name, as in "mpirun ./all_reduce_perf", or a file's, as in "allreduce.log".

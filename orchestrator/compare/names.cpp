@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 
+#include "common/base/parse_number.hpp"
 #include "common/base/words.hpp"
 
 namespace parorch::compare {
@@ -181,8 +181,7 @@ Generations generations_in(std::string_view lower) {
   for (const std::string_view tag : {"sm", "cutlass_"}) {
     for (std::size_t at = lower.find(tag); at != kNowhere; at = lower.find(tag, at + 1)) {
       if (at > 0 && std::isalpha(static_cast<unsigned char>(lower[at - 1])) != 0) continue;
-      int number = 0;
-      std::from_chars(lower.data() + at + tag.size(), lower.data() + lower.size(), number);
+      const int number = leading_number(std::string_view(lower).substr(at + tag.size()), 0);
       if (number >= 50 && number < 200) found.least = std::max(found.least, number);
     }
   }

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 #include <span>
 #include <utility>
 
+#include "common/base/parse_number.hpp"
 #include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/classify/lines.hpp"
@@ -93,9 +93,8 @@ Cell read_cell(const std::string& word) {
     digits += "." + decimals;
   }
   std::erase(digits, ',');
-  double value = 0;
-  const auto read = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-  const bool number = read.ec == std::errc() && read.ptr == digits.data() + digits.size();
+  const std::optional<double> number = parse_number<double>(digits);
+  const double value = number.value_or(0);
   if (word == "NaN" || word.ends_with("nan%") || word.ends_with("inf%"))
     return {Kind::percent, 0, word};
   if (!number || std::abs(value) > 1e15) return {.text = word};

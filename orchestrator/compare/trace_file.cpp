@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 
 #include "common/base/error.hpp"
+#include "common/base/parse_number.hpp"
 #include "common/base/terminal.hpp"
 #include "common/base/text_file.hpp"
 #include "common/base/words.hpp"
@@ -112,9 +112,7 @@ class Collector {
     if (level() < 0) {
       remember(text);
     } else if (level() == 1 && (key == "ts" || key == "dur")) {
-      double value = NAN;
-      std::from_chars(text.data(), text.data() + text.size(), value);
-      number(value);
+      number(leading_number<double>(text, NAN));
     } else if (level() == 1) {
       if (key == "name") name_.swap(text);
       if (key == "cat") category_.swap(text);

@@ -1,12 +1,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 #include <limits>
 #include <set>
 
 #include "common/analysis/claims.hpp"
+#include "common/base/parse_number.hpp"
 #include "orchestrator/compare/names.hpp"
 #include "orchestrator/compare/pytorch.hpp"
 
@@ -260,11 +260,6 @@ class Timeline {
   double end_ms_ = std::numeric_limits<double>::lowest();
 };
 
-int whole_number(const std::string& text, int usual) {
-  std::from_chars(text.data(), text.data() + text.size(), usual);
-  return usual;
-}
-
 void add_facts(Profile& profile, Trace& trace, int device) {
   const auto add = [&](Topic topic, const char* name, const std::string& value) {
     if (!value.empty()) profile.facts.push_back({topic, name, value});
@@ -274,7 +269,7 @@ void add_facts(Profile& profile, Trace& trace, int device) {
   if (profile.on_gpu) add(Topic::device, "GPU", gpu);
   for (const auto& [name, path] : {std::pair("CUDA runtime", "cuda_runtime_version"),
                                    std::pair("CUDA driver", "cuda_driver_version")}) {
-    if (const int version = whole_number(trace.about[path], 0); version > 0)
+    if (const int version = leading_number(trace.about[path], 0); version > 0)
       add(Topic::version, name, fmt::format("{}.{}", version / 1000, version % 1000 / 10));
   }
   add(Topic::version, "NCCL", trace.about["distributedInfo.nccl_version"]);
@@ -285,7 +280,7 @@ void add_facts(Profile& profile, Trace& trace, int device) {
     if (trace.about[option] == "1")
       profile.facts.push_back({Topic::setting, fmt::format("profiler's {}", option), "on", true});
   }
-  profile.world_size = whole_number(trace.about["distributedInfo.world_size"], 0);
+  profile.world_size = leading_number(trace.about["distributedInfo.world_size"], 0);
 }
 
 }  // namespace
@@ -301,7 +296,7 @@ Profile trace_profile(Trace trace) {
   std::map<int, std::vector<const Event*>> devices;
   std::vector<double> ms_by_name(trace.words.size());
   for (const Event& kernel : trace.kernels) {
-    devices[whole_number(trace.words[kernel.process], 0)].push_back(&kernel);
+    devices[leading_number(trace.words[kernel.process], 0)].push_back(&kernel);
     ms_by_name[kernel.name] += kernel.end_ms - kernel.start_ms;
   }
   // A process often touches devices that it does not train on.
@@ -312,7 +307,7 @@ Profile trace_profile(Trace trace) {
     profile.notes.push_back(
         fmt::format("{} of its devices run hardly any kernel, and are left out", idle));
   }
-  const int rank = whole_number(trace.about["distributedInfo.rank"], -1);
+  const int rank = leading_number(trace.about["distributedInfo.rank"], -1);
   for (auto& [device, kernels] : devices) {
     std::ranges::sort(kernels, {}, &Event::start_ms);
     profile.ranks.push_back(timeline.device_times(kernels));

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <csignal>
 #include <set>
 
+#include "common/base/parse_number.hpp"
 #include "common/base/terminal.hpp"
 #include "orchestrator/classify/rank_outcome.hpp"
 #include "orchestrator/diagnose/log_reader.hpp"
@@ -52,9 +52,9 @@ bool is_plain(const RankExit& exit) {
 /// The GPU that PyTorch's report of a lack of memory names.
 int gpu_named_in(const std::string& line) {
   for (const std::string_view lead : {". GPU ", "(GPU "}) {
-    int gpu = kUnknown;
-    if (const std::size_t at = line.find(lead); at != std::string::npos)
-      std::from_chars(line.data() + at + lead.size(), line.data() + line.size(), gpu);
+    const std::size_t at = line.find(lead);
+    if (at == std::string::npos) continue;
+    const int gpu = leading_number(line.substr(at + lead.size()), kUnknown);
     if (gpu >= 0) return gpu;
   }
   return kUnknown;

@@ -2,9 +2,9 @@
 
 #include <array>
 #include <boost/regex.hpp>
-#include <charconv>
 #include <csignal>
 
+#include "common/base/parse_number.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/classify/pattern_index.hpp"
 
@@ -132,17 +132,13 @@ std::optional<RankExit> exit_named(const std::string& how) {
   return RankExit{.code = how == "exits" ? 0 : 1};
 }
 
-int number_in(std::string_view text, int usual) {
-  std::from_chars(text.data(), text.data() + text.size(), usual);
-  return usual;
-}
-
 /// Of "0-2,5".
 std::vector<int> tasks_in(const std::string& list) {
   std::vector<int> tasks;
   for (const std::string& range : split(list, ',')) {
-    const int last = number_in(range.substr(range.find('-') + 1), kUnknown);
-    for (int task = std::max(0, number_in(range, 0)); task <= last && last < kMostRanks; ++task)
+    const int last = leading_number(range.substr(range.find('-') + 1), kUnknown);
+    for (int task = std::max(0, leading_number(range, 0)); task <= last && last < kMostRanks;
+         ++task)
       tasks.push_back(task);
   }
   return tasks;
@@ -171,13 +167,13 @@ std::optional<LauncherLine> read_launcher_line(std::string_view line) {
     return std::nullopt;  // Too intricate a line for it, and so none of these.
   }
   const auto count = [&](const char* name, int usual) {
-    const int number = number_in(match.str(name), usual);
+    const int number = leading_number(match.str(name), usual);
     return number < kMostRanks ? number : usual;
   };
   read.who = {.host = short_host_name(match.str("host")),
               .rank = count("rank", kUnknown),
               .local_rank = count("local", kUnknown),
-              .pid = number_in(match.str("pid"), kUnknown)};
+              .pid = leading_number(match.str("pid"), kUnknown)};
   read.tasks = tasks_in(match.str("tasks"));
   read.size = count("size", 0);
   read.nodes = count("nodes", 0);

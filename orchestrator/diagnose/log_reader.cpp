@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <boost/unordered/unordered_flat_map.hpp>
-#include <charconv>
 #include <tuple>
 #include <unordered_map>
 
 #include "common/base/error.hpp"
 #include "common/base/file_kind.hpp"
+#include "common/base/parse_number.hpp"
 #include "common/base/terminal.hpp"
 #include "orchestrator/diagnose/launcher_lines.hpp"
 #include "orchestrator/diagnose/prefix.hpp"
@@ -46,9 +46,8 @@ int watchdog_rank(std::string_view line, bool ranks_have_prefixes) {
     return kUnknown;
   const std::size_t at = line.find("Rank ");
   const bool in_world = line.find("(default_pg) Rank ") != std::string_view::npos;
-  int rank = kUnknown;
-  if (at != std::string_view::npos && (in_world || !ranks_have_prefixes))
-    std::from_chars(line.data() + at + 5, line.data() + line.size(), rank);
+  if (at == std::string_view::npos || (!in_world && ranks_have_prefixes)) return kUnknown;
+  const int rank = leading_number(line.substr(at + 5), kUnknown);
   return rank < kMostRanks ? rank : kUnknown;
 }
 
@@ -223,8 +222,7 @@ class FileReader {
     const std::string_view bar = line.substr(0, progress_bar_length(line));
     const std::size_t count = bar.rfind("| ");
     if (count == std::string_view::npos) return;
-    std::int64_t done = 0;
-    std::from_chars(bar.data() + count + 2, bar.data() + bar.size(), done);
+    const auto done = leading_number<std::int64_t>(bar.substr(count + 2), 0);
     const std::int64_t before = std::exchange(bar_done_, done);
     if (done <= before) return;
     if (const std::int64_t moved = std::exchange(bar_moved_at_, origin_.number); moved > 0) {

@@ -4,9 +4,9 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <charconv>
 #include <filesystem>
 
+#include "common/base/parse_number.hpp"
 #include "common/base/words.hpp"
 #include "common/hub/cache.hpp"
 
@@ -100,10 +100,8 @@ std::string HttpResponse::header(const std::string& name) const {
 }
 
 std::optional<std::int64_t> HttpResponse::number(const std::string& name) const {
-  const std::string text = header(name);
-  std::int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && *end == '\0' && value >= 0 ? std::optional(value) : std::nullopt;
+  const auto value = parse_number<std::int64_t>(header(name));
+  return value >= 0 ? value : std::nullopt;
 }
 
 HttpClient::HttpClient() : curl_(curl_easy_init(), curl_easy_cleanup) {

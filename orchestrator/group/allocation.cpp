@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <iterator>
 #include <sstream>
 
 #include "common/base/error.hpp"
+#include "common/base/parse_number.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/host/capture.hpp"
 
@@ -35,9 +35,7 @@ int count_gpus(std::string gres) {
   int total = 0;
   std::istringstream entries(gres);
   for (std::string entry; std::getline(entries, entry, ',');) {
-    int count = 0;
-    std::from_chars(entry.data() + entry.rfind(':') + 1, entry.data() + entry.size(), count);
-    if (entry.starts_with("gpu:")) total += count;
+    if (entry.starts_with("gpu:")) total += leading_number(entry.substr(entry.rfind(':') + 1), 0);
   }
   return total;
 }
@@ -45,9 +43,7 @@ int count_gpus(std::string gres) {
 /// Before 22.05, --overlap shares only the cores, and the step would wait for memory and GPUs.
 void require_overlap() {
   const std::vector<std::string> words = scontrol({"--version"});
-  int year = 0;
-  if (!words.empty())
-    std::from_chars(words.back().data(), words.back().data() + words.back().size(), year);
+  const int year = words.empty() ? 0 : leading_number(words.back(), 0);
   constexpr int kFirstYear = 22;
   if (year == 0 || year >= kFirstYear) return;
   throw InputError(

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <boost/regex.hpp>
-#include <charconv>
 #include <cmath>
 
 #include "common/base/error.hpp"
+#include "common/base/parse_number.hpp"
 #include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/group/rank_messages.hpp"
@@ -49,11 +49,9 @@ std::optional<double> number_in(const boost::cmatch& match, const char* name) {
   if (const std::size_t point = text.find('.');
       point != std::string::npos && text.rfind(',') < point)
     std::erase(text, ',');
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const std::optional<double> value = parse_number<double>(text);
   const bool is_measure = std::string_view(name) != "loss";
-  if (error != std::errc() || end != text.data() + text.size() ||
-      (is_measure && (!std::isfinite(value) || value < 0))) {
+  if (!value || (is_measure && (!std::isfinite(*value) || *value < 0))) {
     throw InputError(fmt::format("step_pattern's group {} took \"{}\", which is not a plain number",
                                  name, quotable(match[name].str())));
   }

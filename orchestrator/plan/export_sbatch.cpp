@@ -11,8 +11,9 @@ namespace parorch {
 namespace {
 
 constexpr const char* kJobHead = R"sh(#!/bin/bash
-# {}, from parorch plan --export. Add your partition, account and time limit.
-# Words after this script's name go to the end of its last command.
+# {}, from parorch plan --export. Add your partition and account, and check the time limit.
+# Submit it with your Python environment active, or activate that below.
+# Arguments of this script are passed on to the training command.
 {}# shellcheck disable=SC1003,SC2016  # What is in single quotes is plain text.
 set -eu
 

@@ -60,6 +60,11 @@ std::vector<std::string> add_train_script(const ExportJob& job, Export& exported
   std::vector<std::string> words = {R"("${TRAIN_SCRIPT:-$files/train.py}")"};
   if (own_script.empty()) {
     exported.files.push_back({"train.py", kTrainScript});
+    if (job.model.weight_files.empty()) {
+      exported.notes.push_back(
+          fmt::format("train.py starts from random weights{}.",
+                      preset_named(config.model) != nullptr ? "" : " until it gets --pretrained"));
+    }
     if (config.tokens.empty())
       exported.notes.emplace_back("train.py trains on random tokens until it gets --tokens FILE.");
   } else {

@@ -2,11 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
 #include <filesystem>
 #include <fstream>
 #include <map>
 #include <sstream>
+
+#include "common/base/parse_number.hpp"
 
 namespace parorch {
 namespace {
@@ -22,9 +23,7 @@ std::vector<pid_t> all_processes() {
   std::error_code error;
   for (std::filesystem::directory_iterator entry("/proc", error), end; !error && entry != end;
        entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    pid_t pid = 0;
-    std::from_chars(name.data(), name.data() + name.size(), pid);
+    const pid_t pid = leading_number(entry->path().filename().string(), 0);
     if (pid > 0) pids.push_back(pid);
   }
   return pids;

@@ -20,8 +20,8 @@ struct Term {
 constexpr auto kAbbreviations = std::to_array<Term>({
     {"zero0", "DDP"},
     {"zero1", "ZeRO-1 (sharded optimizer)"},
-    {"zero2", "ZeRO-2 (sharded gradients too)"},
-    {"zero3", "ZeRO-3 or FSDP"},
+    {"zero2", "ZeRO-2 (sharded optimizer and gradients), or FSDP without resharding"},
+    {"zero3", "ZeRO-3 or FSDP (weights sharded too)"},
     {"megatron", "tp and pp without ZeRO"},
     {"tpN", "tensor-parallel degree"},
     {"ppN", "pipeline stages"},
@@ -40,7 +40,7 @@ constexpr auto kAbbreviations = std::to_array<Term>({
 constexpr auto kHeadings = std::to_array<Term>({
     {"batch", "global batch"},
     {"micro", "samples in a microbatch"},
-    {"GB", "peak memory of the fullest GPU"},
+    {"GB", "peak memory of the fullest GPU, in 10^9 bytes"},
     {"free", "GB left on it"},
     {"?", "too close to call, so ranked below the safe layouts"},
     {"MFU", "model FLOPs a second over the GPU's peak"},

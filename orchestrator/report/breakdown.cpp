@@ -105,9 +105,9 @@ std::string why_fastest(const Block& block) {
   }
   if (std::string saving = largest_saving(*winner, rival); !saving.empty()) return saving;
   return fmt::format(
-      "The records have no breakdown of the step that explains why {} beats {}; parorch compare "
-      "can, from a profiler trace of each.",
-      winner->name, rival.name);
+      "The records have no breakdown of the step. To see why {} wins, give parorch compare a "
+      "profiler trace of it and one of the runner-up.",
+      winner->name);
 }
 
 }  // namespace parorch::report

@@ -161,11 +161,15 @@ class Page {
       add_section("nodes", "Nodes",
                   "<div class='figures'>" + top + "</div>" + table_html(nodes.details));
     }
+    add_section("loss", "Loss", figures_html(loss_figures(report_.groups)));
     add_section("layouts", "Fastest layouts", views_html());
+    std::string batch_sizes;
+    for (const RankingGroup& group : report_.groups)
+      batch_sizes += tables_html(batch_size_tables(group));
+    add_section("batch-sizes", "Batch sizes", batch_sizes);
     add_section("trials", "Trials", figures_html(trial_figures(report_.tunes, report_.groups)));
-    add_section(
-        "features", "Offload, copies and fine-tunes",
-        tables_html(feature_tables(report_.groups)) + figures_html(loss_figures(report_.groups)));
+    add_section("features", "Offload, copies and fine-tunes",
+                tables_html(feature_tables(report_.groups)));
     add_section("collectives", "Collectives",
                 tables_html(collective_tables(report_.collectives)) +
                     figures_html(collective_figures(report_.collectives)));

@@ -42,6 +42,7 @@ std::vector<Table> tables_of(const Report& report) {
   std::vector<Table> tables;
   for (const RankingGroup& group : report.groups) {
     for (const Block& block : group.blocks) tables.push_back(block_table(group, block));
+    std::ranges::move(batch_size_tables(group), std::back_inserter(tables));
   }
   std::ranges::move(feature_tables(report.groups), std::back_inserter(tables));
   std::ranges::move(collective_tables(report.collectives), std::back_inserter(tables));

@@ -76,7 +76,7 @@ std::string terminal_text(const Table& table) {
   std::string text = paragraph(table.title, "", kHang) + paragraph(table.subtitle, "  ", kHang);
   if (!table.rows.empty()) text += format_columns(lines, table.alignment);
   for (const std::string& note : table.notes) text += paragraph(note, "  ", kHang);
-  if (!table.command.empty()) text += "    " + printable(table.command) + "\n";
+  if (!table.command.empty()) text += "  to time it again:\n    " + printable(table.command) + "\n";
   return text;
 }
 

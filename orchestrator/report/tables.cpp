@@ -46,8 +46,8 @@ Cell samples_cell(const Block& block, const Entry& entry) {
 std::string ranked_by(const Block& block) {
   if (block.winner() == nullptr || !is_command(block.winner()->record())) return "";
   if (block.rate == Rate::samples) return "ranked by " + block.unit;
-  return "ranked by step time, since the batch is not known; give batch and seq to rank by "
-         "tokens/s";
+  return "ranked by step time, which is fair only if all take the same batch; to rank by "
+         "throughput, give batch, or vary it and pass the script {batch}";
 }
 
 /// Of an array by rank.
@@ -187,6 +187,41 @@ Table block_table(const RankingGroup& group, const Block& block) {
     table.command = command_of(*winner);
   }
   return table;
+}
+
+std::vector<Table> batch_size_tables(const RankingGroup& group) {
+  std::map<std::pair<std::string, std::string>, std::vector<const Block*>> by_model_and_seq;
+  for (const Block& block : group.blocks) {
+    const Entry* winner = block.winner();
+    if (winner != nullptr && block.rate == Rate::samples)
+      by_model_and_seq[{block.model, winner->record().seq_len.text()}].push_back(&block);
+  }
+  const auto speed_of = [](const Block* block) {
+    return block->winner()->speed.value_or(Spread()).median;
+  };
+  std::vector<Table> tables;
+  for (auto& [key, blocks] : by_model_and_seq) {
+    if (blocks.size() < 2) continue;
+    std::ranges::stable_sort(blocks, std::greater(), speed_of);
+    const auto& [model, seq] = key;
+    Table table{.title = fmt::format("{}{}: the best layout for each batch size", model,
+                                     seq.empty() ? "" : ", seq " + seq),
+                .subtitle = group.title(),
+                .columns = {"global batch", "ranks", "layout", "samples/s", "of best", "memory"},
+                .alignment = "rrlrrr"};
+    for (const Block* block : blocks) {
+      const Entry& winner = *block->winner();
+      const TrainingRecord& record = winner.record();
+      table.rows.push_back({{fmt::format("{}", global_batch(record)), global_batch(record)},
+                            {record.num_gpus.text(), record.num_gpus.number()},
+                            winner.name,
+                            speed_cell(winner.speed),
+                            percent_cell(speed_of(block) / speed_of(blocks.front())),
+                            gigabytes_cell(peak_memory_gb(record))});
+    }
+    tables.push_back(std::move(table));
+  }
+  return tables;
 }
 
 std::vector<Table> feature_tables(const std::vector<RankingGroup>& groups) {

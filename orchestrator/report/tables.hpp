@@ -9,6 +9,9 @@ namespace parorch::report {
 /// The ranking, each failure's reason, the winner and its command.
 Table block_table(const RankingGroup& group, const Block& block);
 
+/// For each model that ran at several batch sizes, their winners by throughput.
+std::vector<Table> batch_size_tables(const RankingGroup& group);
+
 /// Of offload, copies and fine-tunes: those for which there are records.
 std::vector<Table> feature_tables(const std::vector<RankingGroup>& groups);
 

@@ -69,6 +69,14 @@ void check_launched_once(const RunTask& task) {
   }
 }
 
+/// 1 unless the command is left to work out their number by itself.
+int microbatches_to_check(const Resolved& run) {
+  const bool is_told =
+      run.passes("microbatches") || run.passes("global_batch") || run.passes("batch");
+  return run.passes("micro_batch") && !is_told && run.config.pp == 1 ? run.config.microbatches()
+                                                                     : 1;
+}
+
 /// As worker/python/parorch_hook/settings.py reads them.
 Json hook_settings(const GroupSpec& spec, const RunTask& task, const Grant& grant) {
   const Config& config = task.run.config;
@@ -76,16 +84,19 @@ Json hook_settings(const GroupSpec& spec, const RunTask& task, const Grant& gran
   const Hardware& hardware = task.hardware ? *task.hardware : unknown;
   // The first step only starts the clock.
   const int last_step = std::max(config.warmup, 1) + config.steps - 1;
-  Json settings = {{"own_launcher", spec.ranks_launched()},
-                   {"shared_gpus", config.share_gpus ? grant.gpus.size() : 0},
-                   {"measure", config.measure},
-                   // The rank that prints may be one that a projection does not run.
-                   {"report_steps", config.step_pattern.empty() || task.projected},
-                   {"warmup", config.warmup},
-                   {"last_step", config.duration_s > 0 ? Json() : Json(last_step)},
-                   {"memory_limit_bytes", config.memory_limit_bytes},
-                   {"library_bytes", hardware.library_bytes},
-                   {"communicator_bytes", hardware.communicator_bytes}};
+  Json settings = {
+      {"own_launcher", spec.ranks_launched()},
+      {"shared_gpus", config.share_gpus ? grant.gpus.size() : 0},
+      {"measure", config.measure},
+      // The rank that prints may be one that a projection does not run.
+      {"report_steps", config.step_pattern.empty() || task.projected},
+      {"warmup", config.warmup},
+      {"last_step", config.duration_s > 0 ? Json() : Json(last_step)},
+      {"microbatches", microbatches_to_check(task.run)},
+      {"must_accumulate", task.is_tuned || task.run.uses("batch") || task.run.uses("global_batch")},
+      {"memory_limit_bytes", config.memory_limit_bytes},
+      {"library_bytes", hardware.library_bytes},
+      {"communicator_bytes", hardware.communicator_bytes}};
   if (const auto& seat = spec.projected) {
     settings["projection"] = {{"rank", seat->rank},
                               {"ranks", seat->ranks},

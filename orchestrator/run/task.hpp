@@ -42,6 +42,7 @@ struct RunTask {
   std::shared_ptr<const Hardware> hardware;  ///< For its prediction; may be null.
   bool projected = false;    ///< One rank of each stage runs, in turn, and stands for the others.
   bool is_finetune = false;  ///< It has checked its own tokens, and checkpoints at SIGTERM.
+  bool is_tuned = false;     ///< Its step time is compared with others' of the same global batch.
   std::shared_ptr<Follower> follower;  ///< May be null.
 
   /// The config as far as it takes GPUs, cores and nodes.

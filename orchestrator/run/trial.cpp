@@ -180,8 +180,8 @@ std::string Trial::progress() const {
   if (step_ < 0) return round + (phase_.empty() ? "running" : phase_);
   const int steps = config.warmup + config.steps;
   const bool counted = task_.command.empty() || config.measure || !config.step_pattern.empty();
-  if (!counted || config.duration_s > 0 || step_ >= steps)
-    return fmt::format("{}step {}", round, step_ + 1);
+  if (!counted || config.duration_s > 0) return fmt::format("{}step {}", round, step_ + 1);
+  if (step_ >= steps) return round + "finishing";
   return fmt::format("{}step {} of {}{}", round, step_ + 1, steps, pace_.time_left(step_, steps));
 }
 

@@ -179,7 +179,7 @@ a:
                               {"[0]", "[0, 0]", ":5:", "twice"},
                               {"[a]", "[a, b]", ":2: order_of_run", "\"b\""},
                               {"iterations", "iteratons", ":8:", "iterations"},
-                              {"[0]", "[0", "bad.yaml:", "no YAML"}}) {
+                              {"[0]", "[0", "bad.yaml:", "not valid YAML"}}) {
     const TempDir folder;
     std::string text = good;
     write_text(folder / "bad.yaml",

@@ -63,12 +63,14 @@ TEST_CASE("impossible large-job layouts name the nearest valid choice") {
       {R"("ranks": 8, "tp": 2, "strategy": "zero1", "shard_ranks": 8)", "is shard_ranks 4"},
       {R"("ranks": 8, "shard_ranks": 5, "command": ["true"])", "is shard_ranks 4"},
       {R"("model": "mixtral-8x7b", "ranks": 8, "ep": 4, "strategy": "zero3", "shard_ranks": 2)",
-       "no multiple of ep 4, and a ZeRO group must hold every expert; the nearest valid choice is "
+       "not a multiple of ep 4, and a ZeRO group must hold every expert; the nearest valid choice "
+       "is "
        "shard_ranks 4"},
       {R"("model": "mixtral-8x7b", "ranks": 6, "cp": 2, "ep": 4)", "is ranks 8"},
       {R"("cp": 256, "global_batch": 100)", "global_batch to 85"},
       {R"("cp": 32768, "seq": 65536, "global_batch": 1)", "cp 32768 is too large"},
-      {R"("tp": 32768, "cp": 32768, "pp": 32768, "ranks": 8, "command": ["true"])", "no multiple"},
+      {R"("tp": 32768, "cp": 32768, "pp": 32768, "ranks": 8, "command": ["true"])",
+       "not a multiple"},
       {R"("tp": 32768, "pp": 32768, "cp": 32767, "ep": 32765, "shard_ranks": 32761,
           "strategy": "zero1")",
        "at most 1,000,000,000"},

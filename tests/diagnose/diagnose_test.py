@@ -113,6 +113,17 @@ class DiagnoseTest(unittest.TestCase):
         error = "RuntimeError: [Rank 0]: Ranks 1 failed to pass monitoredBarrier in 600000 ms"
         self.check(prefixed("[rank1]: ", steps(0, 2)) + raised(error, 0), "timeout", 1)
 
+    def test_an_exception_is_placed_in_the_users_own_code(self):
+        frames = ("train.py", "model.py", "/env/lib/python3.12/site-packages/torch/nn/x.py")
+        text = "Traceback (most recent call last):\n"
+        text += "".join(f'  File "{name}", line 7, in f\n    g()\n' for name in frames)
+        found = self.check(prefixed("[rank1]: ", text + "IndexError: 9\n") + raised(LOST, 0), "crash", 1)
+        self.assertIn('rank 1: raised in File "model.py", line 7, in f', found["failure"]["evidence"])
+
+    def test_an_exit_without_a_traceback_says_where_to_look(self):
+        log = steps(0, 2) + "no data\n" + raised(LOST, 0) + torchrun([1], size=2)
+        self.check(log, "crash", 1, hint="sys.exit")
+
     def test_logs_as_people_save_them(self):
         self.assertGreaterEqual(len(LOGS), 6)
         forms = {

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Runs each parorch command of the README, the manual and the helps, with no GPU and no Slurm.
 
-A command either succeeds, or is refused for lack of one of those. Links must lead somewhere.
+A command either succeeds, or is refused for lack of one of those. Where its output is the same on
+every machine, the page must show what it prints. Links must lead somewhere.
 """
 
 import os
@@ -14,11 +15,15 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# The user's script of this guide and of the README is really run.
+TUNE_GUIDE = ROOT / "docs/guides/tune-your-script.md"
+PYTORCH = ROOT / ".deps/pytorch/bin/python3"
 DATA = ROOT / "tests/data"
 PARORCH = Path(sys.argv.pop(1)).resolve()
 
 LACKS = re.compile("no GPU here|none is visible|not on PATH|Slurm allocation|only Slurm can")
+SAME_EVERYWHERE = re.compile("parorch (plan|explain|diagnose) ")
 # What would take two cores minutes is made smaller; its flags stay.
 SMALLER = [
     (r"1KB:1GB", "1KB:4KB"),
@@ -29,7 +34,8 @@ SMALLER = [
     (r"verify --ranks \d+$", "verify --ranks 2"),
     (r"^(parorch probe .*)", r"\1 --seconds 0"),
     (r"^(parorch finetune .*)", r"\1 --seq 16"),
-    (r"^(parorch exec --ranks \d+)", r"\1 --timeout 60"),
+    (r"SmolLM2-135M-Instruct(.*) --seq 128", r"SmolLM2-135M-Instruct\1 --seq 16"),
+    (r"^(parorch exec --(?:ranks|gpus) \d+)", r"\1 --timeout 60"),
 ]
 # The files that the pages speak of.
 FILES = {
@@ -49,7 +55,7 @@ FILES = {
     ROOT / "sweeps": "sweeps",
     ROOT / "examples": "examples",
 }
-HUB_IDS = ["HuggingFaceTB/SmolLM2-135M", "Qwen/Qwen3-8B"]
+HUB_IDS = ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct", "Qwen/Qwen3-8B"]
 
 
 def blocks(page, language):
@@ -61,7 +67,20 @@ def commands_in(text):
     return [line for line in lines if re.match(r"(\w+='[^']*' )?parorch ", line)]
 
 
-def furnish(folder):
+def examples_in(page):
+    """Each command, and the lines that the page shows as its output."""
+    examples = []
+    pattern = r"```(sh|console)\n(.*?)```\s*(?:```text\n(.*?)```)?"
+    for language, text, output in re.findall(pattern, page.read_text(), re.DOTALL):
+        if language == "console":
+            text, output = text.replace("\\\n", "").removeprefix("$ ").split("\n", 1)
+        commands = [" ".join(command.split()) for command in commands_in(text)]
+        shown = [line for line in output.splitlines() if line.strip() != "..."]
+        examples += [(command, shown if len(commands) == 1 else []) for command in commands]
+    return examples
+
+
+def furnish(folder, python):
     for source, names in FILES.items():
         for name in names.split():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -78,11 +97,13 @@ def furnish(folder):
     for name in ("train.npy", "text.npy", "manual.npy"):
         (folder / name).write_bytes(b"\x93NUMPY\1\0\x76\0" + header.encode() + b"\n" + ids)
     (folder / "config.yaml").write_text(blocks(ROOT / "docs/collectives.md", "yaml")[0])
-    # The user's own programs are not under test.
+    (folder / "mine.yaml").write_text(blocks(ROOT / "README.md", "yaml")[0])
+    (folder / "train.py").write_text(blocks(TUNE_GUIDE, "python")[0])
     (folder / "bin").mkdir()
-    for name in ("python", "true"):
-        (folder / "bin" / name).symlink_to(shutil.which("true"))
-    # Nor is make_tokens.py, which has a test of its own.
+    (folder / "bin/true").symlink_to(shutil.which("true"))
+    (folder / "bin/python").write_text(f'#!/bin/sh\nexec {python} "$@"\n')
+    (folder / "bin/python").chmod(0o755)
+    # make_tokens.py has a test of its own.
     (folder / "chats.jsonl").touch()
     (folder / "bin/python3").write_text(
         "#!/bin/sh\nfor word; do case $word in --output=*.npy)\n"
@@ -93,14 +114,14 @@ def furnish(folder):
 
 
 class DocsTest(unittest.TestCase):
-    def run_in_order(self, commands):
+    def run_in_order(self, examples, python="true"):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            furnish(folder)
+            furnish(folder, python)
             env = {k: v for k, v in os.environ.items() if not k.startswith("SLURM")}
             env |= {"PATH": str(folder / "bin"), "CUDA_VISIBLE_DEVICES": ""}
             env |= {"HF_HUB_CACHE": str(folder / "hub"), "HF_HUB_OFFLINE": "1"}
-            for command in commands:
+            for command, shown in examples:
                 for pattern, smaller in SMALLER:
                     command = re.sub(pattern, smaller, command)
                 done = subprocess.run(
@@ -120,14 +141,23 @@ class DocsTest(unittest.TestCase):
                     if not done.stdout.startswith(("{", "[")):
                         self.assertEqual([row for row in rows if len(row) > 100], [])
                     self.assertNotIn("\x1b", done.stdout + done.stderr)
+                    if SAME_EVERYWHERE.match(command) and not any(n in command for n in HUB_IDS):
+                        for line in shown:
+                            self.assertIn(line, done.stdout.splitlines())
 
     def test_pages(self):
-        seen = set()
+        seen = {command for command, _ in examples_in(TUNE_GUIDE)}
         for page in PAGES:
-            commands = commands_in("".join(blocks(page, "sh")))
-            self.run_in_order([command for command in commands if command not in seen])
-            seen.update(commands)
+            examples = [example for example in examples_in(page) if example[0] not in seen]
+            self.run_in_order(examples)
+            seen.update(command for command, shown in examples if not shown)
         self.assertGreater(len(seen), 50)
+
+    def test_tune_guide(self):
+        if not PYTORCH.exists():
+            print("SKIPPED the guide to tuning: there is no .deps/pytorch")
+            self.skipTest("there is no .deps/pytorch")
+        self.run_in_order(examples_in(TUNE_GUIDE), PYTORCH)
 
     def test_helps(self):
         def output(*words):
@@ -135,9 +165,9 @@ class DocsTest(unittest.TestCase):
 
         for name in output("--complete", "").split():
             if not name.startswith("-"):
-                example = output(name, "--help").split("Example:")[1].split("Options:")[0]
+                example = output(name, "--help").split("Examples:")[1].split("Options:")[0]
                 self.assertTrue(commands_in(example), name)
-                self.run_in_order(commands_in(example))
+                self.run_in_order([(command, []) for command in commands_in(example)])
 
     def test_links(self):
         for page in PAGES:

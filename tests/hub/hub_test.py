@@ -232,10 +232,10 @@ class RefusalTest(Case):
     def test_a_mistyped_path(self):
         (self.folder / "models/llama").mkdir(parents=True)
         for env in ({}, {"HF_HUB_OFFLINE": "1"}):
-            self.refused(plan("models/lama"), "no path that exists", "is models/llama", **env)
+            self.refused(plan("models/lama"), "nor an existing path", "is models/llama", **env)
         self.hub.requests.clear()
         for name in ("./models/lama", "models/a/b", "models/lama.json"):
-            self.refused(plan(name), "no path that exists")
+            self.refused(plan(name), "nor an existing path")
         self.assertEqual(self.hub.requests, [])
 
     def test_missing_files(self):
@@ -285,7 +285,7 @@ class RefusalTest(Case):
 
     def test_a_redirect_to_a_file(self):
         self.hub.refusals = [(302, {"Location": (REFERENCE / "llama-pad/config.json").as_uri()})]
-        self.refused(plan(SINGLE), "no HTTP address")
+        self.refused(plan(SINGLE), "not an HTTP address")
 
     def test_a_cache_that_cannot_be_written(self):
         (self.folder / "home").write_text("")

@@ -124,7 +124,7 @@ TEST_CASE_FIXTURE(Folder, "files that hold no weights are refused") {
   write_text(weights, "version https://git-lfs.github.com/spec/v1\nsize 548105171\n");
   check_refused("git lfs pull");
   write_text(weights, "<html>Not found</html>");
-  check_refused("no safetensors file");
+  check_refused("not a safetensors file");
 }
 
 TEST_CASE_FIXTURE(Folder, "bad tokens are refused before anything starts") {

@@ -274,7 +274,7 @@ class ChatTest(Folder):
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), file)
         wanted = self.ids("a.json", json.dumps(records))
         self.assertEqual(self.ids("a.parquet", file.getvalue()), wanted)
-        self.assertIn("no whole parquet", self.make("a.parquet", file.getvalue()[:-9]).stderr)
+        self.assertIn("not a complete parquet", self.make("a.parquet", file.getvalue()[:-9]).stderr)
 
     def test_finetune_makes_its_tokens_once(self) -> None:
         config = {"model_type": "gpt2", "vocab_size": 300, "n_embd": 16, "n_layer": 1, "n_head": 2}

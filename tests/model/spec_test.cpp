@@ -78,7 +78,7 @@ TEST_CASE("only the families' folder names a family") {
       std::ostringstream text;
       text << std::ifstream(path).rdbuf();
       // Examples are fine, and so is asking for a preset; "llama3" is also a rotary scaling.
-      static const std::regex allowed("//.*|as in .*|find_preset.*|llama3");
+      static const std::regex allowed("//.*|as in .*|--model \\S+|find_preset.*|llama3");
       const std::string source = std::regex_replace(lower_case(text.str()), allowed, "");
       for (const Family& family : all_families()) {
         for (const std::string& name : {family.model_type, lower_case(family.title)})

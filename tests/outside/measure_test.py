@@ -53,6 +53,37 @@ class Measure(Case):
 
 
 @needs("torch")
+@needs("torch")
+class Accumulation(Case):
+    command = ["python3", PROGRAMS / "accumulates.py", "{micro_batch}"]
+
+    def run_with(self, keys, count):
+        command = json.dumps([*map(str, self.command), count])
+        done = self.parorch(
+            *f"run --json --measure --warmup 1 --steps 2 {keys} --command".split(), command
+        )
+        return json.loads(done.stdout)
+
+    def test_a_script_that_does_not_accumulate_gets_no_false_throughput(self):
+        record = self.run_with("--batch 4 --micro-batch 1", "1")
+        self.assertEqual(record["status"], "invalid")
+        self.assertIn("one backward pass", record["error"])
+        self.assertIn("{microbatches}", record["failure"]["hint"])
+        without_batch = self.run_with("--micro-batch 1", "1")
+        self.assertEqual(without_batch["status"], "ok")
+        self.assertIn("one backward pass", json.dumps(without_batch["notes"]))
+
+    def test_a_script_may_work_out_the_count_itself(self):
+        self.assertEqual(self.run_with("--batch 4 --micro-batch 1", "4")["status"], "ok")
+
+    def test_tune_does_not_crown_the_step_that_does_least(self):
+        layouts = {"matrix": {"micro_batch": [1, 4]}}
+        (self.folder / "s.json").write_text(json.dumps(layouts))
+        words = "tune s.json --json --model tiny --ranks 1 --warmup 1 --steps 2 --trials 2 --"
+        done = self.parorch(*words.split(), *self.command, 1)
+        self.assertEqual(json.loads(done.stdout)["best"]["config"]["micro_batch"], 4)
+
+
 class OwnLauncher(Case):
     def test_torchrun_follows_ranks(self):
         record = self.execute(f"--launcher own --measure --ranks 2 {FEW}", "torchrun", DDP)
@@ -212,7 +243,7 @@ class StepPattern(Case):
         self.assertIn("matched no line", record["failure"]["hint"])
 
     def test_bad_patterns_are_refused_before_anything_runs(self):
-        for pattern, words in (("step (", "no regular expression"), ("(?<sec>1)", "named sec")):
+        for pattern, words in (("step (", "not a regular expression"), ("(?<sec>1)", "named sec")):
             done = self.parorch("exec", "--step-pattern", pattern, "--", "touch", "ran")
             self.assertEqual(done.returncode, 2)
             self.assertIn(words, done.stderr)
@@ -254,6 +285,12 @@ class Sweeps(Case):
         done = self.sweep(keys, {"params.ms": [50, 20], "tp": [2]})
         self.assertIn("ranked by tokens/s", done.stdout)
         self.assertRegex(done.stdout, r"Qwen/Qwen3-8B on .*(.|\n)*tp2 ms=20 +ok +8000000")
+
+    def test_batch_sizes_are_compared_by_throughput(self):
+        sizes = [{"batch": 2, "params": {"ms": 20}}, {"batch": 16, "params": {"ms": 40}}]
+        done = self.sweep(self.timed(), {"size": sizes})
+        table = done.stdout.split("the best layout for each batch size")[1]
+        self.assertRegex(table, r"\n +16 .* 400\S* +100.0%.*\n +2 .* 100\S* +25.0%")
 
     def test_a_batch_that_was_given_is_named(self):
         self.assertIn("true batch=2", self.sweep({"command": ["true"]}, {"batch": [2, 8]}).stderr)

@@ -88,7 +88,7 @@ class SavedTest(Case):
         model = shutil.copytree(REFERENCES / "deepseek-v3-tiny", self.folder / "short")
         config = json.loads((model / "config.json").read_text()) | {"num_hidden_layers": 3}
         (model / "config.json").write_text(json.dumps(config | {"num_nextn_predict_layers": 0}))
-        self.assertIn("no part of the model", self.finetune(model, "", code=2))
+        self.assertIn("not part of the model", self.finetune(model, "", code=2))
         (model / "config.json").write_text(json.dumps(config))
         self.assert_saved(self.finetune(model, ""))
         (model / "model.safetensors").unlink()

@@ -158,7 +158,7 @@ TEST_CASE("bad input to the planning commands names its remedy") {
            {"plan --ranks 2 --hardware H101", "H100"},
            {"plan --ranks 8 --tp 8 --hardware A40", "nearest valid choice is tp 6"},
            {"plan --ranks 2 --backend cpu --hardware A40", "probe --backend cpu"},
-           {"plan --ranks 2 --hardware sweeps/full.json", "no hardware profile"},
+           {"plan --ranks 2 --hardware sweeps/full.json", "not a hardware profile"},
            {"plan --ranks 2 --hardware " + profile / "zero.json", "memory/gb_per_s must be"},
            {"plan --ranks 2 --hardware " + profile / "newer.json", "probe again"},
            {"plan --ranks 1 --hardware A40 --host-memory lots", "--host-memory"},

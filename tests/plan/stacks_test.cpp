@@ -54,7 +54,7 @@ TEST_CASE("what a stack cannot do, and a profile that cannot be read, are named"
            {"--stack megatron --dtype fp8 --hardware A100", "A100 has no fp8"},
            {"--stack " + dir / "typo.json", "matmul_efficiency"},
            {"--stack " + dir / "range.json", "data_overlap must be at most 1"},
-           {"--stack " + dir / "other.json", "no stack profile"},
+           {"--stack " + dir / "other.json", "not a stack profile"},
            {"--train-tokens lots", "such as 300B"},
            {"--price 2", "needs --train-tokens"},
            {"--ranks 8,x", "ranks must be"}}) {
@@ -142,6 +142,13 @@ TEST_CASE("a list of ranks gives each one's best layout, and fewest the first th
   };
   CHECK(safe(fewest));
   CHECK(!safe(fewest - 8));
+}
+
+TEST_CASE("a list of ranks does not recommend one that is too close to call") {
+  const std::string job =
+      "plan --model qwen3-8b --hardware A100 --stack fsdp --seq 4k --global-batch 64 --ranks ";
+  REQUIRE(parorch_cli(words_of(job + "2 --json")).json()[0]["too_close_to_call"] == true);
+  CHECK(says(parorch_cli(words_of(job + "2,4")).out, "fit safely are 4"));
 }
 
 TEST_CASE("explain's causes add up, and its advice holds") {

@@ -44,7 +44,7 @@ TEST_CASE("a trace that could not be written is refused before the run") {
   const TempDir out;
   CHECK(run_tiny(out, "--trace", {out.path()}).exit_code == 2);
   out.put("mine.json", "[1]");
-  CHECK(says(run_tiny(out, "--trace", {out / "mine.json"}).err, "no trace"));
+  CHECK(says(run_tiny(out, "--trace", {out / "mine.json"}).err, "not a trace"));
   CHECK(read_text(out / "mine.json") == "[1]");
   CHECK(run_tiny(out, "--trace", {out / "x.json", "--output", out / "x.json"}).exit_code == 2);
   CHECK(run_tiny(out, "--fault nan@0:0 --trace", {out / "t.json"}).exit_code == 2);

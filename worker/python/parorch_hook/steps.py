@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.optim.optimizer import Optimizer
 
+from .accumulation import AccumulationCheck
 from .clock import Mark, capturing
 from .link import Link, seat
 from .memory import Memory
@@ -60,6 +61,7 @@ class StepTimer:
         self._device: torch.device | None = None  # Set during the first call of a step.
         self._unreported: deque[tuple[int, Mark]] = deque()
         self._previous: Mark | None = None
+        self._accumulation: AccumulationCheck | None = None
         self._finished = False
         self._pid = 0
 
@@ -111,6 +113,7 @@ class StepTimer:
             )
         self._pid = os.getpid()
         self._step += 1
+        self._check_accumulation()
         if self._step > self._settings.warmup + 1 and self._optimizers != self._calls.keys():
             self._link.note(
                 "some optimizers step less often than others, so the steps differ: go by the mean "
@@ -119,6 +122,15 @@ class StepTimer:
         self._optimizers = set(self._calls)
         self._calls.clear()
         self._device = device
+
+    def _check_accumulation(self) -> None:
+        settings = self._settings
+        if self._step == 0 and settings.microbatches > 1:
+            self._accumulation = AccumulationCheck(
+                settings.microbatches, settings.must_accumulate, self._link
+            )
+        elif self._step == 1 and self._accumulation:
+            self._accumulation.finish()
 
     def _after(self) -> None:
         if self._device is None or self._nested():
