@@ -34,7 +34,6 @@ SMALLER = [
     (r"verify --ranks \d+$", "verify --ranks 2"),
     (r"^(parorch probe .*)", r"\1 --seconds 0"),
     (r"^(parorch finetune .*)", r"\1 --seq 16"),
-    (r"SmolLM2-135M-Instruct(.*) --seq 128", r"SmolLM2-135M-Instruct\1 --seq 16"),
     (r"^(parorch exec --(?:ranks|gpus) \d+)", r"\1 --timeout 60"),
 ]
 # The files that the pages speak of.
@@ -89,6 +88,8 @@ def furnish(folder, python):
         cached = folder / "hub" / f"models--{name.replace('/', '--')}"
         shutil.copytree(DATA / "reference/llama-tiny", cached / "snapshots/0")
         (cached / "snapshots/0/tokenizer.json").write_text("{}")
+        config = cached / "snapshots/0/config.json"
+        config.write_text(config.read_text().replace('embeddings": 64', 'embeddings": 8192'))
         (cached / "refs").mkdir()
         (cached / "refs/main").write_text("0")
     ids = (DATA / "reference/gpt2-tiny/tokens.bin").read_bytes()[:1600]

@@ -202,10 +202,10 @@ class PageTest(unittest.TestCase):
         tokens = str(model / "tokens.bin")
         printed = self.call(*words.split(), str(model), "--tokens", tokens, "--out", str(out))
         self.look_at("fine-tune", out / "report.html")
-        self.assertEqual(self.browser.texts("#features [data-legend]"), ["training", "held out"])
+        self.assertEqual(self.browser.texts("#loss [data-legend]"), ["training", "held out"])
         held_out = json.loads(printed)["finetune"]["held_out"]
         self.assertEqual(
-            self.browser.evaluate("all('#features svg title').map(tip => tip.textContent)"),
+            self.browser.evaluate("all('#loss svg title').map(tip => tip.textContent)"),
             [f"step {point['step']}: {point['loss']:.4f}" for point in held_out],
         )
 
