@@ -216,6 +216,8 @@ Stack load_stack(const std::string& name_or_path) {
   if (const auto name = built_in_stack_name(name_or_path))
     return built_in_stack(read_choice(*name, names));
   if (std::error_code error; !std::filesystem::exists(name_or_path, error)) {
+    if (lower_case(name_or_path) == "ddp")
+      throw InputError("PyTorch's DDP is a layout of the fsdp stack: --stack fsdp --strategy ddp");
     throw InputError(fmt::format("stack \"{}\" is neither a built-in profile nor a file; {}",
                                  name_or_path, suggestion(name_or_path, names)));
   }

@@ -41,7 +41,9 @@ std::string diagnosis_text(const Diagnosis& diagnosis) {
   const auto entry = [](const char* label, const std::string& text) {
     return paragraph(text, fmt::format("{:11}", label));
   };
-  std::string text = entry("status", std::string(status_name(verdict.status)));
+  std::string text =
+      entry("status", verdict.status == Status::ok ? "ok: the log shows no failure"
+                                                   : std::string(status_name(verdict.status)));
   if (verdict.status != Status::ok) {
     text += entry("at fault", culprit_text(verdict.failure)) + entry("cause", verdict.error);
     // Not wrapped, so that each can be searched for.

@@ -100,6 +100,10 @@ int plan_one_size(Session& session, const PlannedJob& job, const Arguments& argu
   std::string text = preface + job_heading(job, all.front().config) +
                      layout_table(shown, job, budget) + search_summary(plan, job, shown.size()) +
                      hardware_sources(job) + advice;
+  if (!job.keys.contains("stack")) {
+    text +=
+        "To plan for your own framework, add --stack fsdp, deepspeed, megatron or torchtitan.\n";
+  }
   if (const std::string page = arguments.text("--html"); !page.empty()) {
     replace_file(file_to_write("--html", page),
                  plan_html(plan, job, next_command(job, all.front().config, arguments)));

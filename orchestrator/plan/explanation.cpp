@@ -144,7 +144,7 @@ std::string explanation_text(const Explanation& explanation, const PlannedJob& j
                       count(parameter_count(model)), count(active_count(model)),
                       count(trainable_count(model)));
   text += fmt::format(
-      "Memory{}: {}; {}\n{}\n",
+      "Peak memory{}: {}; {}\n{}\n",
       config.pp > 1 ? fmt::format(" of stage {}, the fullest", prediction.fullest) : "",
       format_bytes(prediction.device_bytes), verdict(prediction), memory_table(prediction));
   text += fmt::format("Time{}: {}\n{}\n", prediction.fits ? "" : ", if it fitted",

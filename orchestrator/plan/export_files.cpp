@@ -10,6 +10,7 @@
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
 #include "common/base/words.hpp"
+#include "common/config/stack.hpp"
 #include "common/plan/layouts.hpp"
 #include "orchestrator/plan/export_formats.hpp"
 #include "orchestrator/record/files.hpp"
@@ -82,6 +83,9 @@ std::string write_export(const std::string& folder, const std::string& format, c
   replace_file(place / kExportHashes, json_file_text(hashes));
   said += fmt::format("Exported for {}: {}\n", format, joined(names));
   for (const std::string& note : exported.notes) said += fmt::format("  {}\n", note);
+  said += fmt::format("  The job is a trial: it runs {} and saves no checkpoint.\n",
+                      counted(config.warmup + config.steps, "step"));
+  if (format == kOwnStack) said += "  It needs the built-in engine: see parorch --version.\n";
   return said + fmt::format("To launch it: sbatch {}\n", shell_word(fs::path(folder) / kJobScript));
 }
 

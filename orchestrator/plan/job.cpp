@@ -118,7 +118,7 @@ std::vector<Config> required_layouts(const PlannedJob& job) {
   std::vector<Config> layouts = layouts_of(job);
   if (layouts.empty()) {
     throw InputError(
-        "no layout has these keys: " +
+        "no layout is possible: " +
         layout_problem(job.run.config, job.run.model).value_or("they rule each other out"));
   }
   return layouts;

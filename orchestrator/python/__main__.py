@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def main() -> None:
-    program = Path(__file__).with_name("bin") / "parorch"
+    program = str(Path(__file__).with_name("bin") / "parorch")
     os.execv(program, [program, *sys.argv[1:]])
 
 

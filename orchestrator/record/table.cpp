@@ -136,7 +136,8 @@ Row distinguishing_keys(const Records& configs) {
     const Json usual = usual_value(configs, key);
     for (std::size_t i = 0; i < configs.size(); ++i) {
       const Json& value = field(configs[i], key.name);
-      const bool follows_batch = key.name == "micro_batch" && value == field(configs[i], "batch");
+      const bool follows_batch = key.name == "micro_batch" && value == field(configs[i], "batch") &&
+                                 field(configs[i], "command").empty();
       if (value.is_null() || value == usual || follows_batch) continue;
       if (!value.is_object()) {
         parts[i].push_back(key.name + "=" + plain_text(value));

@@ -223,7 +223,7 @@ std::set<std::string> contested_keys(const RankingGroup& group) {
 
 void name_entries(RankingGroup& group) {
   std::set<std::string> keys = contested_keys(group);
-  keys.insert("batch");
+  keys.insert({"batch", "command"});
   Records configs;
   bool several_engines = false;
   for (const Block& block : group.blocks) {

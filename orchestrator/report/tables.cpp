@@ -178,6 +178,11 @@ Table block_table(const RankingGroup& group, const Block& block) {
   } else if (!block.tokens_per_rank(block.entries.front())) {
     table.drop_column(kRankSpeedColumn);
   }
+  const auto is_script_without_mfu = [](const Entry& entry) {
+    return is_command(entry.record()) && !entry.record().mfu.number();
+  };
+  if (std::ranges::all_of(block.entries, is_script_without_mfu))
+    table.drop_column(std::ranges::find(table.columns, "MFU") - table.columns.begin());
   for (const std::string& note : {ranked_by(block), planner_errors(block), group.caveat}) {
     if (!note.empty()) table.notes.push_back(note);
   }

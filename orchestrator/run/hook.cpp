@@ -69,12 +69,13 @@ void check_launched_once(const RunTask& task) {
   }
 }
 
-/// 1 unless the command is left to work out their number by itself.
-int microbatches_to_check(const Resolved& run) {
-  const bool is_told =
-      run.passes("microbatches") || run.passes("global_batch") || run.passes("batch");
-  return run.passes("micro_batch") && !is_told && run.config.pp == 1 ? run.config.microbatches()
-                                                                     : 1;
+/// The backward passes that a step should have; null unless the command is told only their size.
+Json microbatches_to_check(const Resolved& run) {
+  const bool micro = run.passes("micro_batch");
+  if (run.config.pp > 1 || run.passes("microbatches") || run.passes("global_batch") ||
+      micro == run.passes("batch"))
+    return nullptr;
+  return micro ? run.config.microbatches() : 1;
 }
 
 /// As worker/python/parorch_hook/settings.py reads them.

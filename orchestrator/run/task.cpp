@@ -77,8 +77,8 @@ Records varying_keys(const std::vector<RunTask>& tasks, const std::vector<std::s
   for (const std::size_t index : indices) {
     std::erase_if(steady, [&](const auto& item) {
       const Key& key = *item.first;
-      const bool keep =
-          key.name == "batch" || key.codec.write(tasks[index].run.config) != item.second;
+      const bool keep = key.name == "batch" || key.name == "command" ||
+                        key.codec.write(tasks[index].run.config) != item.second;
       if (keep) kept.push_back(&key);
       return keep;
     });

@@ -27,7 +27,9 @@ def find_model(name: str) -> Path:
     folders = [str(scripts / "../build/bin"), str(scripts / "../../../bin"), *os.get_exec_path()]
     parorch = shutil.which("parorch", path=os.pathsep.join(folders))
     if parorch is None:
-        raise InputError(f"{name} is not a path, and fetching it as an id needs parorch on the PATH")
+        raise InputError(
+            f"{name} is not a path, and fetching it as an id needs parorch on the PATH"
+        )
     done = subprocess.run([parorch, "fetch", name, "--only", "tokenizer"], stdout=subprocess.PIPE)
     if done.returncode != 0:
         sys.exit(2)

@@ -117,8 +117,12 @@ class DiagnoseTest(unittest.TestCase):
         frames = ("train.py", "model.py", "/env/lib/python3.12/site-packages/torch/nn/x.py")
         text = "Traceback (most recent call last):\n"
         text += "".join(f'  File "{name}", line 7, in f\n    g()\n' for name in frames)
-        found = self.check(prefixed("[rank1]: ", text + "IndexError: 9\n") + raised(LOST, 0), "crash", 1)
-        self.assertIn('rank 1: raised in File "model.py", line 7, in f', found["failure"]["evidence"])
+        found = self.check(
+            prefixed("[rank1]: ", text + "IndexError: 9\n") + raised(LOST, 0), "crash", 1
+        )
+        self.assertIn(
+            'rank 1: raised in File "model.py", line 7, in f', found["failure"]["evidence"]
+        )
 
     def test_an_exit_without_a_traceback_says_where_to_look(self):
         log = steps(0, 2) + "no data\n" + raised(LOST, 0) + torchrun([1], size=2)

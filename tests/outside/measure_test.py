@@ -76,6 +76,11 @@ class Accumulation(Case):
     def test_a_script_may_work_out_the_count_itself(self):
         self.assertEqual(self.run_with("--batch 4 --micro-batch 1", "4")["status"], "ok")
 
+    def test_accumulation_on_top_of_the_batch_is_noted(self):
+        self.command = [*self.command[:-1], "{batch}"]
+        self.assertIn("ran 2 backward passes", json.dumps(self.run_with("--batch 4", "2")["notes"]))
+        self.assertNotIn("backward", json.dumps(self.run_with("--batch 4", "1")["notes"]))
+
     def test_tune_does_not_crown_the_step_that_does_least(self):
         layouts = {"matrix": {"micro_batch": [1, 4]}}
         (self.folder / "s.json").write_text(json.dumps(layouts))
@@ -291,6 +296,10 @@ class Sweeps(Case):
         done = self.sweep(self.timed(), {"size": sizes})
         table = done.stdout.split("the best layout for each batch size")[1]
         self.assertRegex(table, r"\n +16 .* 400\S* +100.0%.*\n +2 .* 100\S* +25.0%")
+
+    def test_a_microbatch_as_large_as_the_batch_is_named(self):
+        done = self.sweep({"command": ["true"], "batch": 4}, {"micro_batch": [2, 4]})
+        self.assertIn("true micro_batch=4", done.stderr)
 
     def test_a_batch_that_was_given_is_named(self):
         self.assertIn("true batch=2", self.sweep({"command": ["true"]}, {"batch": [2, 8]}).stderr)

@@ -1,6 +1,6 @@
-"""Notices a program that is given a microbatch size, but does not accumulate gradients.
+"""Notices a program that accumulates gradients over another number of microbatches than assumed.
 
-Its steps then do less work than the config says, and the smallest microbatch would look fastest.
+Its steps then do other work than the config says, and its throughput would be wrong.
 """
 
 from __future__ import annotations
@@ -10,11 +10,6 @@ from typing import Any
 import torch
 
 from .link import Link
-
-HINT = (
-    "if the script can accumulate gradients, pass it {microbatches}; if not, compare batch sizes "
-    "with a sweep that varies batch, and pass it {batch}"
-)
 
 
 class AccumulationCheck:
@@ -39,12 +34,24 @@ class AccumulationCheck:
 
     def finish(self) -> None:
         torch.autograd.backward = self._backward
-        if self._passes != 1:  # With none, it calls the autograd engine in another way.
+        # With none, the program calls the autograd engine in another way.
+        if self._passes in (0, self._microbatches):
+            return
+        if self._passes > 1:  # It may split its batch itself, or have several losses.
+            self._link.note(
+                f"the script ran {self._passes} backward passes in a step. The throughput is right "
+                "only if batch counts the samples of them all: to vary gradient accumulation, pass "
+                "the script {micro_batch} and {microbatches}"
+            )
             return
         message = (
             f"the script ran one backward pass in a step, but this batch needs {self._microbatches}"
             " microbatches of that size"
         )
+        hint = (
+            "if the script can accumulate gradients, pass it {microbatches}; if not, compare batch "
+            "sizes with a sweep that varies batch, and pass it {batch}"
+        )
         if self._must_accumulate:
-            self._link.refuse(message, HINT)
-        self._link.note(f"{message}; {HINT}")
+            self._link.refuse(message, hint)
+        self._link.note(f"{message}; {hint}")

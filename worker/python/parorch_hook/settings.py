@@ -27,8 +27,8 @@ class Settings:
         self.report_steps: bool = given["report_steps"]  # Not where step_pattern reads them.
         self.warmup: int = given["warmup"]
         self.last_step: int | None = given["last_step"]
-        # To be checked if above 1: the program is told only their size.
-        self.microbatches: int = given["microbatches"]
+        # In a step, if the program is told only their size.
+        self.microbatches: int | None = given["microbatches"]
         self.must_accumulate: bool = given["must_accumulate"]
         self.memory_limit_bytes: int = given["memory_limit_bytes"]
         self.library_bytes: int = given["library_bytes"]

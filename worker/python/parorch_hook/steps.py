@@ -125,7 +125,7 @@ class StepTimer:
 
     def _check_accumulation(self) -> None:
         settings = self._settings
-        if self._step == 0 and settings.microbatches > 1:
+        if self._step == 0 and settings.microbatches:
             self._accumulation = AccumulationCheck(
                 settings.microbatches, settings.must_accumulate, self._link
             )
