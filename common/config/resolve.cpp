@@ -106,7 +106,10 @@ bool Resolved::uses(const std::string& key) const {
 }
 
 bool Resolved::passes(const std::string& name) const {
-  return command_contains(config, "{" + name + "}");
+  const Key* key = find_key(name);
+  return command_contains(config, "{" + name + "}") ||
+         (key != nullptr && !key->alias.empty() &&
+          command_contains(config, "{" + key->alias + "}"));
 }
 
 void Resolver::find_model(Resolved& run) {

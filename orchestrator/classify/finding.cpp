@@ -27,13 +27,13 @@ std::optional<std::int64_t> number_after(std::string_view line, std::string_view
 /// "Rank 0 is running collective: ..., but Rank 2 is running ...", DDP's "while rank 2 has
 /// inconsistent", and "Ranks 2 failed to pass monitoredBarrier".
 std::optional<int> rank_named_in(std::string_view line) {
-  for (const auto& [lead, after_error] : {std::pair("but rank ", " is running"),
-                                          {"while rank ", " has inconsistent"},
-                                          {"rank0 and rank", ":"},
-                                          {"]: ranks ", " failed to pass"},
-                                          {"]: rank ", " failed to pass"}}) {
+  for (const auto& [lead, ending] : {std::pair("but rank ", " is running"),
+                                     {"while rank ", " has inconsistent"},
+                                     {"rank0 and rank", ":"},
+                                     {"]: ranks ", " failed to pass"},
+                                     {"]: rank ", " failed to pass"}}) {
     std::string_view rest = text_after(line, {lead});
-    if (const auto rank = take_number<int>(rest); rank && rest.starts_with(after_error))
+    if (const auto rank = take_number<int>(rest); rank >= 0 && rest.starts_with(ending))
       return rank;
   }
   return std::nullopt;

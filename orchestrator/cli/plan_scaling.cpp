@@ -89,8 +89,7 @@ int plan_scaling(const Hardware& hardware, const std::set<int>& counts, const Ar
     for (Config& layout : layouts[i]) layout.grad_dtype = in_fp32 ? DType::fp32 : layout.grad_dtype;
     const Plan plan = plan_or_offload(job, std::move(layouts[i]), effort);
     rows[i].best = plan.layouts.front();
-    if (!fewest && plan.fits() && !plan.layouts.front().prediction.too_close_to_call)
-      fewest = job.run.config.ranks;
+    if (!fewest && plan.layouts.front().prediction.fits_safely()) fewest = job.run.config.ranks;
     for (const PlannedLayout& layout :
          std::span(plan.layouts).first(std::min(top, plan.layouts.size())))
       entries.push_back(layout_json(layout, job, budget));

@@ -189,6 +189,12 @@ TuneJob tune_job(Session& session, const Arguments& arguments, const Hardware& h
         "--help");
   }
   announce_model(session, run);
+  if (!run.config.step_pattern.empty() && !run.config.measure && run.passes("micro_batch") &&
+      !run.passes("microbatches") && !run.passes("global_batch")) {
+    session.console.notice(
+        "the command gets {micro_batch} but not {microbatches}, so it must accumulate gradients up "
+        "to the global batch by itself; otherwise the smallest microbatch wins falsely");
+  }
   TuneJob tuned{job_on(hardware, without_command(run.given))};
   tuned.job.has_command = !run.config.command.empty();
   if (tasks.empty()) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <set>
@@ -195,30 +196,31 @@ Table block_table(const RankingGroup& group, const Block& block) {
 }
 
 std::vector<Table> batch_size_tables(const RankingGroup& group) {
-  std::map<std::pair<std::string, std::string>, std::vector<const Block*>> by_model_and_seq;
+  using Job = std::array<std::string, 3>;  // Model, seq and ranks.
+  std::map<Job, std::vector<const Block*>> by_job;
   for (const Block& block : group.blocks) {
     const Entry* winner = block.winner();
-    if (winner != nullptr && block.rate == Rate::samples)
-      by_model_and_seq[{block.model, winner->record().seq_len.text()}].push_back(&block);
+    if (winner == nullptr || block.rate != Rate::samples) continue;
+    const TrainingRecord& record = winner->record();
+    by_job[{block.model, record.seq_len.text(), record.num_gpus.text()}].push_back(&block);
   }
   const auto speed_of = [](const Block* block) {
     return block->winner()->speed.value_or(Spread()).median;
   };
   std::vector<Table> tables;
-  for (auto& [key, blocks] : by_model_and_seq) {
+  for (auto& [key, blocks] : by_job) {
     if (blocks.size() < 2) continue;
     std::ranges::stable_sort(blocks, std::greater(), speed_of);
-    const auto& [model, seq] = key;
+    const auto& [model, seq, ranks] = key;
     Table table{.title = fmt::format("{}{}: the best layout for each batch size", model,
                                      seq.empty() ? "" : ", seq " + seq),
-                .subtitle = group.title(),
-                .columns = {"global batch", "ranks", "layout", "samples/s", "of best", "memory"},
-                .alignment = "rrlrrr"};
+                .subtitle = fmt::format("{}, ranks {}", group.title(), ranks),
+                .columns = {"global batch", "layout", "samples/s", "of best", "memory"},
+                .alignment = "rlrrr"};
     for (const Block* block : blocks) {
       const Entry& winner = *block->winner();
       const TrainingRecord& record = winner.record();
       table.rows.push_back({{fmt::format("{}", global_batch(record)), global_batch(record)},
-                            {record.num_gpus.text(), record.num_gpus.number()},
                             winner.name,
                             speed_cell(winner.speed),
                             percent_cell(speed_of(block) / speed_of(blocks.front())),

@@ -75,6 +75,9 @@ Json microbatches_to_check(const Resolved& run) {
   if (run.config.pp > 1 || run.passes("microbatches") || run.passes("global_batch") ||
       micro == run.passes("batch"))
     return nullptr;
+  // Until its launcher has started them, it is not known how many ranks share the batch.
+  if (run.config.launcher == Launcher::own && !run.uses("ranks") && run.uses("global_batch"))
+    return nullptr;
   return micro ? run.config.microbatches() : 1;
 }
 

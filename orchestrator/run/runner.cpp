@@ -183,6 +183,7 @@ class Runner {
     if (const auto oom = policy_.skip_oom ? certain_oom(session_.host, task) : std::nullopt) {
       resources_.give_back(*grant, {});
       complete_record(starting.record, task.run, {Round{.copies = {*oom}}});
+      add_prediction(starting.record, task);
       keep(starting);
       return true;
     }

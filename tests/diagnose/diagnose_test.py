@@ -124,6 +124,11 @@ class DiagnoseTest(unittest.TestCase):
             'rank 1: raised in File "model.py", line 7, in f', found["failure"]["evidence"]
         )
 
+    def test_a_negative_rank_in_a_message_names_nobody(self):
+        error = "RuntimeError: Detected mismatch between collectives on ranks. Rank {} is running "
+        error += "collective: A, but Rank -1 is running collective: B"
+        self.check(raised(error.format(0), 0) + raised(error.format(1), 1), "crash")
+
     def test_an_exit_without_a_traceback_says_where_to_look(self):
         log = steps(0, 2) + "no data\n" + raised(LOST, 0) + torchrun([1], size=2)
         self.check(log, "crash", 1, hint="sys.exit")

@@ -53,7 +53,6 @@ class Measure(Case):
 
 
 @needs("torch")
-@needs("torch")
 class Accumulation(Case):
     command = ["python3", PROGRAMS / "accumulates.py", "{micro_batch}"]
 
@@ -81,6 +80,12 @@ class Accumulation(Case):
         self.assertIn("ran 2 backward passes", json.dumps(self.run_with("--batch 4", "2")["notes"]))
         self.assertNotIn("backward", json.dumps(self.run_with("--batch 4", "1")["notes"]))
 
+    def test_a_launchers_own_number_of_ranks_is_not_held_against_it(self):
+        torchrun = ["python3", "-m", "torch.distributed.run", "--nproc-per-node=2"]
+        self.command = [*torchrun, *self.command[1:]]
+        record = self.run_with("--launcher own --global-batch 8 --micro-batch 4", "1")
+        self.assertEqual(record["status"], "ok")
+
     def test_tune_does_not_crown_the_step_that_does_least(self):
         layouts = {"matrix": {"micro_batch": [1, 4]}}
         (self.folder / "s.json").write_text(json.dumps(layouts))
@@ -89,6 +94,7 @@ class Accumulation(Case):
         self.assertEqual(json.loads(done.stdout)["best"]["config"]["micro_batch"], 4)
 
 
+@needs("torch")
 class OwnLauncher(Case):
     def test_torchrun_follows_ranks(self):
         record = self.execute(f"--launcher own --measure --ranks 2 {FEW}", "torchrun", DDP)

@@ -207,6 +207,14 @@ TEST_CASE("--skip-oom starts nothing for a certain OOM, and a later sweep withou
   CHECK(tried[1] == skipped[1]);
 }
 
+TEST_CASE("a config that --skip-oom skips keeps its prediction") {
+  const CpuProfile profile;
+  const SweepDir sweep(
+      R"({"defaults": {"model": "tiny", "backend": "cpu"}, "matrix": {"memory_limit": ["1MB"]}})");
+  const Json skipped = sweep.run({"--skip-oom", "--hardware", profile.file}).json();
+  CHECK(skipped[0]["prediction"]["fits"] == false);
+}
+
 TEST_CASE("a projected run has the real arenas and finite data, and claims no loss") {
   const CpuProfile profile;
   for (const char* layout :

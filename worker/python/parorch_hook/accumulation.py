@@ -20,21 +20,17 @@ class AccumulationCheck:
         self._must_accumulate = must_accumulate
         self._link = link
         self._passes = 0
-        self._depth = 0  # Reentrant checkpointing runs a backward pass inside another.
         self._backward = torch.autograd.backward
         torch.autograd.backward = self._counted
 
     def _counted(self, *args: Any, **kwargs: Any) -> Any:
-        self._passes += self._depth == 0
-        self._depth += 1
-        try:
-            return self._backward(*args, **kwargs)
-        finally:
-            self._depth -= 1
+        # Reentrant checkpointing runs a backward pass inside another.
+        self._passes += torch._C._current_graph_task_id() == -1
+        return self._backward(*args, **kwargs)
 
     def finish(self) -> None:
         torch.autograd.backward = self._backward
-        # With none, the program calls the autograd engine in another way.
+        # With none, the program calls the autograd engine directly, as Megatron does.
         if self._passes in (0, self._microbatches):
             return
         if self._passes > 1:  # It may split its batch itself, or have several losses.
