@@ -1,11 +1,12 @@
 #include "worker/cuda/host_thread.hpp"
 
 #include <cuda.h>
-#include <dlfcn.h>
 
 #include <atomic>
 #include <stdexcept>
 #include <utility>
+
+#include "worker/cuda/runtime/driver.hpp"
 
 namespace parorch::cuda {
 
@@ -32,10 +33,8 @@ void HostThread::start(std::function<void()> work) {
 }
 
 void HostThread::queue_wait(cudaStream_t stream) const {
-  // From the driver at run time, so that the worker still starts on a machine without one.
-  static const auto wait =
-      reinterpret_cast<CUresult (*)(CUstream, CUdeviceptr, cuuint32_t, unsigned)>(
-          dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuStreamWaitValue32_v2"));
+  static const auto wait = driver_function<CUresult(CUstream, CUdeviceptr, cuuint32_t, unsigned)>(
+      "cuStreamWaitValue32_v2");
   if (wait(stream, reinterpret_cast<CUdeviceptr>(flag_.get()), 1, CU_STREAM_WAIT_VALUE_EQ) !=
       CUDA_SUCCESS)
     throw std::runtime_error("the driver refused to have a stream wait for the host");

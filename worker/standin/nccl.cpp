@@ -1,10 +1,10 @@
 // NCCL's entry points, for one rank whose peers are not there. Preloaded, they take the place of
 // those of whichever NCCL the program has; what needs no communicator is left to that one.
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <nccl.h>
 
 #include <atomic>
-#include <bit>
-#include <cmath>
 #include <cstdlib>
 #include <map>
 #include <mutex>
@@ -95,13 +95,9 @@ double number_at(const void* scalar, Type type) {
   const auto as = [&]<class T>(T /*kind*/) { return *static_cast<const T*>(scalar); };
   if (type == Type::f32) return as(0.0F);
   if (type == Type::f64) return as(0.0);
-  if (type == Type::bf16) return std::bit_cast<float>(std::uint32_t{as(std::uint16_t{})} << 16U);
+  if (type == Type::bf16) return __bfloat162float(as(__nv_bfloat16{}));
   if (type != Type::f16) refuse("scales a sum of integers or 8-bit numbers");
-  const unsigned bits = as(std::uint16_t{});
-  const int exponent = static_cast<int>((bits >> 10U) & 31U);
-  const double size =
-      std::ldexp((bits & 1023U) + (exponent > 0 ? 1024 : 0), std::max(exponent, 1) - 25);
-  return bits >> 15U != 0 ? -size : size;
+  return __half2float(as(__half{}));
 }
 
 ncclResult_t post(const Call& call, ncclComm_t comm, cudaStream_t stream) {

@@ -7,10 +7,12 @@ namespace parorch::cuda::hopper {
 
 __device__ inline int lane() { return static_cast<int>(threadIdx.x % kWarp); }
 
-/// Counters for TileQueue, one for each launch in turn. Far fewer kernels than this are ever queued
-/// between two that run at once.
+/// Counters for TileScheduler, one for each launch in turn. Far fewer kernels than this are ever
+/// queued between two that run at once.
 inline constexpr int kCounters = 4096;
 static __device__ unsigned tile_counters[kCounters];
+/// In place of a counter: each cluster takes every so many tiles.
+inline constexpr int kStaticSchedule = -1;
 
 template <bool AcrossA, bool AcrossB, Inputs Types, bool Gated>
 struct Problem {
@@ -24,16 +26,15 @@ struct Problem {
   /// cache. If `Gated`, a tile has half its columns from the gate, and the same ones of the up
   /// projection.
   template <class Visit>
-  __device__ void for_each_tile(TileQueue& queue, bool loads, Visit visit) const {
+  __device__ void for_each_tile(TileScheduler& scheduler, bool loads, Visit visit) const {
     constexpr int kBand = 8;
     constexpr int kStep = Gated ? kTileColumns / 2 : kTileColumns;
     const int down = m / (kCluster * kTileRows);
     const int across = n / kTileColumns;
     for (int turn = 0;; ++turn) {
-      int i = queue.next(turn, loads && blockIdx.x % kCluster == 0, tile_counters + counter,
-                         down * across);
-      // Through a shuffle, by which the compiler knows that a warp stays together.
-      if (!loads) i = __shfl_sync(kAllLanes, i, 0);
+      const int i = counter == kStaticSchedule
+                        ? static_cast<int>((blockIdx.x + turn * gridDim.x) / kCluster)
+                        : scheduler.next(turn, loads, tile_counters + counter, down * across);
       if (i >= down * across) return;
       const int band = i / (down * kBand) * kBand;
       const int width = min(kBand, across - band);
@@ -91,7 +92,8 @@ inline int next_counter() {
 }
 
 template <bool TransposeA, bool TransposeB, Inputs Types = Inputs::plain, class Epilogue>
-void launch_matmul(const op::Matmul& op, const Epilogue& epilogue, const LaunchContext& context) {
+void launch_matmul(const op::Matmul& op, const Epilogue& epilogue, const LaunchContext& context,
+                   int counter = next_counter()) {
   const int64_t k = Types == Inputs::plain ? op.k : op.k / 2;
   const Problem<TransposeA, !TransposeB, Types, std::is_same_v<Epilogue, SwigluEpilogue>> problem{
       TransposeA ? map_of(context.at(op.a), k, op.m) : map_of(context.at(op.a), op.m, k),
@@ -99,7 +101,7 @@ void launch_matmul(const op::Matmul& op, const Epilogue& epilogue, const LaunchC
       static_cast<int>(op.m),
       static_cast<int>(op.n),
       static_cast<int>(k),
-      next_counter()};
+      counter};
   // As few clusters as finish in the same number of rounds, which leaves room for other streams.
   const int64_t pairs = op.m / (kCluster * kTileRows) * (op.n / kTileColumns);
   const int64_t rounds =

@@ -19,7 +19,7 @@ struct GroupedProblem {
   /// Tiles go along the rows of the result, so that those in progress share a few experts'
   /// operands.
   template <class Visit>
-  __device__ void for_each_tile(TileQueue& /*queue*/, bool /*loads*/, Visit visit) const {
+  __device__ void for_each_tile(TileScheduler& /*scheduler*/, bool /*loads*/, Visit visit) const {
     const int across = (n + kTileColumns - 1) / kTileColumns;
     const int step = gated ? kTileColumns / 2 : kTileColumns;
     typename Layout::template Cursor<kTileRows, kCluster> cursor;

@@ -2,12 +2,12 @@
 #pragma once
 
 #include <cuda.h>
-#include <dlfcn.h>
 
 #include <cstdint>
 #include <stdexcept>
 
 #include "worker/cuda/kernels/device.cuh"
+#include "worker/cuda/runtime/driver.hpp"
 
 namespace parorch::cuda::hopper {
 
@@ -42,28 +42,17 @@ struct Barrier {
         "r"(block)
         : "memory");
   }
-  /// Likewise, and has `value` written to the twin of `slot`, for `wait_for_value` to see.
-  __device__ void pass_value(unsigned block, int* slot, int value) {
+  /// Writes to the twin of `slot`, as bytes that this barrier's twin expects. That needs no fence,
+  /// which would wait for the multiprocessor's stores to global memory.
+  __device__ void send_to(unsigned block, int* slot, int value) {
     asm volatile(
         "{ .reg .b32 twin, place;\n"
         "mapa.shared::cluster.u32 twin, %0, %2;\n"
         "mapa.shared::cluster.u32 place, %1, %2;\n"
-        "st.shared::cluster.u32 [place], %3;\n"
-        "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [twin]; }" ::"r"(
-            shared_address(this)),
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [place], %3, [twin]; }" ::
+            "r"(shared_address(this)),
         "r"(shared_address(slot)), "r"(block), "r"(value)
         : "memory");
-  }
-  __device__ void wait_for_value(int turn) {
-    for (unsigned open = 0; open == 0;) {
-      asm volatile(
-          "{ .reg .pred p;\n"
-          "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2;\n"
-          "selp.u32 %0, 1, 0, p; }"
-          : "=r"(open)
-          : "r"(shared_address(this)), "r"(turn & 1)
-          : "memory");
-    }
   }
   /// Until it has opened for the `turn`-th time, counted from 0. Turn -1 does not wait.
   __device__ void wait(int turn) {
@@ -154,18 +143,17 @@ inline bool is_hopper() { return device_attribute(cudaDevAttrComputeCapabilityMa
 
 /// A row-major matrix, to be copied in boxes.
 inline CUtensorMap map_of(void* matrix, int64_t rows, int64_t columns) {
-  // From the driver at run time, so that the worker still starts on a machine without one.
-  static const auto encode = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(
-      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuTensorMapEncodeTiled"));
+  static const auto encode =
+      driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   const cuuint64_t size[] = {static_cast<cuuint64_t>(columns), static_cast<cuuint64_t>(rows)};
   const cuuint64_t row_bytes[] = {sizeof(Bf16) * columns};
   const cuuint32_t box[] = {kBox, kBox};
   const cuuint32_t steps[] = {1, 1};
   CUtensorMap map{};
-  if (encode == nullptr || encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, matrix, size,
-                                  row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                  CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
+  if (encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, matrix, size, row_bytes, box, steps,
+             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
     throw std::runtime_error("the driver refused to describe a matrix to the copy engine");
   }
   return map;

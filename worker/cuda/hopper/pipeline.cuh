@@ -7,13 +7,13 @@
 // blocks form a cluster with tiles one above the other, and each loads half of their common b.
 #pragma once
 
+#include "worker/cuda/hopper/tile_scheduler.cuh"
 #include "worker/cuda/hopper/wgmma.cuh"
 
 namespace parorch::cuda::hopper {
 
 inline constexpr int kTileRows = 128;
 inline constexpr int kTileColumns = 256;
-inline constexpr int kCluster = 2;
 inline constexpr int kStages = 3;
 inline constexpr int kBlockThreads = 3 * kWarpgroup;
 /// The epilogue's warps have 44, 44 and 40 whole rows of a tile.
@@ -22,7 +22,7 @@ inline constexpr int kStripRows = 44;
 inline constexpr int kRowsInFlight = 4;
 
 /// A block's share of a turn. A problem has the tensor maps `a` and `b`, the constants `kAcrossA`,
-/// `kAcrossB` and `kInputs`, and `for_each_tile(queue, loads, visit)`, which calls
+/// `kAcrossB` and `kInputs`, and `for_each_tile(scheduler, loads, visit)`, which calls
 /// `visit(turn, tile)`. The tiles of a cluster have the same depth.
 struct Tile {
   RowTile down;
@@ -44,28 +44,6 @@ struct TileSlice {
   __device__ int64_t index(int r, int c) const { return int64_t{row + r} * n + column + c; }
 };
 
-/// Deals out turns to the clusters as they come for them. So a cluster that starts late, because
-/// another stream's kernel has its multiprocessors, holds nothing up.
-struct TileQueue {
-  /// More than the turns by which a loader can be ahead of an epilogue.
-  static constexpr int kSlots = 8;
-  Barrier dealt[kSlots];
-  int numbers[kSlots];
-
-  /// The cluster's next of `count` numbers; `count` or more if none is left. Each cluster's first
-  /// loader `draws`, and the last draw leaves the counter at 0.
-  __device__ int next(int turn, bool draws, unsigned* counter, int count) {
-    const int slot = turn % kSlots;
-    if (draws) {
-      const auto number = static_cast<int>(atomicInc(counter, count + gridDim.x / kCluster - 1));
-      for (int block = 0; block < kCluster; ++block)
-        dealt[slot].pass_value(block, &numbers[slot], number);
-    }
-    dealt[slot].wait_for_value(turn / kSlots);
-    return numbers[slot];
-  }
-};
-
 struct Shared {
   struct Stage {
     Box a[kTileRows / kBox], b[kTileColumns / kBox];
@@ -73,7 +51,7 @@ struct Shared {
   Stage stages[kStages];
   TileRow tile[kTileRows];
   Barrier loaded[kStages], consumed[kStages], finished, drained;
-  TileQueue queue;
+  TileScheduler scheduler;
 };
 
 inline constexpr int kSharedBytes = sizeof(Shared) + kBoxAlignment;
@@ -84,7 +62,7 @@ __device__ void load_tiles(const Problem& problem, Shared& shared) {
     return across ? int2{from.x + outer, from.y + k} : int2{from.y + k, from.x + outer};
   };
   Ring<kStages> ring;
-  problem.for_each_tile(shared.queue, true, [&](int /*turn*/, const Tile& tile) {
+  problem.for_each_tile(shared.scheduler, true, [&](int /*turn*/, const Tile& tile) {
     for (int k = 0; k < tile.down.depth; k += kBox, ring.advance()) {
       Shared::Stage& stage = shared.stages[ring.stage];
       Barrier& loaded = shared.loaded[ring.stage];
@@ -118,7 +96,7 @@ __device__ void multiply_tiles(const Problem& problem, Shared& shared, int half)
   };
   Accumulators<kTileColumns> sums = {};
   Ring<kStages> ring;
-  problem.for_each_tile(shared.queue, false, [&](int turn, const Tile& tile) {
+  problem.for_each_tile(shared.scheduler, false, [&](int turn, const Tile& tile) {
     const int depth = tile.down.depth;
     // With nothing to multiply, it only keeps its turns at the barriers.
     if (depth == 0 || half * kBox >= tile.down.rows) {
@@ -176,7 +154,7 @@ __device__ void finish_tiles(const Problem& problem, Shared& shared, const Epilo
                              int number) {
   const int first = number * kStripRows;
   const int rows = min(kStripRows, kTileRows - first);
-  problem.for_each_tile(shared.queue, false, [&](int turn, const Tile& tile) {
+  problem.for_each_tile(shared.scheduler, false, [&](int turn, const Tile& tile) {
     const TileSlice strip{
         shared.tile + first, tile.down.row + first, tile.column, rows, number, problem.n, tile};
     epilogue.prefetch(strip);
@@ -196,7 +174,7 @@ __global__ void __cluster_dims__(kCluster, 1, 1) __launch_bounds__(kBlockThreads
       shared.loaded[stage].init(1);
       shared.consumed[stage].init(2 * kCluster);
     }
-    for (Barrier& dealt : shared.queue.dealt) dealt.init(1);
+    for (Barrier& claimed : shared.scheduler.claimed) claimed.init(1);
     shared.finished.init(2 * kWarpgroup);
     shared.drained.init(kStrips * kWarp);
   }

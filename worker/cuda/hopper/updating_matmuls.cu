@@ -174,7 +174,8 @@ void launch(const op::Matmul& matmul, const op::AdamW& then, bool store_gradient
                                .accumulate = static_cast<bool>(matmul.addend),
                                .counted = then.counted.size() > 0,
                                .store_gradient = store_gradient};
-  launch_matmul<true, false>(matmul, epilogue, context);
+  // The loaders run tiles ahead of this slow epilogue, so their claims would spread it unevenly.
+  launch_matmul<true, false>(matmul, epilogue, context, kStaticSchedule);
 }
 
 }  // namespace parorch::cuda::hopper
