@@ -92,9 +92,9 @@ StageMemory stage_memory(const StageLoad& load, const LayoutContext& layout) {
   const Config& config = layout.config;
   const Stack& stack = layout.stack;
   MemoryUse state{.buffers = stack.bucket_gb * 1e9};
-  // Our engine keeps a weight's casts until their last use: one, or with several microbatches both.
-  if (config.fp8 && stack.is_own() && layout.config.zero_stage() < 3)
-    state.buffers += std::min(config.microbatches(), 2) * (load.dense.all + load.experts.all);
+  // With several microbatches, our engine keeps each weight's plain and transposed casts.
+  if (config.fp8 && stack.is_own() && layout.config.zero_stage() < 3 && config.microbatches() > 1)
+    state.buffers += 2 * (load.dense.all + load.experts.all);
   Parameters dense = load.dense;
   dense.add(load.embedding_and_head, 1);
   const double updated = add_state(dense, config.shard_group_size(), layout, state) +

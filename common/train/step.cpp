@@ -20,7 +20,7 @@ class StepWriter {
         actions_(schedule_stage(chunks_, config.pp, config.microbatches(), mesh.pipeline().index)),
         builder_(program, config.overlap),
         store_(builder_, config, mesh, make_buckets(config, model, mesh, chunks_)),
-        casts_(builder_),
+        casts_(builder_, config.microbatches() > 1),
         context_{builder_, store_, config, model, mesh, casts_},
         rotary_(context_),
         batch_(context_),

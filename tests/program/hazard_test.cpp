@@ -127,6 +127,20 @@ TEST_CASE("in fp8 there is no race, and SwiGLU and its gradient are paired with 
   }
 }
 
+TEST_CASE("with one microbatch, fp8 holds no weight's cast from forward to backward") {
+  const auto bytes = [](bool fp8) {
+    Layout layout = large_layout(Strategy::zero0, 1);
+    layout.model = load_model("llama3.2-1b");
+    layout.config.fp8 = fp8;
+    layout.config.micro_batch = layout.config.batch;
+    const Program program = build_step(layout.config, layout.model, 0);
+    const MemoryPlan plan = plan_memory(program);
+    CHECK(find_hazard(program, plan) == "");
+    return plan.arena_bytes;
+  };
+  CHECK(bytes(true) < bytes(false));
+}
+
 TEST_CASE("a deferred update covers each weight once, before any use, and never beside its own") {
   Layout layout = large_layout(Strategy::zero0, 1);
   layout.model = load_model("llama3.2-1b");

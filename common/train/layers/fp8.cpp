@@ -26,7 +26,10 @@ const op::Quantize& Fp8Casts::cast(const Tensor& x, std::int64_t columns, Linear
                                    Operand operand, const op::ExpertRows& rows) {
   const bool is_gradient = operand == Operand::gradient || operand == Operand::activation_gradient;
   const DType type = is_gradient ? DType::e5m2 : DType::e4m3;
-  const auto [known, is_new] = casts_.try_emplace({x.buffer, x.offset, x.count, type});
+  const bool forward_only =
+      operand == Operand::weight && !keeps_weights_ && builder_.label.phase == Phase::forward;
+  const auto [known, is_new] =
+      casts_.try_emplace({x.buffer, x.offset, x.count, type, forward_only});
   if (!is_new) return known->second;
   Tensor& history = histories_[{site.role, site.layer, operand}];
   if (!history)

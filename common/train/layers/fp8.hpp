@@ -20,7 +20,9 @@ class Fp8Casts {
     int layer;
   };
 
-  explicit Fp8Casts(Builder& builder) : builder_(builder) {}
+  /// Unless it `keeps_weights`, backward casts a weight again, which saves a byte a parameter.
+  Fp8Casts(Builder& builder, bool keeps_weights)
+      : builder_(builder), keeps_weights_(keeps_weights) {}
 
   /// Emits the casts that a linear layer's matmul lacks, and returns it in fp8.
   op::Matmul convert(op::Matmul matmul, LinearId site);
@@ -40,7 +42,8 @@ class Fp8Casts {
                            const op::ExpertRows& rows = {});
 
   Builder& builder_;
-  std::map<std::tuple<int, std::int64_t, std::int64_t, DType>, op::Quantize> casts_;
+  bool keeps_weights_;
+  std::map<std::tuple<int, std::int64_t, std::int64_t, DType, bool>, op::Quantize> casts_;
   std::map<std::tuple<Role, int, Operand>, Tensor> histories_;
 };
 

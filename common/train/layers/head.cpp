@@ -44,7 +44,11 @@ Tensor Head::forward_backward(const Tensor& x, int microbatch) const {
     cross_entropy(logits, cut_out(targets, some), cut_out(losses, some));
     projection_.backward(cut_out(input, some, width), logits, cut_out(grad_input, some, width));
   }
-  return norm_.backward(normed, context_.scaled(context_.reduce(grad_input), scale), {});
+  const Tensor grad =
+      norm_.backward(normed, context_.scaled(context_.reduce(grad_input), scale), {});
+  // Logits of the largest size are worth freeing before the last block's backward pass.
+  if (passes > 1) context_.builder.join(context_.builder.latest(Stream::gradient));
+  return grad;
 }
 
 void Head::cross_entropy(const Tensor& logits, const Tensor& targets, const Tensor& losses) const {
