@@ -19,7 +19,8 @@ struct RankExit {
   int code = 0;
   int signal = 0;
   double at_s = 0;
-  std::string report;  ///< In a saved log, the line that tells of it.
+  std::string report;                      ///< In a saved log, the line that tells of it.
+  std::vector<std::string> unnamed_lines;  ///< Its node's last before that line, of no named rank.
 
   static RankExit of(int wait_status, double at_s) {
     return {.code = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0,
@@ -34,7 +35,7 @@ inline constexpr std::string_view kUnnamedProcess = "a process";
 
 struct RankEvidence {
   std::string host;
-  std::string name;  ///< In place of "rank N", for a launcher or a process of unknown rank.
+  std::string name;  ///< In place of "rank N", for a launcher, or an unknown or projected rank.
   OutputReader output;
   std::optional<protocol::Error> error;
   double error_s = 0;

@@ -250,6 +250,11 @@ std::optional<RankOutcome> outcome_of(const GroupEvidence& group, int rank) {
                       (outcome->lines.empty() || !outcome->lines.front().ends_with(exit.report));
     outcome->lines.push_back(
         said_of(group, rank, " " + describe(exit) + (news ? ": " + exit.report : "")));
+    // The message of sys.exit has no rank's prefix.
+    if (outcome->lines.size() == 1 && outcome->weight == Weight::unexplained) {
+      for (const std::string& line : exit.unnamed_lines)
+        outcome->lines.push_back("before that, with no rank: " + line);
+    }
   }
   return outcome;
 }

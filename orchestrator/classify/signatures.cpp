@@ -231,8 +231,7 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {Clue::vague_crash,
      "dataloader worker*exited unexpectedly|worker died or was killed|worker process has died",
      "a worker process died without an error message. Most often host memory ran out: check dmesg "
-     "on that "
-     "host"},
+     "on that host"},
     // Python's own sockets, and launchers that repeat a child's failure.
     {Clue::vague_crash,
      "^connectionreseterror|^connectionrefusederror|^brokenpipeerror|^eoferror|^requests.|^urllib|"

@@ -76,8 +76,8 @@ std::string where_to_look(const GroupEvidence& group, const RankOutcome& cause) 
   if (!group.from_log) return fmt::format("read rank{}.log", cause.rank);
   if (cause.weight != Weight::unexplained)
     return "no remedy is known for this: read the log above that line";
-  return "it ended without a traceback, as after sys.exit: look further up for a message of its "
-         "own. With torchrun --tee 3 or srun --label, each line would name its rank";
+  return "it ended without a traceback, as after sys.exit, whose message would be among its last "
+         "lines. With torchrun --tee 3 or srun --label, each line names its rank";
 }
 
 Verdict blame(const GroupEvidence& group, const RankOutcomes& outcomes, const RankOutcome& cause) {

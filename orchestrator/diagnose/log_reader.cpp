@@ -273,6 +273,10 @@ class FileReader {
     mention.exit->at_s = now_s_;
     mention.exit->report = origin_.cite(quotable(line));
     mention.exit_origin = origin_;
+    const auto unnamed =
+        sources_.find({speaker_.task, kUnknown, kUnknown, kUnknown, speaker_.host});
+    if (unnamed != sources_.end() && mention.exit->code != 0)
+      mention.exit->unnamed_lines = unnamed->second->output.last_lines();
     if (!told.exit->clean()) note_failure(told.kind == LineKind::spawned);
     return mention;
   }

@@ -362,6 +362,15 @@ class DiagnoseTest(unittest.TestCase):
             b"ran again", self.run_cli(data=(first + BANNER + steps(5, 9)).encode()).stdout
         )
 
+    def test_the_message_of_sys_exit_is_quoted_though_it_names_no_rank(self):
+        log = steps(0, 5) + "the batch must divide by 3\n" + torchrun([1])
+        self.check(log, "crash", 1, hint="sys.exit")
+        for form in (log, prefixed("0: ", log)):
+            text = self.run_cli(data=form.encode()).stdout.decode()
+            self.assertRegex(text, "with no rank: .*:6: the batch must divide by 3")
+        named = raised("KeyError: 1", 1) + "other words\n" + torchrun([1])
+        self.assertNotIn(b"other words", self.run_cli(data=named.encode()).stdout)
+
     def test_it_says_what_the_log_does_not(self):
         def text(log):
             return " ".join(self.run_cli(data=log.encode()).stdout.decode().split())
