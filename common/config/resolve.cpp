@@ -9,6 +9,7 @@
 #include "common/base/text.hpp"
 #include "common/base/values.hpp"
 #include "common/config/aliases.hpp"
+#include "common/config/command_syntax.hpp"
 #include "common/config/commands_model.hpp"
 #include "common/config/layout_options.hpp"
 #include "common/config/lora_keys.hpp"
@@ -81,11 +82,20 @@ std::string config_id(const Config& config, const Basis& basis) {
   return hash_text(text);
 }
 
-bool command_contains(const Config& config, const std::string& text) {
-  return std::ranges::any_of(config.command, [&](std::string word) {
-    std::ranges::replace(word, '-', '_');
-    return word.find(text) != std::string::npos;
-  });
+/// Whether the command has {key}, or with `conditions` also {key?text}.
+bool has_placeholder(const Resolved& run, const std::string& key, bool conditions) {
+  bool found = false;
+  const auto note = [&](const std::string& name) {
+    found = found || run.placeholder_key(name) == key;
+    return std::string();
+  };
+  for (const std::string& word : run.config.command) {
+    if (word.find('{') == std::string::npos) continue;
+    const auto conditional = as_conditional(word);
+    if (conditional && conditions) note(conditional->name);
+    fill_word(conditional ? conditional->text : word, false, note);
+  }
+  return found;
 }
 
 }  // namespace
@@ -96,20 +106,18 @@ Resolved resolve_defaults(const Json& keys, const Site& site) {
 
 bool Resolved::uses(const std::string& key) const {
   if (config.command.empty() || given.contains(key)) return true;
-  std::vector<std::string> names = {key, find_key(key)->alias};
-  if (key == "ranks" && !config.params.contains(kGpusAlias)) names.emplace_back(kGpusAlias);
+  std::vector<std::string> names = {key};
   if (key == "strategy") names.emplace_back("label");
   if (key == "model") names.insert(names.end(), {"layers", "heads", "width"});
-  return std::ranges::any_of(names, [&](const std::string& name) {
-    return !name.empty() && (passes(name) || command_contains(config, "{" + name + "?"));
-  });
+  return std::ranges::any_of(
+      names, [&](const std::string& name) { return has_placeholder(*this, name, true); });
 }
 
-bool Resolved::passes(const std::string& name) const {
+bool Resolved::passes(const std::string& name) const { return has_placeholder(*this, name, false); }
+
+std::string Resolved::placeholder_key(const std::string& name) const {
   const Key* key = find_key(name);
-  return command_contains(config, "{" + name + "}") ||
-         (key != nullptr && !key->alias.empty() &&
-          command_contains(config, "{" + key->alias + "}"));
+  return key != nullptr && !config.params.contains(name) ? key->name : name;
 }
 
 void Resolver::find_model(Resolved& run) {

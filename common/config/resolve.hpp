@@ -24,6 +24,8 @@ struct Resolved {
   [[nodiscard]] bool uses(const std::string& key) const;
   /// Whether the command has the placeholder {name}, and so learns the value itself.
   [[nodiscard]] bool passes(const std::string& name) const;
+  /// The key that a placeholder names, by an alias too; any other name, or one in params, as it is.
+  [[nodiscard]] std::string placeholder_key(const std::string& name) const;
   [[nodiscard]] bool knows_model() const { return model_problem.empty() && uses("model"); }
 };
 

@@ -218,6 +218,8 @@ Stack load_stack(const std::string& name_or_path) {
   if (std::error_code error; !std::filesystem::exists(name_or_path, error)) {
     if (lower_case(name_or_path) == "ddp")
       throw InputError("PyTorch's DDP is a layout of the fsdp stack: --stack fsdp --strategy ddp");
+    if (lower_case(name_or_path) == "accelerate")
+      throw InputError("name what Accelerate launches: --stack fsdp, also for DDP, or deepspeed");
     throw InputError(fmt::format("stack \"{}\" is neither a built-in profile nor a file; {}",
                                  name_or_path, suggestion(name_or_path, names)));
   }

@@ -42,10 +42,11 @@ inline constexpr const char* kModelSpecKey = "model_spec";
 /// of one step, in nanoseconds.
 inline constexpr const char* kTimelineKey = "timeline";
 
-/// In a projected job: the rank that a group of one stands for, and the memory that each of that
-/// rank's communicators would take.
+/// In a projected job: the rank that a group of one stands for, the memory that each of that
+/// rank's communicators would take, and NCCL's buffers for NVLS and peers on top of those.
 inline constexpr const char* kProjectedRankKey = "projected_rank";
 inline constexpr const char* kCommunicatorKey = "communicator_bytes";
+inline constexpr const char* kPeerBuffersKey = "peer_buffer_bytes";
 
 /// The group's key-value store, through which ranks find each other. A Get is answered with a Put
 /// as soon as some rank has put that key; nothing else is ever sent to a rank.

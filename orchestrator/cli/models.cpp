@@ -158,8 +158,7 @@ void announce_model(Session& session, const Resolved& run) {
       run.config.command.empty()) {
     session.console.notice(
         fmt::format("a Hub id starts from random weights here; for pretrained ones, pass the "
-                    "folder that `parorch "
-                    "fetch {}` prints",
+                    "folder that `parorch fetch {}` prints",
                     run.config.model));
   }
 }

@@ -97,11 +97,10 @@ int plan_scaling(const Hardware& hardware, const std::set<int>& counts, const Ar
   if (entries.empty()) throw InputError(notes.substr(0, notes.size() - 2));
   const Resolved& run = rows.front().job.run;
   const std::string text = fmt::format(
-      "{} on {}{}, seq {}: the best layout for each number of ranks; times are predicted\n{}{}{}\n",
-      run.model.name, hardware.name,
-      run.config.stack_profile ? " in " + run.config.stack_profile->name
-                               : " in the built-in engine",
-      run.config.seq, scaling_table(rows, budget), notes,
+      "{} on {} in {}, seq {}: the best layout for each number of ranks; times are "
+      "predicted\n{}{}{}\n",
+      run.model.name, hardware.name, engine_of(run.config), run.config.seq,
+      scaling_table(rows, budget), notes,
       fewest ? fmt::format("Of these, the fewest ranks that fit safely are {}.", *fewest)
              : "None of these fits safely; --ranks fewest finds how many do.");
   print_result(arguments, array_text(entries), text);

@@ -168,6 +168,13 @@ class Trials {
             : fmt::format("{}: {}", record.status.text(), record.error.text());
     session_.console.line(fmt::format("  predicted {:.1f} ms in {}; {}", expected.time.step_ms,
                                       format_bytes(expected.device_bytes), outcome));
+    constexpr double kFarOff = 5;
+    const double factor = ms.value_or(expected.time.step_ms) / expected.time.step_ms;
+    if (trials_.size() == 1 && !task.command.empty() && std::max(factor, 1 / factor) > kFarOff) {
+      session_.console.notice(
+          "that is far from the prediction; unless --model, --seq, --global-batch and --hardware "
+          "describe the script, the trials are badly chosen and the throughput and MFU are wrong");
+    }
     if (const std::string hint = record.failure->hint.text();
         !hint.empty() && record.status != Status::oom)
       session_.console.line("  " + hint);

@@ -10,6 +10,7 @@
 #include "orchestrator/cli/models.hpp"
 #include "orchestrator/host/cores.hpp"
 #include "orchestrator/record/fields.hpp"
+#include "orchestrator/run/hook.hpp"
 
 namespace parorch {
 namespace {
@@ -184,13 +185,12 @@ TuneJob tune_job(Session& session, const Arguments& arguments, const Hardware& h
   if (!run.uses("model")) {
     throw InputError(
         "tune needs --model, a preset or a Hugging Face id or config.json, to predict which "
-        "layouts "
-        "to try. For any other model, rank the script's settings with a sweep: see parorch sweep "
-        "--help");
+        "layouts to try. For any other model, rank the script's settings with a sweep: see parorch "
+        "sweep --help");
   }
   announce_model(session, run);
   if (!run.config.step_pattern.empty() && !run.config.measure && run.passes("micro_batch") &&
-      !run.passes("microbatches") && !run.passes("global_batch")) {
+      microbatches_to_check(run)) {
     session.console.notice(
         "the command gets {micro_batch} but not {microbatches}, so it must accumulate gradients up "
         "to the global batch by itself; otherwise the smallest microbatch wins falsely");

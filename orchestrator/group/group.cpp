@@ -73,6 +73,8 @@ class Group : public RunningGroup, public std::enable_shared_from_this<Group> {
     } else {
       open_logs();
     }
+    if (spec_.projected)
+      evidence_.ranks.front().name = fmt::format("rank {}", spec_.projected->rank);
     if (spec_.goal) messages_.count_steps(counter_.emplace(*spec_.goal, evidence_));
     if (spec_.goal && !spec_.goal->pattern.empty()) step_reader_.emplace(spec_.goal->pattern);
     messages_.listen({[this](ConnectionId id, protocol::Hello& hello) { on_hello(id, hello); },

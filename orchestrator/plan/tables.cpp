@@ -86,15 +86,18 @@ std::string with_legend(const std::vector<Cells>& rows, std::string_view alignme
 
 }  // namespace
 
+std::string engine_of(const Config& config) {
+  return config.stack_profile ? config.stack_profile->name : "the built-in engine";
+}
+
 std::string job_heading(const PlannedJob& job, const Config& layout) {
   const Json keys = layout;
   std::string text = fmt::format(
-      "{} on {} × {} ({}){}, global batch {}, seq {}, {} gradients", job.run.model.name,
+      "{} on {} × {} ({}) in {}, global batch {}, seq {}, {} gradients", job.run.model.name,
       layout.ranks, job.hardware.name,
       format_bytes(layout.memory_limit_bytes > 0 ? layout.memory_limit_bytes
                                                  : job.hardware.memory_bytes),
-      layout.stack_profile ? " in " + layout.stack_profile->name : " in the built-in engine",
-      layout.global_batch, layout.seq, plain_text(keys["grad_dtype"]));
+      engine_of(layout), layout.global_batch, layout.seq, plain_text(keys["grad_dtype"]));
   if (layout.offload != Offload::none) text += ", offload " + plain_text(keys["offload"]);
   return text + "; times are predicted\n";
 }

@@ -5,6 +5,9 @@
 
 namespace parorch {
 
+/// The stack that a prediction is for, or "the built-in engine".
+std::string engine_of(const Config& config);
+
 /// "llama3-8b on 8 × H100 (85.0 GB), global batch 32, seq 4096, ...".
 std::string job_heading(const PlannedJob& job, const Config& layout);
 

@@ -280,11 +280,9 @@ class Page {
       rows += "</tr>\n";
     }
     return fmt::format(
-        "<div class='card'><h3>{}</h3><p class='quiet'>{}Click a cell for its "
-        "details, "
-        "or a failure's evidence and hint.</p><div class='scroll'><table "
-        "class='grid'><thead><tr><th>"
-        "</th>{}</tr></thead><tbody>\n{}</tbody></table></div></div>\n",
+        "<div class='card'><h3>{}</h3><p class='quiet'>{}Click a cell for its details, or a "
+        "failure's evidence and hint.</p><div class='scroll'><table "
+        "class='grid'><thead><tr><th></th>{}</tr></thead><tbody>\n{}</tbody></table></div></div>\n",
         heading, settings.size() == 1 ? "With " + escaped(*settings.begin()) + ". " : "", head,
         rows);
   }
@@ -315,10 +313,8 @@ class Page {
     for (const std::string& outcome : outcomes_) options += element("option", "", outcome);
     return fmt::format(
         "<div class='card'><div class='filters'><input id='search' type='search' "
-        "aria-label='Filter' "
-        "placeholder='Filter by model, layout, machine…'><select id='outcome' "
-        "aria-label='Outcome'>{}"
-        "</select><output id='count' class='quiet'></output></div>{}</div>",
+        "aria-label='Filter' placeholder='Filter by model, layout, machine…'><select id='outcome' "
+        "aria-label='Outcome'>{}</select><output id='count' class='quiet'></output></div>{}</div>",
         options, rows_html(configs_, row_attributes_));
   }
 

@@ -46,9 +46,24 @@ Cell samples_cell(const Block& block, const Entry& entry) {
 /// Empty where it goes without saying.
 std::string ranked_by(const Block& block) {
   if (block.winner() == nullptr || !is_command(block.winner()->record())) return "";
-  if (block.rate == Rate::samples) return "ranked by " + block.unit;
+  if (block.rate == Rate::samples) return "ranked by " + block.headline_unit;
   return "ranked by step time, which is fair only if all take the same batch; to rank by "
          "throughput, give batch, or vary it and pass the script {batch}";
+}
+
+/// Empty unless a script accumulated gradients unasked, and so may have done more than its batch.
+std::string accumulation_doubt(const Block& block, const Entry& entry) {
+  const TrainingRecord& record = entry.record();
+  const Json& by_rank = field(record.figures, "backward_passes");
+  if (!entry.ratio || block.rate != Rate::samples || !by_rank.is_array() || by_rank.empty() ||
+      !by_rank[0].is_number())
+    return "";
+  const double passes = by_rank[0];
+  const double ratio = entry.ratio->median * passes / record.num_microbatches.number().value_or(1);
+  return fmt::format(
+      "it ran {} backward passes in a step. If each took the size that it was given, its speed is "
+      "{} of best; to settle that, pass it {{micro_batch}} and {{microbatches}}",
+      passes, format_percent(ratio));
 }
 
 /// Of an array by rank.
@@ -141,7 +156,8 @@ Row entry_cells(const Block& block, const Entry& entry) {
   const Spread ratio = entry.ratio.value_or(Spread());
   return {
       entry.name,
-      entry.outcome() + (entry.tie ? ", tie" : ""),
+      entry.outcome() + (entry.tie ? ", tie" : "") +
+          (accumulation_doubt(block, entry).empty() ? "" : ", see note"),
       figure_cell(block.tokens_per_rank(entry)),
       percent_cell(record.mfu.number()),
       samples_cell(block, entry),
@@ -164,8 +180,9 @@ Table block_table(const RankingGroup& group, const Block& block) {
     const TrainingRecord& record = entry.record();
     table.rows.emplace_back(entry_cells(block, entry))[kSpeedColumn] =
         speed_cell(block.shown_speed(entry));
-    std::vector<std::string> remarks = {record.status == Status::ok ? repeats_line(record)
-                                                                    : record.error.text()};
+    std::vector<std::string> remarks = {
+        record.status == Status::ok ? repeats_line(record) : record.error.text(),
+        accumulation_doubt(block, entry)};
     if (entry.records.size() > 1) {
       remarks.push_back(fmt::format("{} on {}", counted(entry.records.size(), "run"),
                                     counted(entry.hosts().size(), "host")));

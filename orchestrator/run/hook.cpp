@@ -69,18 +69,6 @@ void check_launched_once(const RunTask& task) {
   }
 }
 
-/// The backward passes that a step should have; null unless the command is told only their size.
-Json microbatches_to_check(const Resolved& run) {
-  const bool micro = run.passes("micro_batch");
-  if (run.config.pp > 1 || run.passes("microbatches") || run.passes("global_batch") ||
-      micro == run.passes("batch"))
-    return nullptr;
-  // Until its launcher has started them, it is not known how many ranks share the batch.
-  if (run.config.launcher == Launcher::own && !run.uses("ranks") && run.uses("global_batch"))
-    return nullptr;
-  return micro ? run.config.microbatches() : 1;
-}
-
 /// As worker/python/parorch_hook/settings.py reads them.
 Json hook_settings(const GroupSpec& spec, const RunTask& task, const Grant& grant) {
   const Config& config = task.run.config;
@@ -88,6 +76,7 @@ Json hook_settings(const GroupSpec& spec, const RunTask& task, const Grant& gran
   const Hardware& hardware = task.hardware ? *task.hardware : unknown;
   // The first step only starts the clock.
   const int last_step = std::max(config.warmup, 1) + config.steps - 1;
+  const std::optional<int> microbatches = microbatches_to_check(task.run);
   Json settings = {
       {"own_launcher", spec.ranks_launched()},
       {"shared_gpus", config.share_gpus ? grant.gpus.size() : 0},
@@ -96,10 +85,11 @@ Json hook_settings(const GroupSpec& spec, const RunTask& task, const Grant& gran
       {"report_steps", config.step_pattern.empty() || task.projected},
       {"warmup", config.warmup},
       {"last_step", config.duration_s > 0 ? Json() : Json(last_step)},
-      {"microbatches", microbatches_to_check(task.run)},
+      {"microbatches", microbatches ? Json(*microbatches) : Json()},
       {"must_accumulate", task.is_tuned || task.run.uses("batch") || task.run.uses("global_batch")},
       {"memory_limit_bytes", config.memory_limit_bytes},
-      {"library_bytes", hardware.library_bytes},
+      {"library_bytes",
+       hardware.library_bytes + (task.projected ? nccl_bytes(config, hardware, 0) : 0)},
       {"communicator_bytes", hardware.communicator_bytes}};
   if (const auto& seat = spec.projected) {
     settings["projection"] = {{"rank", seat->rank},
@@ -115,6 +105,17 @@ Json hook_settings(const GroupSpec& spec, const RunTask& task, const Grant& gran
 }
 
 }  // namespace
+
+std::optional<int> microbatches_to_check(const Resolved& run) {
+  const bool micro = run.passes("micro_batch");
+  if (run.config.pp > 1 || run.passes("microbatches") || run.passes("global_batch") ||
+      micro == run.passes("batch"))
+    return std::nullopt;
+  // Until its launcher has started them, it is not known how many ranks share the batch.
+  if (run.config.launcher == Launcher::own && !run.uses("ranks") && run.uses("global_batch"))
+    return std::nullopt;
+  return micro ? run.config.microbatches() : 1;
+}
 
 void add_hooks(GroupSpec& spec, const RunTask& task, const Grant& grant, int stage) {
   const Config& config = task.run.config;

@@ -3,61 +3,17 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <functional>
 
 #include "common/base/error.hpp"
 #include "common/base/spelling.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/config/aliases.hpp"
+#include "common/config/command_syntax.hpp"
 #include "orchestrator/group/group.hpp"
 
 namespace parorch {
 namespace {
-
-/// The length of "{name}" at the start of `text`, or 0.
-std::size_t placeholder_length(std::string_view text) {
-  constexpr std::string_view kLetters =
-      "0123456789-_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-  if (text.size() < 3 || text[0] != '{' || kLetters.find(text[1]) < kLetters.find('_')) return 0;
-  const std::size_t end = text.find_first_not_of(kLetters, 1);
-  return end != std::string_view::npos && end > 1 && text[end] == '}' ? end + 1 : 0;
-}
-
-std::string fill(std::string_view word, bool unescape,
-                 const std::function<std::string(const std::string&)>& value_of) {
-  std::string filled;
-  while (!word.empty()) {
-    const std::size_t inner = placeholder_length(word.substr(1));
-    std::size_t length = placeholder_length(word);
-    if (length > 0) {
-      filled += value_of(std::string(word.substr(1, length - 2)));
-    } else if (inner > 0 && word[0] == '{' && word.substr(inner + 1).starts_with('}')) {
-      length = inner + 2;
-      filled += unescape ? word.substr(1, inner) : word.substr(0, length);
-    } else {
-      length = word[0] == '$' ? 1 + inner : 1;
-      filled += word.substr(0, length);
-    }
-    word.remove_prefix(length);
-  }
-  return filled;
-}
-
-/// A word "{name?text}".
-struct Choice {
-  std::string name;
-  std::string text;
-};
-
-std::optional<Choice> as_choice(const std::string& word) {
-  const std::size_t mark = word.find('?');
-  if (mark == std::string::npos || !word.ends_with('}') ||
-      placeholder_length(word.substr(0, mark) + "}") != mark + 1) {
-    return std::nullopt;
-  }
-  return Choice{word.substr(1, mark - 1), word.substr(mark + 1, word.size() - mark - 2)};
-}
 
 bool is_true(const std::string& value) {
   constexpr std::array kFalse = {"", "false", "none", "null", "no", "off", "0", "0.0"};
@@ -95,16 +51,15 @@ std::map<std::string, std::string> placeholder_values(const Resolved& run) {
 
 std::string fill_placeholder(const std::string& word, const std::string& name,
                              const std::string& value) {
-  return fill(word, false,
-              [&](const std::string& found) { return found == name ? value : "{" + found + "}"; });
+  return fill_word(word, false, [&](const std::string& found) {
+    return found == name ? value : "{" + found + "}";
+  });
 }
 
 std::vector<std::string> filled_command(const Resolved& run) {
   const auto values = placeholder_values(run);
   const auto value_of = [&](const std::string& name) {
-    const Key* key = find_key(name);
-    const bool is_key = key != nullptr && !run.config.params.contains(name);
-    if (const auto found = values.find(is_key ? key->name : name); found != values.end())
+    if (const auto found = values.find(run.placeholder_key(name)); found != values.end())
       return found->second;
     if (!run.model_problem.empty() && Json(ModelSpec()).contains(name)) {
       throw InputError(fmt::format("the command has {{{}}}, which needs the model's shape: {}",
@@ -121,9 +76,9 @@ std::vector<std::string> filled_command(const Resolved& run) {
   std::vector<std::string> words;
   words.reserve(run.config.command.size());
   for (const std::string& word : run.config.command) {
-    const auto choice = as_choice(word);
-    if (choice && !is_true(value_of(choice->name))) continue;
-    std::string filled = fill(choice ? choice->text : word, true, value_of);
+    const auto conditional = as_conditional(word);
+    if (conditional && !is_true(value_of(conditional->name))) continue;
+    std::string filled = fill_word(conditional ? conditional->text : word, true, value_of);
     const bool is_value = !words.empty() && words.back().starts_with('-') &&
                           words.back().find('=') == std::string::npos;
     if (!filled.empty() || word.empty() || is_value) words.push_back(std::move(filled));

@@ -1,6 +1,5 @@
-// Fills {name} in the words of a command. {{name}} stands for the text {name}. Any other brace,
-// the shell's ${name} included, is plain text. A word {name?text} is that text where the value is
-// true, and else is left out, as is a word that comes out empty and is no flag's value.
+// Fills {name} in the words of a command. A word {name?text} is that text where the value is true,
+// and else is left out, as is a word that comes out empty and is no flag's value.
 #pragma once
 
 #include <map>

@@ -152,24 +152,14 @@ std::optional<std::string> missing_figures(const Config& config, const GroupOutc
   return std::nullopt;
 }
 
-/// A stage runs alone, as rank 0 of its group.
-void renumber_only_rank(std::string& line, int rank) {
-  constexpr std::string_view kOnly = "rank 0";
-  if (line.starts_with("rank 0:") || line.starts_with("rank 0 "))
-    line.replace(0, kOnly.size(), fmt::format("rank {}", rank));
-}
-
 GroupOutcome project_stages(TrainingRecord& record, const RunTask& task, const Stages& stages) {
   const Config& config = task.run.config;
   GroupOutcome whole = stages.back();
   whole.ranks = reports_by_rank(config, stages);
   if (whole.failure) {
-    const int rank = rank_of_stage(config, static_cast<int>(stages.size()) - 1);
-    if (whole.failure->rank) whole.failure->rank = rank;
-    if (!task.command.empty()) {
-      renumber_only_rank(whole.error, rank);
-      for (std::string& line : whole.failure->evidence) renumber_only_rank(line, rank);
-    }
+    // A stage runs alone, as rank 0 of its group.
+    if (whole.failure->rank)
+      whole.failure->rank = rank_of_stage(config, static_cast<int>(stages.size()) - 1);
     if (whole.status == Status::diverged) {
       whole.status = Status::invalid;
       whole.failure->hint =
@@ -232,6 +222,7 @@ void make_projected(RunTask& task) {
   if (task.command.empty()) {
     task.job[protocol::kTimelineKey] = true;
     task.job[protocol::kCommunicatorKey] = task.hardware->communicator_bytes;
+    task.job[protocol::kPeerBuffersKey] = nccl_bytes(task.run.config, *task.hardware, 0);
   }
   // So that it neither replaces nor stands for the measured record, or one of another profile.
   task.run.id = hash_text(task.run.id + hardware_text(*task.hardware));

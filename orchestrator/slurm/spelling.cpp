@@ -29,9 +29,8 @@ constexpr const char* kSbatchOptions =
 /// The others need a value.
 constexpr const char* kSbatchSwitches =
     "consolidate-segments contiguous exclusive get-user-env hold ignore-pbs nice no-kill "
-    "no-requeue "
-    "oom-kill-step overcommit oversubscribe parsable propagate quiet reboot requeue resv-ports "
-    "spread-job stepmgr test-only use-min-nodes verbose wait";
+    "no-requeue oom-kill-step overcommit oversubscribe parsable propagate quiet reboot requeue "
+    "resv-ports spread-job stepmgr test-only use-min-nodes verbose wait";
 
 void require_values(const std::vector<std::string>& words, const std::vector<std::string>& known) {
   for (auto word = words.begin(); word != words.end(); ++word) {

@@ -21,6 +21,18 @@ TEST_CASE("a folder hides a newer preset of its name, but not an original one") 
         resolve_defaults({{"model", "mistral-7b"}}).id);
 }
 
+TEST_CASE("a command uses the keys that it has as placeholders, in any spelling") {
+  const auto with = [](const char* word) { return resolve_defaults({{"command", {"x", word}}}); };
+  for (const char* word : {"{seq}", "--length={Seq-Len}", "{tp?{seq}}"})
+    CHECK_MESSAGE(with(word).passes("seq"), std::string(word));
+  for (const char* word : {"${seq}", "{{seq}}", "seq", "{sequence}"})
+    CHECK_MESSAGE(!with(word).uses("seq"), std::string(word));
+  CHECK(with("{recompute?--flag}").uses("recompute"));
+  CHECK(!with("{recompute?--flag}").passes("recompute"));
+  CHECK(with("{gpus}").uses("ranks"));
+  CHECK(with("{label}").uses("strategy"));
+}
+
 TEST_CASE("a command gets a newer model as it was typed, and no limit from it") {
   for (const char* name :
        {"Qwen3-8B", "tests/data/reference/qwen3-tiny", "tests/data/reference/llama-biases"}) {

@@ -79,6 +79,11 @@ class Accumulation(Case):
         self.command = [*self.command[:-1], "{batch}"]
         self.assertIn("ran 2 backward passes", json.dumps(self.run_with("--batch 4", "2")["notes"]))
         self.assertNotIn("backward", json.dumps(self.run_with("--batch 4", "1")["notes"]))
+        table = " ".join(self.parorch("report", "results").stdout.split())
+        self.assertEqual(table.count("see note"), 1)
+        doubled = re.search(r"2 backward passes.* its speed is ([\d.]+)% of best", table)
+        shown = re.search(r"see note [\d.]+ ([\d.]+)%", table)
+        self.assertAlmostEqual(float(doubled[1]), 2 * float(shown[1]), delta=0.2)
 
     def test_a_launchers_own_number_of_ranks_is_not_held_against_it(self):
         torchrun = ["python3", "-m", "torch.distributed.run", "--nproc-per-node=2"]
@@ -92,6 +97,11 @@ class Accumulation(Case):
         words = "tune s.json --json --model tiny --ranks 1 --warmup 1 --steps 2 --trials 2 --"
         done = self.parorch(*words.split(), *self.command, 1)
         self.assertEqual(json.loads(done.stdout)["best"]["config"]["micro_batch"], 4)
+
+    def test_tune_says_when_the_model_cannot_be_the_scripts(self):
+        words = "tune --model 125M --ranks 1 --batch 4 --warmup 1 --steps 2 --trials 1 --"
+        done = self.parorch(*words.split(), *self.command, "{microbatches}")
+        self.assertIn("far from the prediction", done.stderr)
 
 
 @needs("torch")

@@ -38,10 +38,12 @@ class Projected(Case):
     @on_gpu
     def test_times_are_the_profiles(self):
         record = self.project("--ranks 16", "python3", ALONE, "all_reduce")
-        across = 4 * 0.015 + 2 * 15 / 16 / (8 * 40) * 1e3
-        inside = 3 * 0.008 + 7 / 8 / 360 * 1e3
-        self.assertAlmostEqual(record["projection"]["communication_ms"], across + inside)
-        self.assertGreater(record["step_ms"]["median"], across + inside)
+        # By docs/hardware.md: 1 GB on the H100 profile's rings, of 30 steps across two nodes.
+        wire_us = (2 * 15 / 16 * 1e6 / (8 * 45), 7 / 8 * 1e6 / 370)
+        latency_us = (4 * 10 + 30 * 4) + 3 * 4
+        total_ms = (latency_us + sum(us + (25 * us) ** 0.5 for us in wire_us)) / 1e3
+        self.assertAlmostEqual(record["projection"]["communication_ms"], total_ms)
+        self.assertGreater(record["step_ms"]["median"], total_ms)
 
     @on_gpu
     def test_memory_limit_counts_cuda_and_nccl(self):

@@ -51,6 +51,7 @@ TEST_CASE("what a stack cannot do, and a profile that cannot be read, are named"
            {"--stack nanotron --strategy zero3", "its strategies are zero0, zero1"},
            {"--stack deepspeed --recompute selective", "no selective recompute"},
            {"--stack megatorn", "megatron"},
+           {"--stack accelerate --hardware A100", "--stack fsdp"},
            {"--stack megatron --dtype fp8 --hardware A100", "A100 has no fp8"},
            {"--stack " + dir / "typo.json", "matmul_efficiency"},
            {"--stack " + dir / "range.json", "data_overlap must be at most 1"},

@@ -89,7 +89,8 @@ void live(Rank& rank, const BackendFactory& factory) {
   rank.plan = plan_memory(rank.program);
   if (rank.job.contains(protocol::kProjectedRankKey)) {
     rank.absent_bytes =
-        group_count(rank.program) * rank.job.at(protocol::kCommunicatorKey).get<std::int64_t>();
+        group_count(rank.program) * rank.job.at(protocol::kCommunicatorKey).get<std::int64_t>() +
+        rank.job.value(protocol::kPeerBuffersKey, std::int64_t{0});
     // On a GPU the stand-in for NCCL answers the program as it is.
     if (rank.config.backend == BackendKind::cpu) isolate(rank.program);
   }

@@ -34,6 +34,7 @@ class AccumulationCheck:
         if self._passes in (0, self._microbatches):
             return
         if self._passes > 1:  # It may split its batch itself, or have several losses.
+            self._link.send("report", figures={"backward_passes": self._passes})
             self._link.note(
                 f"the script ran {self._passes} backward passes in a step. The throughput is right "
                 "only if batch counts the samples of them all: to vary gradient accumulation, pass "
