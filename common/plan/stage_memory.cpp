@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "common/plan/stage_load.hpp"
+#include "common/train/pipeline.hpp"
 
 namespace parorch {
 namespace {
@@ -23,11 +24,8 @@ double microbatches_in_flight(const Config& config, int stage) {
   const int microbatches = config.microbatches();
   const bool defers = config.pipeline_schedule == PipelineSchedule::zero_bubble &&
                       config.recompute != Recompute::full;
-  const int later_stages = config.pp - 1 - stage;
   const int chunks = config.virtual_stages;
-  const auto round =
-      static_cast<int>(ceil_div(microbatches, std::max(1, microbatches / config.pp)));
-  const int warm_up = chunks == 1 ? later_stages : 2 * later_stages + (chunks - 1) * round;
+  const int warm_up = warm_up_passes(chunks, config.pp, microbatches, stage);
   return std::min<double>(microbatches, (warm_up + 1.0 + (defers ? stage : 0)) / chunks);
 }
 

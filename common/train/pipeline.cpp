@@ -70,9 +70,11 @@ std::vector<Task> with_weight_gradients(const std::vector<Chunk>& chunks,
 
 /// Microbatches go through a stage's chunks in rounds of at least `stages`, where there are that
 /// many: a shorter round would have the first stage wait for its own output.
+int rounds_of(int stages, int microbatches) { return std::max(1, microbatches / stages); }
+
 std::vector<Task> stage_tasks(int chunks, int stages, int microbatches, int stage) {
   const int own_chunks = chunks / stages;
-  const int rounds = std::max(1, microbatches / stages);
+  const int rounds = rounds_of(stages, microbatches);
   std::vector<Task> forward;
   std::vector<Task> backward;
   for (int round = 0; round < rounds; ++round) {
@@ -87,10 +89,7 @@ std::vector<Task> stage_tasks(int chunks, int stages, int microbatches, int stag
     }
   }
 
-  const int later_stages = stages - 1 - stage;
-  const auto longest_round = static_cast<int>(ceil_div(microbatches, rounds));
-  const std::size_t warm_up =
-      own_chunks == 1 ? later_stages : 2 * later_stages + (own_chunks - 1) * longest_round;
+  const std::size_t warm_up = warm_up_passes(own_chunks, stages, microbatches, stage);
   std::vector<Task> tasks;
   for (std::size_t i = 0; i < forward.size() + warm_up; ++i) {
     if (i < forward.size()) tasks.push_back(forward[i]);
@@ -190,6 +189,13 @@ std::vector<Chunk> split_layers(const Config& config, const ModelSpec& model) {
   if (config.pipeline_schedule == PipelineSchedule::zero_bubble)
     defer_weight_gradients(config, model, chunks);
   return chunks;
+}
+
+int warm_up_passes(int own_chunks, int stages, int microbatches, int stage) {
+  const int later_stages = stages - 1 - stage;
+  const auto longest_round =
+      static_cast<int>(ceil_div(microbatches, rounds_of(stages, microbatches)));
+  return own_chunks == 1 ? later_stages : 2 * later_stages + (own_chunks - 1) * longest_round;
 }
 
 std::vector<Action> schedule_stage(const std::vector<Chunk>& chunks, int stages, int microbatches,

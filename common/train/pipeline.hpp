@@ -44,6 +44,9 @@ struct Action {
   std::int64_t time = 0;  ///< On the ideal clock, where backward costs twice the forward.
 };
 
+/// The forward passes of chunks that a stage runs before it alternates with backward passes.
+int warm_up_passes(int own_chunks, int stages, int microbatches, int stage);
+
 /// A stage's actions. All stages are laid on one ideal clock, and a message takes the same place
 /// in its sender's and its receiver's list. The lists are thus parts of one total order, and
 /// cannot deadlock even if every send waits for its receive.
