@@ -26,6 +26,7 @@ struct Resolved {
   [[nodiscard]] bool passes(const std::string& name) const;
   /// The key that a placeholder names, by an alias too; any other name, or one in params, as it is.
   [[nodiscard]] std::string placeholder_key(const std::string& name) const;
+  [[nodiscard]] bool knows_batch() const { return uses("batch") || uses("global_batch"); }
   [[nodiscard]] bool knows_model() const { return model_problem.empty() && uses("model"); }
 };
 

@@ -49,12 +49,14 @@ void list(const Arguments& arguments, const std::vector<RunTask>& tasks) {
   std::vector<std::vector<std::string>> rows = {
       {"id", "backend", "ranks", "global batch", "seq", "config"}};
   for (std::size_t i = 0; i < tasks.size(); ++i) {
-    const Config& config = tasks[i].run.config;
+    const Resolved& run = tasks[i].run;
+    const Config& config = run.config;
     const std::string name =
         names[i] + (tasks[i].problem.empty() ? "" : "; invalid: " + tasks[i].problem);
-    rows.push_back({tasks[i].run.id, config.backend == BackendKind::cuda ? "cuda" : "cpu",
-                    std::to_string(config.ranks), std::to_string(config.global_batch),
-                    std::to_string(config.seq), name});
+    rows.push_back({run.id, config.backend == BackendKind::cuda ? "cuda" : "cpu",
+                    std::to_string(config.ranks),
+                    run.knows_batch() ? std::to_string(config.global_batch) : "-",
+                    run.uses("seq") ? std::to_string(config.seq) : "-", name});
   }
   print(format_columns(rows, "rlrrrl") + counted(tasks.size(), "config") + "\n");
 }

@@ -32,8 +32,6 @@ Number gigabytes(const Json& bytes) {
   return bytes.is_number() ? bytes.get<double>() / 1e9 : Number();
 }
 
-bool batch_applies(const Resolved& run) { return run.uses("batch") || run.uses("global_batch"); }
-
 /// The lowest rank's, of those that gave one.
 const Json& first_figure(const GroupOutcome& group, std::string_view name) {
   static const Json missing;
@@ -237,7 +235,7 @@ TrainingRecord blank_record(const Resolved& run, const Json& machine,
   if (config.command.empty() || run.model.lora)
     record.trainable_parameters = trainable_count(run.model);
   if (run.uses("seq")) record.seq_len = config.seq;
-  if (batch_applies(run)) {
+  if (run.knows_batch()) {
     record.batch_size = config.batch;
     if (!layout_problem(run)) record.num_microbatches = config.microbatches();
   }
@@ -275,7 +273,7 @@ void complete_record(TrainingRecord& record, const Resolved& run,
   if (group.status != Status::ok) return;
 
   std::optional<double> samples;
-  if (batch_applies(run)) samples = run.config.global_batch;
+  if (run.knows_batch()) samples = run.config.global_batch;
   if (const Json& said = first_figure(group, "global_batch");
       said.is_number_unsigned() && said > 0) {
     samples = said.get<double>();

@@ -82,6 +82,8 @@ std::vector<double> step_parts_ms(const TrainingRecord& record) {
 std::string why_fastest(const Block& block) {
   const Entry* winner = block.winner();
   if (winner == nullptr || block.entries.size() < 2) return "";
+  if (block.possible_winner() != nullptr)
+    return "No winner is certain: pass the script {micro_batch} and {microbatches}.";
   const auto rivals = std::span(block.entries).subspan(1);
   const Entry& rival = rivals.front();
   if (!rival.speed) {

@@ -335,6 +335,21 @@ Words Entry::hosts() const {
   return {names.begin(), names.end()};
 }
 
+std::optional<double> Entry::ratio_if_accumulated() const {
+  const Json& passes = field(record().figures, "backward_passes");
+  const auto expected = record().num_microbatches.number();
+  if (!ratio || !expected || !passes.is_array() || passes.empty() || !passes[0].is_number())
+    return std::nullopt;
+  return ratio->median * passes[0].get<double>() / *expected;
+}
+
+const Entry* Block::possible_winner() const {
+  const auto best = std::ranges::max_element(entries, {}, [](const Entry& entry) {
+    return entry.ratio_if_accumulated().value_or(entry.ratio.value_or(Spread()).median);
+  });
+  return best == entries.begin() ? nullptr : &*best;
+}
+
 std::optional<double> Block::tokens_per_rank(const Entry& entry) const {
   const double seq = entry.record().seq_len.number().value_or(0);
   const double ranks = entry.record().num_gpus.number().value_or(0);
@@ -347,6 +362,8 @@ std::string Block::margin() const {
   const auto memory = [](const Entry& entry) { return peak_memory_gb(entry.record()).value_or(0); };
   const Entry& best = entries.front();
   if (entries.size() == 1) return "the only layout tried";
+  if (const Entry* other = possible_winner())
+    return other->name + " is faster if each of its backward passes took the size it was given";
   const std::optional<Spread>& next = entries[1].ratio;
   if (!next) return "the only layout that ran";
   if (!best.tie) return fmt::format("{:.2f}x as fast as {}", 1 / next->median, entries[1].name);

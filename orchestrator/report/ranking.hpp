@@ -23,6 +23,9 @@ struct Entry {
   /// The record's, with "(predicted)" where nothing ran.
   [[nodiscard]] std::string outcome() const;
   [[nodiscard]] std::vector<std::string> hosts() const;
+  /// For a script that accumulated gradients unasked, and so may have done more than its batch:
+  /// its `ratio` if each backward pass took the size that the script was given.
+  [[nodiscard]] std::optional<double> ratio_if_accumulated() const;
 };
 
 /// The layouts that did the same work.
@@ -51,6 +54,8 @@ struct Block {
   [[nodiscard]] const Entry* winner() const {
     return entries.front().speed ? &entries.front() : nullptr;
   }
+  /// The entry that would beat the winner by its `ratio_if_accumulated`, if any.
+  [[nodiscard]] const Entry* possible_winner() const;
   /// How the winner stands to the others: "1.24x as fast as zero3".
   [[nodiscard]] std::string margin() const;
 };

@@ -51,19 +51,13 @@ std::string ranked_by(const Block& block) {
          "throughput, give batch, or vary it and pass the script {batch}";
 }
 
-/// Empty unless a script accumulated gradients unasked, and so may have done more than its batch.
-std::string accumulation_doubt(const Block& block, const Entry& entry) {
-  const TrainingRecord& record = entry.record();
-  const Json& by_rank = field(record.figures, "backward_passes");
-  if (!entry.ratio || block.rate != Rate::samples || !by_rank.is_array() || by_rank.empty() ||
-      !by_rank[0].is_number())
-    return "";
-  const double passes = by_rank[0];
-  const double ratio = entry.ratio->median * passes / record.num_microbatches.number().value_or(1);
+std::string accumulation_remark(const Entry& entry) {
+  const auto ratio = entry.ratio_if_accumulated();
+  if (!ratio) return "";
   return fmt::format(
       "it ran {} backward passes in a step. If each took the size that it was given, its speed is "
       "{} of best; to settle that, pass it {{micro_batch}} and {{microbatches}}",
-      passes, format_percent(ratio));
+      plain_text(field(entry.record().figures, "backward_passes")[0]), format_percent(ratio));
 }
 
 /// Of an array by rank.
@@ -157,7 +151,7 @@ Row entry_cells(const Block& block, const Entry& entry) {
   return {
       entry.name,
       entry.outcome() + (entry.tie ? ", tie" : "") +
-          (accumulation_doubt(block, entry).empty() ? "" : ", see note"),
+          (entry.ratio_if_accumulated() ? ", see note" : ""),
       figure_cell(block.tokens_per_rank(entry)),
       percent_cell(record.mfu.number()),
       samples_cell(block, entry),
@@ -182,7 +176,7 @@ Table block_table(const RankingGroup& group, const Block& block) {
         speed_cell(block.shown_speed(entry));
     std::vector<std::string> remarks = {
         record.status == Status::ok ? repeats_line(record) : record.error.text(),
-        accumulation_doubt(block, entry)};
+        accumulation_remark(entry)};
     if (entry.records.size() > 1) {
       remarks.push_back(fmt::format("{} on {}", counted(entry.records.size(), "run"),
                                     counted(entry.hosts().size(), "host")));
@@ -204,7 +198,9 @@ Table block_table(const RankingGroup& group, const Block& block) {
   for (const std::string& note : {ranked_by(block), planner_errors(block), group.caveat}) {
     if (!note.empty()) table.notes.push_back(note);
   }
-  if (const Entry* winner = block.winner()) {
+  if (block.possible_winner() != nullptr) {
+    table.notes.push_back("no winner is certain: " + block.margin());
+  } else if (const Entry* winner = block.winner()) {
     table.notes.push_back(fmt::format("fastest: {}, {}", winner->name, block.margin()));
     if (const std::string why = why_fastest(block); !why.empty()) table.notes.push_back(why);
     table.command = command_of(*winner);
@@ -217,7 +213,9 @@ std::vector<Table> batch_size_tables(const RankingGroup& group) {
   std::map<Job, std::vector<const Block*>> by_job;
   for (const Block& block : group.blocks) {
     const Entry* winner = block.winner();
-    if (winner == nullptr || block.rate != Rate::samples) continue;
+    if (winner == nullptr || block.rate != Rate::samples || block.possible_winner() != nullptr ||
+        winner->ratio_if_accumulated())
+      continue;
     const TrainingRecord& record = winner->record();
     by_job[{block.model, record.seq_len.text(), record.num_gpus.text()}].push_back(&block);
   }

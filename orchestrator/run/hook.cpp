@@ -77,20 +77,19 @@ Json hook_settings(const GroupSpec& spec, const RunTask& task, const Grant& gran
   // The first step only starts the clock.
   const int last_step = std::max(config.warmup, 1) + config.steps - 1;
   const std::optional<int> microbatches = microbatches_to_check(task.run);
-  Json settings = {
-      {"own_launcher", spec.ranks_launched()},
-      {"shared_gpus", config.share_gpus ? grant.gpus.size() : 0},
-      {"measure", config.measure},
-      // The rank that prints may be one that a projection does not run.
-      {"report_steps", config.step_pattern.empty() || task.projected},
-      {"warmup", config.warmup},
-      {"last_step", config.duration_s > 0 ? Json() : Json(last_step)},
-      {"microbatches", microbatches ? Json(*microbatches) : Json()},
-      {"must_accumulate", task.is_tuned || task.run.uses("batch") || task.run.uses("global_batch")},
-      {"memory_limit_bytes", config.memory_limit_bytes},
-      {"library_bytes",
-       hardware.library_bytes + (task.projected ? nccl_bytes(config, hardware, 0) : 0)},
-      {"communicator_bytes", hardware.communicator_bytes}};
+  Json settings = {{"own_launcher", spec.ranks_launched()},
+                   {"shared_gpus", config.share_gpus ? grant.gpus.size() : 0},
+                   {"measure", config.measure},
+                   // The rank that prints may be one that a projection does not run.
+                   {"report_steps", config.step_pattern.empty() || task.projected},
+                   {"warmup", config.warmup},
+                   {"last_step", config.duration_s > 0 ? Json() : Json(last_step)},
+                   {"microbatches", microbatches ? Json(*microbatches) : Json()},
+                   {"must_accumulate", task.is_tuned || task.run.knows_batch()},
+                   {"memory_limit_bytes", config.memory_limit_bytes},
+                   {"library_bytes", hardware.library_bytes +
+                                         (task.projected ? nccl_bytes(config, hardware, 0) : 0)},
+                   {"communicator_bytes", hardware.communicator_bytes}};
   if (const auto& seat = spec.projected) {
     settings["projection"] = {{"rank", seat->rank},
                               {"ranks", seat->ranks},

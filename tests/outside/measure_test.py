@@ -85,6 +85,16 @@ class Accumulation(Case):
         shown = re.search(r"see note [\d.]+ ([\d.]+)%", table)
         self.assertAlmostEqual(float(doubled[1]), 2 * float(shown[1]), delta=0.2)
 
+    def test_no_winner_is_named_while_accumulation_leaves_it_open(self):
+        command = ["python3", str(PROGRAMS / "accumulates.py"), "{batch}", "{count}"]
+        defaults = {"command": command, "measure": True, "warmup": 1, "steps": 3, "batch": 4}
+        sweep = {"defaults": defaults, "matrix": {"params.count": [1, 4]}}
+        (self.folder / "s.json").write_text(json.dumps(sweep))
+        self.parorch("sweep", "s.json", "--out", "out")
+        text = " ".join(self.parorch("report", "out").stdout.split())
+        self.assertIn("no winner is certain: accumulates.py count=4 is faster if", text)
+        self.assertNotIn("fastest:", text)
+
     def test_a_launchers_own_number_of_ranks_is_not_held_against_it(self):
         torchrun = ["python3", "-m", "torch.distributed.run", "--nproc-per-node=2"]
         self.command = [*torchrun, *self.command[1:]]

@@ -78,7 +78,7 @@ TEST_CASE("DeepSpeed's and Accelerate's files have the layout, and their script 
              "dp_replicate_size: 2\n", "dp_shard_size: 8\n"});
   check_has(exported("fsdp", hybrid, "job.sbatch"),
             {"#SBATCH --nodes=2\n", "#SBATCH --gres=gpu:8\n", "--micro-batch 2 --accumulate 2",
-             "--recompute full", "--lora-rank 4"});
+             "--recompute full", "--lora-rank 4", "\n# train.py starts from random weights"});
   check_has(exported("fsdp", "", "accelerate.yaml"), {"MULTI_GPU"});
   CHECK(exported("fsdp", "strategy: 'zero3', cp: 2", "train.py").empty());
   check_has(exported("fsdp", "strategy: 'zero3', cp: 2", "job.sbatch"), {"${TRAIN_SCRIPT:?"});

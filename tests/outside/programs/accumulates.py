@@ -15,3 +15,4 @@ while True:
         checkpoint(model, inputs, use_reentrant=True).sum().backward()
         time.sleep(0.02 + 0.005 * size)
     optimizer.step()
+    time.sleep(0.03)  # An update takes time too, so accumulating is cheaper as well.
