@@ -214,9 +214,13 @@ void WorkModel::add_tensor_collectives(double all_reduces, Work& work) const {
       (split ? ms(Exchange::all_gather) + ms(Exchange::reduce_scatter) : ms(Exchange::all_reduce));
   // Sequence parallelism gathers the input again for the weight's gradient.
   const double backward_ms = forward_ms + (split ? all_reduces * ms(Exchange::all_gather) : 0);
+  // Our engine hides them only behind weight gradients, and the second gather behind input
+  // gradients.
+  const double window_ms = stack_.is_own()
+                               ? work.backward[Cause::matmul] * (split ? 1 : 0.5)
+                               : work.forward[Cause::matmul] + work.backward[Cause::matmul];
   // The backward pass has weight gradients to hide behind, so it goes first.
-  const double hidden_ms = std::min(stack_.tensor_overlap * (forward_ms + backward_ms),
-                                    work.forward[Cause::matmul] + work.backward[Cause::matmul]) *
+  const double hidden_ms = std::min(stack_.tensor_overlap * (forward_ms + backward_ms), window_ms) *
                            (1 - hardware_.contention);
   work.backward[Cause::tensor] = std::max(0.0, backward_ms - hidden_ms);
   work.forward[Cause::tensor] = forward_ms - std::max(0.0, hidden_ms - backward_ms);

@@ -32,4 +32,26 @@ bool Order::precedes(int earlier, Stream stream) const {
 
 int Order::latest(Stream stream) const { return current_[index_of(stream)][index_of(stream)]; }
 
+std::vector<bool> launched_first(std::span<const Instruction> step,
+                                 std::span<const std::vector<int>> waits) {
+  std::vector<bool> first(step.size());
+  Order order;
+  int ahead = -1;  // Of the previous instruction, on its stream.
+  for (int i = 0; i < std::ssize(step); ++i) {
+    const Instruction& next = step[i];
+    const int ahead_of_next = order.latest(next.stream);
+    order.append(next);
+    const auto has_ended = [&](int earlier) {
+      return earlier < 0 || order.precedes(earlier, next.stream);
+    };
+    const bool computes =
+        !group_of(next.op) && !is_offloaded(next.op) && !std::holds_alternative<op::Join>(next.op);
+    if (i > 0 && computes && group_of(step[i - 1].op) && step[i - 1].when == 0)
+      first[i - 1] =
+          !has_ended(i - 1) && has_ended(ahead) && std::ranges::all_of(waits[i - 1], has_ended);
+    ahead = ahead_of_next;
+  }
+  return first;
+}
+
 }  // namespace parorch

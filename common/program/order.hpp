@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 #include <vector>
 
 #include "common/program/program.hpp"
@@ -29,5 +30,11 @@ class Order {
   std::vector<Clock> clocks_;
   std::array<Clock, kStreams> current_{};
 };
+
+/// By instruction: whether it communicates beside the next, which computes and is ready no sooner.
+/// A GPU should then launch it first, since a matmul keeps every SM until it ends, whatever the
+/// priorities. `waits` has each instruction's `after`, and whatever a back end adds to that.
+std::vector<bool> launched_first(std::span<const Instruction> step,
+                                 std::span<const std::vector<int>> waits);
 
 }  // namespace parorch

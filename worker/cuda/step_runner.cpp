@@ -4,8 +4,12 @@
 
 #include <cstring>
 
+#include "common/program/order.hpp"
+
 namespace parorch::cuda {
 namespace {
+
+constexpr std::string_view kOrdering = "ordering the streams";
 
 class NvtxRange {
  public:
@@ -63,17 +67,21 @@ StepRunner::StepRunner(const std::vector<Instruction>& step, Operations& operati
       if (!ends_[earlier]) ends_[earlier] = make_event();
     }
   }
+  launched_first_ = launched_first(step, waits_);
 }
 
 int StepRunner::issue_first(std::span<const Instruction> instructions, cudaStream_t stream) {
   const Instruction& instruction = instructions[0];
   const NvtxRange range(describe(instruction));
+  const std::optional<int> index = index_in(step_, instruction);
   const auto mark = [&](bool entered) {
-    const std::optional<int> index = index_in(step_, instruction);
     if (index) marks_.leave(instruction.stream, *index, entered, stream);
   };
   const bool communicates = group_of(instruction.op).has_value();
   if (communicates) mark(true);
+  // Both kernels become ready together, and the priorities decide. Megatron sets
+  // CUDA_DEVICE_MAX_CONNECTIONS=1 to the same end.
+  if (index && launched_first_[*index]) check(cudaEventRecord(launching_.get(), stream), kOrdering);
   const int issued = operations_.issue(instructions, {context_.arena, context_.offsets, stream});
   // A mark for each microbatch keeps a long step without communication from looking stalled.
   const bool later_microbatch =
@@ -83,21 +91,22 @@ int StepRunner::issue_first(std::span<const Instruction> instructions, cudaStrea
 }
 
 void StepRunner::issue(StepKinds step_kinds, std::uint64_t* stamps) {
-  constexpr std::string_view kDoing = "ordering the streams";
   for (std::size_t index = 0; index < step_.size();) {
     const Instruction& instruction = step_[index];
     cudaStream_t stream = context_.stream;
     if (instruction.stream != Stream::main) {
       stream = side_streams_.at(index_of(instruction.stream)).get();
-      check(cudaEventRecord(fork_.get(), context_.stream), kDoing);
-      check(cudaStreamWaitEvent(stream, fork_.get()), kDoing);
+      check(cudaEventRecord(fork_.get(), context_.stream), kOrdering);
+      check(cudaStreamWaitEvent(stream, fork_.get()), kOrdering);
     }
     // An instruction that is left out still passes on the order of the communications.
     const bool runs = instruction.runs_on(step_kinds);
     for (const int earlier :
          std::span(waits_[index]).subspan(runs ? 0 : instruction.after.size())) {
-      check(cudaStreamWaitEvent(stream, ends_[earlier].get()), kDoing);
+      check(cudaStreamWaitEvent(stream, ends_[earlier].get()), kOrdering);
     }
+    if (index > 0 && launched_first_[index - 1])
+      check(cudaStreamWaitEvent(stream, launching_.get()), kOrdering);
     const bool stamped =
         runs && stamps != nullptr && !std::holds_alternative<op::Join>(instruction.op);
     if (stamped) launch_stamp(stamps + 2 * index, stream);
@@ -105,7 +114,7 @@ void StepRunner::issue(StepKinds step_kinds, std::uint64_t* stamps) {
         index + (runs ? issue_first(std::span(step_).subspan(index), stream) : 1);
     if (stamped) launch_stamp(stamps + 2 * index + 1, stream);
     for (; index < next; ++index) {
-      if (ends_[index]) check(cudaEventRecord(ends_[index].get(), stream), kDoing);
+      if (ends_[index]) check(cudaEventRecord(ends_[index].get(), stream), kOrdering);
     }
   }
 }

@@ -54,7 +54,9 @@ class StepRunner {
   LaunchContext context_;
   std::array<CudaStream, kStreams> side_streams_;
   Event fork_ = make_event();
+  Event launching_ = make_event();  ///< Of the latest instruction that is `launched_first_`.
   std::vector<std::vector<int>> waits_;
+  std::vector<bool> launched_first_;
   std::vector<Event> ends_;  ///< Of the instructions that some other waits for.
 };
 

@@ -50,7 +50,8 @@ Tensor Attention::backward(const Saved& saved, const Tensor& grad,
                            const Tensor& grad_residual) const {
   Builder& builder = context_.builder;
   const Tensor grad_attended = context_.activation(saved.attended.count);
-  out_.backward(saved.attended, branch_.close_backward(saved.branch, grad), grad_attended);
+  const auto out_weight_gradient =
+      out_.backward(saved.attended, branch_.close_backward(saved.branch, grad), grad_attended);
   const Tensor input =
       latent_ ? branch_.input(saved.branch) : qkv_.prefetch(branch_.input(saved.branch));
   if (context_.store.trains(Role::sinks, layer_)) {
@@ -64,6 +65,7 @@ Tensor Attention::backward(const Saved& saved, const Tensor& grad,
   if (!latent_) query_key_.backward(saved.query_key, grad_qkv);
   const Tensor grad_input = latent_ ? latent_->backward(input, saved.latent, grad_qkv)
                                     : qkv_.backward(input, replication_.backward(grad_qkv));
+  out_weight_gradient();
   return branch_.open_backward(saved.branch, grad_input, grad_residual);
 }
 

@@ -43,20 +43,22 @@ Tensor FeedForward::projections_backward(const Saved& saved, const Tensor& grad)
     return again.out;
   });
   const Tensor grad_activated = context_.activation(activated.count);
-  const auto input = [&] { return up_.prefetch(branch_.input(saved.branch)); };
+  // GeluBackward turns `grad_activated` into the projection's gradient, and sums its rows on the
+  // way. ActivateBackward turns `projected` into its own gradient.
+  Tensor row_sums;
+  Op activation_backward = op::ActivateBackward{grad_activated, saved.projected, columns_,
+                                                spec_.activation, spec_.gated};
   if (fuses_gelu()) {
-    // It turns `grad_activated` into the projection's gradient, and sums its rows on the way.
-    const Tensor row_sums = context_.builder.temporary(
+    row_sums = context_.builder.temporary(
         DType::fp32, ceil_div(context_.tokens(), op::GeluBackward::kRowsToASum) * columns_);
-    down_.backward(activated, grad, grad_activated,
-                   op::GeluBackward{saved.projected, grad_activated, row_sums, columns_});
-    return up_.backward(input(), grad_activated, row_sums);
+    activation_backward = op::GeluBackward{saved.projected, grad_activated, row_sums, columns_};
   }
-  // It turns `projected` into its own gradient.
-  down_.backward(activated, grad, grad_activated,
-                 op::ActivateBackward{grad_activated, saved.projected, columns_, spec_.activation,
-                                      spec_.gated});
-  return up_.backward(input(), saved.projected);
+  const auto down_weight_gradient =
+      down_.backward(activated, grad, grad_activated, activation_backward);
+  const Tensor grad_input = up_.backward(up_.prefetch(branch_.input(saved.branch)),
+                                         fuses_gelu() ? grad_activated : saved.projected, row_sums);
+  down_weight_gradient();
+  return grad_input;
 }
 
 }  // namespace parorch

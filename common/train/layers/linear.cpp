@@ -117,13 +117,21 @@ Tensor RowParallelLinear::forward(const Tensor& x, const Tensor& bias, const Ten
   return sum;
 }
 
-void RowParallelLinear::backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
-                                 const std::optional<Op>& then) const {
+std::function<void()> RowParallelLinear::backward(const Tensor& x, const Tensor& grad_out,
+                                                  const Tensor& grad_x,
+                                                  const std::optional<Op>& then) const {
   Tensor whole = context_.gather(grad_out);
   const Tensor grad_down = linear_.input_gradient(whole, grad_x, {}, then);
   if (context_.pending != nullptr && linear_.trains())
     whole = context_.gather_for_weight_gradient(grad_out);
-  linear_.weight_gradient(x, whole, grad_down);
+  const auto weight_gradient = [this, x, whole, grad_down] {
+    linear_.weight_gradient(x, whole, grad_down);
+  };
+  if (context_.config.tp > 1 && context_.config.overlap && context_.pending == nullptr)
+    return weight_gradient;
+  // Waiting would only hold its operands longer.
+  weight_gradient();
+  return [] {};
 }
 
 }  // namespace parorch

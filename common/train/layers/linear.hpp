@@ -2,6 +2,7 @@
 // of splitting one over tensor-parallel ranks.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "common/train/layers/context.hpp"
@@ -93,9 +94,11 @@ class RowParallelLinear {
   [[nodiscard]] Tensor forward(const Tensor& x, const Tensor& bias, const Tensor& residual,
                                double scale = 1) const;
   /// Writes the gradient of x, for the optional `then` to work on. The caller sees to `bias` and
-  /// `scale`.
-  void backward(const Tensor& x, const Tensor& grad_out, const Tensor& grad_x,
-                const std::optional<Op>& then = {}) const;
+  /// `scale`, and calls the result once it has started to reduce the branch's input gradient. That
+  /// emits the weight gradient, which so runs beside the reduction and the next branch's gather.
+  [[nodiscard]] std::function<void()> backward(const Tensor& x, const Tensor& grad_out,
+                                               const Tensor& grad_x,
+                                               const std::optional<Op>& then = {}) const;
 
  private:
   const LayerContext& context_;
