@@ -8,7 +8,6 @@
 #include "common/base/error.hpp"
 #include "common/base/text.hpp"
 #include "common/base/values.hpp"
-#include "common/config/aliases.hpp"
 #include "common/config/command_syntax.hpp"
 #include "common/config/commands_model.hpp"
 #include "common/config/layout_options.hpp"
@@ -82,18 +81,16 @@ std::string config_id(const Config& config, const Basis& basis) {
   return hash_text(text);
 }
 
-/// Whether the command has {key}, or with `conditions` also {key?text}.
-bool has_placeholder(const Resolved& run, const std::string& key, bool conditions) {
-  bool found = false;
-  const auto note = [&](const std::string& name) {
-    found = found || run.placeholder_key(name) == key;
-    return std::string();
-  };
+Placeholders placeholders_of(const Resolved& run) {
+  Placeholders found;
   for (const std::string& word : run.config.command) {
     if (word.find('{') == std::string::npos) continue;
     const auto conditional = as_conditional(word);
-    if (conditional && conditions) note(conditional->name);
-    fill_word(conditional ? conditional->text : word, false, note);
+    if (conditional) found.conditions.insert(run.placeholder_key(conditional->name));
+    fill_word(conditional ? conditional->text : word, false, [&](const std::string& name) {
+      found.values.insert(run.placeholder_key(name));
+      return std::string();
+    });
   }
   return found;
 }
@@ -105,15 +102,17 @@ Resolved resolve_defaults(const Json& keys, const Site& site) {
 }
 
 bool Resolved::uses(const std::string& key) const {
-  if (config.command.empty() || given.contains(key)) return true;
+  return config.command.empty() || given.contains(key) || command_follows(key);
+}
+
+bool Resolved::command_follows(const std::string& key) const {
   std::vector<std::string> names = {key};
   if (key == "strategy") names.emplace_back("label");
   if (key == "model") names.insert(names.end(), {"layers", "heads", "width"});
-  return std::ranges::any_of(
-      names, [&](const std::string& name) { return has_placeholder(*this, name, true); });
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    return passes(name) || placeholders.conditions.contains(name);
+  });
 }
-
-bool Resolved::passes(const std::string& name) const { return has_placeholder(*this, name, false); }
 
 std::string Resolved::placeholder_key(const std::string& name) const {
   const Key* key = find_key(name);
@@ -147,6 +146,7 @@ Resolved Resolver::resolve(Json keys, const Site& site) {
   Resolved run{.given = std::move(keys)};
   Config& config = run.config;
   from_json(run.given, config);
+  run.placeholders = placeholders_of(run);
   find_stack(config);
   find_model(run);
   if (!config.adapter.empty()) config.adapter = absolute_path(config.adapter);

@@ -5,11 +5,18 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "common/config/keys.hpp"
 
 namespace parorch {
+
+/// The names in a command's placeholders, with keys in place of their aliases.
+struct Placeholders {
+  std::set<std::string> values;      ///< {name}
+  std::set<std::string> conditions;  ///< {name?text}
+};
 
 struct Resolved {
   Config config;
@@ -18,12 +25,17 @@ struct Resolved {
   Json given;      ///< The keys that were not left to their defaults, normalized.
   /// Why `model` has only a name: a command may train a model that parorch cannot read.
   std::string model_problem;
+  Placeholders placeholders;
 
   /// Whether the key says anything of this run. Its default does not of a command, unless the
   /// command has it as a placeholder.
   [[nodiscard]] bool uses(const std::string& key) const;
+  /// Whether some placeholder of the command follows from the key.
+  [[nodiscard]] bool command_follows(const std::string& key) const;
   /// Whether the command has the placeholder {name}, and so learns the value itself.
-  [[nodiscard]] bool passes(const std::string& name) const;
+  [[nodiscard]] bool passes(const std::string& name) const {
+    return placeholders.values.contains(name);
+  }
   /// The key that a placeholder names, by an alias too; any other name, or one in params, as it is.
   [[nodiscard]] std::string placeholder_key(const std::string& name) const;
   [[nodiscard]] bool knows_batch() const { return uses("batch") || uses("global_batch"); }

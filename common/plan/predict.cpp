@@ -96,12 +96,12 @@ int node_size(const Config& config, const Hardware& hardware) {
                           : std::min(config.ranks, hardware.devices_per_node);
 }
 
-std::int64_t nccl_bytes(const Config& config, const Hardware& hardware, int groups) {
+std::int64_t peer_buffer_bytes(const Config& config, const Hardware& hardware) {
   // From NCCL's source: NVLS has 16 channels of 2 MiB for each of a group's ranks on the node.
   constexpr std::int64_t kNvlsRankBytes = std::int64_t{32} << 20;
   // From its issue 1685: sends over NVLink connect 32 channels of 12 MiB to each peer.
   constexpr std::int64_t kPeerBytes = std::int64_t{384} << 20;
-  std::int64_t bytes = groups * hardware.communicator_bytes;
+  std::int64_t bytes = 0;
   const int node = node_size(config, hardware);
   const auto on_node = [&](int size, int stride) { return std::clamp(node / stride, 1, size); };
   if (hardware.nccl.nvls_gb_per_s > 0) {
@@ -114,6 +114,10 @@ std::int64_t nccl_bytes(const Config& config, const Hardware& hardware, int grou
   if (hardware.gpu && hardware.links().inside(Exchange::all_to_all).gb_per_s > kFastestPcieGbPerS)
     bytes += (on_node(config.ep, config.tp) + on_node(ring, config.tp) - 2) * kPeerBytes;
   return bytes;
+}
+
+std::int64_t nccl_bytes(const Config& config, const Hardware& hardware, int groups) {
+  return peer_buffer_bytes(config, hardware) + groups * hardware.communicator_bytes;
 }
 
 std::int64_t room_bytes(const Config& config, const Hardware& hardware, int groups) {

@@ -46,7 +46,10 @@ StageMemory fullest_memory(const Config& config, const ModelSpec& model);
 /// How many neighbouring ranks have a node in common.
 int node_size(const Config& config, const Hardware& hardware);
 
-/// What NCCL's communicators take on a rank of so many groups.
+/// NCCL's buffers for NVLS and for sends to peers, which depend on the layout alone.
+std::int64_t peer_buffer_bytes(const Config& config, const Hardware& hardware);
+
+/// Those, and the communicators of a rank of so many groups.
 std::int64_t nccl_bytes(const Config& config, const Hardware& hardware, int groups);
 
 /// The largest arena that fits, on a rank of so many groups.

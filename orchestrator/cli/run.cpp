@@ -1,6 +1,9 @@
 // parorch run and parorch exec: one config, one record.
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <utility>
+
 #include "common/base/error.hpp"
 #include "orchestrator/cli/models.hpp"
 #include "orchestrator/cli/running.hpp"
@@ -79,8 +82,16 @@ int exec(Session& session, const Arguments& arguments) {
   Json keys = {{"timeout", 0}, {"command", arguments.rest}};
   overlay_keys(keys, arguments.keys);
   fetch_config(session, keys);
+  Resolved run = resolve_defaults(keys, session.host.site(keys));
   // The words are the user's own, so braces in them are not placeholders.
-  const RunTask task = literal_task(resolve_config(keys, session.host.site(keys)));
+  const std::set<std::string> names = std::exchange(run.placeholders, {}).values;
+  const auto key = std::ranges::find_if(
+      names, [](const std::string& name) { return find_key(name) != nullptr; });
+  if (key != names.end())
+    session.console.notice(
+        fmt::format("exec leaves {{{}}} as it is; sweep and tune fill in placeholders", *key));
+  if (const auto problem = layout_problem(run)) throw InputError(*problem);
+  const RunTask task = literal_task(std::move(run));
   announce_model(session, task.run);
   return run_one(session, arguments, task, "exec");
 }

@@ -10,7 +10,6 @@
 #include "orchestrator/cli/models.hpp"
 #include "orchestrator/host/cores.hpp"
 #include "orchestrator/record/fields.hpp"
-#include "orchestrator/run/hook.hpp"
 
 namespace parorch {
 namespace {
@@ -101,7 +100,7 @@ void add_listed_layouts(TuneJob& tuned, const std::vector<RunTask>& tasks, Sessi
       // The job's keys came from the first config, and hold only what all have in common.
       if (field(task.run.given, key) == field(tasks.front().run.given, key)) continue;
       tuned.job.keys.erase(key);
-      if (!Resolved{task.run.config}.uses(key)) {
+      if (!task.run.config.command.empty() && !task.run.command_follows(key)) {
         session.console.notice(
             fmt::format("the configs differ in {0}, and the command has no {{{0}}}; it must read "
                         "that from its config",
@@ -190,7 +189,7 @@ TuneJob tune_job(Session& session, const Arguments& arguments, const Hardware& h
   }
   announce_model(session, run);
   if (!run.config.step_pattern.empty() && !run.config.measure && run.passes("micro_batch") &&
-      microbatches_to_check(run)) {
+      !run.passes("microbatches")) {
     session.console.notice(
         "the command gets {micro_batch} but not {microbatches}, so it must accumulate gradients up "
         "to the global batch by itself; otherwise the smallest microbatch wins falsely");

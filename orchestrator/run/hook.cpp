@@ -69,6 +69,18 @@ void check_launched_once(const RunTask& task) {
   }
 }
 
+/// The backward passes that a step should have, if the command is told only their size.
+std::optional<int> microbatches_to_check(const Resolved& run) {
+  const bool micro = run.passes("micro_batch");
+  if (run.config.pp > 1 || run.passes("microbatches") || run.passes("global_batch") ||
+      micro == run.passes("batch"))
+    return std::nullopt;
+  // Until its launcher has started them, it is not known how many ranks share the batch.
+  if (run.config.launcher == Launcher::own && !run.uses("ranks") && run.uses("global_batch"))
+    return std::nullopt;
+  return micro ? run.config.microbatches() : 1;
+}
+
 /// As worker/python/parorch_hook/settings.py reads them.
 Json hook_settings(const GroupSpec& spec, const RunTask& task, const Grant& grant) {
   const Config& config = task.run.config;
@@ -77,19 +89,20 @@ Json hook_settings(const GroupSpec& spec, const RunTask& task, const Grant& gran
   // The first step only starts the clock.
   const int last_step = std::max(config.warmup, 1) + config.steps - 1;
   const std::optional<int> microbatches = microbatches_to_check(task.run);
-  Json settings = {{"own_launcher", spec.ranks_launched()},
-                   {"shared_gpus", config.share_gpus ? grant.gpus.size() : 0},
-                   {"measure", config.measure},
-                   // The rank that prints may be one that a projection does not run.
-                   {"report_steps", config.step_pattern.empty() || task.projected},
-                   {"warmup", config.warmup},
-                   {"last_step", config.duration_s > 0 ? Json() : Json(last_step)},
-                   {"microbatches", microbatches ? Json(*microbatches) : Json()},
-                   {"must_accumulate", task.is_tuned || task.run.knows_batch()},
-                   {"memory_limit_bytes", config.memory_limit_bytes},
-                   {"library_bytes", hardware.library_bytes +
-                                         (task.projected ? nccl_bytes(config, hardware, 0) : 0)},
-                   {"communicator_bytes", hardware.communicator_bytes}};
+  Json settings = {
+      {"own_launcher", spec.ranks_launched()},
+      {"shared_gpus", config.share_gpus ? grant.gpus.size() : 0},
+      {"measure", config.measure},
+      // The rank that prints may be one that a projection does not run.
+      {"report_steps", config.step_pattern.empty() || task.projected},
+      {"warmup", config.warmup},
+      {"last_step", config.duration_s > 0 ? Json() : Json(last_step)},
+      {"microbatches", microbatches ? Json(*microbatches) : Json()},
+      {"must_accumulate", task.is_tuned || task.run.knows_batch()},
+      {"memory_limit_bytes", config.memory_limit_bytes},
+      {"library_bytes",
+       hardware.library_bytes + (task.projected ? peer_buffer_bytes(config, hardware) : 0)},
+      {"communicator_bytes", hardware.communicator_bytes}};
   if (const auto& seat = spec.projected) {
     settings["projection"] = {{"rank", seat->rank},
                               {"ranks", seat->ranks},
@@ -104,17 +117,6 @@ Json hook_settings(const GroupSpec& spec, const RunTask& task, const Grant& gran
 }
 
 }  // namespace
-
-std::optional<int> microbatches_to_check(const Resolved& run) {
-  const bool micro = run.passes("micro_batch");
-  if (run.config.pp > 1 || run.passes("microbatches") || run.passes("global_batch") ||
-      micro == run.passes("batch"))
-    return std::nullopt;
-  // Until its launcher has started them, it is not known how many ranks share the batch.
-  if (run.config.launcher == Launcher::own && !run.uses("ranks") && run.uses("global_batch"))
-    return std::nullopt;
-  return micro ? run.config.microbatches() : 1;
-}
 
 void add_hooks(GroupSpec& spec, const RunTask& task, const Grant& grant, int stage) {
   const Config& config = task.run.config;

@@ -8,9 +8,6 @@
 
 namespace parorch {
 
-/// The backward passes that a step should have, if the command is told only their size.
-std::optional<int> microbatches_to_check(const Resolved& run);
-
 /// Adds what measuring, an own launcher and projecting need. A projected task's group stands for
 /// pipeline stage `stage`. Throws InputError.
 void add_hooks(GroupSpec& spec, const RunTask& task, const Grant& grant, int stage);

@@ -106,7 +106,7 @@ recorded::Projection project_command(GroupOutcome& whole, const RunTask& task,
     if (const auto reserved = number_field(figures, "peak_reserved_bytes")) {
       figures["device_bytes"] =
           *reserved + task.hardware->library_bytes +
-          nccl_bytes(task.run.config, *task.hardware, static_cast<int>(communicators[stage]));
+          nccl_bytes(config, *task.hardware, static_cast<int>(communicators[stage]));
     }
   }
   double step_ms = std::ranges::max(own_ms);
@@ -222,7 +222,7 @@ void make_projected(RunTask& task) {
   if (task.command.empty()) {
     task.job[protocol::kTimelineKey] = true;
     task.job[protocol::kCommunicatorKey] = task.hardware->communicator_bytes;
-    task.job[protocol::kPeerBuffersKey] = nccl_bytes(task.run.config, *task.hardware, 0);
+    task.job[protocol::kPeerBuffersKey] = peer_buffer_bytes(config, *task.hardware);
   }
   // So that it neither replaces nor stands for the measured record, or one of another profile.
   task.run.id = hash_text(task.run.id + hardware_text(*task.hardware));

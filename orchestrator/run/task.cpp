@@ -88,7 +88,7 @@ Records varying_keys(const std::vector<RunTask>& tasks, const std::vector<std::s
     configs[i].get_ref<Json::object_t&>().reserve(kept.size());
     const Resolved& run = tasks[indices[i]].run;
     for (const Key* key : kept) {
-      const bool shown = run.uses(key->name) || (key->name == "global_batch" && run.uses("batch"));
+      const bool shown = key->name == "global_batch" ? run.knows_batch() : run.uses(key->name);
       configs[i][key->name] = shown ? key->codec.write(run.config) : Json();
     }
   }
