@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "common/base/error.hpp"
-#include "common/base/terminal.hpp"
 #include "common/base/values.hpp"
 #include "common/base/words.hpp"
 #include "common/config/keys.hpp"
@@ -127,11 +126,10 @@ Export export_layout(const std::string& format, const Config& config, const Mode
         "The plan gave each expert the same load. The real router does not, and takes more time "
         "and memory.");
   }
-  // The script may be all that its reader gets.
-  std::string comments;
-  for (const std::string& note : exported.notes) comments += "\n# " + quotable(note);
-  std::string& script = std::ranges::find(exported.files, kJobScript, &ExportedFile::name)->text;
-  script.insert(script.find("\n#SBATCH"), comments);
+  if (outside && config.clip <= 0)
+    exported.notes.emplace_back(
+        "It does not clip gradients. If your training does, plan with --clip 1.");
+  exported.files.push_back(job_script(job, exported));
   return exported;
 }
 

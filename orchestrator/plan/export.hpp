@@ -13,9 +13,17 @@ struct ExportedFile {
   std::string text;
 };
 
+/// What the job script runs. Its text is for the shell, in which $files is the export's folder.
+struct Launch {
+  std::vector<std::string> setup;    ///< Lines that come first.
+  std::vector<std::string> command;  ///< A flag may share an entry with its value.
+  bool on_each_node = true;          ///< Else it runs once, and reaches the other nodes itself.
+};
+
 struct Export {
   std::vector<ExportedFile> files;
   std::vector<std::string> notes;  ///< Where a run of the files differs from the plan.
+  Launch launch;
 };
 
 /// The built-in stacks' names, each of which is also its format's.

@@ -74,7 +74,7 @@ Export export_accelerate(const ExportJob& job) {
                            ? "follows Accelerate's parallelism_config, as Trainer does"
                            : ""),
       std::back_inserter(command));
-  exported.files.push_back(job_script(job, {.command = command}));
+  exported.launch.command = std::move(command);
   return exported;
 }
 

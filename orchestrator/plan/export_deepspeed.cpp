@@ -64,7 +64,7 @@ Export export_deepspeed(const ExportJob& job) {
   std::vector<std::string> program = add_train_script(
       job, exported, config.cp > 1 ? "splits sequences with DeepSpeed's Ulysses" : "");
   program.emplace_back(R"(--deepspeed "$files/ds_config.json")");
-  exported.files.push_back(job_script(job, {.command = torchrun_command(job, program)}));
+  exported.launch.command = torchrun_command(job, program);
   return exported;
 }
 

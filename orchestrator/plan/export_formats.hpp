@@ -76,17 +76,11 @@ std::vector<std::string> megatron_model_arguments(const ExportJob& job);
 std::vector<std::string> add_train_script(const ExportJob& job, Export& exported,
                                           const std::string& own_script);
 
-/// Its text is for the shell, in which $files is the export's folder.
-struct Launch {
-  std::vector<std::string> setup;    ///< Lines that come first.
-  std::vector<std::string> command;  ///< A flag may share an entry with its value.
-  bool on_each_node = true;          ///< Else it runs once, and reaches the other nodes itself.
-};
-
 /// torchrun with the job's nodes and rendezvous, followed by `program`.
 std::vector<std::string> torchrun_command(const ExportJob& job, std::vector<std::string> program);
 
-ExportedFile job_script(const ExportJob& job, const Launch& launch);
+/// With the notes as comments, since the script may be all that its reader gets.
+ExportedFile job_script(const ExportJob& job, const Export& exported);
 
 std::string json_file_text(const Json& json);
 std::string yaml_file_text(const Json& json);

@@ -135,9 +135,10 @@ Export megatron_export(const ExportJob& job, const MegatronArguments& kernels) {
   // Tensor parallelism's overlap needs one queue of kernels, and FSDP's needs several.
   if (job.config.zero_stage() <= 1)
     launch.setup.emplace_back("export CUDA_DEVICE_MAX_CONNECTIONS=1");
-  return {{{"megatron_args.txt", joined(arguments, "\n") + "\n"}, job_script(job, launch)},
+  return {{{"megatron_args.txt", joined(arguments, "\n") + "\n"}},
           {"Set MEGATRON_LM to a checkout of Megatron-LM. It trains on random tokens until "
-           "--data-path replaces --mock-data."}};
+           "--data-path replaces --mock-data."},
+          launch};
 }
 
 }  // namespace

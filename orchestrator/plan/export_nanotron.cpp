@@ -158,12 +158,11 @@ Export export_nanotron(const ExportJob& job) {
         {"checkpoint_interval", 1000},
         {"save_final_state", false}}},
       {"logging", {{"log_level", "info"}, {"iteration_step_info_interval", 1}}}};
-  exported.files = {
-      {"nanotron.yaml", yaml_file_text(yaml)},
-      job_script(job, {.setup = {"export CUDA_DEVICE_MAX_CONNECTIONS=1"},
-                       .command = torchrun_command(
-                           job, {R"("${NANOTRON:?must name a checkout of nanotron}/run_train.py")",
-                                 R"(--config-file "$files/nanotron.yaml")"})})};
+  exported.files = {{"nanotron.yaml", yaml_file_text(yaml)}};
+  exported.launch = {.setup = {"export CUDA_DEVICE_MAX_CONNECTIONS=1"},
+                     .command = torchrun_command(
+                         job, {R"("${NANOTRON:?must name a checkout of nanotron}/run_train.py")",
+                               R"(--config-file "$files/nanotron.yaml")"})};
   exported.notes.emplace_back(
       "Set NANOTRON to a checkout of nanotron. It trains on random tokens until data_stages names "
       "a dataset.");

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "common/base/terminal.hpp"
 #include "common/base/words.hpp"
 #include "orchestrator/plan/export_formats.hpp"
 
@@ -73,9 +74,13 @@ std::vector<std::string> torchrun_command(const ExportJob& job, std::vector<std:
   return words;
 }
 
-ExportedFile job_script(const ExportJob& job, const Launch& launch) {
-  std::string text = fmt::format(kJobHead, strategy_label(job.config), sbatch_options(job),
-                                 shell_word(job.folder), kJobScript);
+ExportedFile job_script(const ExportJob& job, const Export& exported) {
+  const Launch& launch = exported.launch;
+  std::string comments;
+  for (const std::string& note : exported.notes) comments += "# " + quotable(note) + "\n";
+  std::string text =
+      fmt::format(kJobHead, strategy_label(job.config), comments + sbatch_options(job),
+                  shell_word(job.folder), kJobScript);
   for (const std::string& line : launch.setup) text += line + "\n";
   std::vector<std::string> command = launch.command;
   if (launch.on_each_node) text += exported_variables(job);

@@ -33,9 +33,9 @@ Export export_parorch(const ExportJob& job) {
   keys.erase("stack");
   if (job.hardware.gpu) keys.erase("threads");
   const PlannedLayout layout{job.config};
-  return {{{"sweep.json", json_file_text(sweep_of("planned", keys, {&layout, 1}))},
-           job_script(job, {.command = {R"("${PARORCH:-parorch}" sweep "$files/sweep.json")"},
-                            .on_each_node = false})}};
+  return {.files = {{"sweep.json", json_file_text(sweep_of("planned", keys, {&layout, 1}))}},
+          .launch = {.command = {R"("${PARORCH:-parorch}" sweep "$files/sweep.json")"},
+                     .on_each_node = false}};
 }
 
 }  // namespace parorch

@@ -244,13 +244,12 @@ Export export_torchtitan(const ExportJob& job) {
   const std::string assets = std::filesystem::is_directory(job.config.model, ignored)
                                  ? job.config.model
                                  : "assets/hf/" + job.model.name;
-  Export exported{
-      {{"titan_recipe.py", titan_recipe(job, flavor, assets)},
-       job_script(job, {.setup = {R"(export PYTHONPATH=$files${PYTHONPATH:+:$PYTHONPATH})"},
-                        .command = torchrun_command(
-                            job, {"-m torchtitan.train --module titan_recipe --config planned"})})},
-      {fmt::format("It trains torchtitan's own {} {} on C4, with the tokenizer in {}.",
-                   flavor.package, flavor.name, assets)}};
+  Export exported{{{"titan_recipe.py", titan_recipe(job, flavor, assets)}},
+                  {fmt::format("It trains torchtitan's own {} {} on C4, with the tokenizer in {}.",
+                               flavor.package, flavor.name, assets)},
+                  {.setup = {R"(export PYTHONPATH=$files${PYTHONPATH:+:$PYTHONPATH})"},
+                   .command = torchrun_command(
+                       job, {"-m torchtitan.train --module titan_recipe --config planned"})}};
   if (job.config.offload == Offload::optimizer)
     exported.notes.emplace_back("FSDP offloads weights and gradients along with the optimizer.");
   return exported;

@@ -24,6 +24,13 @@ std::string exported(const char* format, const std::string& keys, const std::str
   return file == all.files.end() ? "" : file->text;
 }
 
+TEST_CASE("the job script says if another stack will not clip gradients") {
+  for (const char* format : {"deepspeed", "megatron"}) {
+    CHECK(says(exported(format, "", "job.sbatch"), "\n# It does not clip gradients"));
+    CHECK(!says(exported(format, R"("clip": 1)", "job.sbatch"), "does not clip"));
+  }
+}
+
 void check_has(const std::string& text, std::initializer_list<const char*> parts) {
   for (const char* part : parts) CHECK_MESSAGE(says(text, part), part, " is not in\n", text);
 }
