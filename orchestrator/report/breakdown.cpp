@@ -80,9 +80,9 @@ std::vector<double> step_parts_ms(const TrainingRecord& record) {
 }
 
 std::string why_fastest(const Block& block) {
+  if (!block.has_speed() || block.entries.size() < 2) return "";
   const Entry* winner = block.winner();
-  if (winner == nullptr || block.entries.size() < 2) return "";
-  if (block.possible_winner() != nullptr)
+  if (winner == nullptr)
     return "No winner is certain: pass the script {micro_batch} and {microbatches}.";
   const auto rivals = std::span(block.entries).subspan(1);
   const Entry& rival = rivals.front();

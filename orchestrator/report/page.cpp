@@ -112,8 +112,7 @@ std::string detail_html(const RankingGroup& group, const Block& block, const Ent
 std::string recommendation_html(const View& view, const Block& block) {
   std::string html = "<div class='pick'><div>" + element("h3", "", block.model) +
                      element("p", "quiet", block.work) + "</div><div>";
-  const Entry* winner = block.winner();
-  if (winner == nullptr) {
+  if (!block.has_speed()) {
     const TrainingRecord& first = block.entries.front().record();
     return html +
            element("strong", "none",
@@ -121,6 +120,11 @@ std::string recommendation_html(const View& view, const Block& block) {
            element("p", "quiet", block.settings) + "</div><div class='wide'>" +
            element("p", "", first.error.text()) +
            element("p", "quiet", first.failure->hint.text()) + "</div></div>\n";
+  }
+  const Entry* winner = block.winner();
+  if (winner == nullptr) {
+    return html + element("strong", "none", "No winner") + element("p", "quiet", block.margin()) +
+           "</div><div class='wide'>" + element("p", "", why_fastest(block)) + "</div></div>\n";
   }
   const TrainingRecord& record = winner->record();
   const auto per_rank = block.tokens_per_rank(*winner);
@@ -322,8 +326,7 @@ class Page {
     std::string rank_unit = Block().rank_unit;
     for (const RankingGroup& group : report.groups) {
       for (const Block& block : group.blocks) {
-        if (block.winner() != nullptr && block.rank_unit != Block().rank_unit)
-          rank_unit = block.rank_unit;
+        if (block.has_speed() && block.rank_unit != Block().rank_unit) rank_unit = block.rank_unit;
       }
     }
     Table table = entry_table(rank_unit);

@@ -206,6 +206,12 @@ Block block_of(const TrainingRuns& members) {
   return block;
 }
 
+const Entry& fastest_if_accumulated(const Block& block) {
+  return *std::ranges::max_element(block.entries, {}, [](const Entry& entry) {
+    return entry.ratio_if_accumulated().value_or(entry.ratio.value_or(Spread()).median);
+  });
+}
+
 /// The keys in which two entries of some block differ.
 std::set<std::string> contested_keys(const RankingGroup& group) {
   std::set<std::string> keys;
@@ -343,11 +349,9 @@ std::optional<double> Entry::ratio_if_accumulated() const {
   return ratio->median * passes[0].get<double>() / *expected;
 }
 
-const Entry* Block::possible_winner() const {
-  const auto best = std::ranges::max_element(entries, {}, [](const Entry& entry) {
-    return entry.ratio_if_accumulated().value_or(entry.ratio.value_or(Spread()).median);
-  });
-  return best == entries.begin() ? nullptr : &*best;
+const Entry* Block::winner() const {
+  return has_speed() && &fastest_if_accumulated(*this) == &entries.front() ? &entries.front()
+                                                                           : nullptr;
 }
 
 std::optional<double> Block::tokens_per_rank(const Entry& entry) const {
@@ -362,8 +366,9 @@ std::string Block::margin() const {
   const auto memory = [](const Entry& entry) { return peak_memory_gb(entry.record()).value_or(0); };
   const Entry& best = entries.front();
   if (entries.size() == 1) return "the only layout tried";
-  if (const Entry* other = possible_winner())
-    return other->name + " is faster if each of its backward passes took the size it was given";
+  if (winner() == nullptr)
+    return fastest_if_accumulated(*this).name +
+           " is faster if each of its backward passes took the size it was given";
   const std::optional<Spread>& next = entries[1].ratio;
   if (!next) return "the only layout that ran";
   if (!best.tie) return fmt::format("{:.2f}x as fast as {}", 1 / next->median, entries[1].name);

@@ -51,12 +51,10 @@ struct Block {
     return entry.speed ? std::optional(entry.speed->times(headline_factor)) : std::nullopt;
   }
   [[nodiscard]] std::optional<double> tokens_per_rank(const Entry& entry) const;
-  [[nodiscard]] const Entry* winner() const {
-    return entries.front().speed ? &entries.front() : nullptr;
-  }
-  /// The entry that would beat the winner by its `ratio_if_accumulated`, if any.
-  [[nodiscard]] const Entry* possible_winner() const;
-  /// How the winner stands to the others: "1.24x as fast as zero3".
+  [[nodiscard]] bool has_speed() const { return entries.front().speed.has_value(); }
+  /// Null without a speed, and if another entry would beat the first by its `ratio_if_accumulated`.
+  [[nodiscard]] const Entry* winner() const;
+  /// How the winner stands to the others, as "1.24x as fast as zero3", or why none is certain.
   [[nodiscard]] std::string margin() const;
 };
 

@@ -45,7 +45,7 @@ Cell samples_cell(const Block& block, const Entry& entry) {
 
 /// Empty where it goes without saying.
 std::string ranked_by(const Block& block) {
-  if (block.winner() == nullptr || !is_command(block.winner()->record())) return "";
+  if (!block.has_speed() || !is_command(block.entries.front().record())) return "";
   if (block.rate == Rate::samples) return "ranked by " + block.headline_unit;
   return "ranked by step time, which is fair only if all take the same batch; to rank by "
          "throughput, give batch, or vary it and pass the script {batch}";
@@ -198,12 +198,12 @@ Table block_table(const RankingGroup& group, const Block& block) {
   for (const std::string& note : {ranked_by(block), planner_errors(block), group.caveat}) {
     if (!note.empty()) table.notes.push_back(note);
   }
-  if (block.possible_winner() != nullptr) {
-    table.notes.push_back("no winner is certain: " + block.margin());
-  } else if (const Entry* winner = block.winner()) {
+  if (const Entry* winner = block.winner()) {
     table.notes.push_back(fmt::format("fastest: {}, {}", winner->name, block.margin()));
     if (const std::string why = why_fastest(block); !why.empty()) table.notes.push_back(why);
     table.command = command_of(*winner);
+  } else if (block.has_speed()) {
+    table.notes.push_back("no winner is certain: " + block.margin());
   }
   return table;
 }
@@ -211,13 +211,18 @@ Table block_table(const RankingGroup& group, const Block& block) {
 std::vector<Table> batch_size_tables(const RankingGroup& group) {
   using Job = std::array<std::string, 3>;  // Model, seq and ranks.
   std::map<Job, std::vector<const Block*>> by_job;
+  std::map<Job, std::vector<std::string>> left_out;
   for (const Block& block : group.blocks) {
-    const Entry* winner = block.winner();
-    if (winner == nullptr || block.rate != Rate::samples || block.possible_winner() != nullptr ||
-        winner->ratio_if_accumulated())
-      continue;
-    const TrainingRecord& record = winner->record();
-    by_job[{block.model, record.seq_len.text(), record.num_gpus.text()}].push_back(&block);
+    if (!block.has_speed() || block.rate != Rate::samples) continue;
+    const TrainingRecord& record = block.entries.front().record();
+    const Job job = {block.model, record.seq_len.text(), record.num_gpus.text()};
+    if (const Entry* winner = block.winner(); winner == nullptr || winner->ratio_if_accumulated()) {
+      left_out[job].push_back(fmt::format(
+          "global batch {} is left out, because its script may have done more than that in a step",
+          global_batch(record)));
+    } else {
+      by_job[job].push_back(&block);
+    }
   }
   const auto speed_of = [](const Block* block) {
     return block->winner()->speed.value_or(Spread()).median;
@@ -232,6 +237,7 @@ std::vector<Table> batch_size_tables(const RankingGroup& group) {
                 .subtitle = fmt::format("{}, ranks {}", group.title(), ranks),
                 .columns = {"global batch", "layout", "samples/s", "of best", "memory"},
                 .alignment = "rlrrr"};
+    table.notes = left_out[key];
     for (const Block* block : blocks) {
       const Entry& winner = *block->winner();
       const TrainingRecord& record = winner.record();

@@ -94,6 +94,23 @@ class Accumulation(Case):
         text = " ".join(self.parorch("report", "out").stdout.split())
         self.assertIn("no winner is certain: accumulates.py count=4 is faster if", text)
         self.assertNotIn("fastest:", text)
+        (ranking,) = json.loads(self.parorch("report", "out", "--json").stdout)["rankings"]
+        self.assertIsNone(ranking["winner"])
+        self.assertEqual([row["winner"] for row in ranking["layouts"]], [False, False])
+        self.parorch("report", "out", "--html", "page.html")
+        self.assertIn(">No winner</strong>", (self.folder / "page.html").read_text())
+
+    def test_exec_takes_nothing_from_braces_and_says_so(self):
+        done = self.parorch("exec", "--json", "--ranks", "1", "--", "echo", "{seq}", "{batch}")
+        self.assertIn("exec leaves {batch} as it is", done.stderr)
+        record = json.loads(done.stdout)
+        self.assertEqual((record["seq_len"], record["batch_size"]), (None, None))
+
+    def test_tune_says_that_a_step_pattern_checks_no_accumulation(self):
+        words = "tune --next --model tiny --ranks 2 --pp 2 --step-pattern step -- train.sh"
+        for more, said in ([], True), (["{batch}"], True), (["{microbatches}"], False):
+            done = self.parorch(*words.split(), "{micro_batch}", *more)
+            self.assertEqual("must accumulate gradients" in done.stderr, said, done.stderr)
 
     def test_a_launchers_own_number_of_ranks_is_not_held_against_it(self):
         torchrun = ["python3", "-m", "torch.distributed.run", "--nproc-per-node=2"]

@@ -2,6 +2,7 @@
 #include "orchestrator/report/report.hpp"
 
 #include <doctest/doctest.h>
+#include <fmt/format.h>
 
 #include <cstring>
 #include <random>
@@ -36,6 +37,21 @@ Json made_up(const std::string& strategy, double rate, double noise = 0.001,
 }
 
 Json rankings(const Records& records) { return json_of(Report("", records))["rankings"]; }
+
+TEST_CASE("the table of batch sizes names one whose speed is in doubt") {
+  const auto at_batch = [](int batch, const char* more = "") {
+    return made_up(
+        "zero0", 100, 0.001,
+        fmt::format(
+            R"({{"batch_size": {0}, "num_gpus": 1, "num_microbatches": 1, "config": {{"batch": {0}, "global_batch": {0}}}{1}}})",
+            batch, more));
+  };
+  const std::string text = terminal_text(Report(
+      "", {at_batch(2), at_batch(4), at_batch(8, R"(, "figures": {"backward_passes": [2]})")}));
+  CHECK(says(text, "the best layout for each batch size"));
+  CHECK(says(text, "global batch 8 is left out"));
+  CHECK(!says(text, "global batch 4 is left out"));
+}
 
 TEST_CASE("a difference inside the noise is a tie, and one outside it is not") {
   const Records records = {made_up("zero3", 80, 0.05), made_up("zero0", 100, 0.02),
