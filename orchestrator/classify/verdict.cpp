@@ -25,7 +25,9 @@ constexpr double kHeadStartS = 0.5;
 /// Failures closer than this have no order.
 constexpr double kAtOnceS = 0.25;
 
-constexpr std::string_view kDivergedHint = "lower lr, set clip, or use a wider dtype";
+constexpr std::string_view kDivergedHint =
+    "lower lr, set clip, or use a wider dtype, and do not resume from a checkpoint saved after "
+    "this";
 constexpr std::string_view kBadGradientsHint =
     "the gradients are NaN from there on, and a loss of 0 is the trainer hiding NaN: go back to a "
     "checkpoint before that line, and lower lr, use bf16 in place of fp16, or look for a batch "
