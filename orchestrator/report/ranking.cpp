@@ -191,6 +191,10 @@ Block block_of(const TrainingRuns& members) {
     block.unit = "tokens/s";
     block.unit_factor = *seq;
   }
+  const auto fastest = std::ranges::max_element(block.entries, {}, [](const Entry& entry) {
+    return entry.ratio_if_accumulated().value_or(entry.ratio.value_or(Spread()).median);
+  });
+  block.fastest_if_accumulated = fastest - block.entries.begin();
   choose_headline(block);
   if (block.model.empty()) block.model = "command";
   Words work;
@@ -204,12 +208,6 @@ Block block_of(const TrainingRuns& members) {
     return offload.is_string() && offload != "none";
   });
   return block;
-}
-
-const Entry& fastest_if_accumulated(const Block& block) {
-  return *std::ranges::max_element(block.entries, {}, [](const Entry& entry) {
-    return entry.ratio_if_accumulated().value_or(entry.ratio.value_or(Spread()).median);
-  });
 }
 
 /// The keys in which two entries of some block differ.
@@ -349,11 +347,6 @@ std::optional<double> Entry::ratio_if_accumulated() const {
   return ratio->median * passes[0].get<double>() / *expected;
 }
 
-const Entry* Block::winner() const {
-  return has_speed() && &fastest_if_accumulated(*this) == &entries.front() ? &entries.front()
-                                                                           : nullptr;
-}
-
 std::optional<double> Block::tokens_per_rank(const Entry& entry) const {
   const double seq = entry.record().seq_len.number().value_or(0);
   const double ranks = entry.record().num_gpus.number().value_or(0);
@@ -367,7 +360,7 @@ std::string Block::margin() const {
   const Entry& best = entries.front();
   if (entries.size() == 1) return "the only layout tried";
   if (winner() == nullptr)
-    return fastest_if_accumulated(*this).name +
+    return entries[fastest_if_accumulated].name +
            " is faster if each of its backward passes took the size it was given";
   const std::optional<Spread>& next = entries[1].ratio;
   if (!next) return "the only layout that ran";

@@ -42,6 +42,8 @@ struct Block {
   std::string headline_unit;
   double headline_factor = 1;
   bool offloads = false;  ///< Some entry does.
+  /// The entry that leads if each has its `ratio_if_accumulated`.
+  std::size_t fastest_if_accumulated = 0;
 
   [[nodiscard]] std::optional<Spread> shown_speed(const Entry& entry) const {
     return entry.speed ? std::optional(entry.speed->times(unit_factor)) : std::nullopt;
@@ -53,7 +55,9 @@ struct Block {
   [[nodiscard]] std::optional<double> tokens_per_rank(const Entry& entry) const;
   [[nodiscard]] bool has_speed() const { return entries.front().speed.has_value(); }
   /// Null without a speed, and if another entry would beat the first by its `ratio_if_accumulated`.
-  [[nodiscard]] const Entry* winner() const;
+  [[nodiscard]] const Entry* winner() const {
+    return has_speed() && fastest_if_accumulated == 0 ? &entries.front() : nullptr;
+  }
   /// How the winner stands to the others, as "1.24x as fast as zero3", or why none is certain.
   [[nodiscard]] std::string margin() const;
 };
