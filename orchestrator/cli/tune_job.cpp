@@ -189,7 +189,7 @@ TuneJob tune_job(Session& session, const Arguments& arguments, const Hardware& h
   }
   announce_model(session, run);
   if (!run.config.step_pattern.empty() && !run.config.measure && run.passes("micro_batch") &&
-      !run.passes("microbatches")) {
+      !run.passes("microbatches") && !run.passes("global_batch")) {
     session.console.notice(
         "the command gets {micro_batch} but not {microbatches}, so it must accumulate gradients up "
         "to the global batch by itself; otherwise the smallest microbatch wins falsely");

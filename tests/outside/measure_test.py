@@ -108,7 +108,8 @@ class Accumulation(Case):
 
     def test_tune_says_that_a_step_pattern_checks_no_accumulation(self):
         words = "tune --next --model tiny --ranks 2 --pp 2 --step-pattern step -- train.sh"
-        for more, said in ([], True), (["{batch}"], True), (["{microbatches}"], False):
+        silent = ((["{microbatches}"], False), (["{global_batch}"], False))
+        for more, said in ([], True), (["{batch}"], True), *silent:
             done = self.parorch(*words.split(), "{micro_batch}", *more)
             self.assertEqual("must accumulate gradients" in done.stderr, said, done.stderr)
 
